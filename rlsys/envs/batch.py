@@ -1,0 +1,107 @@
+"""The interface through which rollouts step many episodes at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+
+class Step(NamedTuple):
+    """One step of the episodes still running. Every array has a row for each of them.
+
+    The arrays are new on every step, so the caller may keep them.
+    """
+
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    # "is_success" (bool), "events" ([rows, len(event_names)]), "truncated" and "diverged" (bool)
+    # have a meaning to rlsys. Any other entry is one number a row, for `diagnose --measure`.
+    info: dict[str, np.ndarray]
+
+
+class BatchEnv(ABC):
+    """Many episodes of one environment. An episode depends on its seed and its actions alone."""
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    #: The episode limit, where the job sets none. The caller ends episodes at the limit.
+    horizon: int
+    #: What the columns of `info["events"]` mean, for the ordered language reward.
+    event_names: tuple[str, ...] = ()
+    #: What the discrete actions are called.
+    action_names: tuple[str, ...] = ()
+    #: The instruction that `[language]` uses where the job gives none.
+    instruction: str | None = None
+    #: The `info` entry by which `diagnose` judges a policy, where the user names none.
+    measure: str | None = None
+    #: Frames per second of a replay.
+    fps: float = 30.0
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
+        """Start one episode for each seed, and return their [len(seeds), ...] observations.
+
+        Args:
+            horizon: The most steps that will be taken.
+            detail: Whether `info` must hold more than the entries that training reads.
+        """
+
+    @abstractmethod
+    def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
+        """Step the episodes numbered in `live`, which is ascending and only ever shrinks."""
+
+    @abstractmethod
+    def render(self, row: int) -> np.ndarray:
+        """Return an RGB picture, [height, width, 3] uint8, of one episode as it is now."""
+
+    def belief_model(self) -> Any:
+        """Return the model from which a policy can filter the hidden state, if there is one."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 (most environments hold nothing to release)
+        """Release what the environment holds."""
+
+
+class SingleEnv(gymnasium.Env):
+    """One episode at a time of a batched environment, for Gymnasium's users."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    _ROW = np.zeros(1, dtype=np.int64)
+
+    def __init__(self, batch: BatchEnv, render_mode: str | None = None) -> None:
+        self.batch = batch
+        self.observation_space = batch.observation_space
+        self.action_space = batch.action_space
+        self.event_names = batch.event_names
+        self.action_names = batch.action_names
+        self.instruction = batch.instruction
+        self.render_mode = render_mode
+        self.metadata = {**self.metadata, "render_fps": batch.fps}
+        self._steps = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is None:
+            seed = int(self.np_random.integers(2**31))
+        self._steps = 0
+        return self.batch.reset([seed], self.batch.horizon, detail=True)[0], {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        step = self.batch.step(np.asarray(action)[None], self._ROW)
+        self._steps += 1
+        info = {key: rows[0] if rows.ndim > 1 else rows[0].item() for key, rows in step.info.items()}
+        truncated = bool(info.pop("truncated", False)) or self._steps >= self.batch.horizon
+        terminated = bool(step.terminated[0])
+        reward = float(step.rewards[0])
+        return step.observations[0], reward, terminated, truncated and not terminated, info
+
+    def render(self) -> Any:
+        return self.batch.render(0) if self.render_mode == "rgb_array" else None
+
+    def close(self) -> None:
+        self.batch.close()

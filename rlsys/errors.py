@@ -1,0 +1,20 @@
+"""The two ways a command ends badly. Each message names the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's input is wrong, and no work has started. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """Work started and could not finish. Exit status 1."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the known name nearest to `word`, or else lists them."""
+    names = {name.lower(): name for name in known}
+    if nearest := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(sorted(names.values())[:30])}."
