@@ -1,0 +1,1 @@
+"""Montezuma's Revenge on the Arcade Learning Environment."""

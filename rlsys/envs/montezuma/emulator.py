@@ -1,0 +1,57 @@
+"""The Atari emulator, and the meaning of the game's memory."""
+
+from collections.abc import Mapping
+
+from ale_py import Action, ALEInterface, LoggerMode, roms
+
+FRAME_SKIP = 4
+ACTION_NAMES = tuple(Action(number).name for number in range(18))
+
+# Addresses in RAM.
+FRAME = 0
+MOTION = 2
+ROOM = 3
+SPRITE = 30
+X = 42
+Y = 43
+OBJECT_X = 44
+OBJECT_Y = 45
+ROLLING_SKULL = 47
+OBJECT_KIND = 49
+AIRBORNE = 56
+LIVES = 58
+OBJECT_COPIES = 84
+
+FIRST_ROOM = 1
+ROOMS = 24
+
+# Loading the ROM takes as long as 400 steps, so emulators are handed on between environments.
+_idle: list[ALEInterface] = []
+
+
+def acquire() -> ALEInterface:
+    """Return an emulator in no particular state."""
+    if _idle:
+        return _idle.pop()
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    ale = ALEInterface()
+    ale.setInt("random_seed", 1)
+    ale.setInt("frame_skip", FRAME_SKIP)
+    # With the emulator's own sticky actions, a restored state does not replay exactly.
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.loadROM(str(roms.get_rom_path("montezuma_revenge")))
+    return ale
+
+
+def release(emulators: list[ALEInterface]) -> None:
+    """Empty the list, and keep its emulators for the next `acquire`."""
+    _idle.extend(emulators)
+    emulators.clear()
+
+
+def set_up(ale: ALEInterface, ram: Mapping[int, int]) -> None:
+    """Start a new game, write the bytes, and play the one step that makes them take effect."""
+    ale.reset_game()
+    for address, value in ram.items():
+        ale.setRAM(address, value)
+    ale.act(0)

@@ -1,0 +1,166 @@
+"""Montezuma's Revenge as a batch of emulators, one for each episode."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from ale_py import ALEInterface
+from gymnasium import spaces
+
+from rlsys.envs.batch import BatchEnv, SingleEnv, Step
+from rlsys.envs.montezuma import emulator
+from rlsys.envs.montezuma.events import EVENT_NAMES, events_between, unpack_events
+from rlsys.envs.montezuma.observations import FEATURES, FRAME_STACK, draw_frame, features
+from rlsys.envs.montezuma.scene import Scene, read_scene
+from rlsys.envs.montezuma.tasks import GOAL_RADIUS, find_task
+from rlsys.errors import InputError, suggest
+from rlsys.scenarios import Noise, Stream, stream
+
+_OBSERVATIONS = ("ram", "pixels")
+
+
+class MontezumaBatch(BatchEnv):
+    """Keeps an emulator for each row, because swapping states would cost a quarter of a step."""
+
+    event_names = EVENT_NAMES
+    action_names = emulator.ACTION_NAMES
+    fps = 60 / emulator.FRAME_SKIP
+
+    def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
+        self._task = find_task(task)
+        if isinstance(sticky, bool) or not isinstance(sticky, Real) or not 0 <= sticky < 1:
+            raise InputError(f"sticky is {sticky!r}. Give a probability from 0 up to but not 1.")
+        if observation not in _OBSERVATIONS:
+            raise InputError(
+                f"Unknown observation {observation!r}. {suggest(str(observation), _OBSERVATIONS)}"
+            )
+        self._sticky = float(sticky)
+        self._pixels = observation == "pixels"
+        self.action_space = spaces.Discrete(len(self.action_names))
+        self.observation_space = (
+            spaces.Box(0, 255, FRAME_STACK, np.uint8)
+            if self._pixels
+            else spaces.Box(0, 1, (FEATURES,), np.float32)
+        )
+        self.horizon = self._task.horizon
+        self.instruction = self._task.instruction
+        self.measure = "score" if self._task.whole_game else "nearness"
+
+        ale = emulator.acquire()
+        self._emulators: list[ALEInterface] = [ale]
+        emulator.set_up(ale, self._task.start)
+        self._start = ale.cloneState()
+        self._start_scene = read_scene(ale.getRAM().tobytes())
+        if self._task.needs_item and self._start_scene.item_x is None:
+            raise InputError(
+                f"The task needs an item, but room {self._task.room} starts without one. Set "
+                "`like` to a task that has the item, or write it with `ram`."
+            )
+        # Restoring a state leaves the screen as it was, so the first pictures are kept too.
+        self._start_picture = ale.getScreenRGB()
+        self._start_frames = np.zeros(FRAME_STACK, np.uint8)
+        for frame in self._start_frames:
+            draw_frame(ale, frame)
+        self._stepped = False
+
+    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
+        count = len(seeds)
+        while len(self._emulators) < count:
+            self._emulators.append(emulator.acquire())
+        for ale in self._emulators[:count]:
+            ale.restoreState(self._start)
+        self._noise = Noise(
+            [stream(seed, Stream.STICKY) for seed in seeds], 1, horizon, normal=False
+        )
+        self._scenes = [self._start_scene] * count
+        self._held = [0] * count
+        self._detail = detail
+        self._stepped = False
+        if self._pixels:
+            self._frames = [self._start_frames] * count
+            return np.stack(self._frames)
+        return features(self._scenes)
+
+    def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
+        self._stepped = True
+        rows = live.tolist()
+        luck = self._noise.draw(live).tolist()
+        whole_game = self._task.whole_game
+        scenes, events, scores, won, ended = [], [], [], [], []
+        for row, action, (draw,) in zip(rows, actions.tolist(), luck, strict=True):
+            if not 0 <= action < len(self.action_names):
+                raise ValueError(f"Action {action} does not exist. Give one from 0 to 17.")
+            if draw >= self._sticky:
+                self._held[row] = action
+            ale = self._emulators[row]
+            scores.append(ale.act(self._held[row]))
+            before, scene = self._scenes[row], read_scene(ale.getRAM().tobytes())
+            self._scenes[row] = scene
+            scenes.append(scene)
+            events.append(events_between(before, scene))
+            success = not whole_game and self._achieved(scene)
+            won.append(success)
+            ended.append(
+                ale.game_over(with_truncation=False)
+                if whole_game
+                else success or scene.lives < before.lives or scene.room != before.room
+            )
+        info = {"is_success": np.array(won), "events": unpack_events(events)}
+        if self._detail:
+            info |= self._details(scenes, scores)
+        observations = self._next_frames(rows) if self._pixels else features(scenes)
+        rewards = np.array(scores if whole_game else won, np.float64)
+        return Step(observations, rewards, np.array(ended), info)
+
+    def render(self, row: int) -> np.ndarray:
+        return self._emulators[row].getScreenRGB() if self._stepped else self._start_picture.copy()
+
+    def close(self) -> None:
+        emulator.release(self._emulators)
+
+    def _achieved(self, scene: Scene) -> bool:
+        task = self._task
+        if scene.room != task.room or (task.needs_item and scene.item_x is not None):
+            return False
+        return task.goal is None or (
+            abs(scene.x - task.goal[0]) <= GOAL_RADIUS
+            and abs(scene.y - task.goal[1]) <= GOAL_RADIUS
+        )
+
+    def _details(self, scenes: list[Scene], scores: list[int]) -> dict[str, np.ndarray]:
+        room, x, y = np.array([scene[:3] for scene in scenes]).T
+        details = {"room": room, "x": x, "y": y, "score": np.array(scores, np.float64)}
+        if self._task.goal is not None:
+            details["nearness"] = -np.hypot(x - self._task.goal[0], y - self._task.goal[1])
+        elif self._start_scene.item_x is not None:
+            details["nearness"] = -np.abs(x - self._start_scene.item_x).astype(np.float64)
+        return details
+
+    def _next_frames(self, rows: list[int]) -> np.ndarray:
+        stacks = np.zeros((len(rows), *FRAME_STACK), np.uint8)
+        for row, stack in zip(rows, stacks, strict=True):
+            stack[:-1] = self._frames[row][1:]
+            draw_frame(self._emulators[row], stack[-1])
+            # A copy, because the caller may write to what it is given.
+            self._frames[row] = stack.copy()
+        return stacks
+
+
+class MontezumaEnv(SingleEnv):
+    """`rlsys/Montezuma-v0`.
+
+    Args:
+        task: 1 to 15, "key", "game", or a table that defines a task.
+        sticky: The probability that a step repeats the previous action instead of the given one.
+        observation: "ram" for tiles read from memory, or "pixels" for four 84×84 frames.
+    """
+
+    def __init__(
+        self,
+        task: Any = 1,
+        sticky: float = 0.25,
+        observation: str = "ram",
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(MontezumaBatch(task, sticky, observation), render_mode)

@@ -1,0 +1,109 @@
+"""What happened in one step, as anyone watching would say it. No task or goal is consulted."""
+
+import numpy as np
+
+from rlsys.envs.montezuma.emulator import FIRST_ROOM
+from rlsys.envs.montezuma.scene import Pose, Scene
+
+EVENT_NAMES = (
+    "move left",
+    "move right",
+    "climb up",
+    "climb down",
+    "jump",
+    "fall",
+    "wait",
+    "take the item",
+    "pass an enemy",
+    "grab the rope",
+    "toward the ladder",
+    "away from the ladder",
+    "toward the rope",
+    "away from the rope",
+    "toward the item",
+    "away from the item",
+    "fail",
+)
+(
+    _LEFT,
+    _RIGHT,
+    _UP,
+    _DOWN,
+    _JUMP,
+    _FALL,
+    _WAIT,
+    _TAKE,
+    _PASS,
+    _GRAB,
+    _TO_LADDER,
+    _,
+    _TO_ROPE,
+    _,
+    _TO_ITEM,
+    _,
+    _FAIL,
+) = (1 << column for column in range(len(EVENT_NAMES)))
+
+# Where ladders and ropes hang in the rooms of the built-in tasks.
+_LADDERS = {0: (77,), 3: (77,), 4: (77,), 9: (77,), 10: (77,)}
+_ROPES = {FIRST_ROOM: 109, 8: 77}
+_CLIMBING = (Pose.ON_LADDER, Pose.ON_ROPE)
+_FIRST_ROOM_TOP_FLOOR = 215
+
+
+def events_between(before: Scene, after: Scene) -> int:
+    """Return the step's events as bits, in the order of `EVENT_NAMES`."""
+    room, x0, y0, pose0, lives, _, item_x, enemies0, _ = before
+    _, x, y, pose, _, _, _, enemies, _ = after
+    if after.lives < lives:
+        return _FAIL
+    if after.room != room:
+        return 0
+    bits = 0
+    if x != x0:
+        # Catching a ladder or a rope pulls the player sideways, which is no move of theirs.
+        if pose not in _CLIMBING:
+            bits = _LEFT if x < x0 else _RIGHT
+        for ladder_x in _nearest_ladder(room, x0, y0):
+            bits |= _approach(x0, x, ladder_x, _TO_LADDER)
+        if room in _ROPES:
+            bits |= _approach(x0, x, _ROPES[room], _TO_ROPE)
+        if item_x is not None:
+            bits |= _approach(x0, x, item_x, _TO_ITEM)
+        for was, now in zip(enemies0, enemies, strict=False):
+            if (x0 < was) != (x < now):
+                bits |= _PASS
+    if pose == Pose.FALLING:
+        bits |= _FALL
+    elif pose == Pose.JUMPING:
+        if pose0 != Pose.JUMPING:
+            bits |= _JUMP
+    elif y != y0:
+        if pose0 in _CLIMBING or (pose in _CLIMBING and pose0 == Pose.STANDING):
+            bits |= _UP if y > y0 else _DOWN
+    elif x == x0:
+        bits |= _WAIT
+    if pose == Pose.ON_ROPE and pose0 != Pose.ON_ROPE:
+        bits |= _GRAB
+    if item_x is not None and after.item_x is None:
+        bits |= _TAKE
+    return bits
+
+
+def unpack_events(bits: list[int]) -> np.ndarray:
+    """Return [len(bits), len(EVENT_NAMES)] uint8."""
+    packed = np.array(bits, "<u4").view(np.uint8).reshape(-1, 4)
+    return np.unpackbits(packed, axis=1, count=len(EVENT_NAMES), bitorder="little")
+
+
+def _approach(x0: int, x: int, target: int, toward: int) -> int:
+    gain = abs(x0 - target) - abs(x - target)
+    return 0 if gain == 0 else toward if gain > 0 else toward << 1
+
+
+def _nearest_ladder(room: int, x: int, y: int) -> tuple[int, ...]:
+    if room != FIRST_ROOM:
+        return _LADDERS.get(room, ())
+    if y > _FIRST_ROOM_TOP_FLOOR:
+        return (77,)
+    return (21,) if x < 77 else (133,)

@@ -1,0 +1,68 @@
+"""What the policy sees: tiles read from memory, or small grey frames."""
+
+from itertools import accumulate
+
+import numpy as np
+from ale_py import ALEInterface
+
+from rlsys.envs.montezuma.emulator import ROOMS
+from rlsys.envs.montezuma.scene import Pose, Scene
+
+_ENEMY_REACH = 32
+_GROUPS = {
+    "coarse x on this floor": 3 * 10,
+    "fine x on this floor": 3 * 21,
+    "y": 17,
+    "pose, and whether the item is there": 2 * len(Pose),
+    "offset of the nearest enemy": _ENEMY_REACH // 2 + 2,
+    "height of the enemy": 5,
+    "phase of lasers and vanishing floors": 16,
+    "room": ROOMS,
+}
+_COARSE, _FINE, _Y, _POSE, _ENEMY, _HEIGHT, _PHASE, _ROOM, FEATURES = accumulate(
+    _GROUPS.values(), initial=0
+)
+FRAME_STACK = (4, 84, 84)
+
+
+def tiles(scene: Scene) -> tuple[int, ...]:
+    """Return the features that are 1, one from each group."""
+    room, x, y, pose, _, frame, item_x, enemies, enemy_y = scene
+    floor = 0 if y >= 222 else 1 if y >= 180 else 2
+    column = min(x, 159)
+    enemy = height = 0
+    nearest = _ENEMY_REACH + 1
+    for enemy_x in enemies:
+        if abs(enemy_x - x) < abs(nearest):
+            nearest = enemy_x - x
+            enemy = 1 + (nearest + _ENEMY_REACH) // 4
+            height = 1 + min(max(enemy_y - 224, 0) // 8, 3)
+    return (
+        _COARSE + floor * 10 + column // 16,
+        _FINE + floor * 21 + (column + 4) // 8,
+        _Y + max(y - 120, 0) // 8,
+        _POSE + 2 * pose + (item_x is None),
+        _ENEMY + enemy,
+        _HEIGHT + height,
+        _PHASE + frame % 128 // 8,
+        _ROOM + room % ROOMS,
+    )
+
+
+def features(scenes: list[Scene]) -> np.ndarray:
+    """Return [len(scenes), FEATURES] float32 of zeros and ones."""
+    result = np.zeros((len(scenes), FEATURES), np.float32)
+    result.put(
+        [row * FEATURES + tile for row, scene in enumerate(scenes) for tile in tiles(scene)], 1.0
+    )
+    return result
+
+
+def draw_frame(ale: ALEInterface, out: np.ndarray) -> None:
+    """Write the play area at half size into the middle 80 columns of `out`, [84, 84] uint8.
+
+    Each pixel is the brightest of four, so that a rope one pixel wide stays visible.
+    """
+    screen = ale.getScreenGrayscale()
+    rows = np.maximum(screen[20:188:2], screen[21:188:2])
+    np.maximum(rows[:, ::2], rows[:, 1::2], out=out[:, 2:82])

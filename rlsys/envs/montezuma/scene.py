@@ -1,0 +1,60 @@
+"""What one state of the game's memory shows: the player's pose and the things in the room."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from rlsys.envs.montezuma import emulator as at
+
+
+class Pose(IntEnum):
+    STANDING = 0
+    ON_LADDER = 1
+    ON_ROPE = 2
+    JUMPING = 3
+    FALLING = 4
+
+
+class Scene(NamedTuple):
+    room: int
+    x: int
+    y: int
+    pose: Pose
+    lives: int
+    frame: int
+    #: Where the player must be to touch the room's item, if there is one.
+    item_x: int | None
+    #: The same for each enemy on the player's floor.
+    enemies: tuple[int, ...]
+    enemy_y: int
+
+
+_SPRITE_POSES = {62: Pose.ON_LADDER, 82: Pose.ON_LADDER, 123: Pose.ON_ROPE, 144: Pose.ON_ROPE}
+_FALLING_MOTION = 7
+# Jewel, sword, amulet, key and torch. The other kinds of object are skulls, snakes and spiders.
+_ITEM_KINDS = frozenset({1, 2, 3, 4, 6})
+# The console repeats a sprite at these offsets, by the low bits of its size register.
+_COPIES = ((0,), (0, 16), (0, 32), (0, 16, 32), (0, 64), (0,), (0, 32, 64), (0,))
+_SKULL_OFFSET = 32
+_FIRST_ROOM_FLOOR_TOP = 170
+
+
+def read_scene(ram: bytes) -> Scene:
+    room, y, kind = ram[at.ROOM], ram[at.Y], ram[at.OBJECT_KIND]
+    if ram[at.MOTION] == _FALLING_MOTION:
+        pose = Pose.FALLING
+    else:
+        pose = _SPRITE_POSES.get(
+            ram[at.SPRITE], Pose.JUMPING if ram[at.AIRBORNE] else Pose.STANDING
+        )
+    item_x = None
+    enemies: tuple[int, ...] = ()
+    if kind in _ITEM_KINDS:
+        item_x = ram[at.OBJECT_X] - 1
+    elif kind:
+        first = ram[at.OBJECT_X] - 1
+        enemies = tuple([first + offset for offset in _COPIES[ram[at.OBJECT_COPIES] & 7]])
+    if room == at.FIRST_ROOM and y < _FIRST_ROOM_FLOOR_TOP:
+        enemies = (ram[at.ROLLING_SKULL] + _SKULL_OFFSET,)
+    return Scene(
+        room, ram[at.X], y, pose, ram[at.LIVES], ram[at.FRAME], item_x, enemies, ram[at.OBJECT_Y]
+    )
