@@ -13,7 +13,7 @@ from rlsys.envs.montezuma import emulator
 from rlsys.envs.montezuma.events import EVENT_NAMES, events_between, unpack_events
 from rlsys.envs.montezuma.observations import FEATURES, FRAME_STACK, draw_frame, features
 from rlsys.envs.montezuma.scene import Scene, read_scene
-from rlsys.envs.montezuma.tasks import GOAL_RADIUS, find_task
+from rlsys.envs.montezuma.tasks import GOAL_RADIUS, TASKS, Task, find_task
 from rlsys.errors import InputError, suggest
 from rlsys.scenarios import Noise, Stream, stream
 
@@ -28,7 +28,7 @@ class MontezumaBatch(BatchEnv):
     fps = 60 / emulator.FRAME_SKIP
 
     def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
-        self._task = find_task(task)
+        self._task = task if isinstance(task, Task) else find_task(task)
         if isinstance(sticky, bool) or not isinstance(sticky, Real) or not 0 <= sticky < 1:
             raise InputError(f"sticky is {sticky!r}. Give a probability from 0 up to but not 1.")
         if observation not in _OBSERVATIONS:
@@ -145,6 +145,12 @@ class MontezumaBatch(BatchEnv):
             # A copy, because the caller may write to what it is given.
             self._frames[row] = stack.copy()
         return stacks
+
+
+def practice_rooms() -> list[MontezumaBatch]:
+    """Return rooms with no goal in them, in which to record clips for a reward model."""
+    starts = {tuple(task.start.items()): task for task in TASKS.values()}
+    return [MontezumaBatch(Task(task.room, task.ram, None, None), 0.0) for task in starts.values()]
 
 
 class MontezumaEnv(SingleEnv):

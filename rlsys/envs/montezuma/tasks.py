@@ -126,7 +126,7 @@ class _OwnTask(Section):
     like: int | str | None = None
     room: int | None = Field(default=None, ge=0, lt=ROOMS)
     start: _Point | None = None
-    ram: dict[Annotated[int, Field(ge=0, lt=128, strict=False)], _Byte] = {}
+    ram: dict[Annotated[int, Field(ge=0, lt=128, strict=False)], _Byte] = Field(default={})
     goal: _Point | None = None
     needs_item: bool = False
     instruction: str | None = None

@@ -1,0 +1,143 @@
+"""Fitting reward models, and keeping the default ones."""
+
+import hashlib
+import logging
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from gymnasium import spaces
+
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.montezuma.env import MontezumaBatch, practice_rooms
+from rlsys.envs.montezuma.events import EVENT_NAMES
+from rlsys.envs.montezuma.tasks import TASKS
+from rlsys.errors import InputError
+from rlsys.files import cache_folder, write_atomically
+from rlsys.language.clips import DescribedClip
+from rlsys.language.frequency import fit_frequency
+from rlsys.language.model import ModelCard, RewardModel, load_model
+from rlsys.language.networks import Weights, one_thread
+from rlsys.language.reader import fit_reader
+from rlsys.language.recording import record_clips
+from rlsys.language.steps import parse_steps
+from rlsys.pretrained import DEFAULT_ENCODER, SentenceEncoder
+
+logger = logging.getLogger("rlsys")
+
+
+@cache
+def load_encoder(name: str) -> SentenceEncoder:
+    return SentenceEncoder(name)
+
+
+def action_names(env: BatchEnv) -> tuple[str, ...]:
+    if not isinstance(env.action_space, spaces.Discrete):
+        raise InputError(
+            f"Language rewards need discrete actions, and this environment has {env.action_space}. "
+            "Remove the [language] section."
+        )
+    return tuple(env.action_names) or tuple(map(str, range(env.action_space.n)))
+
+
+def held_out_sentences() -> set[str]:
+    """The built-in instructions test the reader, so it trains on none of them or their steps."""
+    instructions = [task.instruction for task in TASKS.values() if task.instruction]
+    return {*instructions, *(step.text for text in instructions for step in parse_steps(text))}
+
+
+def fit_on_clips(
+    env: BatchEnv, clips: Sequence[DescribedClip], encoder: str = DEFAULT_ENCODER, seed: int = 0
+) -> RewardModel:
+    """Fit the frequency potential on a user's described clips."""
+    count = len(action_names(env))
+    with one_thread():
+        weights, accuracy = fit_frequency(clips, count, load_encoder(encoder), seed)
+    facts = {"data": "described clips from files", "clips": len(clips), "accuracy": accuracy}
+    card = ModelCard(
+        encoder=encoder, action_count=count, event_names=(), potentials={"frequency": facts}
+    )
+    return RewardModel(card, weights)
+
+
+def fit_by_rule(
+    env: BatchEnv, potentials: Collection[str], encoder: str = DEFAULT_ENCODER, seed: int = 0
+) -> RewardModel:
+    """Fit the named potentials on captions that are made by rule from the environment's events."""
+    count = len(action_names(env))
+    _require_events(env)
+    weights: Weights = {}
+    facts: dict[str, dict[str, Any]] = {}
+    with one_thread():
+        if "ordered" in potentials:
+            fitted, exact = fit_reader(
+                env.event_names, load_encoder(encoder), seed, held_out_sentences()
+            )
+            weights |= fitted
+            facts["ordered"] = {"data": "steps captioned by rule", "accuracy": exact}
+        if "frequency" in potentials:
+            clips = _record(env, seed)
+            fitted, accuracy = fit_frequency(clips, count, load_encoder(encoder), seed)
+            weights |= fitted
+            facts["frequency"] = {
+                "data": "random play captioned by rule",
+                "clips": len(clips),
+                "accuracy": accuracy,
+            }
+    card = ModelCard(
+        encoder=encoder, action_count=count, event_names=tuple(env.event_names), potentials=facts
+    )
+    return RewardModel(card, weights)
+
+
+def default_model(env: BatchEnv, potential: str) -> RewardModel:
+    """Return the model for a job that names none. It is fitted once, and then cached."""
+    _require_events(env)
+    content: list[object] = [potential, DEFAULT_ENCODER, action_names(env), tuple(env.event_names)]
+    if potential == "frequency" and tuple(env.event_names) != EVENT_NAMES:
+        content += [(clip.actions.tolist(), clip.sentence) for clip in _record(env, 0)]
+    path = cache_folder("reward-models") / f"{cache_key(content)}.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        try:
+            return load_model(path)
+        except InputError:
+            logger.info("Fitting the default reward model on captions made by rule (once).")
+        model = fit_by_rule(env, [potential])
+        write_atomically(path, model.to_bytes())
+    return model
+
+
+def cache_key(content: object) -> str:
+    """Name a cache entry by its inputs and by the code that computes it."""
+    return hashlib.sha256(_source_digest() + repr(content).encode()).hexdigest()
+
+
+@cache
+def _source_digest() -> bytes:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    text = b"".join(source.read_bytes() for source in sources)
+    return hashlib.sha256(text + repr(sorted(held_out_sentences())).encode()).digest()
+
+
+def _require_events(env: BatchEnv) -> None:
+    if not env.event_names:
+        raise InputError(
+            "This environment reports no events, so there is no default reward model for it. Give "
+            'it `event_names` and `info["events"]`, or fit a model on your own clips with `rlsys '
+            'reward fit` and set language.model and language.potential = "frequency".'
+        )
+
+
+def _record(env: BatchEnv, seed: int) -> list[DescribedClip]:
+    count = len(action_names(env))
+    if tuple(env.event_names) != EVENT_NAMES:
+        return record_clips([env], count, seed)
+    rooms: list[MontezumaBatch] = practice_rooms()
+    try:
+        return record_clips(rooms, count, seed)
+    finally:
+        for room in rooms:
+            room.close()

@@ -1,0 +1,128 @@
+"""LEARN as published: does a sentence go with the frequencies of some actions?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlsys.language.clips import DescribedClip
+from rlsys.language.networks import Fitter, Weights, new_network, run_network
+from rlsys.pretrained import SentenceEncoder
+
+_WIDTH = 48
+_UPDATES = 2000
+_BATCH = 64
+_TEST_PAIRS = 1000
+
+
+class Pairs:
+    """Draws LEARN's training pairs from described clips."""
+
+    def __init__(self, clips: Sequence[DescribedClip], action_count: int) -> None:
+        self._actions = [clip.actions for clip in clips]
+        self._action_count = action_count
+        self._sentences = np.unique([clip.sentence for clip in clips], return_inverse=True)[1]
+
+    def draw(
+        self, rows: np.ndarray, count: int, generator: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return frequencies [2·count, actions], the clips of their sentences, and RELATED.
+
+        Each of `count` segments comes with its own sentence, and gives one negative: itself with
+        another sentence, or its sentence with random frequencies.
+        """
+        own = generator.choice(rows, count)
+        real = np.array([self._segment(row, generator) for row in own])
+        other = generator.choice(rows, count)
+        swap = (generator.random(count) < 0.5) & (self._sentences[other] != self._sentences[own])
+        noise = generator.random(real.shape)
+        noise /= noise.sum(axis=1, keepdims=True)
+        frequencies = np.vstack([real, np.where(swap[:, None], real, noise)]).astype(np.float32)
+        return (
+            frequencies,
+            np.hstack([own, np.where(swap, other, own)]),
+            np.arange(2 * count) < count,
+        )
+
+    def _segment(self, row: int, generator: np.random.Generator) -> np.ndarray:
+        actions = self._actions[row]
+        first, second = generator.integers([len(actions) + 1, len(actions)]).tolist()
+        start, end = sorted((first, second + (second >= first)))
+        return np.bincount(actions[start:end], minlength=self._action_count) / (end - start)
+
+
+def related_logit(weights: Weights, frequencies: Any, sentences: Any) -> Any:
+    """Return log p(RELATED) − log p(UNRELATED), given the sentence network's outputs."""
+    joint = (run_network(weights, "actions", frequencies) + sentences).clip(0)
+    return run_network(weights, "joint", joint)[..., 0]
+
+
+def fit_frequency(
+    clips: Sequence[DescribedClip], action_count: int, encoder: SentenceEncoder, seed: int
+) -> tuple[Weights, float | None]:
+    """Fit the network. Also return its accuracy on a tenth of the clips, if there are enough."""
+    import torch
+
+    generator = np.random.default_rng(seed)
+    sentences, sentence_rows = np.unique([clip.sentence for clip in clips], return_inverse=True)
+    embeddings = 4 * encoder.encode(sentences.tolist())[sentence_rows]
+    # All descriptions of a clip stay on one side, or the test would have been seen.
+    names, clip_rows = np.unique([clip.name for clip in clips], return_inverse=True)
+    tested = generator.permutation(len(names))[clip_rows] < (
+        len(names) // 10 if len(names) >= 50 else 0
+    )
+    train, test = np.flatnonzero(~tested), np.flatnonzero(tested)
+    pairs = Pairs(clips, action_count)
+    fitter = Fitter(
+        new_network("actions", [action_count, _WIDTH, _WIDTH], generator)
+        | new_network("sentence", [embeddings.shape[1], _WIDTH], generator)
+        | new_network("joint", [_WIDTH, _WIDTH, 1], generator),
+        _UPDATES,
+        0.005,
+    )
+    for _ in range(_UPDATES):
+        frequencies, rows, related = pairs.draw(train, _BATCH, generator)
+        kept = generator.random((len(rows), embeddings.shape[1]), np.float32) > 0.2
+        meant = run_network(fitter.weights, "sentence", torch.from_numpy(embeddings[rows] * kept))
+        fitter.update(related_logit(fitter.weights, torch.from_numpy(frequencies), meant), related)
+    weights = fitter.result()
+    if not len(test):
+        return weights, None
+    frequencies, rows, related = pairs.draw(test, _TEST_PAIRS, generator)
+    logits = related_logit(weights, frequencies, run_network(weights, "sentence", embeddings[rows]))
+    return weights, float(((logits > 0) == related).mean())
+
+
+@dataclass(frozen=True)
+class FrequencyPotential:
+    """LEARN's potential for one sentence, which is encoded already."""
+
+    #: The action and joint networks, and the sentence network's output as "meaning".
+    weights: Weights
+    #: True for the published p(RELATED) − p(UNRELATED). That is flat near ±1, where a policy
+    #: starts, so immediate credit uses the logit.
+    bounded: bool
+
+    @classmethod
+    def of(
+        cls, weights: Weights, encoder: SentenceEncoder, sentence: str, bounded: bool
+    ) -> "FrequencyPotential":
+        meaning = run_network(weights, "sentence", 4 * encoder.encode([sentence]))[0]
+        kept = {
+            name: array
+            for name, array in weights.items()
+            if name.startswith(("actions.", "joint."))
+        }
+        return cls(kept | {"meaning": meaning}, bounded)
+
+    def __call__(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return [T + 1, B] from [T, B] actions and the mask of real steps."""
+        choices = np.arange(len(self.weights["actions.0.weight"]))
+        counts = np.cumsum(actions[..., None] == choices, axis=0, dtype=np.float32)[mask]
+        frequencies = counts / counts.sum(axis=1, keepdims=True)
+        logits = related_logit(self.weights, frequencies, self.weights["meaning"])
+        potentials = np.zeros((len(mask) + 1, mask.shape[1]))
+        potentials[1:][mask] = np.tanh(logits / 2) if self.bounded else logits
+        times = np.minimum(np.arange(len(potentials))[:, None], mask.sum(axis=0))
+        return np.take_along_axis(potentials, times, axis=0)

@@ -1,0 +1,172 @@
+"""The ordered potential: how far an episode has come through the steps of an instruction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rlsys.language.events import FAIL, is_approach, opposite
+
+# A step that is not done still lets this share through, so one misread step blocks nothing.
+LEAK = 0.25
+# Moves in a direction that count as having gone that way, and the same if the next step turns back.
+MOVES_TO_BEGIN = 3.0
+MOVES_BEFORE_TURNING = 8.0
+# Moves in a direction that earn half of what that direction can earn.
+MOVES_TO_HALF = 20.0
+# What a direction still earns once the following step has its turn.
+LINGER = 0.5
+# What an event that happens once is worth, where a direction can earn 1.
+ONCE = 0.2
+# What failing costs.
+FAILURE = 0.1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the model takes one step of an instruction to mean."""
+
+    text: str
+    #: The events that the step asks for, with the probability of each. Empty if it is not grounded.
+    events: dict[str, float]
+    #: The probability that exactly these events are meant.
+    confidence: float
+    times: int = 1
+
+
+class _Part(NamedTuple):
+    """One event that a step asks for."""
+
+    column: int
+    #: The column of the event that undoes it. An event without one is counted, not measured.
+    undone_by: int | None
+    weight: float
+    #: How much of it completes the step. None if it only leads up to the step.
+    needed: float | None
+
+
+@dataclass(frozen=True)
+class OrderedPotential:
+    """Gives each step a gate, which opens as the step before it gets done.
+
+    An event counts in proportion to its step's gate. A direction earns for net distance, so going
+    to and fro earns nothing, and it stops earning when a later step takes over the same axis.
+    """
+
+    event_names: tuple[str, ...]
+    readings: tuple[Reading, ...]
+
+    @cached_property
+    def grounded(self) -> list[Reading]:
+        return [reading for reading in self.readings if reading.events]
+
+    def __call__(self, events: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return [T + 1, B] from [T, B, E] events and the [T, B] mask of real steps."""
+        columns = _columns(events, mask)
+        gates, done, total = self._follow(columns)
+        # How much of each axis is left to earlier steps, going backwards through the instruction.
+        unclaimed: dict[int, np.ndarray] = {}
+        for index, parts in reversed(list(enumerate(self._parts))):
+            claimed = {}
+            for part in parts:
+                if part.undone_by is None:
+                    continue
+                axis = min(part.column, part.undone_by)
+                if part.needed is None:
+                    share = gates[index] - done[index]
+                else:
+                    last = index + 1 == len(self._parts)
+                    share = gates[index] - (0 if last else (1 - LINGER) * done[index])
+                    claimed[axis] = 1 - done[index - 1]
+                moves = np.cumsum(share * unclaimed.get(axis, 1) * _net(columns, part), axis=0)
+                total += part.weight * moves / (MOVES_TO_HALF + np.maximum(moves, 0))
+            for axis, left in claimed.items():
+                unclaimed[axis] = unclaimed.get(axis, 1) * left
+        if FAIL in self.event_names:
+            total -= FAILURE * np.cumsum(columns[self.event_names.index(FAIL)], axis=0)
+        return _from_zero(total / self._most)
+
+    def current_steps(self, events: np.ndarray, mask: np.ndarray) -> list[str]:
+        """Return the step in progress at each of the T + 1 times of a single episode."""
+        if not self.grounded:
+            return [""] * (len(mask) + 1)
+        columns = _columns(np.concatenate([events, events[:1]]), np.vstack([mask, [False]]))
+        gates = np.array(self._follow(columns)[0])[:, :, 0]
+        return [self.grounded[count - 1].text for count in (gates > 0.9).sum(axis=0)]
+
+    def _follow(self, columns: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+        """Return each step's gate and how done it is before each move, and what counts earned."""
+        gate = np.ones(columns.shape[1:])
+        gates, done, earned = [], [], np.zeros_like(gate)
+        for parts in self._parts:
+            finished = gate
+            for part in parts:
+                if part.needed is None:
+                    continue
+                amount = np.cumsum(gate * _net(columns, part), axis=0) / part.needed
+                if part.undone_by is not None:
+                    amount -= np.minimum.accumulate(np.minimum(amount, 0), axis=0)
+                    amount = np.maximum.accumulate(amount, axis=0)
+                # What passes the gate's height is lost, so no step is done ahead of its turn.
+                amount -= np.maximum.accumulate(np.maximum(amount - gate, 0), axis=0)
+                if part.undone_by is None:
+                    earned += ONCE * part.weight * amount
+                finished = np.minimum(finished, amount)
+            gates.append(gate)
+            done.append(_from_zero(finished)[:-1])
+            gate = LEAK * gate + (1 - LEAK) * done[-1]
+        return gates, done, earned
+
+    @cached_property
+    def _parts(self) -> list[list[_Part]]:
+        following = [*self.grounded[1:], None]
+        return [
+            _parts_of(reading, after, self.event_names)
+            for reading, after in zip(self.grounded, following, strict=False)
+        ]
+
+    @cached_property
+    def _most(self) -> float:
+        worth = sum(
+            part.weight * (ONCE if part.undone_by is None else 1)
+            for parts in self._parts
+            for part in parts
+        )
+        return max(worth, ONCE)
+
+
+def _parts_of(reading: Reading, following: Reading | None, names: Sequence[str]) -> list[_Part]:
+    only_approaches = all(map(is_approach, reading.events))
+    parts = []
+    for name, probability in reading.events.items():
+        undone_by = opposite(name, names)
+        needed: float | None
+        if undone_by in reading.events:
+            # "Use the ladder" may mean either way, so neither way is required.
+            needed, undone_by = None, None
+        elif undone_by is None:
+            needed = reading.times
+        elif is_approach(name) and not only_approaches:
+            needed = None
+        elif following is not None and undone_by in following.events:
+            needed = MOVES_BEFORE_TURNING
+        else:
+            needed = MOVES_TO_BEGIN
+        undoing_column = None if undone_by is None else names.index(undone_by)
+        parts.append(_Part(names.index(name), undoing_column, probability, needed))
+    return parts
+
+
+def _columns(events: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return np.where(mask, np.moveaxis(events, -1, 0), 0).astype(np.float32, order="C")
+
+
+def _net(columns: np.ndarray, part: _Part) -> np.ndarray:
+    forward = columns[part.column]
+    return forward if part.undone_by is None else forward - columns[part.undone_by]
+
+
+def _from_zero(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.zeros((1, values.shape[1])), values])

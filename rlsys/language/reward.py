@@ -1,0 +1,193 @@
+"""The language reward of one run: an instruction, read once by a reward model."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+from safetensors import SafetensorError
+
+from rlsys.envs.batch import BatchEnv
+from rlsys.errors import InputError, RunError
+from rlsys.files import cache_folder, write_atomically
+from rlsys.job.language import LanguageConfig, check_instruction
+from rlsys.language.fitting import action_names, cache_key, default_model, load_encoder
+from rlsys.language.frequency import FrequencyPotential
+from rlsys.language.model import RewardModel, Versioned, check_format, load_model
+from rlsys.language.networks import one_thread
+from rlsys.language.ordered import OrderedPotential, Reading
+from rlsys.language.reader import read_steps
+from rlsys.language.steps import parse_steps
+
+_RECORD = "language.json"
+_WEIGHTS = "language.safetensors"
+
+logger = logging.getLogger("rlsys")
+
+
+class _Record(Versioned):
+    instruction: str
+    model_sha256: str
+    event_names: tuple[str, ...] = ()
+    steps: tuple[Reading, ...] = ()
+    bounded: bool = True
+
+
+@dataclass(frozen=True)
+class LanguageReward:
+    """All that a worker needs to shape rewards. It is small, and runs on NumPy alone."""
+
+    instruction: str
+    model_sha256: str
+    potential: OrderedPotential | FrequencyPotential
+
+    @property
+    def readings(self) -> tuple[Reading, ...]:
+        """The instruction's steps as they were understood. The frequency form has none."""
+        return self.potential.readings if isinstance(self.potential, OrderedPotential) else ()
+
+    def potentials(
+        self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray
+    ) -> np.ndarray:
+        """Return [T + 1, B] float. Row 0 is before any step, and an ended episode's is constant.
+
+        Args:
+            actions: [T, B] int, numbered from 0.
+            events: [T, B, E], which only the ordered potential needs.
+            mask: [T, B] bool, True on real steps.
+        """
+        if isinstance(self.potential, FrequencyPotential):
+            return self.potential(actions, mask)
+        return self.potential(self._checked(events), mask)
+
+    def current_steps(
+        self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray
+    ) -> list[str]:
+        """Return the text of the step in progress at each of one episode's T + 1 times."""
+        if isinstance(self.potential, FrequencyPotential):
+            return [self.instruction] * (len(actions) + 1)
+        return self.potential.current_steps(self._checked(events), mask)
+
+    def to_files(self) -> dict[str, bytes]:
+        record = _Record(instruction=self.instruction, model_sha256=self.model_sha256)
+        files = {}
+        if isinstance(self.potential, FrequencyPotential):
+            record.bounded = self.potential.bounded
+            files[_WEIGHTS] = safetensors.numpy.save(self.potential.weights)
+        else:
+            record.event_names, record.steps = self.potential.event_names, self.readings
+        return {_RECORD: record.model_dump_json(indent=2).encode(), **files}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> "LanguageReward":
+        potential: OrderedPotential | FrequencyPotential
+        try:
+            check_format(files[_RECORD], "The stored language reward")
+            record = _Record.model_validate_json(files[_RECORD])
+            if record.event_names:
+                potential = OrderedPotential(record.event_names, record.steps)
+            else:
+                weights = safetensors.numpy.load(files[_WEIGHTS])
+                potential = FrequencyPotential(weights, record.bounded)
+        except (KeyError, ValidationError, SafetensorError):
+            raise InputError(
+                "The stored language reward is damaged. Restore it, or start a new run."
+            ) from None
+        return cls(record.instruction, record.model_sha256, potential)
+
+    def _checked(self, events: np.ndarray | None) -> np.ndarray:
+        assert isinstance(self.potential, OrderedPotential)
+        count = len(self.potential.event_names)
+        if events is None or events.shape[2:] != (count,):
+            raise RunError(
+                f'The ordered potential needs info["events"] on every step, with one number for '
+                f"each of the environment's {count} event_names."
+            )
+        return events
+
+
+def prepare(config: LanguageConfig, env: BatchEnv) -> LanguageReward | None:
+    """Read the job's instruction with its reward model. Return None if it asks for no shaping."""
+    if config.potential == "none":
+        return None
+    instruction = config.instruction or env.instruction
+    if instruction is None:
+        raise InputError("This task has no instruction of its own. Set language.instruction.")
+    try:
+        check_instruction(instruction)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    action_names(env)
+    if config.model is None:
+        model, potential = default_model(env, config.potential), str(config.potential)
+    else:
+        model = load_model(config.model)
+        potential = _potential_of(model, config, env)
+    reward = _read_cached(model, instruction, potential, config.credit == "published")
+    lost = [reading.text for reading in reward.readings if not reading.events]
+    if potential == "ordered" and len(lost) == len(reward.readings):
+        logger.warning(
+            "No step of %r names anything that happens here, so the instruction guides nothing. "
+            "`rlsys reward score` shows how a wording is read.",
+            instruction,
+        )
+    elif lost:
+        logger.warning(
+            "Cannot ground %s in anything to do here, so that earns no reward. "
+            "`rlsys reward score` shows how a wording is read.",
+            " or ".join(map(repr, dict.fromkeys(lost))),
+        )
+    return reward
+
+
+def _potential_of(model: RewardModel, config: LanguageConfig, env: BatchEnv) -> str:
+    """Return which potential to use, having checked that the model suits the environment."""
+    card, potential = model.card, str(config.potential)
+    if potential not in card.potentials:
+        potential = next(iter(card.potentials))
+        if "potential" in config.model_fields_set:
+            raise InputError(
+                f"The reward model {config.model} serves the {potential} potential only. Set "
+                f'language.potential = "{potential}", or use the default model.'
+            )
+        logger.info("Using the %s potential, the one that %s serves.", potential, config.model)
+    if potential == "ordered" and card.event_names != tuple(env.event_names):
+        made_for = f"the events {', '.join(card.event_names)}"
+    elif card.action_count != len(action_names(env)):
+        made_for = f"{card.action_count} actions"
+    else:
+        return potential
+    raise InputError(
+        f"The reward model {config.model} was fitted for {made_for}, unlike this environment's. "
+        "Fit one for it with `rlsys reward fit --job JOB`."
+    )
+
+
+def _read_cached(
+    model: RewardModel, instruction: str, potential: str, bounded: bool
+) -> LanguageReward:
+    """A cached reading spares a repeated launch the seconds that importing transformers takes."""
+    digest = model.digest()
+    folder = cache_folder("readings") / cache_key([digest, instruction, potential, bounded])
+    try:
+        return LanguageReward.from_files(
+            {path.name: path.read_bytes() for path in folder.iterdir()}
+        )
+    except (OSError, InputError):
+        pass
+    read: OrderedPotential | FrequencyPotential
+    with one_thread():
+        encoder = load_encoder(model.card.encoder)
+        if potential == "ordered":
+            names = model.card.event_names
+            read = OrderedPotential(
+                names, read_steps(model.weights, names, encoder, parse_steps(instruction))
+            )
+        else:
+            read = FrequencyPotential.of(model.weights, encoder, instruction.lower(), bounded)
+    reward = LanguageReward(instruction, digest, read)
+    for name, data in reward.to_files().items():
+        write_atomically(folder / name, data)
+    return reward

@@ -1,0 +1,151 @@
+"""Cut an instruction into steps, in the order in which they are meant."""
+
+import re
+from typing import NamedTuple
+
+
+class Clause(NamedTuple):
+    text: str
+    #: How often to do it, as in "jump twice".
+    times: int
+    #: Whether it says what not to do.
+    forbids: bool
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_JUMPS = _words("jump hop leap")
+_VERBS = _JUMPS | _words(
+    "ascend avoid bring carry catch climb collect come continue cross deliver descend dodge drop "
+    "enter fall fetch get go grab head move open pass pick proceed reach return run slide stay "
+    "stop take travel turn unlock use wait walk"
+)
+_DIRECTIONS = _words("left right up down north south east west")
+# A verb after one of these goes on with the same step: "jump to get the key".
+_BINDERS = _words("a by can keep must not of should the to until while will without you don't")
+# A direction after one of these says where something is: "the ladder on the left".
+_LOCATORS = _words("at from in on pick")
+_FILLERS = _words(
+    "a also and at but finally first he i just last must need needs next now of please should so "
+    "that the then to towards toward we will you your"
+)
+_NUMBERS = {"twice": 2, "both": 2, "two": 2, "thrice": 3, "three": 3, "four": 4, "five": 5}
+_MAX_TIMES = 20
+
+_FIRST = r"but first|before (?:that|this)\b|beforehand"
+_THEN = re.compile(
+    r"(?:^|\s)\d+[.)](?=\s)|[.;:!?\n→]|-+>|"
+    r"\b(?:then|thn|next(?! to\b)(?<!the next)|after (?:that|this|which)(?= *,| \w+ )|"
+    rf"afterwards?|finally|followed by)\b|(?=\b(?:{_FIRST}))"
+)
+_EARLIER = re.compile(rf"^\W*(?:{_FIRST})")
+_EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\bfirst\W*$")
+_BEFORE = r"befor+e?|prior to"
+_AFTER = r"afte?r|(?:once|when|as soon as)(?= (?:you|he|it|they|the|at|on)\b)"
+_SUBORDINATE = re.compile(rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|{_AFTER})\b")
+_AND = re.compile(r"[,&+/]|\s-\s|\b(?:and|but)\b|(?=\bwithout\b)")
+_FORBIDS = re.compile(r"\b(?:don'?t|do not|never|not to|without)\b")
+
+
+def parse_steps(instruction: str) -> list[Clause]:
+    """Return the steps. "Before you walk left, get down the rope" starts with the rope."""
+    text = re.sub(r"[^\S\n]+", " ", instruction.lower().replace("’", "'"))
+    groups: list[list[str]] = []
+    for part in _THEN.split(text):
+        steps = _order(_EARLIER.sub("", part))
+        if not steps:
+            continue
+        if _EARLIER.search(part):
+            groups.insert(max(len(groups) - 1, 0), steps)
+        elif _EARLIEST.search(part):
+            groups.insert(0, steps)
+        else:
+            groups.append(steps)
+    return [
+        Clause(step, _times(step.split()), bool(_FORBIDS.search(step)))
+        for group in groups
+        for step in group
+    ]
+
+
+def _order(part: str) -> list[str]:
+    """Order the steps of a stretch of text that has no "then" in it."""
+    match = _SUBORDINATE.search(part)
+    if match is None:
+        pieces = _AND.split(part)
+        pieces.sort(key=lambda piece: not _EARLIEST.search(piece))
+        return [step for piece in pieces for step in _split_run_on(piece)]
+    head, tail = part[: match.start()], part[match.end() :]
+    subordinate, comma, rest = tail.partition(",")
+    earlier, main, named, later = [], _order(head), _order(subordinate), _order(rest)
+    # "A, and after B, C" opens a new sentence, whereas "A, after B" reorders this one.
+    opens = re.search(r"(?:\band|,)\W*$", head) and (later or len(named) > 1)
+    if not main or opens:
+        earlier = main
+        if comma and later:
+            main, later = later, []
+        else:
+            named, main = named[:1], named[1:]
+    elif not match["before"]:
+        # "After" reorders the step that it follows, and leaves the steps before that alone.
+        earlier, main = main[:-1], main[-1:]
+    return earlier + (main + named if match["before"] else named + main) + later
+
+
+def _split_run_on(piece: str) -> list[str]:
+    """Split where a new verb or a second direction starts: "climb down move left jump twice"."""
+    steps: list[list[str]] = [[]]
+    words = re.findall(r"[^\W_]+(?:'[^\W_]+)?", piece)
+    for index, word in enumerate(words):
+        current = steps[-1]
+        if current and (_new_verb(current, words[index:]) or _new_direction(current, word)):
+            lead: list[str] = []
+            while current and current[-1] in _FILLERS:
+                lead.insert(0, current.pop())
+            steps.append(lead)
+        steps[-1].append(word)
+    return [" ".join(step) for step in steps if not all(_is_filler(word) for word in step)]
+
+
+def _is_filler(word: str) -> bool:
+    return word in _FILLERS or word.isdigit()
+
+
+def _verb(word: str) -> str | None:
+    stems = (word, word.removesuffix("s"))
+    return next((stem for stem in stems if stem in _VERBS), None)
+
+
+def _direction(word: str) -> str | None:
+    stem = word.removesuffix("s").removesuffix("ward")
+    return stem if stem in _DIRECTIONS else None
+
+
+def _new_verb(current: list[str], ahead: list[str]) -> bool:
+    if _verb(ahead[0]) is None or current[-1] in _BINDERS:
+        return False
+    content = [word for word in current if word not in _FILLERS]
+    if not any(map(_verb, content)):
+        # "Down climb the ladder" is one step, and "down go left" is two.
+        return any(map(_direction, content)) and (
+            len(content) > 1 or any(map(_direction, ahead[1:3]))
+        )
+    return _verb(content[-1]) is None or _verb(content[-1]) in _JUMPS
+
+
+def _new_direction(current: list[str], word: str) -> bool:
+    direction = _direction(word)
+    if direction is None or _LOCATORS.intersection(current[-2:]):
+        return False
+    named = [_direction(earlier) for earlier in current if _direction(earlier)]
+    return bool(named) and direction != named[-1]
+
+
+def _times(words: list[str]) -> int:
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        count = int(word) if word.isdecimal() else _NUMBERS.get(word)
+        if count and not following.startswith(("step", "second", "pixel", "square", "cell")):
+            return min(count, _MAX_TIMES)
+    return 1
