@@ -147,12 +147,7 @@ def _potential_of(model: RewardModel, config: LanguageConfig, env: BatchEnv) -> 
     card, potential = model.card, str(config.potential)
     if potential not in card.potentials:
         potential = next(iter(card.potentials))
-        if "potential" in config.model_fields_set:
-            raise InputError(
-                f"The reward model {config.model} serves the {potential} potential only. Set "
-                f'language.potential = "{potential}", or use the default model.'
-            )
-        logger.info("Using the %s potential, the one that %s serves.", potential, config.model)
+        logger.warning("Using the %s potential, the only one that %s has.", potential, config.model)
     if potential == "ordered" and card.event_names != tuple(env.event_names):
         made_for = f"the events {', '.join(card.event_names)}"
     elif card.action_count != len(action_names(env)):

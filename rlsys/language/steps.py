@@ -43,8 +43,10 @@ _THEN = re.compile(
 _EARLIER = re.compile(rf"^\W*(?:{_FIRST})")
 _EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\bfirst\W*$")
 _BEFORE = r"befor+e?|prior to"
-_AFTER = r"afte?r|(?:once|when|as soon as)(?= (?:you|he|it|they|the|at|on)\b)"
-_SUBORDINATE = re.compile(rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|{_AFTER})\b")
+_WHEN = r"(?:once|when|as soon as)(?= (?:you|he|it|they|the|at|on)\b)"
+_SUBORDINATE = re.compile(
+    rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|afte?r|(?P<when>{_WHEN}))\b"
+)
 _AND = re.compile(r"[,&+/]|\s-\s|\b(?:and|but)\b|(?=\bwithout\b)")
 _FORBIDS = re.compile(r"\b(?:don'?t|do not|never|not to|without)\b")
 
@@ -91,6 +93,8 @@ def _order(part: str) -> list[str]:
     elif not match["before"]:
         # "After" reorders the step that it follows, and leaves the steps before that alone.
         earlier, main = main[:-1], main[-1:]
+        if match["when"]:
+            named, later = named[:1], named[1:] + later
     return earlier + (main + named if match["before"] else named + main) + later
 
 
@@ -132,7 +136,8 @@ def _new_verb(current: list[str], ahead: list[str]) -> bool:
         return any(map(_direction, content)) and (
             len(content) > 1 or any(map(_direction, ahead[1:3]))
         )
-    return _verb(content[-1]) is None or _verb(content[-1]) in _JUMPS
+    last = _verb(content[-1])
+    return last is None or last in _JUMPS or (len(content) > 1 and _verb(ahead[0]) in _JUMPS)
 
 
 def _new_direction(current: list[str], word: str) -> bool:

@@ -53,8 +53,8 @@ _FIRST_ROOM_TOP_FLOOR = 215
 
 def events_between(before: Scene, after: Scene) -> int:
     """Return the step's events as bits, in the order of `EVENT_NAMES`."""
-    room, x0, y0, pose0, lives, _, item_x, enemies0, _ = before
-    _, x, y, pose, _, _, _, enemies, _ = after
+    room, x0, y0, pose0, lives, _, item_x, enemies0, _, _ = before
+    _, x, y, pose, _, _, _, enemies, _, _ = after
     if after.lives < lives:
         return _FAIL
     if after.room != room:

@@ -13,7 +13,7 @@ _GROUPS = {
     "coarse x on this floor": 3 * 10,
     "fine x on this floor": 3 * 21,
     "y": 17,
-    "pose, and whether the item is there": 2 * len(Pose),
+    "pose, whether the item is there, and whether a jump is possible": 4 * len(Pose),
     "offset of the nearest enemy": _ENEMY_REACH // 2 + 2,
     "height of the enemy": 5,
     "phase of lasers and vanishing floors": 16,
@@ -27,7 +27,7 @@ FRAME_STACK = (4, 84, 84)
 
 def tiles(scene: Scene) -> tuple[int, ...]:
     """Return the features that are 1, one from each group."""
-    room, x, y, pose, _, frame, item_x, enemies, enemy_y = scene
+    room, x, y, pose, _, frame, item_x, enemies, enemy_y, can_jump = scene
     floor = 0 if y >= 222 else 1 if y >= 180 else 2
     column = min(x, 159)
     enemy = height = 0
@@ -41,7 +41,7 @@ def tiles(scene: Scene) -> tuple[int, ...]:
         _COARSE + floor * 10 + column // 16,
         _FINE + floor * 21 + (column + 4) // 8,
         _Y + max(y - 120, 0) // 8,
-        _POSE + 2 * pose + (item_x is None),
+        _POSE + 4 * pose + 2 * can_jump + (item_x is None),
         _ENEMY + enemy,
         _HEIGHT + height,
         _PHASE + frame % 128 // 8,

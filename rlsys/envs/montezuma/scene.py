@@ -26,9 +26,17 @@ class Scene(NamedTuple):
     #: The same for each enemy on the player's floor.
     enemies: tuple[int, ...]
     enemy_y: int
+    #: After a jump, the button must be let go before it works again.
+    can_jump: bool
 
 
-_SPRITE_POSES = {62: Pose.ON_LADDER, 82: Pose.ON_LADDER, 123: Pose.ON_ROPE, 144: Pose.ON_ROPE}
+_SPRITE_POSES = {
+    62: Pose.ON_LADDER,
+    82: Pose.ON_LADDER,
+    123: Pose.ON_ROPE,
+    144: Pose.ON_ROPE,
+    165: Pose.JUMPING,
+}
 _FALLING_MOTION = 7
 # Jewel, sword, amulet, key and torch. The other kinds of object are skulls, snakes and spiders.
 _ITEM_KINDS = frozenset({1, 2, 3, 4, 6})
@@ -43,9 +51,7 @@ def read_scene(ram: bytes) -> Scene:
     if ram[at.MOTION] == _FALLING_MOTION:
         pose = Pose.FALLING
     else:
-        pose = _SPRITE_POSES.get(
-            ram[at.SPRITE], Pose.JUMPING if ram[at.AIRBORNE] else Pose.STANDING
-        )
+        pose = _SPRITE_POSES.get(ram[at.SPRITE], Pose.STANDING)
     item_x = None
     enemies: tuple[int, ...] = ()
     if kind in _ITEM_KINDS:
@@ -56,5 +62,14 @@ def read_scene(ram: bytes) -> Scene:
     if room == at.FIRST_ROOM and y < _FIRST_ROOM_FLOOR_TOP:
         enemies = (ram[at.ROLLING_SKULL] + _SKULL_OFFSET,)
     return Scene(
-        room, ram[at.X], y, pose, ram[at.LIVES], ram[at.FRAME], item_x, enemies, ram[at.OBJECT_Y]
+        room,
+        ram[at.X],
+        y,
+        pose,
+        ram[at.LIVES],
+        ram[at.FRAME],
+        item_x,
+        enemies,
+        ram[at.OBJECT_Y],
+        not ram[at.JUMP_LATCH],
     )
