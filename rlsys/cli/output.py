@@ -1,16 +1,29 @@
 """What a command prints: one JSON object for programs, or text for people."""
 
 import json
+import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
+_reserved: list[TextIO] = []
+
+
+def reserve_stdout() -> None:
+    """Send to standard error whatever else is printed, by an environment or a C library too."""
+    sys.stdout.flush()
+    _reserved.append(os.fdopen(os.dup(1), "w"))
+    os.dup2(2, 1)
+
+
 def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
-    print(json.dumps(result, allow_nan=False) if as_json else text, flush=True)
+    stream = _reserved[0] if _reserved else sys.stdout
+    print(json.dumps(result, allow_nan=False) if as_json else text, file=stream, flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,11 +1,13 @@
 """The interface through which rollouts step many episodes at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+
+from rlsys.envs.spaces import from_array
 
 
 class Step(NamedTuple):
@@ -44,6 +46,8 @@ class BatchEnv(ABC):
     def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
         """Start one episode for each seed, and return their [len(seeds), ...] observations.
 
+        Those of a space other than a Box are flattened, as `spaces.as_array` does.
+
         Args:
             horizon: The most steps that will be taken.
             detail: Whether `info` must hold more than the entries that training reads.
@@ -56,6 +60,10 @@ class BatchEnv(ABC):
     @abstractmethod
     def render(self, row: int) -> np.ndarray:
         """Return an RGB picture, [height, width, 3] uint8, of one episode as it is now."""
+
+    def controller(self, name: str) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Return a built-in controller, from a batch of observations to a batch of actions."""
+        return None
 
     def belief_model(self) -> Any:
         """Return the model from which a policy can filter the hidden state, if there is one."""
@@ -84,21 +92,25 @@ class SingleEnv(gymnasium.Env):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is None:
             seed = int(self.np_random.integers(2**31))
         self._steps = 0
-        return self.batch.reset([seed], self.batch.horizon, detail=True)[0], {}
+        first = self.batch.reset([seed], self.batch.horizon, detail=True)[0]
+        return from_array(self.observation_space, first), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self.batch.step(np.asarray(action)[None], self._ROW)
         self._steps += 1
-        info = {key: rows[0] if rows.ndim > 1 else rows[0].item() for key, rows in step.info.items()}
+        info = {
+            key: rows[0] if rows.ndim > 1 else rows[0].item() for key, rows in step.info.items()
+        }
         truncated = bool(info.pop("truncated", False)) or self._steps >= self.batch.horizon
         terminated = bool(step.terminated[0])
         reward = float(step.rewards[0])
-        return step.observations[0], reward, terminated, truncated and not terminated, info
+        observation = from_array(self.observation_space, step.observations[0])
+        return observation, reward, terminated, truncated and not terminated, info
 
     def render(self) -> Any:
         return self.batch.render(0) if self.render_mode == "rgb_array" else None

@@ -1,0 +1,1 @@
+"""Measuring policies: evaluation, comparison and diagnosis."""

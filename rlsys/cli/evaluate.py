@@ -1,0 +1,35 @@
+"""`rlsys evaluate`."""
+
+from rlsys.cli.options import (
+    Address,
+    JobOption,
+    PolicyArgument,
+    Scenarios,
+    Settings,
+    Workers,
+    overrides_of,
+)
+from rlsys.cli.output import Json, emit, table
+
+
+def command(
+    policy: PolicyArgument,
+    job: JobOption = None,
+    scenarios: Scenarios = None,
+    settings: Settings = None,
+    workers: Workers = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a policy on scenarios that training never sees.
+
+    Example: rlsys evaluate lqr --job helicopter --scenarios 64
+    """
+    from rlsys.api import evaluate
+
+    result = evaluate(
+        policy, job, overrides_of(settings), scenarios=scenarios, workers=workers, address=address
+    )
+    names = {"return": "mean return", "interval": "95% interval"}
+    rows = [(names.get(key, key.replace("_", " ")), value) for key, value in result.items()]
+    emit(result, table(("", "value"), rows), as_json)

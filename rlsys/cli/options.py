@@ -1,0 +1,52 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _shipped_jobs(incomplete: str) -> list[str]:
+    from rlsys.job.load import shipped_jobs
+
+    return [name for name in shipped_jobs() if name.startswith(incomplete)]
+
+
+POLICY_HELP = (
+    "A run's folder (RUN@best or RUN@120 for another checkpoint), random, stock, lqr, or "
+    "module:function."
+)
+JobArgument = Annotated[
+    str, typer.Argument(help="A job file, or a shipped job's name.", autocompletion=_shipped_jobs)
+]
+PolicyArgument = Annotated[str, typer.Argument(help=POLICY_HELP)]
+JobOption = Annotated[
+    str | None,
+    typer.Option(
+        "--job", help="Where to play. By default the run's job.", autocompletion=_shipped_jobs
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override one dotted key of the job."),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        "--workers", help="Rollout actors. 0 runs in one process, without Ray. Default: one a core."
+    ),
+]
+Address = Annotated[
+    str | None, typer.Option("--address", help="An existing Ray cluster's HOST:PORT, or auto.")
+]
+Scenarios = Annotated[
+    int | None, typer.Option("--scenarios", help="Episodes. Default: evaluation.scenarios.")
+]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Continue what is in --out, or start if there is nothing.")
+]
+
+
+def overrides_of(settings: list[str] | None) -> dict[str, Any]:
+    from rlsys.job.load import parse_overrides
+
+    return parse_overrides(settings)

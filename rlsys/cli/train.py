@@ -1,0 +1,58 @@
+"""`rlsys train`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, overrides_of
+from rlsys.cli.output import Json, emit
+
+
+def command(
+    job: JobArgument,
+    out: Annotated[
+        str | None, typer.Option(help="The run's folder or URI. Default: a new one under runs/.")
+    ] = None,
+    resume: Resume = False,
+    init_from: Annotated[
+        str | None, typer.Option(help="A run whose weights to start from.")
+    ] = None,
+    settings: Settings = None,
+    workers: Workers = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Train a policy.
+
+    Example: rlsys train helicopter --set seed=1 --out runs/hover
+    """
+    from rlsys.report.progress import Progress
+    from rlsys.runtime.training import train
+
+    with Progress() as progress:
+        result = train(
+            job,
+            overrides_of(settings),
+            workers=workers,
+            out=out,
+            resume=resume,
+            init_from=init_from,
+            address=address,
+            on_iteration=lambda job, metrics: progress.trained(job.steps, metrics),
+        )
+    lines = [
+        f"Trained for {result.steps:,} steps, in {result.episodes:,} episodes and "
+        f"{result.iterations:,} iterations."
+    ]
+    if result.successes:
+        lines.append(f"{result.successes:,} episodes succeeded.")
+    if result.dropped:
+        lines.append(f"{result.dropped:,} episodes were dropped for not being finite.")
+    if result.fixed_return is not None:
+        lines.append(
+            f"Return: {result.fixed_return:.5g} on the fixed scenarios, "
+            f"{result.unseen_return:.5g} on unseen ones."
+        )
+    lines += [f"Digest: {result.digest}", f"Run: {result.run}"]
+    emit(asdict(result), "\n".join(lines), as_json)

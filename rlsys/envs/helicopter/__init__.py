@@ -1,0 +1,1 @@
+"""The XCell Tempest helicopter that Abbeel and Ng identified from flight data."""

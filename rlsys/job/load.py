@@ -1,0 +1,174 @@
+"""From a path or a shipped name, and overrides, to a checked job."""
+
+import copy
+import json
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from rlsys.errors import InputError, suggest
+from rlsys.files import MIB, read_text
+from rlsys.job.schema import Job
+from rlsys.job.section import Section
+
+MAX_JOB_BYTES = MIB
+MAX_NESTING = 16
+
+
+def shipped_jobs() -> dict[str, Path]:
+    # A wheel holds the jobs inside the package, and a checkout beside it.
+    package = Path(__file__).parents[1]
+    folder = package / "jobs" if (package / "jobs").is_dir() else package.parent / "jobs"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda path: path.stem)}
+
+
+def find_job(name: str | Path) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file() or (path.exists() and not path.is_dir()):
+        return path
+    shipped = shipped_jobs()
+    if str(name) in shipped:
+        return shipped[str(name)]
+    raise InputError(
+        f"There is no job file {name}, and no shipped job of that name. Check the path. "
+        + suggest(path.stem, shipped)
+    )
+
+
+def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Job:
+    """Read a job file or a shipped job, with `overrides` from dotted keys to values."""
+    path = find_job(name)
+    try:
+        tables = tomllib.loads(read_text(path, "job file", MAX_JOB_BYTES))
+    except RecursionError:
+        raise InputError(f"{path} nests more than {MAX_NESTING} deep. Flatten it.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write each line as key = value, with straight "
+            "quotes around text, a decimal point in numbers, and # before a comment."
+        ) from None
+    return build_job(tables, path.absolute().parent, overrides)
+
+
+def build_job(
+    tables: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any] | None = None
+) -> Job:
+    """Check a job's tables. Paths in them start at `folder`, and in `overrides` at the cwd."""
+    _refuse_deep(tables)
+    merged = copy.deepcopy(dict(tables))
+    _resolve_model(merged, folder)
+    for key, value in (overrides or {}).items():
+        _override(merged, key, value)
+    _refuse_deep(merged)
+    _resolve_model(merged, Path.cwd())
+    try:
+        job = Job.model_validate(merged)
+    except ValidationError as error:
+        raise InputError("\n".join(map(_explain, error.errors()[:5]))) from None
+    job._folder = folder
+    return job
+
+
+def with_overrides(job: Job, overrides: Mapping[str, Any] | None) -> Job:
+    return build_job(job.model_dump(), job.folder, overrides)
+
+
+def parse_overrides(settings: Iterable[str] | None) -> dict[str, Any]:
+    """Read KEY=VALUE settings."""
+    overrides = {}
+    for setting in settings or ():
+        key, equals, text = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"Cannot read {setting!r}. Write KEY=VALUE, such as seed=1.")
+        overrides[key.strip()] = parse_value(text)
+    return overrides
+
+
+def parse_value(text: str) -> Any:
+    """Read a value as TOML, or else as a string."""
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        return text
+    return value
+
+
+def dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield every value of nested tables under its dotted key."""
+    for key, value in tables.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def differences(first: Job, second: Job) -> dict[str, tuple[Any, Any]]:
+    """Return both values of every key in which two jobs differ."""
+    a, b = dict(dotted(first.model_dump())), dict(dotted(second.model_dump()))
+    return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
+
+
+def sections() -> dict[str, type[Section]]:
+    """Return the class of each section, with the top level under the empty name."""
+    found: dict[str, type[Section]] = {"": Job}
+    for name, field in Job.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                found[name] = kind
+    return found
+
+
+def _override(tables: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        if tables.get(parent) is None:
+            tables[parent] = {}
+        tables = tables[parent]
+        if not isinstance(tables, dict):
+            raise InputError(f"Cannot set {key}: {parent} is a value, not a section. Set it whole.")
+    try:
+        # This turns the tuples, paths and NumPy numbers of Python callers into plain values.
+        text = json.dumps(value, default=lambda v: str(v) if isinstance(v, Path) else v.tolist())
+    except (AttributeError, TypeError, RecursionError):
+        raise InputError(
+            f"Cannot set {key} to {value!r}. Give a number, text, list or table."
+        ) from None
+    tables[last] = json.loads(text)
+
+
+def _resolve_model(tables: dict[str, Any], folder: Path) -> None:
+    language = tables.get("language")
+    if isinstance(language, dict) and isinstance(language.get("model"), str):
+        language["model"] = str(folder / Path(language["model"]).expanduser())
+
+
+def _refuse_deep(value: Any, depth: int = 0) -> None:
+    if depth > MAX_NESTING:
+        raise InputError(f"The job nests more than {MAX_NESTING} deep. Flatten it.")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_deep(item, depth + 1)
+
+
+def _explain(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        known = [
+            f"{section}.{name}".lstrip(".")
+            for section, kind in sections().items()
+            for name in kind.model_fields
+        ]
+        misplaced = [name for name in known if name.rpartition(".")[2] == error["loc"][-1]]
+        advice = f"Did you mean {misplaced[0]!r}?" if misplaced else suggest(key, known)
+        return f"The job has an unknown key {key!r}. {advice}"
+    if error["type"] == "missing":
+        return 'The job needs env.id. Add an [env] section with, say, id = "CartPole-v1".'
+    if error["type"] == "model_type":
+        return f"The job's {key} must be a section. Write [{key}] with its keys below."
+    reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+    if isinstance(error["input"], dict) and error["type"] == "value_error":
+        return f"The job's {key or 'settings'} cannot be used: {reason}."
+    return f"The job's {key} cannot be {error['input']!r:.80}: {reason[0].lower()}{reason[1:]}."

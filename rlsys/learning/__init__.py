@@ -1,0 +1,1 @@
+"""REINFORCE, Pegasus search, the learner and the training loop."""

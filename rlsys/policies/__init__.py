@@ -1,0 +1,1 @@
+"""Stochastic policies, with memory and belief filters."""

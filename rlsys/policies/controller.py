@@ -1,0 +1,26 @@
+"""What a rollout needs of anything that acts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rlsys.scenarios import Scenario
+
+
+class Decision(NamedTuple):
+    actions: np.ndarray
+    #: The distribution's parameters and the draws from it, if the actions come from one.
+    outputs: np.ndarray | None = None
+    samples: np.ndarray | None = None
+
+
+class Controller(Protocol):
+    def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
+        """Start a batch of episodes."""
+
+    def act(self, observations: np.ndarray, live: np.ndarray) -> Decision:
+        """Choose the actions of the episodes numbered in `live`."""
+
+    def log_probability(self, decision: Decision) -> np.ndarray:
+        """Return the log-probability of each action. A certain one has 0."""

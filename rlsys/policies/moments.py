@@ -1,0 +1,28 @@
+"""Means and variances that merge exactly, held as [3, width] arrays: count, mean, Σ(x − mean)²."""
+
+import numpy as np
+
+
+def no_moments(width: int) -> np.ndarray:
+    return np.zeros((3, width))
+
+
+def moments_of(rows: np.ndarray) -> np.ndarray:
+    """Return the moments of each column of [N, width] `rows`."""
+    if not rows.size:
+        return no_moments(rows.shape[1])
+    mean = np.einsum("ij->j", rows, dtype=np.float64) / len(rows)
+    centred = rows - mean
+    return np.stack([np.full_like(mean, len(rows)), mean, np.einsum("ij,ij->j", centred, centred)])
+
+
+def merge_moments(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Combine the moments of two samples (Chan, Golub and LeVeque's update)."""
+    count = a[0] + b[0]
+    share = b[0] / np.maximum(count, 1)
+    shift = b[1] - a[1]
+    return np.stack([count, a[1] + share * shift, a[2] + b[2] + shift**2 * a[0] * share])
+
+
+def deviation(moments: np.ndarray) -> np.ndarray:
+    return np.sqrt(moments[2] / np.maximum(moments[0], 1))

@@ -1,0 +1,67 @@
+"""A policy's form and its learned numbers, as plain data that can be sent and stored."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from gymnasium import Space
+
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.spaces import is_image, outline
+from rlsys.errors import InputError
+from rlsys.job.schema import Job, PolicyConfig
+from rlsys.policies.belief import Model
+
+
+class Parameters(NamedTuple):
+    #: The body's weights followed by the head's, float32.
+    weights: np.ndarray
+    #: The running moments of the inputs, or of none if they are not standardised.
+    moments: np.ndarray
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.weights.tobytes() + self.moments.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    config: PolicyConfig
+    observation_space: Space
+    action_space: Space
+    belief: Model | None
+    #: Whether it always takes its most likely action, as a policy found by search does.
+    deterministic: bool
+    #: Where a body of the user's own is looked for.
+    folder: Path
+
+    @classmethod
+    def of(cls, job: Job, env: BatchEnv) -> Self:
+        config, belief = job.policy, None
+        if config.belief:
+            if (model := env.belief_model()) is None:
+                raise InputError(
+                    f"policy.belief needs a model to filter with, and {job.env.id} has no "
+                    'belief_model(). Add one, or use policy.body = "recurrent".'
+                )
+            belief = {key: np.ascontiguousarray(value, float) for key, value in model.items()}
+        if config.body == "auto":
+            body = "cnn" if is_image(env.observation_space) and not belief else "mlp"
+            config = config.model_copy(update={"body": body})
+        deterministic = job.algorithm.name == "pegasus"
+        return cls(
+            config, env.observation_space, env.action_space, belief, deterministic, job.folder
+        )
+
+    def require_fit(self, name: str, env: BatchEnv, env_id: str) -> None:
+        """Refuse an environment whose spaces are not those that the policy was made for."""
+        for what, own, other in (
+            ("observations", self.observation_space, env.observation_space),
+            ("actions", self.action_space, env.action_space),
+        ):
+            if outline(own) != outline(other):
+                raise InputError(
+                    f"The spaces don't match: the policy {name} has {outline(own)} {what}, but "
+                    f"{env_id} has {outline(other)}. Use a job with the policy's environment."
+                )

@@ -1,0 +1,172 @@
+"""The bodies that run on torch: convolutional, recurrent, and the user's own."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlsys.errors import InputError
+from rlsys.policies.network import chunks, unflatten
+
+#: Channels, kernel and stride of each convolution: the small network of Mnih et al. (2016).
+CONVOLUTIONS = ((16, 8, 4), (32, 4, 2))
+
+
+class TorchNetwork:
+    """A module without memory. It stays in evaluation mode, since dropout would be unseeded."""
+
+    _CHUNK = 64
+
+    def __init__(self, build: Callable[[], nn.Module]) -> None:
+        self._build = build
+        self._module = self._seeded(0)
+        self._tensors = _float_tensors(self._module)
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
+
+    def initial(self, generator: np.random.Generator) -> np.ndarray:
+        tensors = _float_tensors(self._seeded(int(generator.integers(2**63))))
+        return torch.cat([tensor.detach().reshape(-1) for tensor in tensors.values()]).numpy()
+
+    def load(self, weights: np.ndarray) -> None:
+        with torch.no_grad():
+            for name, part in unflatten(weights, self.shapes).items():
+                self._tensors[name].copy_(torch.tensor(part))
+
+    def reset(self, episodes: int) -> None:
+        pass
+
+    def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return self._module(_tensor(inputs)).numpy()
+
+    def outputs(self, inputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return torch.cat([outputs for _, outputs in self._pieces(inputs, mask)]).numpy()
+
+    def gradients(
+        self, inputs: np.ndarray, mask: np.ndarray, slopes: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        size = sum(tensor.numel() for tensor in self._tensors.values())
+        totals = np.zeros((len(slopes), size), np.float32)
+        learned = {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
+        for rows, outputs in self._pieces(inputs, mask):
+            for slope, total in zip(slopes, totals, strict=True):
+                gradients = torch.autograd.grad(
+                    outputs,
+                    list(learned.values()),
+                    torch.from_numpy(slope[rows]),
+                    retain_graph=True,
+                    materialize_grads=True,
+                )
+                parts = unflatten(total, self.shapes)
+                for name, gradient in zip(learned, gradients, strict=True):
+                    parts[name] += gradient.numpy()
+        return totals
+
+    def _pieces(self, inputs: np.ndarray, mask: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+        size = self._CHUNK if inputs.ndim > 2 else 32 * self._CHUNK
+        for rows in chunks(len(inputs), size):
+            yield rows, self._module(_tensor(inputs[rows]))
+
+    def _seeded(self, seed: int) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self._build().eval()
+
+
+class RecurrentNetwork(TorchNetwork):
+    """A GRU, trained by backpropagation through whole episodes."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__(lambda: _Recurrent(inputs, hidden, outputs))
+        self._width = hidden[0]
+        self._memory = torch.zeros(0)
+
+    def reset(self, episodes: int) -> None:
+        self._memory = torch.zeros(1, episodes, self._width)
+
+    def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
+        rows = torch.from_numpy(live)
+        with torch.no_grad():
+            outputs, memory = self._module(_tensor(inputs)[None], self._memory[:, rows])
+        self._memory[:, rows] = memory
+        return outputs[0].numpy()
+
+    def _pieces(self, inputs: np.ndarray, mask: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+        padded = np.zeros(mask.shape + inputs.shape[1:], np.float32)
+        padded[mask] = inputs
+        outputs, _ = self._module(torch.from_numpy(padded), None)
+        yield slice(None), outputs[torch.from_numpy(mask)]
+
+
+class _Recurrent(nn.Module):
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.memory = nn.GRU(inputs, hidden[0])
+        # The head also sees the input, so reacting needs no path through the memory.
+        self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
+
+    def forward(self, inputs: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        remembered, last = self.memory(inputs, memory)
+        return self.head(torch.cat([remembered, inputs], dim=-1)), last
+
+
+class Convolutional(nn.Module):
+    """Takes images with their channels first or last, whichever side is shorter."""
+
+    def __init__(self, shape: tuple[int, ...], hidden: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self._channels_last = shape[2] < shape[0]
+        channels, height, width = (shape[2], *shape[:2]) if self._channels_last else shape
+        self.features = nn.Sequential()
+        for filters, kernel, stride in CONVOLUTIONS:
+            if min(height, width) < 2 * kernel:
+                kernel, stride = min(3, height, width), 1
+            self.features.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
+            channels = filters
+            height, width = ((side - kernel) // stride + 1 for side in (height, width))
+        self.head = _dense([channels * height * width, *hidden], outputs, nn.ReLU)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._channels_last:
+            images = images.permute(0, 3, 1, 2)
+        return self.head(self.features(images).flatten(1))
+
+
+def user_network(
+    build: Callable[..., nn.Module], name: str, shape: tuple[int, ...], outputs: int
+) -> TorchNetwork:
+    try:
+        network = TorchNetwork(lambda: build(shape, outputs))
+        found = network.step(np.zeros((2, *shape), np.float32), np.arange(2)).shape
+        if found != (2, outputs) or not network.shapes:
+            raise ValueError(f"it has no weights, or gave the shape {found} for two observations")
+    except Exception as error:
+        raise InputError(
+            f"Cannot use policy.body = {name!r}: {error}. Called with ({shape}, {outputs}), it "
+            f"must return a torch module from [N, *{shape}] to [N, {outputs}]."
+        ) from error
+    return network
+
+
+def _dense(sizes: Sequence[int], outputs: int, activation: type[nn.Module]) -> nn.Sequential:
+    layers = nn.Sequential()
+    for fan_in, fan_out in pairwise(sizes):
+        layers.extend([nn.Linear(fan_in, fan_out), activation()])
+    last = nn.Linear(sizes[-1], outputs)
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return layers.append(last)
+
+
+def _float_tensors(module: nn.Module) -> dict[str, Tensor]:
+    tensors = {**dict(module.named_parameters()), **dict(module.named_buffers())}
+    return {name: tensor for name, tensor in tensors.items() if tensor.is_floating_point()}
+
+
+def _tensor(inputs: np.ndarray) -> Tensor:
+    """Images stay bytes until here, which keeps a shard's memory to a quarter."""
+    tensor = torch.from_numpy(inputs)
+    return tensor.float().mul_(1 / 255) if inputs.dtype == np.uint8 else tensor

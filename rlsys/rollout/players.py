@@ -1,0 +1,62 @@
+"""Who plays, as plain data from which a worker builds the controller."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlsys.envs.batch import BatchEnv
+from rlsys.errors import InputError
+from rlsys.job.modules import import_callable
+from rlsys.policies.controller import Controller
+from rlsys.policies.policy import Policy
+from rlsys.policies.scripted import BatchFunction, RandomController, UserFunction
+from rlsys.policies.spec import Parameters, PolicySpec
+
+BUILT_IN = ("random", "stock", "lqr")
+
+
+@dataclass(frozen=True)
+class Learned:
+    name: str
+    spec: PolicySpec
+    parameters: Parameters
+
+    @property
+    def reference(self) -> str:
+        """What names the user's own code, as `module:name`, if there is any."""
+        return self.spec.config.body
+
+    def build(self, env: BatchEnv, env_id: str, greedy: bool) -> Controller:
+        self.spec.require_fit(self.name, env, env_id)
+        policy = Policy(self.spec, greedy=greedy)
+        policy.load(self.parameters)
+        return policy
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """A built-in controller, or `module:function`."""
+
+    name: str
+    folder: Path
+
+    @property
+    def reference(self) -> str:
+        return self.name
+
+    def build(self, env: BatchEnv, env_id: str, greedy: bool) -> Controller:
+        if self.name == "random":
+            return RandomController(env.action_space)
+        if self.name in BUILT_IN:
+            if (function := env.controller(self.name)) is None:
+                raise InputError(
+                    f"The spaces don't match: {self.name} flies the helicopter, and the job's "
+                    f"environment is {env_id}. Use a helicopter job, or another policy."
+                )
+            return BatchFunction(function)
+        function = import_callable(self.name, self.folder)
+        controller = UserFunction(function, self.name, env.observation_space, env.action_space)
+        controller.check()
+        return controller
+
+
+Player = Learned | Scripted

@@ -1,0 +1,64 @@
+"""Opening the pool and the learner that a command asked for, with Ray or without."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from rlsys.errors import InputError
+from rlsys.job.schema import Job
+from rlsys.rollout.pool import Pool
+from rlsys.runtime.cluster import SUBMITTED, connect
+from rlsys.runtime.crew import Crew
+from rlsys.runtime.local_pool import LocalPool
+from rlsys.runtime.signals import interruptible
+from rlsys.store.folder import Folder
+from rlsys.store.ledger import Ledger
+
+
+@contextmanager
+def session(
+    workers: int, address: str | None, jobs: Sequence[Job], references: Iterable[str] = ()
+) -> Iterator[None]:
+    """Have Ray running inside the block, if there are workers to run on it."""
+    with connect(address, workers, jobs, list(references)) if workers else interruptible():
+        yield
+
+
+@contextmanager
+def open_pool(crew: Crew) -> Iterator[Pool]:
+    """Start the workers, inside a `session`."""
+    with ExitStack() as stack:
+        if crew.workers == 0:
+            yield LocalPool(crew, stack)
+            return
+        from rlsys.runtime.ray_pool import RayPool
+
+        pool = RayPool(crew)
+        stack.callback(pool.close)
+        yield pool
+
+
+def require_lasting(folder: Folder) -> None:
+    """Refuse, in a submitted job, a folder that goes when the job's working folder does."""
+    if SUBMITTED in os.environ and folder.path and folder.path.resolve().is_relative_to(Path.cwd()):
+        raise vanishing_out(folder.name)
+
+
+def vanishing_out(name: str) -> InputError:
+    return InputError(
+        f"--out {name} would vanish with the job's working folder. Give a URI such as "
+        "s3://bucket/folder, or an absolute path on storage that every node mounts."
+    )
+
+
+def require_shared(ledger: Ledger, address: str | None, job: Job) -> None:
+    if address:
+        from rlsys.runtime.placement import require_reachable
+
+        require_reachable(ledger.folder, ledger.claim, job.runtime.placement_timeout_s)
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["rlsys", *map(str, words)])

@@ -1,0 +1,31 @@
+"""The record of whether every worker had the same software and arithmetic."""
+
+import logging
+from typing import Any
+
+from rlsys.rollout.probe import platform_differences
+
+logger = logging.getLogger("rlsys")
+
+
+def new_promise() -> dict[str, Any]:
+    return {"platform": None, "probe": None, "broken": []}
+
+
+def check_promise(
+    promise: dict[str, Any], who: str, platform: dict[str, str], probe: str | None
+) -> None:
+    """Compare a process with the first that was seen, and record how it differs."""
+    promise["platform"] = promise["platform"] or platform
+    promise["probe"] = promise["probe"] or probe
+    reasons = platform_differences(promise["platform"], platform)
+    if probe and probe != promise["probe"]:
+        reasons.append(
+            "its probe shard gave other bits, so its arithmetic differs or the environment has "
+            "randomness that reset(seed) doesn't fix"
+        )
+    if reasons:
+        logger.warning(
+            f"{who} differs from the run: {'; '.join(reasons)}. The same bits are no longer promised."
+        )
+        promise["broken"] = sorted({*promise["broken"], *reasons})

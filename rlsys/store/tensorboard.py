@@ -1,0 +1,28 @@
+"""Metric rows as a TensorBoard event file, made in memory so that it can go to any filesystem."""
+
+import struct
+import time
+from collections.abc import Sequence
+from typing import Any
+
+
+def event_file(rows: Sequence[dict[str, Any]]) -> bytes:
+    from tensorboard.compat.proto import event_pb2
+
+    now, event = time.time(), vars(event_pb2)["Event"]
+    events = [event(wall_time=now, file_version="brain.Event:2")]
+    for row in rows:
+        events.append(event(wall_time=now, step=row["steps"]))
+        for tag, value in row.items():
+            if value is not None and tag != "steps":
+                events[-1].summary.value.add(tag=tag, simple_value=value)
+    bodies = (each.SerializeToString() for each in events)
+    return b"".join(_checked(struct.pack("<Q", len(body))) + _checked(body) for body in bodies)
+
+
+def _checked(data: bytes) -> bytes:
+    """Append a record's masked checksum. TensorBoard's own writer is too slow to run in a loop."""
+    import google_crc32c
+
+    crc = google_crc32c.value(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

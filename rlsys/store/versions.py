@@ -1,0 +1,11 @@
+"""Every stored format carries a version."""
+
+from rlsys.errors import InputError
+
+
+def require_version(what: str, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(
+            f"This {what} is in format version {found}, and this rlsys reads version {known}. "
+            "It was written by a newer rlsys: upgrade to open it."
+        )
