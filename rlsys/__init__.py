@@ -12,13 +12,24 @@ from rlsys.errors import InputError, RunError
 if TYPE_CHECKING:
     from rlsys.api import evaluate, load_policy
     from rlsys.policies.policy import Policy
+    from rlsys.runtime.collecting import collect
     from rlsys.runtime.training import TrainResult, train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Policy", "RunError", "TrainResult", "evaluate", "load_policy", "train"]
+__all__ = [
+    "InputError",
+    "Policy",
+    "RunError",
+    "TrainResult",
+    "collect",
+    "evaluate",
+    "load_policy",
+    "train",
+]
 
 # Imported on first use, so that `rlsys --help` stays quick.
 _HOMES = {
+    "collect": "rlsys.runtime.collecting",
     "evaluate": "rlsys.api",
     "load_policy": "rlsys.api",
     "Policy": "rlsys.policies.policy",

@@ -11,7 +11,22 @@ import rlsys
 from rlsys.cli.output import reserve_stdout
 from rlsys.errors import InputError, RunError
 
-_COMMANDS = ("train", "evaluate", "reward", "plan", "serve")
+_COMMANDS = (
+    "train",
+    "evaluate",
+    "collect",
+    "verify",
+    "compare",
+    "diagnose",
+    "sweep",
+    "bench",
+    "submit",
+    "jobs",
+    "demo",
+    "reward",
+    "plan",
+    "serve",
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 
-def _shipped_jobs(incomplete: str) -> list[str]:
+def complete_job(incomplete: str) -> list[str]:
     from rlsys.job.load import shipped_jobs
 
     return [name for name in shipped_jobs() if name.startswith(incomplete)]
@@ -16,13 +16,13 @@ POLICY_HELP = (
     "module:function."
 )
 JobArgument = Annotated[
-    str, typer.Argument(help="A job file, or a shipped job's name.", autocompletion=_shipped_jobs)
+    str, typer.Argument(help="A job file, or a shipped job's name.", autocompletion=complete_job)
 ]
 PolicyArgument = Annotated[str, typer.Argument(help=POLICY_HELP)]
 JobOption = Annotated[
     str | None,
     typer.Option(
-        "--job", help="Where to play. By default the run's job.", autocompletion=_shipped_jobs
+        "--job", help="Where to play. By default the run's job.", autocompletion=complete_job
     ),
 ]
 Settings = Annotated[
@@ -40,6 +40,9 @@ Address = Annotated[
 ]
 Scenarios = Annotated[
     int | None, typer.Option("--scenarios", help="Episodes. Default: evaluation.scenarios.")
+]
+ResultOut = Annotated[
+    str | None, typer.Option("--out", help="A folder to store the result in, for `rlsys report`.")
 ]
 Resume = Annotated[
     bool, typer.Option("--resume", help="Continue what is in --out, or start if there is nothing.")

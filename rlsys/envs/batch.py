@@ -35,6 +35,8 @@ class BatchEnv(ABC):
     event_names: tuple[str, ...] = ()
     #: What the discrete actions are called.
     action_names: tuple[str, ...] = ()
+    #: What the values of an observation are called, for diagnoses.
+    observation_names: tuple[str, ...] = ()
     #: The instruction that `[language]` uses where the job gives none.
     instruction: str | None = None
     #: The `info` entry by which `diagnose` judges a policy, where the user names none.

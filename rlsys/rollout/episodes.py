@@ -125,6 +125,15 @@ class EpisodeWorker:
     def summarise(self, which: int, shard: Shard) -> Episodes:
         return Episodes.of(self.play(which, shard, keep_observations=False))
 
+    def trace(self, request: tuple[int, int], shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """Return the step numbers and flat observations of one match's first steps."""
+        which, steps = request
+        job, env, controller = self._matches[which]
+        horizon = min(steps, job.evaluation.horizon or env.horizon)
+        rollout = roll_out(env, controller, shard.scenarios(), horizon)
+        after = rollout.observations[shard.count :]
+        return rollout.mask.nonzero()[0], after.reshape(len(after), -1)
+
     def close(self) -> None:
         for _, env, _ in self._matches:
             env.close()

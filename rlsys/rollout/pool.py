@@ -1,7 +1,7 @@
 """How work is handed to workers, wherever they run. The runtime supplies the implementations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +21,15 @@ class Work:
     label: str
     #: Whether the calls write files, and so must not get second copies.
     writes: bool = False
+    #: Makes a result from the cause of a call's repeated failure, which otherwise ends the run.
+    on_failure: Callable[[str], Any] | None = None
 
 
 class Pool(ABC):
     #: Whether the workers are other processes.
     remote = False
+    #: The most memory that any remote worker has held.
+    peak_bytes = 0
 
     @abstractmethod
     def submit(self, work: Work) -> Any:

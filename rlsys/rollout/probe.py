@@ -3,6 +3,7 @@
 import hashlib
 import platform
 import re
+import resource
 from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
@@ -30,6 +31,12 @@ def describe_platform() -> dict[str, str]:
         **versions,
         "cpu": f"{platform.machine()} {model[1] if model else platform.processor()}",
     }
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    unit = 1 if platform.system() == "Darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def platform_differences(recorded: dict[str, str], found: dict[str, str]) -> list[str]:

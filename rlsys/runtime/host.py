@@ -5,14 +5,14 @@ import sys
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 import ray
 
 from rlsys.errors import InputError, RunError
-from rlsys.rollout.probe import describe_platform
+from rlsys.rollout.probe import describe_platform, peak_bytes
 from rlsys.runtime.private import restore_home
 from rlsys.runtime.threads import single_threaded
 
@@ -29,6 +29,7 @@ class Receipt:
     fatal: Exception | None = None
     #: The traceback of any other error.
     trace: str | None = None
+    peak_bytes: int = field(default_factory=peak_bytes)
 
 
 class Host:

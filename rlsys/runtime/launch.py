@@ -15,6 +15,7 @@ from rlsys.runtime.local_pool import LocalPool
 from rlsys.runtime.signals import interruptible
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger
+from rlsys.store.results import require_free
 
 
 @contextmanager
@@ -44,6 +45,16 @@ def require_lasting(folder: Folder) -> None:
     """Refuse, in a submitted job, a folder that goes when the job's working folder does."""
     if SUBMITTED in os.environ and folder.path and folder.path.resolve().is_relative_to(Path.cwd()):
         raise vanishing_out(folder.name)
+
+
+def result_folder(out: str | None) -> Folder | None:
+    """Check, before the work, the folder that is to hold its result."""
+    if out is None:
+        return None
+    folder = Folder(out)
+    require_lasting(folder)
+    require_free(folder)
+    return folder
 
 
 def vanishing_out(name: str) -> InputError:

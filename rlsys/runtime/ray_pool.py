@@ -205,6 +205,7 @@ class RayPool(Pool):
                 blame = not worker.node or placement.is_alive(worker.node)
                 self._replace(worker, "died" if blame else "lost its node", str(error), blame)
             return
+        self.peak_bytes = max(self.peak_bytes, receipt.peak_bytes)
         if worker.phase is not _Phase.READY:
             self._promote(worker, receipt, answer)
         elif receipt.fatal:
@@ -266,10 +267,13 @@ class RayPool(Pool):
             doing = f"on {item} of {batch.work.label}"
             if position not in batch.results:
                 batch.failures[position] = batch.failures.get(position, 0) + blame
-                if batch.failures[position] >= limit:
+                if batch.failures[position] >= limit and batch.work.on_failure:
+                    batch.results[position] = ray.put(batch.work.on_failure(cause))
+                    batch.unread.append(position)
+                elif batch.failures[position] >= limit:
                     what = f"Playing {item} of {batch.work.label} failed {limit} times, last with"
                     raise RunError(self.crew.failure(what, cause))
-                if not any(other.call == worker.call for other in self._awaited.values()):
+                elif not any(other.call == worker.call for other in self._awaited.values()):
                     self._queue.appendleft(worker.call)
         else:
             false_starts = worker.false_starts + blame

@@ -81,7 +81,10 @@ class Folder:
 
     def read(self, name: str) -> bytes | None:
         """Return a file's bytes, or None if it isn't there."""
-        with self._explained("read", name), contextlib.suppress(FileNotFoundError):
+        with (
+            self._explained("read", name),
+            contextlib.suppress(FileNotFoundError, NotADirectoryError),
+        ):
             with self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as file:
                 return file.read()
         return None
@@ -93,6 +96,13 @@ class Folder:
             else:
                 self._upload(f"{self._root}/{name}", data)
         return entry_of(data)
+
+    def require_writable(self) -> None:
+        try:
+            self.write(".writable", b"")
+            self.delete(".writable")
+        except StorageError as error:
+            raise InputError(str(error)) from None
 
     def delete(self, name: str) -> None:
         with self._explained("delete", name), contextlib.suppress(FileNotFoundError):

@@ -43,7 +43,8 @@ class Ledger:
             if folder.path:
                 (folder.path / _DRIVERS).mkdir(parents=True, exist_ok=True)
                 self._lock = FileLock(folder.path / _DRIVERS / ".lock", thread_local=False)
-                self._lock.acquire(blocking=False)
+                # A driver that was just killed takes a moment to let go.
+                self._lock.acquire(timeout=2)
             # Manifests count too, since a copy of a folder may have lost the empty claims.
             taken = [*self._claims(), *folder.names(MANIFESTS)]
             epochs = [name.partition("/")[2][:6] for name in taken]

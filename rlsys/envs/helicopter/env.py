@@ -38,6 +38,14 @@ _ACTION_ORDER = np.array([3, 0, 1, 2])
 class Helicopters(BatchEnv):
     measure = "closeness"
     fps = 1 / STEP_S
+    observation_names = (
+        *(
+            f"{axis} {what}"
+            for what in ("speed", "offset")
+            for axis in ("forward", "right", "down")
+        ),
+        *(f"{axis}{what}" for what in (" rate", "") for axis in ("roll", "pitch", "yaw")),
+    )
 
     def __init__(self, options: Options) -> None:
         self.observation_space = spaces.Box(-LIMITS.astype(np.float32), LIMITS.astype(np.float32))
@@ -129,7 +137,7 @@ class Helicopters(BatchEnv):
             costs["action"] = options.reward.action * (actions * actions).sum(axis=1)
             info |= {f"reward_{name}": np.where(crashed, 0, -cost) for name, cost in costs.items()}
             info["reward_crash"] = np.where(crashed, penalty, 0.0)
-            info["closeness"] = np.where(crashed, 0, 1 / (1 + squares.sum(axis=1)))
+            info["closeness"] = np.where(crashed, 0, 1 / (1 + 10 * squares.sum(axis=1)))
         return Step(self._sensed(seen, live), rewards, crashed, info)
 
     def render(self, row: int) -> np.ndarray:

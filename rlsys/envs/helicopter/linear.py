@@ -33,7 +33,9 @@ def advance(
     for _ in range(SUBSTEPS):
         body = push - dynamics.drags * np.concatenate([to_body(attitude, velocity), rate])
         position = position + SUBSTEP_S * velocity
-        velocity = velocity + SUBSTEP_S * (to_world(attitude, body[:3]) + [0, 0, options.gravity])
+        velocity = velocity + SUBSTEP_S * (
+            to_world(attitude, body[:3]) + options.gravity * np.eye(3)[2]
+        )
         attitude = turned(attitude, SUBSTEP_S * rate)
         rate = rate + SUBSTEP_S * body[3:]
     return np.concatenate(

@@ -1,0 +1,38 @@
+"""Two policies on the same scenarios. Their luck cancels, so far fewer episodes are needed."""
+
+from typing import Any
+
+import numpy as np
+
+from rlsys.analysis.evaluate import summarise
+from rlsys.analysis.intervals import mean_interval, unpaired_interval
+from rlsys.errors import RunError
+from rlsys.rollout.episodes import Episodes
+
+_SHOWN = 5
+
+
+def compare(a: Episodes, b: Episodes) -> dict[str, Any]:
+    scenarios, in_a, in_b = np.intersect1d(a.scenarios, b.scenarios, return_indices=True)
+    if len(scenarios) < 2:
+        raise RunError("Too few scenarios are finite for both policies. Raise --scenarios.")
+    first, second = a.returns[in_a], b.returns[in_b]
+    differences = first - second
+    apart, together = first.var() + second.var(), differences.var()
+    # Unpaired, an interval as narrow needs this many times the episodes.
+    factor = float(apart / together) if together > 1e-12 * apart else None
+    widest = np.argsort(-np.abs(differences), kind="stable")[:_SHOWN]
+    return {
+        "difference": float(differences.mean()),
+        "interval": mean_interval(differences),
+        "unpaired_interval": unpaired_interval(first, second),
+        "scenarios": len(scenarios),
+        "variance_ratio": factor,
+        "episodes_saved": factor and max(0, round(2 * len(scenarios) * (factor - 1))),
+        "largest_differences": [
+            {"scenario": int(scenarios[i]), "a": float(first[i]), "b": float(second[i])}
+            for i in widest
+        ],
+        "a": summarise(a),
+        "b": summarise(b),
+    }

@@ -1,0 +1,1 @@
+"""Benchmarks, sweeps, and the bridge to RLlib."""

@@ -1,0 +1,103 @@
+"""`rlsys diagnose`."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from rlsys.cli.options import (
+    Address,
+    JobOption,
+    PolicyArgument,
+    ResultOut,
+    Settings,
+    Workers,
+    overrides_of,
+)
+from rlsys.cli.output import Json, emit, table
+
+
+def command(
+    policy: PolicyArgument,
+    more_real: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    expert: Annotated[
+        str | None, typer.Option(help="A policy that does well, or a dataset of its real flights.")
+    ] = None,
+    real: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="How the real environment differs from the job's."),
+    ] = None,
+    policy_logs: Annotated[
+        str | None, typer.Option(help="A dataset of the policy's real flights.")
+    ] = None,
+    expert_logs: Annotated[
+        str | None, typer.Option(help="A dataset of the expert's real flights.")
+    ] = None,
+    measure: Annotated[
+        str | None,
+        typer.Option(metavar="INFO_KEY", help="A per-step info value where higher is better."),
+    ] = None,
+    aggregate: Annotated[
+        Literal["sum", "mean"] | None,
+        typer.Option(
+            help="An episode's score. Default: the sum, or the mean of a negative measure."
+        ),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(help="How far under the expert's score is still well. Default: 10% of it."),
+    ] = None,
+    max_scenarios: Annotated[int, typer.Option(help="Where to give up undecided.")] = 1024,
+    job: JobOption = None,
+    out: ResultOut = None,
+    settings: Settings = None,
+    workers: Workers = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Find whether a bad policy is the fault of the simulator, the reward or the algorithm.
+
+    Example: rlsys diagnose runs/hover --expert stock --real env.options.delay=2
+    """
+    from rlsys.runtime.diagnosing import run_diagnosis
+    from rlsys.runtime.launch import result_folder
+    from rlsys.store.results import write_result
+
+    folder = result_folder(out)
+    result = run_diagnosis(
+        policy,
+        expert,
+        overrides_of([*(real or ()), *(more_real or ())]),
+        job,
+        overrides_of(settings),
+        policy_logs=policy_logs,
+        expert_logs=expert_logs,
+        measure=measure,
+        aggregate=aggregate,
+        margin=margin,
+        max_scenarios=max_scenarios,
+        workers=workers,
+        address=address,
+    )
+    if folder:
+        write_result(folder, result)
+    emit(result, _explain(result), as_json)
+
+
+def _explain(result: dict[str, Any]) -> str:
+    answers = {True: "yes", False: "no", None: "undecided"}
+    keys = ("policy", "expert", "interval", "margin", "scenarios")
+    rows = [(c["check"], answers[c["holds"]], *(c[key] for key in keys)) for c in result["checks"]]
+    parts = [
+        f"Verdict: {result['verdict']}. Doing well is judged by an episode's "
+        f"{result['aggregate']} of {result['measure']}.",
+        table(("the policy", "", "policy", "expert", "difference", "margin", "scenarios"), rows),
+    ]
+    if parting := result.get("parting"):
+        names = ", ".join(entry["name"] for entry in parting["observations"])
+        parts.append(
+            f"Real and simulated trajectories part at step {parting['step']}, in: {names}."
+        )
+    if terms := result.get("terms"):
+        ahead = [(t["term"], t["policy"], t["expert"]) for t in terms if t["policy"] > t["expert"]]
+        parts.append(table(("terms on which the policy wins", "policy", "expert"), ahead))
+    return "\n\n".join([*parts, result["advice"]])

@@ -1,0 +1,34 @@
+"""`rlsys jobs`."""
+
+from typing import Annotated
+
+import typer
+
+from rlsys.cli.options import Settings, complete_job, overrides_of
+from rlsys.cli.output import Json, emit, table
+
+
+def command(
+    job: Annotated[
+        str | None, typer.Argument(help="A job to print in full.", autocompletion=complete_job)
+    ] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """List the shipped jobs, or print one with all its defaults, ready to edit.
+
+    Example: rlsys jobs helicopter > my-job.toml
+    """
+    from rlsys.job.describe import as_toml
+    from rlsys.job.load import load_job, shipped_jobs
+
+    if job:
+        loaded = load_job(job, overrides_of(settings))
+        emit(loaded.model_dump(), as_toml(loaded).rstrip(), as_json)
+        return
+    # The first line of a shipped job says what it is for.
+    purposes = {
+        name: path.read_text("utf-8").splitlines()[0].lstrip("# ").split(". ")[0].rstrip(".")
+        for name, path in shipped_jobs().items()
+    }
+    emit({"jobs": purposes}, table(("job", "purpose"), purposes.items()), as_json)

@@ -1,0 +1,136 @@
+"""Datasets: one Parquet row for each step, with episodes whole and in order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rlsys.rollout.play import Rollout
+from rlsys.store.folder import Folder
+from rlsys.store.manifest import latest
+from rlsys.store.run import Stored
+
+#: The names that RLlib's offline reader expects.
+REQUIRED = ("eps_id", "t", "obs", "actions", "rewards", "new_obs", "terminateds", "truncateds")
+INFO = "info_"
+_ROW_GROUP_BYTES = 8 * 2**20
+
+Columns = dict[str, np.ndarray]
+
+
+def part_name(index: int) -> str:
+    """Whoever writes a part gives it this name and the same rows, so none is ever doubled."""
+    return f"part-{index:06d}.parquet"
+
+
+class Dataset(Stored):
+    @classmethod
+    def open(cls, location: str | Path) -> "Dataset":
+        folder = Folder(location)
+        return cls(folder, latest(folder, "dataset"))
+
+
+def to_columns(
+    rollout: Rollout,
+    log_probabilities: np.ndarray,
+    language_rewards: np.ndarray,
+    info_keys: Sequence[str],
+) -> Columns:
+    """Turn steps packed by time into rows sorted by episode."""
+    episodes, t = rollout.mask.T.nonzero()
+    order = rollout.padded(np.arange(len(t)))[t, episodes]
+    count = len(rollout.scenarios)
+    last = t == rollout.lengths[episodes] - 1
+    terminated = last & rollout.terminated[episodes]
+    indices = np.array([scenario.index for scenario in rollout.scenarios])[episodes]
+    observations = rollout.observations.reshape(len(rollout.observations), -1)
+    actions = rollout.decision.actions[order]
+    return {
+        "eps_id": indices,
+        "t": t,
+        "obs": observations[np.flatnonzero(rollout.acted_on)[order]],
+        "actions": actions if actions.ndim == 1 else actions.reshape(len(t), -1),
+        "rewards": rollout.rewards[order],
+        "new_obs": observations[count + order],
+        "terminateds": terminated,
+        "truncateds": last & ~terminated,
+        "scenario": indices,
+        "seed": np.array([scenario.reset_seed for scenario in rollout.scenarios])[episodes],
+        "action_logp": log_probabilities[order].astype(np.float32),
+        "language_rewards": language_rewards[order].astype(np.float32),
+        **{
+            INFO + key: rollout.info[key][order].astype(np.float32)
+            if key in rollout.info
+            else np.zeros(len(t), np.float32)
+            for key in info_keys
+        },
+    }
+
+
+def to_array(column: pa.ChunkedArray) -> np.ndarray:
+    """Read a column of numbers as [rows], and one of equally long lists as [rows, width]."""
+    values = column.combine_chunks()
+    nested = False
+    while hasattr(values.type, "value_type") and hasattr(values, "flatten"):
+        values, nested = values.flatten(), True
+    array = values.to_numpy(zero_copy_only=False)
+    return array.reshape(len(column), -1) if nested and len(column) else array
+
+
+class PartWriter:
+    """Compresses rows into one Parquet file in memory, which is stored whole or not at all."""
+
+    def __init__(self) -> None:
+        self._sink = pa.BufferOutputStream()
+        self._writer: pq.ParquetWriter | None = None
+        self._waiting: list[Columns] = []
+        self._waiting_bytes = 0
+
+    def add(self, columns: Columns) -> None:
+        self._waiting.append(columns)
+        self._waiting_bytes += sum(column.nbytes for column in columns.values())
+        if self._waiting_bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+
+    def finish(self) -> bytes | None:
+        """Return the file, or None if it has no rows."""
+        self._flush()
+        if self._writer is None:
+            return None
+        self._writer.close()
+        return self._sink.getvalue().to_pybytes()
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        names = self._waiting[0]
+        table = pa.table(
+            {name: _to_arrow(np.concatenate([c[name] for c in self._waiting])) for name in names}
+        )
+        self._waiting, self._waiting_bytes = [], 0
+        # Dictionaries and statistics of real-valued columns cost much time and save nothing.
+        self._writer = self._writer or pq.ParquetWriter(
+            self._sink,
+            table.schema,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=False,
+            write_statistics=["eps_id", "scenario"],
+            write_batch_size=16384,
+        )
+        self._writer.write_table(table)
+
+
+def _to_arrow(array: np.ndarray) -> pa.Array:
+    """`pa.array` would import pandas, where that is installed, at a cost of half a second."""
+    flat = np.ascontiguousarray(array).reshape(-1)
+    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    kind = pa.from_numpy_dtype(flat.dtype)
+    values = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(data)])
+    if array.ndim == 1:
+        return values
+    offsets = np.arange(0, len(flat) + 1, array.shape[1], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, casting="same_value"))]
+    return pa.Array.from_buffers(pa.list_(kind), len(array), buffers, children=[values])

@@ -1,0 +1,51 @@
+"""The stored results of sweeps, benchmarks, comparisons and diagnoses, which reports render."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rlsys.errors import InputError
+from rlsys.store.folder import Folder
+from rlsys.store.versions import require_version
+
+VERSION = 1
+RESULT = "result.json"
+KINDS = ("sweep", "bench", "scaling", "chaos", "race", "diagnosis", "comparison")
+
+
+def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"kind": kind, "version": VERSION, **content}
+
+
+def require_free(folder: Folder) -> None:
+    """Refuse, before the work, a folder whose result would be overwritten or can't be written."""
+    if folder.has(RESULT):
+        raise InputError(f"{folder} already holds a result. Choose another --out.")
+    folder.require_writable()
+
+
+def write_result(folder: Folder, result: Mapping[str, Any]) -> None:
+    folder.write(RESULT, json.dumps(result, indent=1).encode())
+
+
+def read_result(location: str | Path) -> dict[str, Any] | None:
+    """Read a result from its file or its folder. Return None if there is none, as for a run."""
+    parent, _, name = str(location).rpartition("/")
+    if name.endswith(".json"):
+        data = Folder(parent or ".").read(name)
+    else:
+        data = Folder(location).read(RESULT)
+    if data is None:
+        return None
+    try:
+        result = json.loads(data)
+        if result["kind"] not in KINDS:
+            raise KeyError
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(
+            f"{location} is not a result of rlsys. Give what sweep, bench, compare or diagnose "
+            "wrote to --out, or printed with --json."
+        ) from None
+    require_version(result["kind"], result.get("version"), VERSION)
+    return result
