@@ -47,22 +47,22 @@ class LanguageConfig(Section):
         "LEARN's term to the task reward.",
     )
     scale: float = Field(
-        default=1.0,
+        default=0.2,
         ge=0,
         le=100,
         description="Weight of shaping: against the task's advantage, both standardised, or for "
         "the published credit in units of task reward.",
     )
     credit_discount: float = Field(
-        default=0.8,
+        default=0.9,
         ge=0,
         le=1,
         description="How much of the next step's immediate credit an action shares.",
     )
     patience: int = Field(
-        default=5000,
+        default=8000,
         ge=1,
-        description="Steps without a new best potential or a rewarded episode that halve the "
+        description="Steps without a new best mean potential that halve the "
         "weight of immediate credit.",
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlsys.language.clips import DescribedClip
+from rlsys.language.history import History
 from rlsys.language.networks import Fitter, Weights, new_network, run_network
 from rlsys.pretrained import SentenceEncoder
 
@@ -116,13 +117,13 @@ class FrequencyPotential:
         }
         return cls(kept | {"meaning": meaning}, bounded)
 
-    def __call__(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Return [T + 1, B] from [T, B] actions and the mask of real steps."""
+    def __call__(self, actions: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
+        """Return the [T, B] potential after each step, from the actions and their mask."""
         choices = np.arange(len(self.weights["actions.0.weight"]))
-        counts = np.cumsum(actions[..., None] == choices, axis=0, dtype=np.float32)[mask]
+        counts = history.sum((actions[..., None] == choices).astype(np.float32))[mask]
         frequencies = counts / counts.sum(axis=1, keepdims=True)
         logits = related_logit(self.weights, frequencies, self.weights["meaning"])
-        potentials = np.zeros((len(mask) + 1, mask.shape[1]))
-        potentials[1:][mask] = np.tanh(logits / 2) if self.bounded else logits
-        times = np.minimum(np.arange(len(potentials))[:, None], mask.sum(axis=0))
-        return np.take_along_axis(potentials, times, axis=0)
+        potentials = np.zeros(mask.shape)
+        potentials[mask] = np.tanh(logits / 2) if self.bounded else logits
+        last = np.minimum(np.arange(len(mask))[:, None], mask.sum(axis=0) - 1)
+        return np.take_along_axis(potentials, last, axis=0)

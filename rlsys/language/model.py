@@ -1,6 +1,7 @@
 """A reward model, and the file that holds one."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,17 @@ class RewardModel:
 
     def digest(self) -> str:
         return hashlib.sha256(self.to_bytes()).hexdigest()
+
+
+def require_free(path: Path) -> None:
+    """Refuse, before any fitting, a place where the model cannot or should not be written."""
+    if path.exists():
+        raise InputError(f"{path} exists already. Give another --out, or remove it.")
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(
+            f"Cannot write {path}: {nearest} is no writable folder. Give another --out."
+        )
 
 
 def load_model(path: str | Path) -> RewardModel:

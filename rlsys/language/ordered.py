@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlsys.language.events import FAIL, is_approach, opposite
+from rlsys.language.history import History
 
 # A step that is not done still lets this share through, so one misread step blocks nothing.
 LEAK = 0.25
@@ -17,11 +18,11 @@ MOVES_BEFORE_TURNING = 8.0
 # Moves in a direction that earn half of what that direction can earn.
 MOVES_TO_HALF = 20.0
 # What a direction still earns once the following step has its turn.
-LINGER = 0.5
+LINGER = 0.15
 # What an event that happens once is worth, where a direction can earn 1.
-ONCE = 0.2
+ONCE = 0.12
 # What failing costs.
-FAILURE = 0.1
+FAILURE = 0.2
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,14 @@ class OrderedPotential:
     def grounded(self) -> list[Reading]:
         return [reading for reading in self.readings if reading.events]
 
-    def __call__(self, events: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Return [T + 1, B] from [T, B, E] events and the [T, B] mask of real steps."""
+    def __call__(self, events: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
+        """Return the [T, B] potential after each step, from [T, B, E] events and their mask."""
         columns = _columns(events, mask)
-        gates, done, total = self._follow(columns)
+        gates, done, total = self._follow(columns, history)
         # How much of each axis is left to earlier steps, going backwards through the instruction.
         unclaimed: dict[int, np.ndarray] = {}
         for index, parts in reversed(list(enumerate(self._parts))):
-            claimed = {}
+            claimed = set()
             for part in parts:
                 if part.undone_by is None:
                     continue
@@ -79,24 +80,26 @@ class OrderedPotential:
                 else:
                     last = index + 1 == len(self._parts)
                     share = gates[index] - (0 if last else (1 - LINGER) * done[index])
-                    claimed[axis] = 1 - done[index - 1]
-                moves = np.cumsum(share * unclaimed.get(axis, 1) * _net(columns, part), axis=0)
+                    claimed.add(axis)
+                moves = history.sum(share * unclaimed.get(axis, 1) * _net(columns, part))
                 total += part.weight * moves / (MOVES_TO_HALF + np.maximum(moves, 0))
-            for axis, left in claimed.items():
-                unclaimed[axis] = unclaimed.get(axis, 1) * left
+            for axis in claimed:
+                unclaimed[axis] = unclaimed.get(axis, 1) * (1 - done[index - 1])
         if FAIL in self.event_names:
-            total -= FAILURE * np.cumsum(columns[self.event_names.index(FAIL)], axis=0)
-        return _from_zero(total / self._most)
+            total -= FAILURE * history.sum(columns[self.event_names.index(FAIL)])
+        return total / self._most
 
     def current_steps(self, events: np.ndarray, mask: np.ndarray) -> list[str]:
-        """Return the step in progress at each of the T + 1 times of a single episode."""
+        """Return the step that is due at each of the T + 1 times of a single episode."""
         if not self.grounded:
             return [""] * (len(mask) + 1)
-        columns = _columns(np.concatenate([events, events[:1]]), np.vstack([mask, [False]]))
-        gates = np.array(self._follow(columns)[0])[:, :, 0]
+        padded = _columns(np.pad(events, ((0, 1), (0, 0), (0, 0))), np.pad(mask, ((0, 1), (0, 0))))
+        gates = np.array(self._follow(padded, History())[0])[:, :, 0]
         return [self.grounded[count - 1].text for count in (gates > 0.9).sum(axis=0)]
 
-    def _follow(self, columns: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+    def _follow(
+        self, columns: np.ndarray, history: History
+    ) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
         """Return each step's gate and how done it is before each move, and what counts earned."""
         gate = np.ones(columns.shape[1:])
         gates, done, earned = [], [], np.zeros_like(gate)
@@ -105,17 +108,17 @@ class OrderedPotential:
             for part in parts:
                 if part.needed is None:
                     continue
-                amount = np.cumsum(gate * _net(columns, part), axis=0) / part.needed
+                amount = history.sum(gate * _net(columns, part)) / part.needed
                 if part.undone_by is not None:
-                    amount -= np.minimum.accumulate(np.minimum(amount, 0), axis=0)
-                    amount = np.maximum.accumulate(amount, axis=0)
+                    # The longest run so far, wherever it began.
+                    amount = history.maximum(amount + history.maximum(-amount))
                 # What passes the gate's height is lost, so no step is done ahead of its turn.
-                amount -= np.maximum.accumulate(np.maximum(amount - gate, 0), axis=0)
+                amount = amount - history.maximum(amount - gate)
                 if part.undone_by is None:
                     earned += ONCE * part.weight * amount
                 finished = np.minimum(finished, amount)
             gates.append(gate)
-            done.append(_from_zero(finished)[:-1])
+            done.append(history.previous(finished))
             gate = LEAK * gate + (1 - LEAK) * done[-1]
         return gates, done, earned
 
@@ -166,7 +169,3 @@ def _columns(events: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def _net(columns: np.ndarray, part: _Part) -> np.ndarray:
     forward = columns[part.column]
     return forward if part.undone_by is None else forward - columns[part.undone_by]
-
-
-def _from_zero(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.zeros((1, values.shape[1])), values])

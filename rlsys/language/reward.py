@@ -15,6 +15,7 @@ from rlsys.files import cache_folder, write_atomically
 from rlsys.job.language import LanguageConfig, check_instruction
 from rlsys.language.fitting import action_names, cache_key, default_model, load_encoder
 from rlsys.language.frequency import FrequencyPotential
+from rlsys.language.history import History
 from rlsys.language.model import RewardModel, Versioned, check_format, load_model
 from rlsys.language.networks import one_thread
 from rlsys.language.ordered import OrderedPotential, Reading
@@ -58,9 +59,17 @@ class LanguageReward:
             events: [T, B, E], which only the ordered potential needs.
             mask: [T, B] bool, True on real steps.
         """
+        after = self.advance(actions, events, mask, History())
+        return np.concatenate([np.zeros((1, mask.shape[1])), after])
+
+    def advance(
+        self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray, history: History
+    ) -> np.ndarray:
+        """Return the [T, B] potentials after steps that follow those already in `history`."""
+        history.turn()
         if isinstance(self.potential, FrequencyPotential):
-            return self.potential(actions, mask)
-        return self.potential(self._checked(events), mask)
+            return self.potential(actions, mask, history)
+        return self.potential(self._checked(events), mask, history)
 
     def current_steps(
         self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray

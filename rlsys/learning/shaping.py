@@ -3,6 +3,7 @@
 import numpy as np
 
 from rlsys.job.language import LanguageConfig
+from rlsys.learning.returns import discounted_sums, less_mean_of_others
 
 # Running means forget with this time constant, in steps.
 _MEMORY_STEPS = 1500
@@ -30,14 +31,7 @@ def shaping_terms(
         added = config.scale * (discount * potentials[1:] - potentials[:-1])
         return np.where(mask, added, 0.0), None
     credit = np.where(mask, np.diff(potentials, axis=0), 0.0)
-    # Doubling the span on each pass sums the discounted future in log T array operations.
-    span, factor = 1, config.credit_discount
-    while span < len(credit) and factor > 0:
-        credit[:-span] += factor * credit[span:]
-        span, factor = 2 * span, factor * factor
-    others = np.maximum(mask.sum(axis=1, keepdims=True) - 1, 1)
-    baseline = (credit.sum(axis=1, keepdims=True) - credit) / others
-    return None, np.where(mask, credit - baseline, 0.0)
+    return None, less_mean_of_others(discounted_sums(credit, config.credit_discount), mask)
 
 
 def initial_fade() -> dict[str, float]:

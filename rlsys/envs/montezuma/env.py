@@ -98,7 +98,7 @@ class MontezumaBatch(BatchEnv):
             before, scene = self._scenes[row], read_scene(ale.getRAM().tobytes())
             self._scenes[row] = scene
             scenes.append(scene)
-            events.append(events_between(before, scene))
+            events.append(events_between(before, scene, not whole_game))
             success = not whole_game and self._achieved(scene)
             won.append(success)
             ended.append(

@@ -51,14 +51,18 @@ _CLIMBING = (Pose.ON_LADDER, Pose.ON_ROPE)
 _FIRST_ROOM_TOP_FLOOR = 215
 
 
-def events_between(before: Scene, after: Scene) -> int:
-    """Return the step's events as bits, in the order of `EVENT_NAMES`."""
+def events_between(before: Scene, after: Scene, confined: bool) -> int:
+    """Return the step's events as bits, in the order of `EVENT_NAMES`.
+
+    Args:
+        confined: Whether leaving the room ends the episode, as losing a life does.
+    """
     room, x0, y0, pose0, lives, _, item_x, enemies0, _, _ = before
     _, x, y, pose, _, _, _, enemies, _, _ = after
     if after.lives < lives:
         return _FAIL
     if after.room != room:
-        return 0
+        return _FAIL if confined else 0
     bits = 0
     if x != x0:
         # Catching a ladder or a rope pulls the player sideways, which is no move of theirs.

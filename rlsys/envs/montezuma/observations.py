@@ -17,11 +17,15 @@ _GROUPS = {
     "offset of the nearest enemy": _ENEMY_REACH // 2 + 2,
     "height of the enemy": 5,
     "phase of lasers and vanishing floors": 16,
+    "x at this phase": 21 * 8,
     "room": ROOMS,
 }
-_COARSE, _FINE, _Y, _POSE, _ENEMY, _HEIGHT, _PHASE, _ROOM, FEATURES = accumulate(
+_COARSE, _FINE, _Y, _POSE, _ENEMY, _HEIGHT, _PHASE, _TIMING, _ROOM, _TILES = accumulate(
     _GROUPS.values(), initial=0
 )
+# An action in the air rarely matters, so those steps have tiles of their own. On shared tiles
+# they would only add noise to what is learned about the ground.
+FEATURES = 2 * _TILES
 FRAME_STACK = (4, 84, 84)
 
 
@@ -37,15 +41,18 @@ def tiles(scene: Scene) -> tuple[int, ...]:
             nearest = enemy_x - x
             enemy = 1 + (nearest + _ENEMY_REACH) // 4
             height = 1 + min(max(enemy_y - 224, 0) // 8, 3)
+    first = _TILES if pose >= Pose.JUMPING else 0
+    fine, phase = (column + 4) // 8, frame % 128 // 8
     return (
-        _COARSE + floor * 10 + column // 16,
-        _FINE + floor * 21 + (column + 4) // 8,
-        _Y + max(y - 120, 0) // 8,
-        _POSE + 4 * pose + 2 * can_jump + (item_x is None),
-        _ENEMY + enemy,
-        _HEIGHT + height,
-        _PHASE + frame % 128 // 8,
-        _ROOM + room % ROOMS,
+        first + _COARSE + floor * 10 + column // 16,
+        first + _FINE + floor * 21 + fine,
+        first + _Y + max(y - 120, 0) // 8,
+        first + _POSE + 4 * pose + 2 * can_jump + (item_x is None),
+        first + _ENEMY + enemy,
+        first + _HEIGHT + height,
+        first + _PHASE + phase,
+        first + _TIMING + fine * 8 + phase // 2,
+        first + _ROOM + room % ROOMS,
     )
 
 

@@ -1,0 +1,55 @@
+"""Showing what an instruction was taken to mean, along moves that a user gives."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from rlsys.language.reward import LanguageReward
+
+# What an Atari action does, where its name doesn't say.
+_EFFECTS = {"fire": "jump", "noop": "wait"}
+_ATARI_PARTS = re.compile("(up|down)?(left|right)?(fire)?")
+
+
+def intended_events(
+    actions: Sequence[int], action_names: Sequence[str], event_names: Sequence[str]
+) -> np.ndarray:
+    """Return the [T, E] events of actions that all work: LEFT causes "move left"."""
+    table = np.zeros((len(action_names), len(event_names)), np.uint8)
+    for row, action in enumerate(name.lower() for name in action_names):
+        parts = _ATARI_PARTS.fullmatch(action)
+        words = {action, *(parts.groups("") if parts else ())}
+        words |= {_EFFECTS[word] for word in words & _EFFECTS.keys()}
+        if "jump" in words:
+            words -= {"up", "down"}
+        for column, event in enumerate(name.lower() for name in event_names):
+            table[row, column] = bool(
+                words.intersection([event, *event.split()[:1], *event.split()[-1:]])
+            )
+    return table[list(actions)]
+
+
+def describe(
+    reward: LanguageReward, actions: Sequence[int], events: np.ndarray | None, names: Sequence[str]
+) -> dict[str, Any]:
+    """Return the steps as they were read, and the potential and the step due after each move."""
+    potentials, due = [], []
+    if len(actions):
+        inputs = (
+            np.array(actions)[:, None],
+            None if events is None else events[:, None],
+            np.ones((len(actions), 1), bool),
+        )
+        potentials = reward.potentials(*inputs)[1:, 0].tolist()
+        due = reward.current_steps(*inputs)[1:]
+    return {
+        "instruction": reward.instruction,
+        "model": reward.model_sha256,
+        "steps": [asdict(reading) for reading in reward.readings],
+        "moves": [names[action] for action in actions],
+        "potential": potentials,
+        "current_step": due,
+    }
