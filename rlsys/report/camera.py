@@ -1,0 +1,115 @@
+"""The worker of a replay. It plays a whole shard, as its bits demand, and follows one episode."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rlsys.errors import InputError
+from rlsys.report.frames import Take, fitted, picture_path
+from rlsys.rollout.episodes import EpisodeWorker, Match
+from rlsys.rollout.play import roll_out
+from rlsys.scenarios import Shard
+
+if TYPE_CHECKING:
+    from rlsys.language.reward import LanguageReward
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One side of a replay."""
+
+    #: The position of the match.
+    side: int
+    shard: Shard
+    scenario: int
+
+    @property
+    def row(self) -> int:
+        return self.scenario - self.shard.first
+
+    def __str__(self) -> str:
+        return str(self.shard)
+
+
+class Camera(EpisodeWorker):
+    def __init__(self, matches: Sequence[Match]) -> None:
+        super().__init__(matches)
+        self._filmed = matches
+
+    def frame_rate(self, _: None, side: int) -> float:
+        """Return the environment's frames per second, having checked that it can draw."""
+        match = self._filmed[side]
+        try:
+            with closing(match.recipe.build(render=True)) as env:
+                env.reset([0], 1)
+                fitted(env.render(0))
+                return env.fps
+        except Exception as error:
+            cause = error.__cause__ or error
+            if isinstance(cause, InputError):
+                raise
+            raise InputError(
+                f"{match.job.env.id} cannot be drawn ({type(cause).__name__}: {cause}). It must "
+                'take render_mode="rgb_array" and return an RGB array from render(), and what it '
+                "draws with must be installed."
+            ) from None
+
+    def rehearse(self, language: "LanguageReward | None", shot: Shot) -> Take:
+        """Play as an evaluation does, drawing nothing, to learn how the episode goes."""
+        rollout, row = self.play(shot.side, shot.shard, keep_observations=False), shot.row
+        length, successes = int(rollout.lengths[row]), rollout.successes
+        steps = potentials = None
+        if language:
+            actions, events, mask = (
+                None if array is None else array[:length, row : row + 1]
+                for array in rollout.language_inputs()
+            )
+            assert actions is not None and mask is not None
+            steps = language.current_steps(actions, events, mask)
+            potentials = language.potentials(actions, events, mask)[:, 0]
+        return Take(
+            self._filmed[shot.side].player.name,
+            float(rollout.returns[row]),
+            np.append(0, rollout.padded(rollout.rewards)[:length, row].cumsum()),
+            None if successes is None else bool(successes[row]),
+            rollout.faults.get(row),
+            steps,
+            potentials,
+        )
+
+    def film(self, request: tuple[Path, Sequence[set[int]]], shot: Shot) -> float:
+        """Play again, saving in a folder the pictures of each side's steps. Return the return."""
+        folder, wanted = request[0], set(request[1][shot.side])
+        match, steps = self._filmed[shot.side], count()
+        env, controller = match.build(render=True)
+
+        def watch(live: np.ndarray) -> None:
+            if (step := next(steps)) in wanted:
+                keep(step)
+
+        def keep(step: int) -> None:
+            wanted.remove(step)
+            path = picture_path(folder, shot.side, step)
+            fitted(env.render(shot.row)).save(path, compress_level=1)
+
+        with closing(env):
+            horizon = match.job.evaluation.horizon or env.horizon
+            scenarios = shot.shard.scenarios()
+            rollout = roll_out(
+                env,
+                controller,
+                scenarios,
+                horizon,
+                detail=True,
+                keep_observations=False,
+                watch=watch,
+            )
+            # An environment with luck of its own may have ended sooner this time.
+            for step in sorted(wanted):
+                keep(step)
+        return float(rollout.returns[shot.row])

@@ -1,0 +1,53 @@
+"""Where a report or a replay is written. Only an earlier one is ever replaced."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from rlsys.errors import InputError, RunError
+from rlsys.files import write_atomically
+from rlsys.store.folder import is_uri, without_secrets
+
+#: Each format has a place near its end for this, by which rlsys knows its own files.
+MARK = b"made by rlsys"
+
+
+def check_destination(out: str | Path, suffixes: Collection[str]) -> Path:
+    """Return the path of `--out`, having checked that a file can and may be written there."""
+    path = Path(os.path.expanduser(out))  # noqa: PTH111 (Path's own fails on an unknown user)
+    if is_uri(str(out)) or path.suffix.lower() not in suffixes:
+        raise InputError(
+            f"--out cannot be {without_secrets(str(out))}. Give the path of a local file that "
+            f"ends in {' or '.join(suffixes)}."
+        )
+    try:
+        if path.exists() and not _is_ours(path):
+            raise InputError(
+                f"{path} exists and rlsys did not make it, so it is not replaced. Remove it, or "
+                "choose another --out."
+            )
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(
+            f"Cannot write {path}: {folder} is not a writable folder. Choose another --out."
+        )
+    return path
+
+
+def save(path: Path, data: bytes) -> None:
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {error.strerror}. Free some space, or choose another --out."
+        ) from None
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 64))
+        return MARK in file.read()

@@ -1,0 +1,48 @@
+"""Finding an OpenGL with which MuJoCo can draw. A bad one may abort, so a child process tries it."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing, suppress
+from functools import cache
+
+import gymnasium
+
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.errors import InputError
+
+_TRIAL = """
+import mujoco
+with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8):
+    pass
+"""
+
+
+def opengl_settings(recipe: EnvRecipe) -> dict[str, str]:
+    """Return the environment variables under which an environment, once built, can draw."""
+    if "gymnasium.envs.mujoco.mujoco_rendering" not in sys.modules:
+        return {}
+    with closing(gymnasium.make(recipe.spec or recipe.id, **recipe.options)) as env:
+        if not hasattr(env.unwrapped, "mujoco_renderer"):
+            return {}
+    chosen = os.environ.get("MUJOCO_GL")
+    usual = ["egl", "osmesa", "glfw"] if sys.platform == "linux" else ["glfw"]
+    backends = [chosen] if chosen else usual
+    if backend := next(filter(_works, backends), None):
+        return {"MUJOCO_GL": backend}
+    raise InputError(
+        f"{recipe.id} needs OpenGL to draw, and none works here (tried {', '.join(backends)}). "
+        "Install a software one, on Debian or Ubuntu with `apt install libosmesa6`"
+        f"{', and unset MUJOCO_GL' if chosen else ''}."
+    )
+
+
+@cache
+def _works(backend: str) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        variables = {**os.environ, "MUJOCO_GL": backend}
+        command = [sys.executable, "-P", "-c", _TRIAL]
+        return not subprocess.run(
+            command, env=variables, capture_output=True, timeout=60
+        ).returncode
+    return False

@@ -1,0 +1,257 @@
+"""`rlsys replay`: choose an episode, compute it again, and make a movie of it."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from math import isfinite
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.errors import InputError, RunError
+from rlsys.job.schema import Job
+from rlsys.report.camera import Camera, Shot
+from rlsys.report.destination import check_destination, save
+from rlsys.report.frames import Schedule, Take, compose
+from rlsys.report.movie import SUFFIXES, encode
+from rlsys.report.opengl import opengl_settings
+from rlsys.rollout.episodes import Episodes, Match, evaluation_shards
+from rlsys.rollout.pool import Work
+from rlsys.rollout.probe import describe_platform, platform_differences
+from rlsys.runtime.crew import Crew, count_workers
+from rlsys.runtime.launch import open_pool, session
+from rlsys.runtime.matches import check_count, check_matches, find_players, open_run, playing
+from rlsys.runtime.private import environment
+from rlsys.scenarios import Purpose, Shard, split
+from rlsys.store.run import Run, split_checkpoint
+
+if TYPE_CHECKING:
+    from rlsys.language.reward import LanguageReward
+
+logger = logging.getLogger("rlsys")
+
+MAX_FRAMES = 20_000
+# Environments that draw with pygame would otherwise greet, and look for a screen and speakers.
+_HEADLESS = {
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+}
+
+
+@dataclass(frozen=True)
+class Replay:
+    #: The GIF, or the MP4 if `out` names one.
+    movie: bytes
+    caption: str
+    #: What `rlsys replay --json` prints.
+    summary: dict[str, Any]
+
+
+def replay(
+    policy: str | Path,
+    job: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    scenario: int | str | None = None,
+    beside: str | Path | None = None,
+    training: bool = False,
+    scenarios: int | None = None,
+    start: int = 0,
+    stop: int | None = None,
+    frames: int = 300,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Replay:
+    """Play one episode again, with the same bits as when it was evaluated or trained on.
+
+    Args:
+        scenario: A number, "best" or "worst". By default the first.
+        beside: A second policy, shown on the same scenario.
+        training: Choose among the training episodes that the checkpoint played.
+        scenarios: How many evaluation scenarios there are to choose among.
+        start: The first step shown.
+        stop: The last step shown. The episode is played to its end all the same.
+        frames: The most frames. A longer episode is sped up.
+        out: A .gif or .mp4 file to write.
+        workers: Actors that find the best or the worst. Drawing is done in this process.
+    """
+    path = None if out is None else check_destination(out, SUFFIXES)
+    _check_window(start, stop, frames)
+    names = [policy] if beside is None else [policy, beside]
+    loaded, players = find_players(names, job, overrides)
+    runs = [open_run(name) for name in names]
+    if training:
+        loaded, shards, among = _training_episodes(loaded, runs[0], policy, scenarios)
+    else:
+        count = loaded.evaluation.scenarios if scenarios is None else scenarios
+        shards = evaluation_shards(loaded, 0, check_count("--scenarios", count, 1))
+        among = "evaluation"
+    wanted = _check_scenario(scenario, shards, among)
+    count_workers(workers, address, len(shards))
+    matches = [Match.of(loaded, player) for player in players]
+    check_matches(matches)
+    differences = _platform_differences(runs)
+    headless = {name: os.environ.get(name, value) for name, value in _HEADLESS.items()}
+    with environment(headless | opengl_settings(matches[0].recipe)):
+        with session(0, None, []), open_pool(_here(matches[:1])) as pool:
+            (fps,) = pool.map(Work("frame_rate", None, [0], "the replay"))
+        language = _language(loaded, runs)
+        if isinstance(wanted, str):
+            number = _extreme(wanted, matches[0], shards, workers, address)
+        else:
+            number = wanted
+        shard = next(shard for shard in shards if number < shard.first + shard.count)
+        shots = [Shot(side, shard, number) for side in range(len(matches))]
+        suffix = path.suffix.lower() if path else ".gif"
+        takes, movie = _shoot(matches, shots, language, (start, stop, frames, fps), suffix)
+    if path:
+        save(path, movie)
+    rank = f", the {wanted}" if isinstance(wanted, str) else ""
+    who = " beside ".join(take.name for take in takes)
+    summary = {
+        "out": None if path is None else str(path),
+        "scenario": number,
+        **_outcome(takes[0]),
+        "beside": None if beside is None else _outcome(takes[1]),
+        "platform_differences": differences,
+    }
+    return Replay(movie, f"{who}: scenario {number} of {among}{rank}", summary)
+
+
+def _check_window(start: int, stop: int | None, frames: int) -> None:
+    if not 2 <= frames <= MAX_FRAMES:
+        raise InputError(f"--frames cannot be {frames}. Give from 2 to {MAX_FRAMES:,}.")
+    if start < 0 or (stop is not None and stop <= start):
+        raise InputError("No steps lie between --start and --stop. Give 0 ≤ start < stop.")
+
+
+def _check_scenario(scenario: int | str | None, shards: Sequence[Shard], among: str) -> int | str:
+    first, last = shards[0].first, shards[-1].first + shards[-1].count - 1
+    text = str(first if scenario is None else scenario)
+    if text in ("best", "worst"):
+        return text
+    if text.isdecimal() and len(text) < 20 and first <= int(text) <= last:
+        return int(text)
+    more = ", or raise --scenarios" if among == "evaluation" else ""
+    raise InputError(
+        f"There is no scenario {text!r} of {among}. Give best, worst or a number from {first} to "
+        f"{last}{more}."
+    )
+
+
+def _training_episodes(
+    job: Job, run: Run | None, name: str | Path, scenarios: int | None
+) -> tuple[Job, list[Shard], str]:
+    """Return a job that evaluates as `job` trains, and the shards that the checkpoint played."""
+    if run is None:
+        raise InputError(f"{name} was never trained. Name a run's folder, or drop --training.")
+    if scenarios is not None:
+        raise InputError("--scenarios counts evaluation scenarios. Drop it, or drop --training.")
+    rollout, which = job.rollout, split_checkpoint(name)[1]
+    played = job.evaluation.model_copy(update={"horizon": rollout.horizon, "actions": "sampled"})
+    job = job.model_copy(update={"evaluation": played})
+    if job.algorithm.name == "pegasus":
+        return job, [Shard(job.seed, Purpose.SEARCH, 0, job.algorithm.scenarios)], "the search"
+    last = run.content["checkpoints"][-1]
+    named = {"last": last, "best": run.content["best"] or last}
+    before = (named[which]["iteration"] if which in named else int(which)) + rollout.lag
+    if before >= last["iteration"]:
+        logger.warning(f"The run stopped before iteration {before + 1}: this is how it would go.")
+    first = before * rollout.episodes
+    shards = split(job.seed, Purpose.TRAIN, first, rollout.episodes, rollout.shard_size)
+    return job, shards, f"iteration {before + 1}"
+
+
+def _platform_differences(runs: Sequence[Run | None]) -> list[str]:
+    found: list[str] = []
+    for run in filter(None, runs):
+        recorded = run.content["promise"]["platform"] or {}
+        if differences := platform_differences(recorded, describe_platform()):
+            logger.warning(
+                f"The hardware or versions differ from those of {run.folder}: "
+                f"{'; '.join(differences)}. The episode may not go as it did there."
+            )
+        found += [difference for difference in differences if difference not in found]
+    return found
+
+
+def _language(job: Job, runs: Sequence[Run | None]) -> "LanguageReward | None":
+    """Return the reward that a run stored, if it is this job's, or else read the instruction."""
+    if not job.language or not job.shaped:
+        return None
+    for run in filter(None, runs):
+        if (run.job.language, run.job.env) == (job.language, job.env):
+            return run.language()
+    if job.language.goal:
+        logger.warning("No run holds the plan for this job's goal, so no instruction is shown.")
+        return None
+    from rlsys.language.reward import prepare
+
+    with closing(EnvRecipe.of(job).build()) as env:
+        return prepare(job.language, env)
+
+
+def _extreme(
+    which: str, match: Match, shards: Sequence[Shard], workers: int | None, address: str | None
+) -> int:
+    """Return the best or worst scenario. Of equal returns, the shorter episode is the better."""
+    with playing([match], sum(shard.count for shard in shards), workers, address) as pool:
+        episodes = Episodes.join(
+            pool.map(Work("summarise", 0, shards, f"the choice of the {which}"))
+        )
+    if episodes.fault:
+        logger.warning(f"Left out {episodes.dropped} episodes, the first for a {episodes.fault}.")
+    if not len(episodes.returns):
+        raise RunError(f"No episode is finite, so none is the {which}. Name one by its number.")
+    merits = list(zip(episodes.returns, -episodes.lengths, strict=True))
+    return int(episodes.scenarios[merits.index(max(merits) if which == "best" else min(merits))])
+
+
+def _here(matches: Sequence[Match]) -> Crew:
+    return Crew(partial(Camera, matches), 0, matches[0].job.runtime)
+
+
+def _shoot(
+    matches: Sequence[Match],
+    shots: Sequence[Shot],
+    language: "LanguageReward | None",
+    window: tuple[int, int | None, int, float],
+    suffix: str,
+) -> tuple[list[Take], bytes]:
+    """Play twice, since only the episodes' lengths tell which steps to draw."""
+    start, stop, frames, fps = window
+    with (
+        session(0, None, []),
+        open_pool(_here(matches)) as pool,
+        tempfile.TemporaryDirectory(prefix="rlsys-replay-") as name,
+    ):
+        takes: list[Take] = pool.map(Work("rehearse", language, shots, "the replay"))
+        longest = max(take.length for take in takes)
+        if start >= longest:
+            raise InputError(f"The episode ends at step {longest}. Give a --start before that.")
+        schedule = Schedule.of(start, min(stop or longest, longest), frames, fps)
+        steps = [{min(step, take.length) for step in schedule.steps} for take in takes]
+        totals = pool.map(Work("film", (Path(name), steps), shots, "the replay"))
+        for take, total in zip(takes, totals, strict=True):
+            if total != take.total and not take.fault:
+                logger.warning(
+                    f"{take.name} got {take.total} unseen and {total} while drawn, so captions and "
+                    "pictures may disagree. Make the episode depend on reset(seed) alone."
+                )
+        return takes, encode(partial(compose, takes, Path(name), schedule), schedule.fps, suffix)
+
+
+def _outcome(take: Take) -> dict[str, Any]:
+    return {
+        "policy": take.name,
+        "return": take.total if isfinite(take.total) else None,
+        "length": take.length,
+        "success": take.success,
+        "fault": take.fault,
+    }
