@@ -11,19 +11,25 @@ import typer
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
-_reserved: list[TextIO] = []
+#: Begins each line of a submitted command's output, in a log that mixes it with all else.
+RESULT_MARK = "result> "
+_reserved: list[tuple[TextIO, str]] = []
 
 
-def reserve_stdout() -> None:
+def reserve_stdout(mark: str = "") -> None:
     """Send to standard error whatever else is printed, by an environment or a C library too."""
-    sys.stdout.flush()
-    _reserved.append(os.fdopen(os.dup(1), "w"))
-    os.dup2(2, 1)
+    if not _reserved:
+        sys.stdout.flush()
+        _reserved.append((os.fdopen(os.dup(1), "w"), mark))
+        os.dup2(2, 1)
 
 
 def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
-    stream = _reserved[0] if _reserved else sys.stdout
-    print(json.dumps(result, allow_nan=False) if as_json else text, file=stream, flush=True)
+    stream, mark = _reserved[0] if _reserved else (sys.stdout, "")
+    lines = (json.dumps(result, allow_nan=False) if as_json else text).split("\n")
+    # In a shared log, something else may have left a line unfinished.
+    start = "\n" if mark else ""
+    print(start + "\n".join(mark + line for line in lines), file=stream, flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -79,6 +79,8 @@ class SingleEnv(gymnasium.Env):
     """One episode at a time of a batched environment, for Gymnasium's users."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    #: Whether `info` holds more than the entries that training reads.
+    detail = True
     _ROW = np.zeros(1, dtype=np.int64)
 
     def __init__(self, batch: BatchEnv, render_mode: str | None = None) -> None:
@@ -99,7 +101,7 @@ class SingleEnv(gymnasium.Env):
         if seed is None:
             seed = int(self.np_random.integers(2**31))
         self._steps = 0
-        first = self.batch.reset([seed], self.batch.horizon, detail=True)[0]
+        first = self.batch.reset([seed], self.batch.horizon, detail=self.detail)[0]
         return from_array(self.observation_space, first), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

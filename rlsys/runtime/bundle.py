@@ -47,12 +47,7 @@ class Bundle:
 
     def add_job(self, job: Job, references: Iterable[str] = ()) -> None:
         """Add what a job needs, and the modules of other `module:name` references."""
-        search_beside(job.folder)
-        named = [name for name in (job.env.id, job.policy.body, *references) if ":" in name]
-        for module in _own_modules([name.partition(":")[0] for name in named]):
-            for path in _files_in(module):
-                if path.suffix == ".py" or path.stat().st_size <= _PACKAGE_DATA_BYTES:
-                    self.add(path, path.relative_to(module.parent))
+        self.add_modules([job.env.id, job.policy.body, *references], job.folder)
         for name in job.runtime.files:
             if not _inside(name) or not (job.folder / name).exists():
                 raise InputError(
@@ -66,6 +61,13 @@ class Bundle:
                     places = (Path(name), job.folder / name)
                     if found := next((path for path in places if path.is_file()), None):
                         self.add(found, Path(name))
+
+    def add_modules(self, references: Iterable[str], folder: Path) -> None:
+        search_beside(folder)
+        for module in _own_modules([name.partition(":")[0] for name in references if ":" in name]):
+            for path in _files_in(module):
+                if path.suffix == ".py" or path.stat().st_size <= _PACKAGE_DATA_BYTES:
+                    self.add(path, path.relative_to(module.parent))
 
     def write(self, folder: Path) -> None:
         for name, source in self.files.items():

@@ -84,9 +84,9 @@ class Folder:
         with (
             self._explained("read", name),
             contextlib.suppress(FileNotFoundError, NotADirectoryError),
+            self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as file,
         ):
-            with self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as file:
-                return file.read()
+            return file.read()
         return None
 
     def write(self, name: str, data: bytes) -> dict[str, Any]:

@@ -1,0 +1,151 @@
+"""A job under measurement. Its training goes on from one measurement to the next."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from time import perf_counter, process_time
+from typing import Any
+
+import psutil
+
+from rlsys.bench.bare import BareWorker
+from rlsys.job.load import with_overrides
+from rlsys.job.schema import MAX_EPISODES, Job
+from rlsys.learning.learner import algorithm_of
+from rlsys.learning.loop import iterate
+from rlsys.learning.worker import RolloutWorker
+from rlsys.rollout.episodes import Match
+from rlsys.rollout.players import Learned
+from rlsys.rollout.pool import Pool, Work
+from rlsys.rollout.probe import peak_bytes
+from rlsys.runtime.collecting import shards_per_part
+from rlsys.runtime.crew import Crew
+from rlsys.runtime.launch import open_pool
+from rlsys.runtime.preparation import Preparation
+from rlsys.runtime.training import open_learner
+from rlsys.scenarios import Purpose, split
+from rlsys.store.collector import Collector, Part
+from rlsys.store.folder import Folder
+
+PHASES = ("simulator", "policy", "gradient", "language", "learner", "transfer")
+
+
+class Subject:
+    def __init__(self, job: Job, workers: int, on_cluster: bool) -> None:
+        with closing(Preparation(job)) as prepared:
+            prepared.start_from()
+            self.setup, _ = prepared.resolve(use_ray=False)
+        self.job = job
+        self.workers = workers
+        self.on_cluster = on_cluster
+        self.state = algorithm_of(self.setup).first_state(
+            self.setup, prepared.policy, prepared.parameters
+        )
+        self.returns: list[float] = []
+        self.seconds: Counter[str] = Counter()
+        self.worker_bytes = 0
+        #: Of the last measurement of training.
+        self.iteration_s = self.driver_cpu_s = 0.0
+
+    def bare(self, seconds: float) -> float:
+        with self._pool(partial(BareWorker, self._match())) as pool:
+            return sum(pool.map(Work("run", seconds, range(pool.size), "the benchmark")))
+
+    def train(self, seconds: float, iterations: int = 2) -> float:
+        """Return the steps per second over at least so long, after one iteration to warm up."""
+        setup = replace(
+            self.setup, job=with_overrides(self.job, {"steps": 2**62, "evaluation.every": 0})
+        )
+        with (
+            self._pool(partial(RolloutWorker, setup)) as pool,
+            open_learner(pool, setup, self.state) as apply,
+        ):
+            loop = iterate(setup, pool, apply, self.state)
+            # With a lag, the second iteration is partly played while the learner starts.
+            for _ in range(1 + 2 * self.job.rollout.lag):
+                warm = next(loop)
+                self.returns.append(warm.metrics["return"])
+            first, started, cpu_before = warm.state, perf_counter(), process_time()
+            for iteration in loop:
+                self.state, elapsed = iteration.state, perf_counter() - started
+                self.returns.append(iteration.metrics["return"])
+                self.seconds.update({phase: iteration.timing.get(phase, 0) for phase in PHASES})
+                if elapsed >= seconds and self.state.iteration - first.iteration >= iterations:
+                    break
+            count = self.state.iteration - first.iteration
+            self.iteration_s, self.driver_cpu_s = (
+                elapsed / count,
+                (process_time() - cpu_before) / count,
+            )
+            self.seconds.update({"available": elapsed * pool.size})
+            self.worker_bytes = max(self.worker_bytes, pool.peak_bytes or peak_bytes())
+        return (self.state.steps - first.steps) / elapsed
+
+    def collect(self, seconds: float, *, writing: bool) -> float:
+        """Return the steps per second of collection, or of the same play with nothing written."""
+        job, size = self.job, self.job.rollout.shard_size
+        with self._pool(partial(_ScratchCollector, self._match(), self.setup.language)) as pool:
+            shards = split(job.seed, Purpose.COLLECT, 0, 2 * size * pool.size, size)
+            sample = min(pool.map(Work("sample", None, shards, "the benchmark")))
+            each = max(1, round(seconds / sample.seconds))
+            per_part = min(each, shards_per_part(sample, each * pool.size, pool.size))
+            episodes = min(MAX_EPISODES, size * per_part * round(each / per_part) * pool.size)
+            spans = split(job.seed, Purpose.COLLECT, 0, episodes, size * per_part)
+            parts = [Part(index, span) for index, span in enumerate(spans)]
+            started = perf_counter()
+            method = "write_and_count" if writing else "play_and_count"
+            steps = sum(
+                pool.map(Work(method, sample.info_keys, parts, "the benchmark", writes=True))
+            )
+            return steps / (perf_counter() - started)
+
+    def time_split(self) -> dict[str, float]:
+        """Return each phase's share of the workers' time in training."""
+        shares = {phase: self.seconds[phase] / self.seconds["available"] for phase in PHASES}
+        # The learner and the transfers to it cost the workers only as much as they then wait.
+        idle = max(0.0, 1 - sum(shares[phase] for phase in PHASES[:4]))
+        for phase in PHASES[4:]:
+            shares[phase] = min(shares[phase], idle)
+            idle -= shares[phase]
+        return {**shares, "waiting": idle}
+
+    def memory_mib(self) -> dict[str, float]:
+        driver = psutil.Process().memory_info().rss
+        return {"worker": self.worker_bytes / 2**20, "driver": driver / 2**20}
+
+    def _match(self) -> Match:
+        player = Learned("the policy", self.setup.policy, self.state.parameters)
+        return Match.of(with_overrides(self.job, {"evaluation.actions": "sampled"}), player)
+
+    def _pool(self, factory: Any) -> Any:
+        return _ready(Crew(factory, self.workers, self.job.runtime, self.on_cluster))
+
+
+@contextmanager
+def _ready(crew: Crew) -> Iterator[Pool]:
+    with open_pool(crew) as pool:
+        pool.wait_for_workers(crew.workers)
+        yield pool
+
+
+class _ScratchCollector(Collector):
+    """Writes to the worker's own temporary folder, and removes each file at once."""
+
+    def __init__(self, match: Match, language: Any) -> None:
+        super().__init__(match, language, Folder(tempfile.gettempdir()), None)
+
+    def write_and_count(self, info_keys: list[str], part: Part) -> Generator[None, None, int]:
+        with tempfile.TemporaryDirectory(prefix="rlsys-bench-") as scratch:
+            self._folder = Folder(scratch)
+            written = yield from self.write(info_keys, part)
+        return written.counts["steps"]
+
+    def play_and_count(self, _: list[str], part: Part) -> Generator[None, None, int]:
+        steps = 0
+        for shard in self._shards(part):
+            steps += len(self._play(shard).rewards)
+            yield
+        return steps

@@ -1,0 +1,128 @@
+"""Checking a command here, and rewriting it for a cluster with the files that it needs there."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlsys.errors import InputError
+from rlsys.job.describe import toml_value
+from rlsys.job.load import find_job, load_job, parse_overrides, with_overrides
+from rlsys.job.schema import Job
+from rlsys.rollout.episodes import Match
+from rlsys.rollout.players import BUILT_IN, Scripted
+from rlsys.runtime.bundle import Bundle
+from rlsys.runtime.launch import vanishing_out
+from rlsys.runtime.matches import check_matches
+from rlsys.runtime.preparation import Preparation
+from rlsys.store.folder import Folder, is_uri
+from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.run import Stored, split_checkpoint
+
+logger = logging.getLogger("rlsys")
+
+_POLICIES = ("policy", "a", "b", "expert", "beside")
+_STORED = (*_POLICIES, "init_from", "policy_logs", "expert_logs", "location")
+_FILES = ("actions", "examples", "instructions", "descriptions", "model")
+
+
+class Staging:
+    """Takes a command's parameters by name, and changes those that name local files.
+
+    Relative paths are uploaded. A URI or an absolute path of a run or dataset is read where it is.
+    """
+
+    def __init__(self, command: str, parameters: dict[str, Any]) -> None:
+        self.parameters = parameters = dict(parameters)
+        self.bundle = Bundle()
+        self.pip: list[str] = []
+        self._uploads = 0
+        out = parameters.get("out")
+        if out is None and command == "train":
+            raise vanishing_out("runs/, the default,")
+        if out is not None and not is_uri(str(out)) and not str(out).startswith(("/", "~")):
+            raise vanishing_out(str(out))
+        if "address" in parameters and parameters.get("workers") != 0:
+            parameters["address"] = parameters["address"] or "auto"
+        functions = [
+            name
+            for key in _POLICIES
+            if (name := parameters.get(key)) and ":" in name and "/" not in name
+        ]
+        if isinstance(parameters.get("job"), list | tuple):
+            self._stage_several_jobs()
+        job = self._find_job()
+        if job:
+            self.pip += job.runtime.pip
+            self._check(job, functions, command)
+            self.bundle.add_job(job, functions)
+            if job.language and job.language.model and Path(job.language.model).exists():
+                setting = f"language.model={toml_value(self._upload(job.language.model))}"
+                parameters["settings"] = [*(parameters.get("settings") or ()), setting]
+        else:
+            self.bundle.add_modules(functions, Path.cwd())
+        if isinstance(parameters.get("job"), str):
+            parameters["job"] = self._upload_job(parameters["job"])
+        for key in parameters.keys() & {*_STORED, *_FILES}:
+            self._stage(key, functions)
+
+    def _stage_several_jobs(self) -> None:
+        for name in self.parameters["job"]:
+            job = load_job(name, parse_overrides(self.parameters.get("settings")))
+            self._check(job, [], "bench")
+            self.bundle.add_job(job)
+            self.pip += job.runtime.pip
+        self.parameters["job"] = [self._upload_job(name) for name in self.parameters["job"]]
+
+    def _upload_job(self, name: str) -> str:
+        if not Path(name).expanduser().is_file():
+            return name
+        # Beside the modules, which a job looks for in its own folder.
+        path = find_job(name)
+        self.bundle.add(path, Path(path.name))
+        return f"./{path.name}"
+
+    def _find_job(self) -> Job | None:
+        overrides = parse_overrides(self.parameters.get("settings"))
+        if isinstance(name := self.parameters.get("job"), str):
+            return load_job(name, overrides)
+        for key in (*_POLICIES, "location"):
+            location = split_checkpoint(self.parameters.get(key) or "")[0]
+            if location and (Path(location).expanduser() / MANIFESTS).is_dir():
+                folder = Folder(location)
+                if (manifest := latest(folder)).kind in ("run", "dataset"):
+                    return with_overrides(Stored(folder, manifest).job, overrides)
+        return None
+
+    def _check(self, job: Job, functions: list[str], command: str) -> None:
+        scripted = [
+            *functions,
+            *(n for key in _POLICIES if (n := self.parameters.get(key)) in BUILT_IN),
+        ]
+        try:
+            with closing(Preparation(job)) as prepared:
+                if command == "train":
+                    prepared.start_from()
+            check_matches([Match.of(job, Scripted(name, job.folder)) for name in scripted])
+        except InputError as error:
+            if not job.runtime.pip or not isinstance(error.__cause__, ImportError):
+                raise
+            logger.warning(f"Left for the cluster to check, with runtime.pip: {error.__cause__}.")
+
+    def _stage(self, key: str, functions: list[str]) -> None:
+        name = str(self.parameters[key] or "")
+        if not name or name in (*BUILT_IN, *functions) or is_uri(name):
+            return
+        location = split_checkpoint(name)[0]
+        path = Path(location).expanduser()
+        if key in _STORED and not path.is_absolute() and not path.exists():
+            raise InputError(f"There is no {location} to upload. Check the path, or give a URI.")
+        if path.exists() and (key in _FILES or not path.is_absolute()):
+            self.parameters[key] = self._upload(location) + name.removeprefix(location)
+
+    def _upload(self, location: str) -> str:
+        self._uploads += 1
+        path = Path(location).expanduser().resolve()
+        name = Path("_uploads", str(self._uploads), path.name)
+        self.bundle.add(path, name)
+        return str(name)
