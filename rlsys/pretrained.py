@@ -1,6 +1,7 @@
 """Pretrained models from the Hugging Face hub or a folder. Their own code is never run."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,32 +10,77 @@ from rlsys.errors import InputError
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
+_HUB_TIMEOUT_S = 10
+_REMEDY = "Check the name, or give a folder that holds the model with safetensors weights."
 
-def load_pretrained(auto_class: str, name: str) -> tuple[Any, Any]:
-    """Return the tokenizer and the model, loaded by the named class of `transformers`."""
+
+def load_pretrained(auto_class: str, name: str, device: str = "cpu") -> tuple[Any, Any]:
+    """Return the tokenizer and the float32 model, loaded by the named class of `transformers`.
+
+    The network is used only when the model is neither a folder nor already downloaded.
+    """
+    import safetensors
+    import torch
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    folder = Path(name).expanduser()
+    source = str(folder) if folder.is_dir() else name
+
+    def load(local: bool) -> tuple[Any, Any]:
+        options = {"trust_remote_code": False, "local_files_only": local}
         model = getattr(transformers, auto_class).from_pretrained(
-            name, trust_remote_code=False, use_safetensors=True
+            source, use_safetensors=True, dtype=torch.float32, **options
         )
-    except (OSError, ValueError) as error:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+        # Without its files a tokenizer still loads, and then reads every text as empty.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise OSError("it has no tokenizer files.")
+        return tokenizer, model.eval().to(device)
+
+    try:
+        try:
+            return load(local=True)
+        except (OSError, ValueError):
+            if folder.is_dir():
+                raise
+            _require_on_hub(name)
+            return load(local=False)
+    except InputError:
+        raise
+    except (OSError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        cause = str(error).strip().splitlines()[0]
+        if "trust_remote_code" in str(error):
+            cause = "it needs to run code of its own, which rlsys never allows."
+        raise InputError(f"Cannot load the model {name!r}: {cause} {_REMEDY}") from None
+
+
+def _require_on_hub(name: str) -> None:
+    """Ask the hub once, because the loaders retry a dead network for minutes."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_TIMEOUT_S)
+    except (errors.HFValidationError, errors.HfHubHTTPError):
         raise InputError(
-            f"Cannot load the model {name!r}: {str(error).splitlines()[0]} Check the name and "
-            "the network, or give a folder that holds the model with safetensors weights."
+            f"The model {name!r} is not a folder, and the Hugging Face hub does not offer it. "
+            + _REMEDY
         ) from None
-    return tokenizer, model.eval()
+    except Exception as error:  # Which errors mean "no network" depends on the HTTP client.
+        raise InputError(
+            f"The model {name!r} is not downloaded yet, and the Hugging Face hub cannot be "
+            f"reached ({type(error).__name__}). Connect to the network once, or give a folder "
+            "that holds the model."
+        ) from None
 
 
 class SentenceEncoder:
     """Mean-pooled sentence embeddings of unit length."""
 
-    def __init__(self, name: str = DEFAULT_ENCODER) -> None:
+    def __init__(self, name: str = DEFAULT_ENCODER, device: str = "cpu") -> None:
         self.name = name
-        self._tokenizer, self._model = load_pretrained("AutoModel", name)
+        self._tokenizer, self._model = load_pretrained("AutoModel", name, device)
 
     def encode(self, sentences: Sequence[str], batch_size: int = 256) -> np.ndarray:
         """Return [len(sentences), width] float32."""

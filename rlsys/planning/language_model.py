@@ -1,0 +1,131 @@
+"""Sampling from a causal language model, and scoring text with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rlsys.errors import InputError
+from rlsys.planning.packing import pack_linear_layers
+from rlsys.planning.readers import Reader, ReencodingReader, SharedCacheReader, Tokens
+from rlsys.pretrained import load_pretrained
+
+_TOP_K = 50
+_TOP_P = 0.9
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokens: Tokens
+    text: str
+    #: Summed over the tokens, from the raw logits: neither temperature nor truncation is in it.
+    log_prob: float
+
+    @property
+    def mean_log_prob(self) -> float:
+        return self.log_prob / len(self.tokens)
+
+
+class LanguageModel:
+    """A loaded model. All state lives in the readers, so one request cannot affect another."""
+
+    def __init__(self, name: str, device: str = "cpu") -> None:
+        self._tokenizer, self._model = load_pretrained("AutoModelForCausalLM", name, device)
+        pack_linear_layers(self._model)
+        config = self._model.config.get_text_config()
+        limits = [
+            getattr(config, key, None) for key in ("max_position_embeddings", "sliding_window")
+        ]
+        #: The most tokens that a prompt and its continuation may have together.
+        self.context: int = min([limit for limit in limits if limit], default=1024)
+        self._start = tuple(self._tokenizer("")["input_ids"][:1])
+        self._require_causal(name)
+        self.shares_cache = self._can_share_cache()
+
+    def reader(self) -> Reader:
+        return (SharedCacheReader if self.shares_cache else ReencodingReader)(self._model)
+
+    def prompt(self, text: str, room: int) -> Tokens:
+        """Tokenize a prompt, dropping its beginning if needed to leave `room` for more tokens."""
+        tokens = self._tokenizer(text, add_special_tokens=False)["input_ids"]
+        return self._start + tuple(tokens[-max(self.context - room - 1, 1) :])
+
+    def continuations(self, texts: Sequence[str]) -> list[Tokens]:
+        """Tokenize texts as they are when something comes before them."""
+        lead = len(self._tokenizer(":", add_special_tokens=False)["input_ids"])
+        encoded = self._tokenizer([":" + text for text in texts], add_special_tokens=False)
+        return [tuple(tokens[lead:]) for tokens in encoded["input_ids"]]
+
+    def sample(
+        self,
+        reader: Reader,
+        prompt: Tokens,
+        luck: np.ndarray,
+        temperature: float,
+        finished: Callable[[str], bool],
+        allowed: Callable[[Tokens], Sequence[int]] | None = None,
+    ) -> list[Sample]:
+        """Draw one continuation for each row of `luck`, [samples, most tokens] uniform on [0, 1).
+
+        Args:
+            finished: Whether a text needs no more tokens.
+            allowed: The tokens that may follow the ones drawn so far. By default, all.
+        """
+        samples = [Sample((), "", 0.0)] * len(luck)
+        live = list(range(len(luck)))
+        for draws in luck.T:
+            log_probs = reader.read(prompt, [samples[row].tokens for row in live])
+            for row, raw in zip(list(live), log_probs, strict=True):
+                before = samples[row]
+                choices = None if allowed is None else allowed(before.tokens)
+                token = _draw(raw, choices, temperature, float(draws[row]))
+                tokens = (*before.tokens, token)
+                text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+                samples[row] = Sample(tokens, text, before.log_prob + float(raw[token]))
+                if token == self._tokenizer.eos_token_id or finished(text):
+                    live.remove(row)
+            if not live:
+                break
+        return samples
+
+    def score(
+        self, reader: Reader, prompt: Tokens, leads: Sequence[Tokens], text: Tokens
+    ) -> np.ndarray:
+        """Return log p(text | prompt, lead) for each lead."""
+        branches = [lead + text[:index] for lead in leads for index in range(len(text))]
+        log_probs = reader.read(prompt, branches).reshape(len(leads), len(text), -1)
+        return log_probs[:, range(len(text)), list(text)].sum(dim=1).double().numpy()
+
+    @torch.inference_mode()
+    def _require_causal(self, name: str) -> None:
+        """Refuse an encoder such as BERT, which `transformers` also loads as a causal model."""
+        ids = torch.tensor([[5, 6, 7], [5, 6, 8]], device=self._model.device)
+        first, second = self._model(input_ids=ids, use_cache=False).logits[:, 0]
+        if not torch.allclose(first, second, atol=1e-3):
+            raise InputError(
+                f"The model {name!r} does not read from left to right, so it cannot write plans. "
+                "Name a causal language model, such as 'openai-community/gpt2'."
+            )
+
+    def _can_share_cache(self) -> bool:
+        """Try it: recurrent models and some position schemes do not obey a tree-shaped mask."""
+        prompt, branches = (5, 6, 7), [(8, 9, 10), (11,), (12, 13)]
+        expected = ReencodingReader(self._model).read(prompt, branches)
+        try:
+            shared = SharedCacheReader(self._model).read(prompt, branches)
+            return torch.allclose(shared, expected, atol=1e-3)
+        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
+            return False
+
+
+def _draw(
+    log_probs: torch.Tensor, choices: Sequence[int] | None, temperature: float, luck: float
+) -> int:
+    """Nucleus sampling by inverting the distribution, so that `luck` alone decides the token."""
+    offered = log_probs if choices is None else log_probs[list(choices)]
+    best, places = offered.topk(min(_TOP_K, len(offered)))
+    cumulative = (best.double() / temperature).softmax(dim=0).cumsum(dim=0).numpy()
+    mass = cumulative[np.searchsorted(cumulative, _TOP_P)]
+    place = int(places[int(np.searchsorted(cumulative, luck * mass))])
+    return place if choices is None else choices[place]

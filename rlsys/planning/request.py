@@ -1,0 +1,100 @@
+"""What a planner is asked, and what it answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from rlsys.errors import InputError, suggest
+from rlsys.planning.domain import Domain, Plan, plain
+from rlsys.pretrained import DEFAULT_ENCODER
+
+METHODS = ("combined", "retrieval", "nearest", "vanilla", "translated", "corrected")
+MAX_TASK_CHARACTERS = 300
+MAX_HISTORY_STEPS = 100
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
+#: Enough for a domain whose world model finds the routes, and for tests.
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+
+@dataclass(frozen=True)
+class Models:
+    """Names on the Hugging Face hub, or folders."""
+
+    language_model: str = DEFAULT_MODEL
+    encoder: str = DEFAULT_ENCODER
+
+    @classmethod
+    def choose(
+        cls,
+        language_model: str | None = None,
+        encoder: str | None = None,
+        domain: Domain | None = None,
+    ) -> "Models":
+        """Fill in the defaults, and make folders absolute, since an actor runs in another one."""
+        default = SMALL_MODEL if domain is not None and domain.has_routes else DEFAULT_MODEL
+        names = (language_model or default, encoder or DEFAULT_ENCODER)
+        folders = [Path(name).expanduser() for name in names]
+        return cls(
+            *(
+                str(folder.resolve()) if folder.is_dir() else name
+                for name, folder in zip(names, folders, strict=True)
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked request. With the models, it alone decides the answer."""
+
+    task: str
+    domain: Domain
+    method: str = "combined"
+    seed: int = 0
+    #: The steps that were carried out so far, in order. The plan continues from them.
+    done: Plan = ()
+    #: Steps that were tried and did not work. The plan avoids them.
+    failed: Plan = ()
+
+    def __post_init__(self) -> None:
+        if not any(map(str.isalnum, self.task)):
+            raise InputError('The task is empty. Say what to achieve, such as "make coffee".')
+        if len(self.task) > MAX_TASK_CHARACTERS:
+            raise InputError(
+                f"The task has {len(self.task):,} characters, over the limit of "
+                f"{MAX_TASK_CHARACTERS}. Say it in one short sentence."
+            )
+        if any("\ud800" <= character <= "\udfff" for character in self.task):
+            raise InputError(f"The task {self.task!r} is not valid text. Give it in UTF-8.")
+        if self.method not in METHODS:
+            raise InputError(f"There is no method {self.method!r}. {suggest(self.method, METHODS)}")
+        if self.seed < 0:
+            raise InputError(f"The seed is {self.seed}. Give one that is 0 or more.")
+        if len(self.done) + len(self.failed) > MAX_HISTORY_STEPS:
+            raise InputError(f"The history is over the limit of {MAX_HISTORY_STEPS} steps.")
+        object.__setattr__(self, "done", tuple(map(self._action, self.done)))
+        object.__setattr__(self, "failed", tuple(map(self._action, self.failed)))
+
+    @property
+    def wording(self) -> str:
+        """The task as the models read it: on one line, and spelled as the examples' tasks are."""
+        return plain(self.task)
+
+    def _action(self, text: str) -> str:
+        if (step := self.domain.find(text)) is None:
+            raise InputError(
+                f"The history has the step {text!r}, which is not an admissible action. "
+                + suggest(text[:MAX_TASK_CHARACTERS], self.domain.actions)
+            )
+        return step
+
+
+class Answer(NamedTuple):
+    task: str
+    steps: Plan
+    #: Why there are no steps, if there are none.
+    reason: str | None = None
+
+
+class NoPlan(Exception):
+    """A method found no plan. The message is the reason."""
