@@ -1,4 +1,4 @@
-"""Finding an OpenGL with which MuJoCo can draw. A bad one may abort, so a child process tries it."""
+"""Finding an OpenGL with which MuJoCo can draw. A bad one may abort, so a child tries it."""
 
 import os
 import subprocess

@@ -27,6 +27,7 @@ from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.matches import check_count, check_matches, find_players, open_run, playing
 from rlsys.runtime.private import environment
 from rlsys.scenarios import Purpose, Shard, split
+from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
 
 if TYPE_CHECKING:
@@ -122,6 +123,19 @@ def replay(
         "platform_differences": differences,
     }
     return Replay(movie, f"{who}: scenario {number} of {among}{rank}", summary)
+
+
+def replays_of(runs: Sequence[str]) -> dict[str, bytes]:
+    """Return a short GIF of each run, by its caption. One that can't be drawn is left out."""
+    gifs = {}
+    for run in runs:
+        try:
+            made = replay(run, frames=100, workers=0)
+        except InputError as error:
+            logger.warning(f"No replay of {without_secrets(run)}: {error}")
+        else:
+            gifs[made.caption] = made.movie
+    return gifs
 
 
 def _check_window(start: int, stop: int | None, frames: int) -> None:

@@ -1,0 +1,39 @@
+"""`rlsys report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlsys.cli.output import Json, emit
+
+
+def command(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...",
+            help="Runs, what sweep, bench, compare or diagnose wrote, or folders of those.",
+        ),
+    ],
+    out: Annotated[
+        str, typer.Option(help="An .html file, or a .png file for the first plot alone.")
+    ] = "report.html",
+    replays: Annotated[bool, typer.Option("--replays", help="Embed a replay of each run.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page, which needs no network, about runs and results.
+
+    Example: rlsys report runs/hover runs/hover-2 --replays
+    """
+    from rlsys.report.page import write_report
+
+    result = write_report(paths, out, _replays if replays else None)
+    emit(result, f"Wrote {Path(result['out']).absolute()}", as_json)
+
+
+def _replays(runs: Sequence[str]) -> dict[str, bytes]:
+    from rlsys.runtime.replaying import replays_of
+
+    return replays_of(runs)

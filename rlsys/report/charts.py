@@ -1,0 +1,140 @@
+"""The plots of stored results."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rlsys.job.describe import toml_value
+from rlsys.report.plots import Line, Lines, Plot, Point, Points, to_png
+
+Result = Mapping[str, Any]
+
+_MAX_POINTS = 40
+_CONTENDERS = {
+    "bare": "the simulator alone",
+    "play": "rlsys, playing",
+    "collect": "rlsys, collecting",
+    "train": "rlsys, training",
+    "rllib": "RLlib, training",
+}
+
+
+def result_plots(result: Result) -> list[Plot]:
+    return _PLOTS[result["kind"]](result)
+
+
+def result_png(result: Result) -> bytes:
+    """Return one picture with all the plots of a result."""
+    return to_png(result_plots(result))
+
+
+def _sweep(result: Result) -> list[Plot]:
+    summary, title = result["summary"], f"Interquartile mean of {result['metric']}"
+    if len(summary) > _MAX_POINTS:
+        scored = (row for row in summary if row["iqm"] is not None)
+        summary = sorted(scored, key=lambda row: -row["iqm"])[:_MAX_POINTS]
+        title += f", the highest {len(summary)}"
+    points = [
+        Point(
+            ", ".join(f"{k} = {toml_value(v)}" for k, v in row["settings"].items()) or "all runs",
+            row["iqm"],
+            row["interval"],
+        )
+        for row in summary
+    ]
+    return [Points(title, "with 95% intervals", points)] if points else []
+
+
+def _bench(result: Result) -> list[Plot]:
+    return [
+        Points(
+            row["job"],
+            "steps per second: median and range",
+            [
+                Point(f"{label}: {s['median']:,.0f}", s["median"], (s["low"], s["high"]), index)
+                for index, (who, label) in enumerate(_CONTENDERS.items())
+                if (s := row["steps_per_s"].get(who))
+            ],
+            mark=0,
+        )
+        for row in result["jobs"]
+    ]
+
+
+def _scaling(result: Result) -> list[Plot]:
+    def lines(key: str) -> list[Line]:
+        found = []
+        for index, kind in enumerate(("weak", "strong")):
+            points = sorted(
+                (p["workers"], p[key]) for p in result["points"] if p["scaling"] == kind
+            )
+            x, y = zip(*points, strict=True)
+            found.append(Line(f"{kind} scaling, measured", index, x, y))
+        x, y = zip(*((row["workers"], row[key]) for row in result["projection"]), strict=True)
+        return [*found, Line("weak scaling, projected (not measured)", 0, x, y, projected=True)]
+
+    return [
+        Lines(f"{title}: {result['job']}", "workers", unit, lines(key), log_x=True, from_zero=True)
+        for key, title, unit in (
+            ("efficiency", "Efficiency", "speed per worker, against one"),
+            ("iteration_s", "Time of an iteration", "seconds"),
+        )
+    ]
+
+
+def _chaos(result: Result) -> list[Plot]:
+    points = [
+        Point(f"with {sum(result['faults'].values())} faults", result["seconds"], index=1),
+        Point("undisturbed", result["undisturbed_seconds"]),
+    ]
+    return [Points(f"Time for {result['steps']:,} steps", "seconds", points, mark=0)]
+
+
+def _race(result: Result) -> list[Plot]:
+    points = [
+        Point(
+            f"{who}, seed {run['seed']}" + ": not reached" * (run["seconds"] is None),
+            run["seconds"],
+            index=index,
+        )
+        for index, (who, runs) in enumerate(result["runs"].items())
+        for run in runs
+    ]
+    title = f"From launch to a cost of {result['target_cost']:g} a step"
+    return [Points(title, "seconds", points, mark=0)]
+
+
+def _diagnosis(result: Result) -> list[Plot]:
+    return [
+        Points(
+            f"Whether it {check['check']}",
+            "policy less expert; yes is right of the dots",
+            [
+                Point(
+                    f"{check['scenarios']:,} scenarios",
+                    check["policy"] - check["expert"],
+                    check["interval"],
+                )
+            ],
+            mark=-check["margin"],
+        )
+        for check in result["checks"]
+    ]
+
+
+def _comparison(result: Result) -> list[Plot]:
+    points = [
+        Point("paired", result["difference"], result["interval"]),
+        Point("unpaired", result["difference"], result["unpaired_interval"], index=1),
+    ]
+    return [Points("A's return less B's", "with 95% intervals", points, mark=0)]
+
+
+_PLOTS: dict[str, Callable[[Result], list[Plot]]] = {
+    "sweep": _sweep,
+    "bench": _bench,
+    "scaling": _scaling,
+    "chaos": _chaos,
+    "race": _race,
+    "diagnosis": _diagnosis,
+    "comparison": _comparison,
+}

@@ -1,0 +1,153 @@
+"""Runs grouped by their settings, and each group's curve with its band across seeds."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlsys.job.describe import toml_value
+from rlsys.report.plots import Line
+from rlsys.store.run import Run
+
+_POINTS = 120
+
+Series = tuple[np.ndarray, np.ndarray]
+
+
+class Record:
+    """A run, read once. Its metrics are columns, with NaN where an iteration has none."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.name = run.folder.name
+        self.metrics = _columns(run.metrics())
+        self.timings = _columns(run.timings())
+        self.events = run.events()
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """Every dotted key of the job that has a value, and the weights that it began from."""
+        origin = self.run.content.get("init_from")
+        start = {"init_from": f"{origin['run']} ({origin['digest'][:8]})"} if origin else {}
+        return _flattened(self.run.job.model_dump()) | start
+
+    def total(self, counter: str) -> int:
+        return int(self.metrics[counter][-1]) if self.metrics else 0
+
+    def curve(self, metric: str) -> Series:
+        """Return (steps, values), averaged over runs of consecutive iterations."""
+        values = self.metrics.get(metric, np.zeros(0))
+        known = np.flatnonzero(np.isfinite(values))
+        parts = _parts(known)
+        return (
+            np.array([self.metrics["steps"][part].mean() for part in parts]),
+            np.array([values[part].mean() for part in parts]),
+        )
+
+    def throughput(self) -> Series:
+        """Return (steps, steps per second of wall-clock time)."""
+        if not self.timings:
+            return np.zeros(0), np.zeros(0)
+        steps, wall = self.metrics["steps"], self.timings["wall"]
+        taken, parts = np.diff(steps, prepend=0), _parts(np.arange(len(steps)))
+        return (
+            np.array([steps[part].mean() for part in parts]),
+            np.array([taken[part].sum() / wall[part].sum() for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs whose results differ by their seeds alone."""
+
+    label: str
+    index: int
+    records: Sequence[Record]
+
+    def line(self, series_of: Callable[[Record], Series], *, per_seed: bool = True) -> Line | None:
+        """Return the runs' mean, in a band from the lowest to the highest.
+
+        Args:
+            per_seed: Whether to count a seed once, by its longest run, since repeats are alike.
+        """
+        records = sorted(self.records, key=lambda record: record.total("steps"))
+        if per_seed:
+            records = list({record.run.job.seed: record for record in records}.values())
+        series = [(x, y) for x, y in map(series_of, records) if len(x)]
+        if len(series) < 2:
+            return Line(self.label, self.index, *series[0]) if series else None
+        grid = max((x for x, _ in series), key=lambda x: x[-1])
+        # Seeds' iterations end at different steps, so each run counts a little past its ends.
+        slack = grid[-1] / len(grid)
+        values = np.array(
+            [
+                np.where(
+                    (x[0] - slack <= grid) & (grid <= x[-1] + slack), np.interp(grid, x, y), np.nan
+                )
+                for x, y in series
+            ]
+        )
+        band = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        label = f"{self.label} ({len(series)} {'seeds' if per_seed else 'runs'})"
+        return Line(label, self.index, grid, np.nanmean(values, axis=0), band)
+
+
+def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    """Return the keys that don't have one value throughout."""
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if len({each.get(key) for each in settings}) > 1]
+
+
+def group_runs(records: Sequence[Record]) -> dict[str, list[Group]]:
+    """Return the groups of each environment, named by what sets them apart within it."""
+    found: dict[str, dict[str, list[Record]]] = {}
+    for record in records:
+        key = json.dumps(_deciding(record), sort_keys=True)
+        found.setdefault(record.run.job.env.id, {}).setdefault(key, []).append(record)
+    groups: dict[str, list[Group]] = {}
+    for env, alike in found.items():
+        settings = [_deciding(members[0]) for members in alike.values()]
+        keys, first = differing(settings), sum(map(len, groups.values()))
+        groups[env] = [
+            Group(_label(members, {k: own.get(k, "unset") for k in keys}), index, members)
+            for index, (members, own) in enumerate(
+                zip(alike.values(), settings, strict=True), first
+            )
+        ]
+    return groups
+
+
+def _label(members: Sequence[Record], own: Mapping[str, str]) -> str:
+    if 0 < len(own) <= 3:
+        return ", ".join(f"{key} = {value}" for key, value in own.items())
+    return members[0].name + " and its like" * (len(members) > 1)
+
+
+def _deciding(record: Record) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in record.settings.items()
+        if key != "seed" and not key.startswith("runtime.")
+    }
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[prefix + key] = toml_value(value)
+    return flat
+
+
+def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: np.array([row.get(key) for row in rows], float) for key in keys}
+
+
+def _parts(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, min(len(rows), _POINTS)) if len(rows) else []

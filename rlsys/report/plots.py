@@ -1,0 +1,190 @@
+"""Plots as plain data, and their drawing as SVG for a page or as PNG."""
+
+import io
+import re
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from rlsys.report.destination import MARK
+
+# Each can be read on white and on near-black.
+_COLOURS = ("#3b82f6", "#f0762b", "#14a37f", "#d9469b", "#9068e8", "#c49a06", "#12a5c4", "#e5484d")
+_DASHES = ("-", "-.", ":")
+# An SVG has this replaced by the colour of the page's text.
+_INK = "#222b38"
+_STYLE: dict[str, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rlsys",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.linewidth": 0.5,
+    "grid.alpha": 0.13,
+    "legend.frameon": False,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "grid.color"), _INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), _INK),
+}
+
+Values = Sequence[float | None] | np.ndarray
+
+
+def colour_of(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    #: Which colour it has, the same in every plot of a page.
+    index: int
+    x: Values
+    y: Values
+    band: tuple[Values, Values] | None = None
+    #: Whether it was worked out and not measured.
+    projected: bool = False
+
+    @property
+    def colour(self) -> str:
+        return colour_of(self.index)
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    log_x: bool = False
+    from_zero: bool = False
+
+    def draw(self, axes: Axes) -> None:
+        for line in self.lines:
+            x, y = np.array(line.x, float), np.array(line.y, float)
+            dashes = "--" if line.projected else _DASHES[line.index // len(_COLOURS) % len(_DASHES)]
+            marker = "o" if np.isfinite(y).sum() <= 12 and not line.projected else ""
+            axes.plot(x, y, color=line.colour, linestyle=dashes, marker=marker, markersize=4)
+            if line.band:
+                low, high = np.array(line.band, float)
+                axes.fill_between(x, low, high, color=line.colour, alpha=0.2, linewidth=0)
+        if self.log_x:
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_minor_locator(NullLocator())
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        wide = _spread_out(axes, "y", [value for line in self.lines for value in line.y])
+        if self.from_zero and not wide:
+            axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
+        axes.set(xlabel=self.x_label, ylabel=self.y_label + ", log scale" * wide)
+        axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+        axes.yaxis.set_major_formatter(FuncFormatter(_tick))
+
+
+@dataclass(frozen=True)
+class Point:
+    label: str
+    value: float | None
+    interval: Sequence[float] | None = None
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Points:
+    """Estimates, one to a row, each with its interval."""
+
+    title: str
+    x_label: str
+    points: Sequence[Point]
+    #: A value to mark with a vertical line.
+    mark: float | None = None
+
+    def draw(self, axes: Axes) -> None:
+        for row, point in enumerate(self.points):
+            colour = colour_of(point.index)
+            if point.interval:
+                axes.plot(point.interval, [row, row], color=colour, linewidth=5, alpha=0.35)
+            if point.value is not None:
+                axes.plot([point.value], [row], "o", color=colour)
+            # Above its row, where a long label takes no width from the plot.
+            label = (
+                point.label if len(point.label) < 56 else f"{point.label[:26]}…{point.label[-27:]}"
+            )
+            place = axes.get_yaxis_transform()
+            axes.text(0.015, row - 0.22, label, transform=place, fontsize=9, in_layout=False)
+        if self.mark is not None:
+            axes.axvline(self.mark, color=_INK, linewidth=0.8, linestyle=":")
+        wide = self.mark is None and _spread_out(axes, "x", [p.value for p in self.points])
+        axes.set(xlabel=self.x_label + ", log scale" * wide, yticks=[])
+        axes.set_ylim(len(self.points) - 0.55, -0.75)
+        axes.spines["left"].set_visible(False)
+        axes.xaxis.set_major_formatter(FuncFormatter(_tick))
+
+
+Plot = Lines | Points
+
+
+def to_svg(plot: Plot) -> str:
+    """Return an element for a page, which gives it its title, its legend and its colour of ink."""
+    text = io.StringIO()
+    with _drawn([plot], 4.6, 2.9) as figure:
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
+    _, _, svg = text.getvalue().partition("<svg")
+    attributes, _, body = svg.partition(">")
+    (box,) = re.findall(r'viewBox="[^"]*"', attributes)
+    body = re.sub(r"<[^>]*>", lambda tag: tag[0].replace(_INK, "currentColor"), body)
+    return f"<svg {box}>{body}"
+
+
+def to_png(plots: Sequence[Plot]) -> bytes:
+    data = io.BytesIO()
+    with _drawn(plots, 6.4, 3.6) as figure:
+        for axes, plot in zip(figure.axes, plots, strict=True):
+            axes.set_title(plot.title, loc="left", fontweight="bold")
+            if isinstance(plot, Lines):
+                axes.legend(axes.lines, [line.label for line in plot.lines]).set_in_layout(False)
+        figure.savefig(data, format="png", dpi=120, metadata={"Software": None})
+    png, comment = data.getvalue(), b"tEXtComment\0" + MARK
+    chunk = (len(comment) - 4).to_bytes(4) + comment + zlib.crc32(comment).to_bytes(4)
+    return png[:-12] + chunk + png[-12:]  # The last 12 bytes are the chunk that ends a PNG.
+
+
+@contextmanager
+def _drawn(plots: Sequence[Plot], width: float, height: float) -> Iterator[Figure]:
+    """Draw the plots two abreast, each of the given size in inches unless its rows set it."""
+    height = max(0.8 + 0.48 * len(p.points) if isinstance(p, Points) else height for p in plots)
+    rows, columns = (len(plots) + 1) // 2, min(2, len(plots))
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A browser has its own fonts.
+        figure = Figure((width * columns, height * rows), layout="constrained")
+        for place, plot in enumerate(plots, 1):
+            plot.draw(figure.add_subplot(rows, columns, place))
+        yield figure
+
+
+def _spread_out(axes: Axes, axis: str, values: Sequence[float | None]) -> bool:
+    """Use a log scale if most values would be flattened by the largest, as by early crashes."""
+    known = np.array(values, float)
+    sizes = np.abs(known[np.isfinite(known)])
+    if not len(sizes) or not sizes.all() or sizes.max() < 50 * np.quantile(sizes, 0.25):
+        return False
+    getattr(axes, f"set_{axis}scale")("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())))
+    axes.autoscale_view()
+    return True
+
+
+def _tick(value: float, position: int | None) -> str:
+    thousands = sum(abs(value) >= size for size in (1e3, 1e6, 1e9))
+    number = round(value / 1000**thousands, 12) + 0.0  # Neither 1e-17 nor -0 for a tick at zero.
+    return f"{number:.6g}{('', 'k', 'M', 'G')[thousands]}".replace("-", "−")

@@ -1,0 +1,192 @@
+"""What a report says of sweeps, benchmarks, comparisons and diagnoses."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from rlsys.errors import InputError
+from rlsys.job.describe import toml_value
+from rlsys.report.blocks import Block, Facts, Plots, Section, Shares, Table, Text
+from rlsys.report.charts import Result, result_plots
+
+
+def result_section(name: str, result: Result) -> Section:
+    title, blocks_of = _KINDS[result["kind"]]
+    try:
+        blocks = list(blocks_of(result, Plots(result_plots(result))))
+        if "platform" in result:
+            platform = ", ".join(f"{key} {value}" for key, value in result["platform"].items())
+            blocks.append(
+                Text(f"Workers: {result['workers']}. Cores: {result['cores']}. {platform}.")
+            )
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{name} is not a whole {result['kind']} result ({type(error).__name__}: {error}). "
+            "Give it as rlsys wrote it."
+        ) from None
+    return Section(f"{title}: {name}", blocks)
+
+
+def _table(rows: Iterable[Result], columns: Mapping[str, str], title: str | None = None) -> Table:
+    """Lay out the given keys of each row, under their headings."""
+    return Table([*columns.values()], [[row.get(key) for key in columns] for row in rows], title)
+
+
+def _sweep(result: Result, plots: Plots) -> Iterator[Block]:
+    summary, rows = result["summary"], result["rows"]
+    yield Facts({"settings": len(summary), "trials": len(rows), "failed": result["failed"]})
+    yield plots
+    heading = f"interquartile mean of {result['metric']}"
+    yield Table(
+        (*summary[0]["settings"], "runs", heading, "95% interval"),
+        [
+            (*map(toml_value, row["settings"].values()), row["runs"], row["iqm"], row["interval"])
+            for row in summary
+        ],
+    )
+    if failed := [row for row in rows if row["error"]]:
+        yield _table(failed, {"run": "failed trial", "error": "cause"})
+    keys = [k for k in rows[0] if k != "error" and any(row[k] is not None for row in rows)]
+    yield _table(rows, {key: key for key in keys}, f"Every trial of {result['job']}")
+
+
+def _bench(result: Result, plots: Plots) -> Iterator[Block]:
+    jobs = result["jobs"]
+    yield plots
+    yield _table(
+        [
+            {"job": row["job"], "ratio": name, **spread}
+            for row in jobs
+            for name, spread in row["ratios"].items()
+        ],
+        {"job": "job", "ratio": "speeds", "median": "median", "low": "lowest", "high": "highest"},
+    )
+    phases = [*jobs[0]["time_split"]]
+    yield Shares(
+        phases, [(row["job"], [float(row["time_split"][p]) for p in phases]) for row in jobs]
+    )
+    yield _table(
+        [{"job": row["job"], **row["memory_mib"], **row["learning"]} for row in jobs],
+        {
+            "job": "job",
+            "worker": "worker, MiB",
+            "driver": "driver, MiB",
+            "steps": "steps trained",
+            "first_return": "first return",
+            "last_return": "last return",
+        },
+    )
+
+
+def _scaling(result: Result, plots: Plots) -> Iterator[Block]:
+    model = result["model"]
+    yield plots
+    yield _table(
+        result["points"],
+        {
+            "scaling": "measured scaling",
+            "workers": "workers",
+            "shards": "shards",
+            "steps_per_s": "steps/s",
+            "iteration_s": "iteration, s",
+            "model_s": "by the model, s",
+            "efficiency": "efficiency",
+        },
+    )
+    yield Text(
+        f"In the model, an iteration costs its shards' time, {model['fixed_s'] * 1e3:.1f} ms, and "
+        f"{model['per_shard_s'] * 1e3:.2f} ms a shard. The first bottleneck is "
+        f"{result['first_bottleneck']}."
+    )
+    if check := model.get("held_out"):
+        yield Text(
+            f"Fitted without {check['workers']} workers, it predicts their overhead as "
+            f"{check['predicted_overhead_s'] * 1e3:.1f} ms, and "
+            f"{check['measured_overhead_s'] * 1e3:.1f} ms was measured."
+        )
+    yield Text("The next table is projected by the model, not measured.", warning=True)
+    yield _table(
+        result["projection"],
+        {
+            "workers": "workers",
+            "iteration_s": "projected iteration, s",
+            "efficiency": "projected efficiency",
+        },
+    )
+
+
+def _chaos(result: Result, plots: Plots) -> Iterator[Block]:
+    yield Facts(
+        {
+            "faults": sum(result["faults"].values()),
+            "same digest as undisturbed": result["same_digest"],
+            "seconds lost per fault": result["lost_per_fault_s"],
+        }
+    )
+    yield plots
+    yield Table((f"fault in {result['job']}", "count"), [*result["faults"].items()])
+    digests = [("with faults", result["digest"]), ("undisturbed", result["undisturbed_digest"])]
+    yield Table(("run", "digest"), digests)
+
+
+def _race(result: Result, plots: Plots) -> Iterator[Block]:
+    yield plots
+    yield _table(
+        [{"who": who, **run} for who, runs in result["runs"].items() for run in runs],
+        {
+            "who": result["job"],
+            "seed": "seed",
+            "first_iteration_s": "first iteration, s",
+            "seconds": "target reached, s",
+            "steps": "steps",
+            "cost": "cost a step",
+        },
+    )
+
+
+def _diagnosis(result: Result, plots: Plots) -> Iterator[Block]:
+    yield Facts({key: result[key] for key in ("verdict", "policy", "expert")})
+    yield Text(result["advice"], warning=result["verdict"] != "healthy")
+    real = ", ".join(f"{key} = {toml_value(value)}" for key, value in result["real"].items())
+    yield Text(
+        f"Doing well is judged by an episode's {result['aggregate']} of {result['measure']}."
+        + f" The real environment has {real}." * bool(real)
+    )
+    yield plots
+    checks = [c | {"holds": "undecided"} if c["holds"] is None else c for c in result["checks"]]
+    columns = {"check": "the policy", "holds": "answer", "policy": "policy", "expert": "expert"}
+    yield _table(checks, columns | {"interval": "difference", "margin": "margin"})
+    if parting := result.get("parting"):
+        heading = f"trajectories part at step {parting['step']}, in"
+        yield _table(parting["observations"], {"name": heading, "deviations": "deviations apart"})
+    if terms := result.get("terms"):
+        yield _table(terms, {"term": "reward term", "policy": "policy", "expert": "expert"})
+
+
+def _comparison(result: Result, plots: Plots) -> Iterator[Block]:
+    yield Facts(
+        {
+            "A less B": result["difference"],
+            "scenarios": result["scenarios"],
+            "episodes saved by pairing": result["episodes_saved"],
+        }
+    )
+    yield plots
+    yield _table(
+        [
+            {"policy": f"{side.upper()}: {name}", **result[side]}
+            for side, name in zip("ab", result["policies"], strict=True)
+        ],
+        {"policy": "policy", "return": "return", "interval": "95% interval", "length": "length"},
+    )
+    columns = {"scenario": "they differ most in scenario", "a": "A", "b": "B"}
+    yield _table(result["largest_differences"], columns)
+
+
+_KINDS: dict[str, tuple[str, Callable[[Result, Plots], Iterator[Block]]]] = {
+    "sweep": ("Sweep", _sweep),
+    "bench": ("Benchmark", _bench),
+    "scaling": ("Scaling", _scaling),
+    "chaos": ("Chaos", _chaos),
+    "race": ("Race", _race),
+    "diagnosis": ("Diagnosis", _diagnosis),
+    "comparison": ("Comparison", _comparison),
+}

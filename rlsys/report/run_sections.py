@@ -1,0 +1,181 @@
+"""What a report says of runs."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+
+from rlsys.job.describe import as_toml
+from rlsys.report.blocks import Block, Facts, Listing, Plots, Section, Shares, Table, Text
+from rlsys.report.curves import Group, Record, differing, group_runs
+from rlsys.report.plots import Lines
+
+# A metric, its plot's title, and its unit.
+_TASK = (
+    ("return", "Task return in training", "mean return"),
+    ("success_rate", "Success in training", "share of episodes"),
+    ("fixed_return", "Task return on the fixed scenarios", "mean return"),
+    ("evaluation_return", "Task return on unseen scenarios", "mean return"),
+    ("evaluation_success_rate", "Success on unseen scenarios", "share of episodes"),
+    ("length", "Episode length in training", "mean steps"),
+)
+_SHAPING = (
+    ("shaping", "Language shaping", "mean per episode"),
+    ("shaping_weight", "Weight of shaping", "weight"),
+)
+_WORKER_PHASES = ("simulator", "policy", "gradient", "language")
+_LEARNER_PHASES = ("learner", "transfer")
+
+
+def run_sections(records: Sequence[Record]) -> tuple[list[Section], list[Section]]:
+    """Return the sections on what the runs learned, and those on how they were run."""
+    groups = group_runs(records)
+    learning = [_learning(env, its) for env, its in groups.items()]
+    details = [_speed(groups), _faults(records), _jobs(records)]
+    return [_overview(records), *learning], details
+
+
+def _plots(groups: Sequence[Group], metrics: Sequence[tuple[str, str, str]]) -> list[Lines]:
+    plots = []
+    for metric, title, unit in metrics:
+        lines = [group.line(partial(Record.curve, metric=metric)) for group in groups]
+        if drawn := list(filter(None, lines)):
+            plots.append(Lines(title, "environment steps", unit, drawn))
+    return plots
+
+
+def _overview(records: Sequence[Record]) -> Section:
+    facts = {
+        "runs": len(records),
+        "environment steps": sum(record.total("steps") for record in records),
+        "episodes": sum(record.total("episodes") for record in records),
+        "faults survived": sum(len(_fault_events(record)) for record in records),
+    }
+    header = ("run", "environment", "seed", "steps", "return", "success", "time, s", "steps/s")
+    rows = []
+    for record in records:
+        job, steps = record.run.job, record.total("steps")
+        seconds = float(record.timings["wall"].sum()) if record.timings else None
+        success = _lately(record, "success_rate")
+        rows.append(
+            (
+                record.name,
+                job.env.id,
+                str(job.seed),
+                steps if steps >= job.steps else f"{steps:,} of {job.steps:,}",
+                _lately(record, "return"),
+                None if success is None else f"{success:.0%}",
+                seconds,
+                seconds and steps / seconds,
+            )
+        )
+    note = Text("Return and success are the task's alone, over the last tenth of the iterations.")
+    broken = [
+        Text(f"{record.name} is not promised to repeat bit for bit: {'; '.join(reasons)}.", True)
+        for record in records
+        if (reasons := record.run.content["promise"]["broken"])
+    ]
+    return Section("Runs", [Facts(facts), Table(header, rows), note, *broken])
+
+
+def _lately(record: Record, metric: str) -> float | None:
+    values = record.metrics.get(metric, np.zeros(0))
+    values = values[-1 - len(values) // 10 :]
+    return float(np.nanmean(values)) if np.isfinite(values).any() else None
+
+
+def _learning(env: str, groups: Sequence[Group]) -> Section:
+    plots = _plots(groups, _TASK)
+    blocks: list[Block] = [Plots(plots) if plots else Text("No iteration has a return yet.")]
+    if any(line.band for plot in plots for line in plot.lines):
+        blocks.append(Text("A line is the mean over seeds. Its band spans the lowest and highest."))
+    if shaping := _plots(groups, _SHAPING):
+        blocks += [Text("Shaping guides learning, and is in no return above."), Plots(shaping)]
+    instructions = [
+        (group.label, language.instruction)
+        for group in groups
+        if (language := group.records[0].run.language())
+    ]
+    if instructions:
+        blocks.append(Table(("runs", "instruction"), instructions))
+    return Section(f"Learning: {env}", blocks)
+
+
+def _speed(groups: dict[str, list[Group]]) -> Section:
+    plots, bars = [], []
+    for env, its in groups.items():
+        if lines := list(filter(None, (g.line(Record.throughput, per_seed=False) for g in its))):
+            title = f"Throughput: {env}"
+            plots.append(
+                Lines(title, "environment steps", "steps per second", lines, from_zero=True)
+            )
+        bars += [_time_split(record) for group in its for record in group.records if record.timings]
+    note = Text(
+        "The workers' phases are their mean over workers. The rest of the wall-clock time is "
+        "waiting for other workers, evaluation and checkpoints."
+    )
+    shares = Shares((*_WORKER_PHASES, *_LEARNER_PHASES, "the rest"), bars)
+    return Section(
+        "Speed", [Plots(plots), shares, note] if bars else [Text("Nothing is timed yet.")]
+    )
+
+
+def _time_split(record: Record) -> tuple[str, list[float]]:
+    timings = record.timings
+    workers = np.maximum(timings["workers"], 1)
+    seconds = [np.nansum(timings.get(phase, 0) / workers) for phase in _WORKER_PHASES]
+    seconds += [np.nansum(timings.get(phase, 0)) for phase in _LEARNER_PHASES]
+    # With rollout.lag the learner and the workers overlap, and may add up to more than the clock.
+    seconds.append(max(0, timings["wall"].sum() - sum(seconds)))
+    least, most = int(workers.min()), int(workers.max())
+    count = f"{least} to {most} workers" if least < most else f"{most} worker{'s' * (most > 1)}"
+    return f"{record.name}, {count}", [float(part / sum(seconds)) for part in seconds]
+
+
+def _fault_events(record: Record) -> list[dict]:
+    return [event for event in record.events if event["fault"]]
+
+
+def _faults(records: Sequence[Record]) -> Section:
+    def rows(fault: bool) -> Iterator[tuple[str, str, str]]:
+        for record in records:
+            for event in record.events:
+                if event["fault"] == fault:
+                    when = datetime.fromtimestamp(event["time"], UTC)
+                    yield record.name, f"{when:%Y-%m-%d %H:%M:%S}", event["message"]
+
+    header, faults, others = ("run", "time, UTC", "message"), list(rows(True)), list(rows(False))
+    blocks: list[Block] = [Table(header, faults) if faults else Text("No fault was recorded.")]
+    blocks += [
+        Text(f"{record.name} dropped {count:,} episodes that were not finite.", warning=True)
+        for record in records
+        if (count := record.total("dropped"))
+    ]
+    if others:
+        blocks.append(Table(header, others, f"Other messages ({len(others):,})"))
+    return Section("Faults survived", blocks)
+
+
+def _jobs(records: Sequence[Record]) -> Section:
+    blocks: list[Block] = []
+    platforms = [record.run.content["promise"]["platform"] or {} for record in records]
+    settings = [each | record.settings for each, record in zip(platforms, records, strict=True)]
+    if keys := differing(settings):
+        rows = [[each.get(key) for key in keys] for each in settings]
+        names = [record.name for record in records]
+        # The longer side of the table runs down the page.
+        if len(keys) > len(records):
+            table = Table(("what differs", *names), list(zip(keys, *rows, strict=True)))
+        else:
+            named = [(name, *row) for name, row in zip(names, rows, strict=True)]
+            table = Table(("what differs", *keys), named)
+        blocks.append(table)
+    elif len(records) > 1:
+        blocks.append(Text("Nothing differs between these runs' jobs and platforms."))
+    for record, platform in zip(records, platforms, strict=True):
+        where = ", ".join(f"{key} {value}" for key, value in platform.items())
+        blocks.append(
+            Listing(f"The job of {record.name}", f"# {where}\n\n{as_toml(record.run.job)}")
+        )
+    return Section("Jobs", blocks)
