@@ -26,7 +26,7 @@ def reserve_stdout(mark: str = "") -> None:
 
 def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     stream, mark = _reserved[0] if _reserved else (sys.stdout, "")
-    lines = (json.dumps(result, allow_nan=False) if as_json else text).split("\n")
+    lines = (_strict_json(result) if as_json else text).split("\n")
     # In a shared log, something else may have left a line unfinished.
     start = "\n" if mark else ""
     print(start + "\n".join(mark + line for line in lines), file=stream, flush=True)
@@ -41,6 +41,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in cells
     )
+
+
+def _strict_json(result: Mapping[str, Any]) -> str:
+    """JSON has no infinity, so one that a job holds is written as text."""
+    return json.dumps(json.loads(json.dumps(result), parse_constant=str))
 
 
 def _cell(value: object) -> str:

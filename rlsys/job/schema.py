@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from rlsys.job.language import LanguageConfig
 from rlsys.job.section import Section
@@ -16,6 +16,8 @@ BODIES = ("linear", "mlp", "cnn", "recurrent")
 
 class EnvConfig(Section):
     """The environment."""
+
+    model_config = ConfigDict(allow_inf_nan=True)  # An option may be a range without an end.
 
     id: str = Field(
         min_length=1,
@@ -117,6 +119,12 @@ class AlgorithmConfig(Section):
         "backward pass where `batch` needs up to four.",
     )
     entropy: float = Field(0.01, ge=0, description="REINFORCE: weight of the entropy bonus.")
+    shaping_entropy: float = Field(
+        0.12,
+        ge=0,
+        description="REINFORCE: more entropy bonus for each unit of weight that language shaping "
+        "has, so that a dense signal does not end exploration.",
+    )
     learning_rate: float = Field(0.01, ge=0, description="REINFORCE: Adam's step size.")
     momentum: float = Field(0.9, ge=0, lt=1, description="REINFORCE: Adam's first decay rate.")
     value_learning_rate: float = Field(

@@ -50,12 +50,13 @@ def learns_value(config: AlgorithmConfig) -> bool:
 
 def blend(config: AlgorithmConfig, moments: np.ndarray, shaping_weight: float) -> np.ndarray:
     """Return the factors of the four sums, for an advantage of z(task) + weight · z(credit)."""
+    entropy = config.entropy + config.shaping_entropy * shaping_weight
     if standardizing(config) == "none":
-        return np.array([1, shaping_weight, 0, config.entropy])
+        return np.array([1, shaping_weight, 0, entropy])
     spread = deviation(moments)[:2]
     # Advantages that differ by rounding alone must not be blown up into a signal.
     scales = np.where(spread > 1e-8, np.array([1, shaping_weight]) / np.maximum(spread, 1e-8), 0)
-    return np.array([*scales, -(scales @ moments[1, :2]), config.entropy])
+    return np.array([*scales, -(scales @ moments[1, :2]), entropy])
 
 
 class Estimator:
@@ -179,7 +180,7 @@ class Estimator:
             task, shaping = (
                 weights[:, None].astype(np.float32) for weights in (advantages, credit)
             )
-            slopes = [task * score, shaping * score, score, bonus * (self._config.entropy > 0)]
+            slopes = [task * score, shaping * score, score, bonus * bool(factors[3])]
         else:
             weights = factors[0] * advantages + factors[1] * credit + factors[2]
             slopes = [(weights[:, None] * score + factors[3] * bonus).astype(np.float32)]

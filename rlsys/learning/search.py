@@ -113,9 +113,12 @@ class Search:
 
         job = self._setup.job
         generator = stream(job.seed, Stream.CANDIDATES, int(values["restarts"]))
+        diagonal = len(origin) > job.algorithm.diagonal_above
         options = {
             "popsize": int(values["population"]),
-            "CMA_diagonal": len(origin) > job.algorithm.diagonal_above,
+            "CMA_diagonal": diagonal,
+            # Learning each weight's scale apart from the covariance saves many generations.
+            "CMA_diagonal_decoding": float(not diagonal),
             "CMA_mirrors": 0,  # Mirrored candidates would be drawn from NumPy's global generator.
             "AdaptSigma": _path_length_control(),
             "randn": lambda *shape: generator.standard_normal(shape),

@@ -39,9 +39,11 @@ class LocalCluster:
         )
         self.jobs_url = f"http://127.0.0.1:{port}" if jobs_api else None
 
-    def add_node(self, cpus: int, variables: Mapping[str, str] | None = None) -> str:
+    def add_node(
+        self, cpus: int, variables: Mapping[str, str], resources: Mapping[str, float] | None
+    ) -> str:
         """Return the new node's id. Its processes get the given environment variables."""
-        return self._add(cpus, variables or {}).node_id
+        return self._add(cpus, variables, resources=resources).node_id
 
     def remove_node(self, node_id: str) -> None:
         """Kill a node without warning, as a pre-emption may."""
@@ -74,7 +76,7 @@ def local_cluster(
         try:
             cluster.start_head(cpus[0], jobs_api, port)
             for count in cpus[1:]:
-                cluster.add_node(count)
+                cluster.add_node(count, {}, None)
             yield cluster
         finally:
             with uninterrupted():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,10 @@ def verify(
 ) -> dict[str, Any]:
     """Return `ok`, the `problems` that were found, and `notes` on what could not be checked."""
     folder = Folder(location)
-    problems = [f"{name} in {folder} is damaged." for name, found in manifests(folder) if not found]
+    problems = [
+        f"{name} in {folder} is damaged."
+        for name, _ in takewhile(lambda pair: not pair[1], manifests(folder))
+    ]
     try:
         manifest = latest(folder)
     except DamageError:

@@ -20,8 +20,8 @@ class RunningCluster:
         self.address, self.jobs_url = found["address"], found["jobs_url"]
         self.env = {**os.environ, "RAY_AUTH_TOKEN": token}
 
-    def add_node(self, cpus=1, env=None):
-        return self._ask("add", cpus, env or {})
+    def add_node(self, cpus=1, env=None, resources=None):
+        return self._ask("add", cpus, env or {}, resources)
 
     def remove_node(self, node_id):
         self._ask("remove", node_id)

@@ -1,0 +1,76 @@
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+from commands import run_json
+from moto.server import ThreadedMotoServer
+
+import rlsys
+from rlsys.runtime.verifying import verify
+from rlsys.store.folder import Folder
+from rlsys.store.run import Run
+
+
+@pytest.fixture(scope="module")
+def uri():
+    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
+    server.start()
+    query = (
+        f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1"
+    )
+    store, _ = pyarrow.fs.FileSystem.from_uri(
+        f"s3://key:hush@bucket?{query}&allow_bucket_creation=true"
+    )
+    store.create_dir("bucket")
+    yield lambda name, bucket="bucket": f"s3://key:hush@{bucket}/{name}?{query}"
+    server.stop()
+
+
+def test_the_newer_of_two_drivers_wins_and_the_run_stays_whole(uri, job_file, tmp_path):
+    job, often, newer = job_file(), {"runtime.checkpoint_every_s": 0, "steps": 480}, []
+
+    def take_over(_, metrics):
+        if metrics["iteration"] == 2:
+            newer.append(rlsys.train(job, often, workers=0, out=uri("run"), resume=True))
+
+    with pytest.raises(rlsys.RunError, match="newer driver has taken over"):
+        rlsys.train(job, often, workers=0, out=uri("run"), on_iteration=take_over)
+    local = rlsys.train(job, often, workers=0, out=tmp_path / "run")
+    assert newer[0].digest == local.digest
+    assert "hush" not in newer[0].run
+    assert Run.open(uri("run")).metrics() == Run.open(local.run).metrics()
+    assert verify(uri("run"))["ok"]
+    assert rlsys.load_policy(uri("run") + "@best")([1.0]) in (0, 1)
+
+
+def test_workers_write_a_dataset_to_the_store(uri, job_file):
+    words = "collect", "random", "--job", job_file(), "--episodes", 10, "--out", uri("data")
+    assert run_json(*words, "--workers", 1)["steps"] == 100
+    store, path = pyarrow.fs.FileSystem.from_uri(uri("data"))
+    assert pq.read_table(path, filesystem=store).num_rows == 100
+    assert verify(uri("data"))["ok"]
+
+
+def test_a_write_that_fails_halfway_is_made_again(uri):
+    folder = Folder(uri("flaky"))
+    real, failures = folder._fs, [OSError("throttled")]
+
+    class Flaky:
+        def __getattr__(self, name):
+            return getattr(real, name)
+
+        def open_output_stream(self, path, **options):
+            if failures:
+                with real.open_output_stream(path) as half:
+                    half.write(b"wh")
+                raise failures.pop()
+            return real.open_output_stream(path, **options)
+
+    folder._fs = Flaky()
+    folder.write("file", b"whole")
+    assert (folder.read("file"), failures) == (b"whole", [])
+
+
+def test_a_missing_bucket_is_one_clear_error(uri, job_file):
+    with pytest.raises(rlsys.InputError, match="the bucket and the credentials") as caught:
+        rlsys.train(job_file(), workers=0, out=uri("run", bucket="absent"))
+    assert "hush" not in str(caught.value)
