@@ -8,7 +8,7 @@ import typer
 
 from rlsys.cli.options import Address, Resume, Settings, Workers, overrides_of
 from rlsys.cli.output import Json, emit, table
-from rlsys.errors import InputError
+from rlsys.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from rlsys.envs.batch import BatchEnv
@@ -143,6 +143,57 @@ def score(
             events = intended_events(taken, names, env.event_names)
     result = describe(reward, taken, events, names)
     emit(result, _score_text(result), as_json)
+
+
+@app.command()
+def benchmark(
+    out: Annotated[str, typer.Option(help="The benchmark's folder or URI.")],
+    instructions: Annotated[
+        Path | None, typer.Option(help="Lines of a task, a tab, and an instruction.")
+    ] = None,
+    arms: Annotated[
+        str, typer.Option(help="Which of none, published, frequency, ordered and wrong to run.")
+    ] = "none,published,frequency,ordered",
+    tasks: Annotated[str | None, typer.Option(help="Such as 4,7. Default: all.")] = None,
+    seeds: Annotated[int, typer.Option(help="Runs for each instruction and arm.")] = 3,
+    steps: Annotated[int, typer.Option(help="Steps of each run.")] = 30_000,
+    resume: Resume = False,
+    settings: Settings = None,
+    workers: Workers = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Count successful episodes on the 15 tasks of Montezuma's Revenge, with and without language.
+
+    Example: rlsys reward benchmark --tasks 4,8 --arms none,ordered --out benchmarks/language
+    """
+    from rlsys.bench.language import choose_instructions, run_benchmark
+    from rlsys.report.progress import Progress
+
+    with Progress("trials") as progress:
+        result = run_benchmark(
+            choose_instructions(instructions, tasks),
+            arms,
+            seeds,
+            out,
+            {"steps": steps} | overrides_of(settings),
+            resume=resume,
+            workers=workers,
+            address=address,
+            on_progress=progress.update,
+        )
+    columns = result["arms"]
+    rows = [
+        (task, *(arm["tasks"].get(task) for arm in columns.values()))
+        for task in result["instructions"]
+    ]
+    rows += [
+        (key.replace("_", " "), *(arm[key] for arm in columns.values()))
+        for key in ("total", "total_interval", "ratio", "ratio_interval", "learned")
+    ]
+    emit(result, f"{table(('task', *columns), rows)}\n\nTable: {result['table']}", as_json)
+    if result["failed"]:
+        raise RunError(f"{result['failed']} run(s) failed. Add --resume to try them again.")
 
 
 def _given_moves(

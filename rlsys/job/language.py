@@ -47,7 +47,7 @@ class LanguageConfig(Section):
         "LEARN's term to the task reward.",
     )
     scale: float = Field(
-        default=0.2,
+        default=0.5,
         ge=0,
         le=100,
         description="Weight of shaping: against the task's advantage, both standardised, or for "

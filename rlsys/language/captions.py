@@ -28,6 +28,8 @@ def rules_for(event_names: Sequence[str]) -> list[Rule]:
             phrases = [
                 " ".join([first, *rest]) for first in (verb, phrasebook.SYNONYMS.get(verb, verb))
             ]
+            if rest[:1] == ["the"]:
+                phrases.append(f"{phrasebook.SYNONYMS.get(verb, verb)} it")
         rules += [
             ((name,), template.replace("<event>", phrase))
             for template in phrasebook.NAMED

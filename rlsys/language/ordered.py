@@ -17,12 +17,12 @@ MOVES_TO_BEGIN = 3.0
 MOVES_BEFORE_TURNING = 8.0
 # Moves in a direction that earn half of what that direction can earn.
 MOVES_TO_HALF = 20.0
-# What a direction still earns once the following step has its turn.
+# What a direction still earns once a later step gives another.
 LINGER = 0.15
 # What an event that happens once is worth, where a direction can earn 1.
 ONCE = 0.12
 # What failing costs.
-FAILURE = 0.2
+FAILURE = 0.15
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,10 @@ class OrderedPotential:
         """Return the [T, B] potential after each step, from [T, B, E] events and their mask."""
         columns = _columns(events, mask)
         gates, done, total = self._follow(columns, history)
-        # How much of each axis is left to earlier steps, going backwards through the instruction.
+        # Going backwards through the instruction: how much of each axis later steps leave to
+        # earlier ones, and how far the next step that gives a direction has its turn.
         unclaimed: dict[int, np.ndarray] = {}
+        superseded: np.ndarray | float = 0.0
         for index, parts in reversed(list(enumerate(self._parts))):
             claimed = set()
             for part in parts:
@@ -78,13 +80,13 @@ class OrderedPotential:
                 if part.needed is None:
                     share = gates[index] - done[index]
                 else:
-                    last = index + 1 == len(self._parts)
-                    share = gates[index] - (0 if last else (1 - LINGER) * done[index])
+                    share = gates[index] - (1 - LINGER) * superseded
                     claimed.add(axis)
                 moves = history.sum(share * unclaimed.get(axis, 1) * _net(columns, part))
                 total += part.weight * moves / (MOVES_TO_HALF + np.maximum(moves, 0))
             for axis in claimed:
-                unclaimed[axis] = unclaimed.get(axis, 1) * (1 - done[index - 1])
+                superseded = done[index - 1]
+                unclaimed[axis] = unclaimed.get(axis, 1) * (1 - superseded)
         if FAIL in self.event_names:
             total -= FAILURE * history.sum(columns[self.event_names.index(FAIL)])
         return total / self._most

@@ -77,5 +77,7 @@ def shaping_weight(config: LanguageConfig, fade: dict[str, float]) -> float:
 
     It falls as the task starts to pay, and when following the instruction leads nowhere new.
     """
+    if config.credit == "published":
+        return 0.0
     stalled = fade["stalled"] / config.patience
     return config.scale * (1.0 - fade["success"]) * 0.5 ** (stalled * stalled)

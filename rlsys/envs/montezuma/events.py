@@ -44,8 +44,9 @@ EVENT_NAMES = (
     _FAIL,
 ) = (1 << column for column in range(len(EVENT_NAMES)))
 
-# Where ladders and ropes hang in the rooms of the built-in tasks.
-_LADDERS = {0: (77,), 3: (77,), 4: (77,), 9: (77,), 10: (77,)}
+# Where ladders and ropes hang in the rooms of the built-in tasks. Room 8 has only a rope, which
+# is its way up and down, and which people call a ladder too.
+_LADDERS = {0: (77,), 3: (77,), 4: (77,), 8: (77,), 9: (77,), 10: (77,)}
 _ROPES = {FIRST_ROOM: 109, 8: 77}
 _CLIMBING = (Pose.ON_LADDER, Pose.ON_ROPE)
 _FIRST_ROOM_TOP_FLOOR = 215

@@ -1,0 +1,188 @@
+"""The language benchmark: successful episodes on LEARN's 15 tasks, by form of shaping."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlsys.bench.sweep import Cell, run_sweep
+from rlsys.envs.montezuma.env import MontezumaBatch
+from rlsys.envs.montezuma.tasks import TASKS
+from rlsys.errors import InputError, suggest
+from rlsys.job.language import LanguageConfig, check_instruction
+from rlsys.language.clips import SENTENCE_FILE_LIMIT, keyed_lines
+from rlsys.language.events import is_approach
+from rlsys.language.reward import prepare
+
+ARMS: dict[str, dict[str, Any]] = {
+    "none": {"language.potential": "none"},
+    "published": {
+        "language.potential": "frequency",
+        "language.credit": "published",
+        "language.scale": 0.1,
+    },
+    "frequency": {"language.potential": "frequency"},
+    "ordered": {"language.potential": "ordered"},
+    "wrong": {"language.potential": "ordered"},
+}
+#: A task counts as learned from this many successes in a run, on average.
+LEARNED = 50
+
+_BUILT_IN = {n: [task.instruction or ""] for n, task in TASKS.items() if isinstance(n, int)}
+_TASK_NUMBER = re.compile(r"(?:task)?\s*(\d{1,9})(?:\.0*|[:)])?", re.IGNORECASE)
+_RESAMPLES = 10_000
+
+logger = logging.getLogger("rlsys")
+
+
+def read_instructions(path: str | Path) -> dict[int, list[str]]:
+    """Read lines of a task's number and an instruction. A task may have several."""
+    instructions: dict[int, list[str]] = defaultdict(list)
+    for line, key, text in keyed_lines(path, "instruction file", SENTENCE_FILE_LIMIT):
+        number = _TASK_NUMBER.fullmatch(key)
+        if number is None and not instructions:
+            # Words above the first task are a title or a header.
+            if key.lower() != "task":
+                logger.warning(
+                    "%s, line %d names no task, and is skipped as a heading.", path, line
+                )
+            continue
+        if number is None or int(number[1]) not in _BUILT_IN:
+            raise InputError(f"{path}, line {line}: {key[:40]!r} is not a task. Give 1 to 15.")
+        try:
+            instructions[int(number[1])].append(check_instruction(text))
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    if not instructions:
+        raise InputError(
+            f"{path} holds no instruction. Start each line with a task's number from 1 to 15, "
+            "then a tab and the instruction."
+        )
+    return {task: list(dict.fromkeys(instructions[task])) for task in sorted(instructions)}
+
+
+def choose_instructions(path: str | Path | None, tasks: str | None) -> dict[int, list[str]]:
+    """Return the file's instructions or the built-in ones, for a list of tasks or for all."""
+    instructions = _BUILT_IN if path is None else read_instructions(path)
+    if tasks is None:
+        return instructions
+    chosen = _pick(tasks, "task", list(map(str, instructions)))
+    return {task: texts for task, texts in instructions.items() if str(task) in chosen}
+
+
+def wrong_instructions(instructions: Mapping[int, list[str]]) -> dict[str, dict[int, str]]:
+    """For each instruction and its task, find the next task's that starts with another move."""
+    listed = [(task, text) for task, texts in instructions.items() for text in texts]
+    with closing(MontezumaBatch()) as env:
+        first_moves = {text: _first_move(text, env) for _, text in listed}
+    swaps: dict[str, dict[int, str]] = defaultdict(dict)
+    for index, (task, text) in enumerate(listed):
+        for other_task, other in listed[index + 1 :] + listed[:index]:
+            if (
+                other_task != task
+                and first_moves[other]
+                and not first_moves[other] & first_moves[text]
+            ):
+                swaps[text][task] = other
+                break
+        else:
+            raise InputError(
+                f"No other task's instruction starts differently from task {task}'s, so there is "
+                "no wrong one for it. Add tasks, or leave out the arm `wrong`."
+            )
+    return swaps
+
+
+def run_benchmark(
+    instructions: Mapping[int, list[str]],
+    arms: str,
+    seeds: int,
+    out: str | Path,
+    overrides: Mapping[str, Any],
+    **sweep_options: Any,
+) -> dict[str, Any]:
+    """Train the `montezuma` job for each arm, task, instruction and seed, and compare the arms."""
+    chosen = _pick(arms, "arm", list(ARMS))
+    swaps = wrong_instructions(instructions) if "wrong" in chosen else {}
+    cells = []
+    for arm in chosen:
+        for task, texts in instructions.items():
+            for text in [None] if arm == "none" else texts:
+                given = swaps[text][task] if text and arm == "wrong" else text
+                changes = {"env.options.task": task, "language.instruction": given, **ARMS[arm]}
+                cells.append(Cell({"arm": arm, "task": task, "instruction": given}, changes))
+    sweep = run_sweep(
+        "montezuma",
+        cells,
+        seeds,
+        out,
+        overrides,
+        metric="successes",
+        across=("task", "instruction"),
+        **sweep_options,
+    )
+    return {
+        "instructions": {str(task): texts for task, texts in instructions.items()},
+        "arms": compare_arms(sweep["rows"]),
+        "table": sweep["table"],
+        "failed": sweep["failed"],
+    }
+
+
+def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return each arm's mean successes by task, their total, and its ratio to the unshaped total.
+
+    The 95% intervals come from resampling the runs within each task, so one run a task gives none.
+    """
+    runs: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if row["successes"] is not None:
+            runs[row["arm"]][str(row["task"])].append(row["successes"])
+    generator = np.random.default_rng(0)
+    arms: dict[str, dict[str, Any]] = {}
+    resampled = {}
+    for arm, tasks in runs.items():
+        means = {task: float(np.mean(counts)) for task, counts in tasks.items()}
+        if all(len(counts) > 1 for counts in tasks.values()):
+            draws = [generator.choice(c, (_RESAMPLES, len(c))).mean(axis=1) for c in tasks.values()]
+            resampled[arm] = np.sum(draws, axis=0)
+        arms[arm] = {
+            "tasks": means,
+            "total": sum(means.values()),
+            "total_interval": _interval(resampled[arm]) if arm in resampled else None,
+            "learned": sum(mean >= LEARNED for mean in means.values()),
+        }
+    for arm, summary in arms.items():
+        comparable = (
+            "none" in arms and arms["none"]["total"] and runs[arm].keys() == runs["none"].keys()
+        )
+        summary["ratio"] = summary["total"] / arms["none"]["total"] if comparable else None
+        spread = comparable and {arm, "none"} <= resampled.keys() and resampled["none"].all()
+        summary["ratio_interval"] = (
+            _interval(resampled[arm] / resampled["none"]) if spread else None
+        )
+    return arms
+
+
+def _interval(samples: np.ndarray) -> list[float]:
+    return np.quantile(samples, [0.025, 0.975]).tolist()
+
+
+def _pick(text: str, what: str, known: list[str]) -> list[str]:
+    words = list(dict.fromkeys(re.findall(r"[^\s,;]+", text.lower())))
+    for word in words or [""]:
+        if word not in known:
+            raise InputError(f"There is no {what} {word!r} here. {suggest(word, known)}")
+    return words
+
+
+def _first_move(instruction: str, env: MontezumaBatch) -> set[str]:
+    reward = prepare(LanguageConfig(instruction=instruction), env)
+    assert reward
+    moves = ({name for name in step.events if not is_approach(name)} for step in reward.readings)
+    return next(filter(None, moves), set())
