@@ -1,0 +1,59 @@
+# A standing cluster for `rlsys submit`. Spot workers come and go with the work that is asked for.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: rlsys
+spec:
+  rayVersion: "2.61.0"
+  authOptions:
+    mode: token
+    secretName: rlsys-token
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    idleTimeoutSeconds: 120
+  headGroupSpec:
+    serviceType: ClusterIP
+    rayStartParams:
+      # Rollouts reserve a CPU each, so none runs beside the driver.
+      num-cpus: "0"
+    template:
+      spec:
+        securityContext:
+          runAsNonRoot: true
+        containers:
+          - name: head
+            image: REGISTRY/rlsys:TAG
+            envFrom:
+              - secretRef:
+                  name: rlsys-storage
+                  optional: true
+            resources:
+              requests: {cpu: "2", memory: 8Gi}
+              limits: {cpu: "2", memory: 8Gi}
+  workerGroupSpecs:
+    - groupName: spot
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 32
+      rayStartParams: {}
+      template:
+        spec:
+          # GKE's marks of spot machines. cluster/README.md has those of other clouds.
+          nodeSelector:
+            cloud.google.com/gke-spot: "true"
+          tolerations:
+            - key: cloud.google.com/gke-spot
+              operator: Exists
+              effect: NoSchedule
+          securityContext:
+            runAsNonRoot: true
+          containers:
+            - name: worker
+              image: REGISTRY/rlsys:TAG
+              envFrom:
+                - secretRef:
+                    name: rlsys-storage
+                    optional: true
+              resources:
+                requests: {cpu: "4", memory: 8Gi}
+                limits: {cpu: "4", memory: 8Gi}
