@@ -1,5 +1,6 @@
 """The worker of a replay. It plays a whole shard, as its bits demand, and follows one episode."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -45,7 +46,10 @@ class Camera(EpisodeWorker):
         """Return the environment's frames per second, having checked that it can draw."""
         match = self._filmed[side]
         try:
-            with closing(match.recipe.build(render=True)) as env:
+            with (
+                warnings.catch_warnings(action="ignore"),  # Gymnasium's would precede our error.
+                closing(match.recipe.build(render=True)) as env,
+            ):
                 env.reset([0], 1)
                 fitted(env.render(0))
                 return env.fps

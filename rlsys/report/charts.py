@@ -54,7 +54,7 @@ def _bench(result: Result) -> list[Plot]:
                 for index, (who, label) in enumerate(_CONTENDERS.items())
                 if (s := row["steps_per_s"].get(who))
             ],
-            mark=0,
+            from_zero=True,
         )
         for row in result["jobs"]
     ]
@@ -83,10 +83,10 @@ def _scaling(result: Result) -> list[Plot]:
 
 def _chaos(result: Result) -> list[Plot]:
     points = [
-        Point(f"with {sum(result['faults'].values())} faults", result["seconds"], index=1),
+        Point("with faults", result["seconds"], index=1),
         Point("undisturbed", result["undisturbed_seconds"]),
     ]
-    return [Points(f"Time for {result['steps']:,} steps", "seconds", points, mark=0)]
+    return [Points(f"Time for {result['steps']:,} steps", "seconds", points, from_zero=True)]
 
 
 def _race(result: Result) -> list[Plot]:
@@ -100,7 +100,7 @@ def _race(result: Result) -> list[Plot]:
         for run in runs
     ]
     title = f"From launch to a cost of {result['target_cost']:g} a step"
-    return [Points(title, "seconds", points, mark=0)]
+    return [Points(title, "seconds", points, from_zero=True)]
 
 
 def _diagnosis(result: Result) -> list[Plot]:

@@ -135,7 +135,7 @@ def _deciding(record: Record) -> dict[str, str]:
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{key}.")

@@ -79,7 +79,7 @@ class Lines:
                 low, high = np.array(line.band, float)
                 axes.fill_between(x, low, high, color=line.colour, alpha=0.2, linewidth=0)
         if self.log_x:
-            axes.set_xscale("log", base=2)
+            axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -108,6 +108,7 @@ class Points:
     points: Sequence[Point]
     #: A value to mark with a vertical line.
     mark: float | None = None
+    from_zero: bool = False
 
     def draw(self, axes: Axes) -> None:
         for row, point in enumerate(self.points):
@@ -124,7 +125,10 @@ class Points:
             axes.text(0.015, row - 0.22, label, transform=place, fontsize=9, in_layout=False)
         if self.mark is not None:
             axes.axvline(self.mark, color=_INK, linewidth=0.8, linestyle=":")
-        wide = self.mark is None and _spread_out(axes, "x", [p.value for p in self.points])
+        if self.from_zero:
+            axes.set_xlim(0, axes.get_xlim()[1] * 1.03)
+        linear = self.from_zero or self.mark is not None
+        wide = not linear and _spread_out(axes, "x", [point.value for point in self.points])
         axes.set(xlabel=self.x_label + ", log scale" * wide, yticks=[])
         axes.set_ylim(len(self.points) - 0.55, -0.75)
         axes.spines["left"].set_visible(False)

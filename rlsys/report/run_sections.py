@@ -1,6 +1,7 @@
 """What a report says of runs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -32,7 +33,7 @@ def run_sections(records: Sequence[Record]) -> tuple[list[Section], list[Section
     """Return the sections on what the runs learned, and those on how they were run."""
     groups = group_runs(records)
     learning = [_learning(env, its) for env, its in groups.items()]
-    details = [_speed(groups), _faults(records), _jobs(records)]
+    details = [_speed(groups), _faults(records), _jobs(groups)]
     return [_overview(records), *learning], details
 
 
@@ -157,25 +158,35 @@ def _faults(records: Sequence[Record]) -> Section:
     return Section("Faults survived", blocks)
 
 
-def _jobs(records: Sequence[Record]) -> Section:
+def _jobs(groups: dict[str, list[Group]]) -> Section:
     blocks: list[Block] = []
-    platforms = [record.run.content["promise"]["platform"] or {} for record in records]
-    settings = [each | record.settings for each, record in zip(platforms, records, strict=True)]
-    if keys := differing(settings):
-        rows = [[each.get(key) for key in keys] for each in settings]
-        names = [record.name for record in records]
-        # The longer side of the table runs down the page.
-        if len(keys) > len(records):
-            table = Table(("what differs", *names), list(zip(keys, *rows, strict=True)))
-        else:
-            named = [(name, *row) for name, row in zip(names, rows, strict=True)]
-            table = Table(("what differs", *keys), named)
-        blocks.append(table)
-    elif len(records) > 1:
-        blocks.append(Text("Nothing differs between these runs' jobs and platforms."))
-    for record, platform in zip(records, platforms, strict=True):
-        where = ", ".join(f"{key} {value}" for key, value in platform.items())
-        blocks.append(
-            Listing(f"The job of {record.name}", f"# {where}\n\n{as_toml(record.run.job)}")
-        )
+    by_env = {env: [r for group in its for r in group.records] for env, its in groups.items()}
+    for env, alike in by_env.items():
+        if len(alike) > 1:
+            same = Text(f"Nothing differs between the jobs and platforms of the runs of {env}.")
+            blocks.append(_differences(alike) or same)
+    records = [record for alike in by_env.values() for record in alike]
+    if len(by_env) > 1 and (table := _differences(records)):
+        blocks.append(replace(table, title="What differs across environments"))
+    for record in records:
+        where = ", ".join(f"{key} {value}" for key, value in _platform(record).items())
+        text = f"# {where}\n\n{as_toml(record.run.job)}"
+        blocks.append(Listing(f"The job of {record.name}", text))
     return Section("Jobs", blocks)
+
+
+def _platform(record: Record) -> dict[str, str]:
+    return record.run.content["promise"]["platform"] or {}
+
+
+def _differences(records: Sequence[Record]) -> Table | None:
+    settings = [record.settings | _platform(record) for record in records]
+    if not (keys := differing(settings)):
+        return None
+    rows = [
+        (record.name, *map(each.get, keys)) for record, each in zip(records, settings, strict=True)
+    ]
+    cells: list[Sequence] = [("what differs", *keys), *rows]
+    if len(keys) > len(records):  # The longer side runs down the page.
+        cells = list(zip(*cells, strict=True))
+    return Table(cells[0], cells[1:])
