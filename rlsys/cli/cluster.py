@@ -45,6 +45,9 @@ def command(
             environment({"RAY_TMPDIR": folder}),
             local_cluster([cpus] * nodes, token, port=port) as cluster,
         ):
+            # Without this note, a job would join whichever Ray on this machine it found first.
+            noted = Path(cluster.ray.head_node.get_temp_dir_path(), "ray_current_cluster")
+            noted.write_text(cluster.address)
             found = {"address": cluster.address, "jobs_url": cluster.jobs_url}
             with suppress(KeyboardInterrupt):
                 emit({**found, "token_path": str(path)}, _advice(found, path), as_json)
