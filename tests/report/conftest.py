@@ -26,7 +26,7 @@ def montezuma(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "montezuma"
     settings = {
         "steps": 1,
-        "env.options": {"task": 8, "sticky": 0.0},
+        "env.options": {"task": "key", "sticky": 0.0},
         "language.instruction": "climb down the ladder, then walk right",
         "evaluation.horizon": 30,
     }

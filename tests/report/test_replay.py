@@ -226,7 +226,7 @@ def test_a_mujoco_task_is_drawn_where_there_is_opengl(job_file, tmp_path):
 
 
 class Guide:
-    """Goes down the ladder of task 8, and then right."""
+    """Goes down the first ladder, and then right."""
 
     name = "guide"
 
