@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from rlsys.planning.request import Answer, Models, Request
+from rlsys.runtime.private import restore_home
 
 
 class QueueFull(Exception):
@@ -17,6 +18,7 @@ class PlannerActor:
     """Its methods are coroutines, so it answers `status` and refuses work while it plans."""
 
     def __init__(self, models: Models, cpus: int, gpus: float, queue: int) -> None:
+        restore_home()
         self._models, self._cpus, self._gpus, self._queue = models, cpus, gpus, queue
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._planner: Any = None
