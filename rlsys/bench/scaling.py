@@ -61,8 +61,8 @@ def measure_scaling(
             )
     for point in points:
         point["efficiency"] = point["steps_per_s"] / point["workers"] / points[0]["steps_per_s"]
-    largest = {**points[len(counts) - 1], "scaling": "strong"}
     model = fit_model(points)
+    largest = {**points[len(counts) - 1], "scaling": "strong"}
     return stamped(
         "scaling",
         {

@@ -30,7 +30,7 @@ from rlsys.runtime.crew import Crew, count_workers
 from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
 from rlsys.runtime.preparation import Preparation
 from rlsys.runtime.training import Options, training
-from rlsys.store.folder import Folder
+from rlsys.store.folder import Folder, below
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest, latest
 from rlsys.store.results import stamped, write_result
@@ -69,7 +69,7 @@ class Trial:
     folder: str
 
     def __str__(self) -> str:
-        return f"the trial {self.folder.rpartition('/')[2]}"
+        return f"the trial {_name(self.job)}"
 
 
 class TrialWorker:
@@ -142,7 +142,7 @@ def run_sweep(
     ]
     evaluate, done = metric.startswith("evaluation"), manifest.content["done"]
     trials = {
-        name: Trial(each, f"{folder.location}/runs/{name}")
+        name: Trial(each, below(folder.location, f"runs/{name}"))
         for _, each in planned
         for name in [_name(each)]
         if metric not in done.get(name, {})
@@ -187,7 +187,7 @@ def run_sweep(
             {
                 "job": str(job),
                 "metric": metric,
-                "table": f"{folder}/{TABLE}",
+                "table": below(folder.name, TABLE),
                 "failed": sum(row["error"] is not None for row in rows),
                 "summary": summarise(rows, metric, keys, across),
                 "rows": rows,

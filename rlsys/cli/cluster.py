@@ -29,7 +29,6 @@ def command(
     Example: rlsys cluster --nodes 2 --cpus 1
     """
     from rlsys.runtime.local_cluster import local_cluster
-    from rlsys.runtime.private import environment
     from rlsys.runtime.signals import interruptible
 
     _require_free(port)
@@ -39,15 +38,7 @@ def command(
         path = Path(folder, "token")
         path.touch(0o600)
         path.write_text(token)
-        # Ray notes its address in this folder. In its usual one, that would hide the user's own.
-        Path(folder, "ray").mkdir()
-        with (
-            environment({"RAY_TMPDIR": folder}),
-            local_cluster([cpus] * nodes, token, port=port) as cluster,
-        ):
-            # Without this note, a job would join whichever Ray on this machine it found first.
-            noted = Path(cluster.ray.head_node.get_temp_dir_path(), "ray_current_cluster")
-            noted.write_text(cluster.address)
+        with local_cluster([cpus] * nodes, token, port=port) as cluster:
             found = {"address": cluster.address, "jobs_url": cluster.jobs_url}
             with suppress(KeyboardInterrupt):
                 emit({**found, "token_path": str(path)}, _advice(found, path), as_json)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from rlsys.errors import InputError
-from rlsys.runtime.private import LOOPBACK_ONLY, REAL_HOME, environment, private_settings
+from rlsys.runtime.private import LOOPBACK_ONLY, environment, private_settings
 from rlsys.runtime.signals import interruptible, uninterrupted
 
 if TYPE_CHECKING:
@@ -90,9 +90,8 @@ def _start_private(stack: ExitStack, cpus: int) -> None:
             num_cpus=cpus,
             include_dashboard=False,
             _node_ip_address="127.0.0.1",
-            _temp_dir=str(folder),
+            _temp_dir=str(folder / "ray"),
             _system_config=_QUIET,
-            runtime_env={"env_vars": {"HOME": os.environ[REAL_HOME]}},
         )
 
 

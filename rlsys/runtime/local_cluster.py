@@ -35,8 +35,10 @@ class LocalCluster:
             include_dashboard=jobs_api,
             dashboard_host="127.0.0.1",
             dashboard_port=port,
-            temp_dir=str(self._folder),
+            temp_dir=str(self._folder / "ray"),
         )
+        # Without this note, a job would join whichever Ray on this machine it found first.
+        (self._folder / "ray" / "ray_current_cluster").write_text(self.address)
         self.jobs_url = f"http://127.0.0.1:{port}" if jobs_api else None
 
     def add_node(

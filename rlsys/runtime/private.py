@@ -6,13 +6,15 @@ server, listens on every interface, and writes a token to the home folder.
 
 import os
 import secrets
-import shutil
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+from rlsys.runtime import janitor
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 #: The user's home, for the processes that Ray starts under the stand-in.
@@ -34,30 +36,41 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextmanager
 def private_settings(token: str = _TOKEN) -> Iterator[Path]:
-    """Yield a folder to serve as Ray's temporary folder and, while Ray starts, as its home."""
+    """Yield a folder to serve as Ray's home while it starts. Ray's own files go in its `ray`."""
     # Socket paths are limited to about 100 bytes, of which Ray takes 71.
-    short = len(tempfile.gettempdir()) <= 16
+    short = len(tempfile.gettempdir()) <= 12
     folder = Path(tempfile.mkdtemp(prefix="rlsys-", dir=None if short else "/tmp"))
     # Only this file's presence stops the questions to metadata services.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    (folder / "ray").mkdir()
     settings = {
         **LOOPBACK_ONLY,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        # By default Ray's workers give way to every other program, and starve on a busy machine.
+        "RAY_worker_niceness": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": token,
         "RAY_ADDRESS": None,
         "RAY_API_SERVER_ADDRESS": None,
         "RAY_REDIS_ADDRESS": None,
+        "RAY_TMPDIR": str(folder),
+        janitor.INSTANCE: str(folder),
         "PYTHONUSERBASE": site.getuserbase(),
         REAL_HOME: str(Path.home()),
     }
-    try:
-        with environment(settings), _loopback_even_if_imported():
+    # In a session of its own, it outlasts a signal that is sent to our whole process group.
+    command = [sys.executable, "-P", janitor.__file__, str(folder)]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher,
+        environment(settings),
+        _loopback_even_if_imported(),
+    ):
+        try:
             yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            watcher.communicate(b"\n")
 
 
 def restore_home() -> None:

@@ -30,6 +30,12 @@ def without_secrets(location: str) -> str:
     return re.sub(r"(://)[^/@]*:[^@]*@", r"\1", location)
 
 
+def below(location: str, name: str) -> str:
+    """Join a name to a path, or to a URI in front of its query."""
+    path, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
+
+
 def entry_of(data: bytes) -> dict[str, Any]:
     """What a manifest says of a file."""
     return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.errors import InputError
-from rlsys.store.folder import Folder
+from rlsys.store.folder import Folder, is_uri
 from rlsys.store.versions import require_version
 
 VERSION = 1
@@ -31,9 +31,12 @@ def write_result(folder: Folder, result: Mapping[str, Any]) -> None:
 
 def read_result(location: str | Path) -> dict[str, Any] | None:
     """Read a result from its file or its folder. Return None if there is none, as for a run."""
-    parent, _, name = str(location).rpartition("/")
+    path, mark, query = (
+        str(location).partition("?") if is_uri(str(location)) else (str(location), "", "")
+    )
+    parent, slash, name = path.rpartition("/")
     if name.endswith(".json"):
-        data = Folder(parent or ".").read(name)
+        data = Folder(f"{parent}{slash}{mark}{query}" or ".").read(name)
     else:
         data = Folder(location).read(RESULT)
     if data is None:

@@ -1,0 +1,49 @@
+"""RLlib's PPO on our environments and wrapper, and its behaviour cloning on our dataset."""
+
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import rlsys
+from rlsys.job.load import load_job
+from rlsys.runtime.cluster import connect
+
+
+def main(folder):
+    from rlsys.bench.rllib import bc_config, greedy_actions, ppo_config, steps_sampled
+    from rlsys.language.wrapper import LanguageRewardWrapper
+
+    gymnasium.register(
+        "Guided-v0", lambda: LanguageRewardWrapper(gymnasium.make("rlsys/Montezuma-v0", task=7))
+    )
+    guided = {"env": {"id": "Guided-v0"}, "rollout.horizon": 10}
+    for name, overrides in (("helicopter", {}), ("montezuma", {}), ("cartpole", guided)):
+        job = load_job(name, {"rollout.episodes": 8, **overrides})
+        algorithm = ppo_config(job, 0, 160).build_algo()
+        before = algorithm.get_module().get_state()
+        before = {key: np.copy(weights) for key, weights in before.items()}
+        result = algorithm.train()
+        after = algorithm.get_module().get_state()
+        assert steps_sampled(result) >= 160
+        assert any(not np.array_equal(before[key], after[key]) for key in before)
+        if overrides:  # The task itself pays nothing in ten steps.
+            assert result["env_runners"]["episode_return_max"] > 0
+        algorithm.stop()
+
+    job = load_job("cartpole", {"env.id": "toys:Walk-v0"})
+    rlsys.collect(
+        "toys:towards_zero", "cartpole", {"env.id": job.env.id}, episodes=300, out=folder, workers=0
+    )
+    clone = bc_config(job, str(folder)).build_algo()
+    for _ in range(3):
+        clone.train()
+    module = clone.learner_group._learner.module["default_policy"]
+    assert greedy_actions(module, np.float32([[-1], [1]])).tolist() == [1, 0]
+    clone.stop()
+
+
+if __name__ == "__main__":
+    with connect(None, 2):
+        main(Path(sys.argv[1]))
