@@ -53,10 +53,7 @@ def _overview(
 
 
 for _name in _COMMANDS:
-    try:
-        _module = import_module(f"rlsys.cli.{_name}")
-    except ModuleNotFoundError:  # TEMPORARY
-        continue
+    _module = import_module(f"rlsys.cli.{_name}")
     if hasattr(_module, "app"):
         app.add_typer(_module.app, name=_name)
     else:

@@ -9,6 +9,15 @@ import tomli_w
 from rlsys.job.load import sections
 from rlsys.job.schema import Job
 
+_INTRODUCTION = """\
+# Job reference
+
+A job is a TOML file. Only `env.id` is required, and an unknown key is an error. `rlsys jobs NAME`
+prints a job with all its defaults, and `--set KEY=VALUE` overrides one dotted key, with VALUE read
+as TOML or else as text. A job file may have up to 1 MiB and nest 16 deep. `make reference` writes
+this page from the schema.
+"""
+
 
 def toml_value(value: Any) -> str:
     if isinstance(value, dict):
@@ -46,8 +55,8 @@ def as_toml(job: Job) -> str:
 
 
 def reference() -> str:
-    """Return the Markdown tables of the job reference."""
-    lines = []
+    """Return the job reference as a Markdown page."""
+    lines = [_INTRODUCTION]
     for name, kind in sections().items():
         lines += [f"## `[{name}]`" if name else "## Top level", "", str(kind.__doc__).strip(), ""]
         lines += ["| Key | Default | Meaning |", "|---|---|---|"]
@@ -64,3 +73,7 @@ def reference() -> str:
             lines.append(f"| `{key}` | {default} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

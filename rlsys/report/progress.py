@@ -17,6 +17,7 @@ class Progress:
         self._bar: rich.progress.Progress | None = None
         self._first: tuple[float, int] | None = None
         self._shown = -float("inf")
+        self._done = 0
         self._terminal = sys.stderr.isatty()
 
     def __enter__(self) -> Self:
@@ -34,7 +35,9 @@ class Progress:
 
     def update(self, done: int, total: int, note: str = "") -> None:
         now = monotonic()
-        self._first = self._first or (now, done)
+        if self._first is None or done < self._done:  # The first news of a piece of work.
+            self._first = now, done
+        self._done = done
         if done < total and now - self._shown < (_BAR_EVERY_S if self._terminal else _LINE_EVERY_S):
             return
         self._shown = now

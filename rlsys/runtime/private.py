@@ -57,6 +57,7 @@ def private_settings(token: str = _TOKEN) -> Iterator[Path]:
         "RAY_REDIS_ADDRESS": None,
         "RAY_TMPDIR": str(folder),
         janitor.INSTANCE: str(folder),
+        "SPT_NOENV": "1",  # Or a process that sets its title would hide that variable.
         "PYTHONUSERBASE": site.getuserbase(),
         REAL_HOME: str(Path.home()),
     }

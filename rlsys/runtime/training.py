@@ -80,7 +80,7 @@ def train(
         RunError: The run failed. Its last checkpoint stands.
     """
     loaded = load_job(job, overrides)
-    folder = Folder(out or _default_out(find_job(job).stem, resume))
+    folder = Folder(out or default_out(find_job(job).stem, resume))
     start = ["--init-from", init_from] if init_from else []
     words = [job, *as_settings(overrides or {}), *start, "--out", folder, "--resume"]
     reproduce = command_line("train", *words, "--workers", 0)
@@ -200,7 +200,7 @@ def _journal() -> Iterator[Journal]:
             logger.removeHandler(handler)
 
 
-def _default_out(name: str, resume: bool) -> Path:
+def default_out(name: str, resume: bool) -> Path:
     """Return the first of runs/NAME, runs/NAME-2, ... that is free or, to resume, the last."""
     last = free = Path("runs", name)
     number = 1
