@@ -79,7 +79,8 @@ def diagnose(question: Question) -> dict[str, Any]:
         return {"check": name, "margin": margin, **_decide(pair, score, -margin, counts, ties=True)}
 
     checks = [does_well("does well in the real environment", question.real)]
-    verdict, evidence = "healthy", {}
+    verdict = "healthy"
+    evidence: dict[str, Any] = {}
     if checks[-1]["holds"] is False:
         checks.append(does_well("does well in the simulator", question.simulator))
         verdict = "simulator"

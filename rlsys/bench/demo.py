@@ -30,7 +30,7 @@ def run_demo(
     workers: int,
     on_iteration: Callable[[Any, dict[str, Any]], None],
 ) -> dict[str, Any]:
-    """Return `rows` of (what, figure, result, baseline, the baseline's figure), and the `report`."""
+    """Return the `report`, and `rows` of (what, unit, result, baseline, its result)."""
     results = {}
     with session(workers, None, []):
         for name, (job, own) in _RUNS.items():

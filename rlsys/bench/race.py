@@ -89,7 +89,7 @@ def _theirs(job: Job, workers: int, settings: Mapping[str, Any] = TUNED_PPO) -> 
 
         from rlsys.bench.rllib import greedy_actions, steps_sampled, tuned_ppo
 
-        scale = np.float32(job.policy.input_scale or 1)
+        scale = np.array(job.policy.input_scale or 1, np.float32)
         with closing(tuned_ppo(job, workers, **settings)) as algorithm:
             while True:
                 steps = steps_sampled(algorithm.train())

@@ -51,7 +51,7 @@ def make_env(job: Job, _: Any = None) -> gymnasium.Env:
         )
     if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
         env = gymnasium.wrappers.FlattenObservation(env)
-    scale = np.float32(job.policy.input_scale or 1)
+    scale = np.array(job.policy.input_scale or 1, np.float32)
     if job.policy.input_scale or env.observation_space.dtype != np.float32:
         flat = gymnasium.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
         env = gymnasium.wrappers.TransformObservation(env, lambda x: np.float32(x * scale), flat)

@@ -38,7 +38,7 @@ def measure_scaling(
         )
         for _, count, shards in plan
     ]
-    points = []
+    points: list[dict[str, Any]] = []
     with session(workers, address, [job]):
         for (kind, count, shards), subject in zip(plan, subjects, strict=True):
             speed = subject.train(seconds, _ITERATIONS if kind == "weak" else 1)

@@ -83,10 +83,10 @@ def command(
     else:
         from rlsys.bench.speed import measure_speed
 
-        turns = {"seconds": seconds, "repeats": repeats, "rllib": rllib}
+        turns: dict[str, Any] = {"seconds": seconds, "repeats": repeats, "rllib": rllib}
         result = measure_speed(
             job or SPEED_JOBS, overrides, **turns, workers=workers, address=address
-        )  # type: ignore[arg-type]
+        )
     emit(result, _TEXTS[result["kind"]](result), as_json)
     if folder:
         write_result(folder, result)
@@ -127,7 +127,8 @@ def _scaling(result: dict[str, Any]) -> str:
     return (
         f"Measured:\n{measured}\n\nModel: an iteration costs its shards' time, "
         f"{model['fixed_s'] * 1e3:.1f} ms, and {model['per_shard_s'] * 1e3:.2f} ms a shard.\n\n"
-        f"Projected, not measured:\n{projected}\nThe first bottleneck is {result['first_bottleneck']}."
+        f"Projected, not measured:\n{projected}\n"
+        f"The first bottleneck is {result['first_bottleneck']}."
     )
 
 

@@ -68,7 +68,8 @@ def _parse(context: typer.Context, words: list[str]) -> tuple[list[str], Any, di
 
 
 def _unparse(remote: Any, parameters: dict[str, Any]) -> list[str]:
-    options, positional = [], []
+    options: list[str] = []
+    positional: list[str] = []
     for parameter in remote.params:
         value = parameters.get(parameter.name)
         values = [] if value is None else value if isinstance(value, list | tuple) else [value]

@@ -71,11 +71,12 @@ class GymnasiumBatch(BatchEnv):
         gathered = self._gather(infos)
         gathered["truncated"] = truncated
         if self._warnings:
-            gathered["diverged"] = np.array([self._warnings[row] for row in live]).any(axis=1)
+            counts = np.array([self._warnings[row] for row in live.tolist()])
+            gathered["diverged"] = counts.sum(axis=1) > 0
         return Step(observations, rewards, terminated, gathered)
 
     def render(self, row: int) -> np.ndarray:
-        picture = self._envs[row].render()
+        picture: Any = self._envs[row].render()
         if not isinstance(picture, np.ndarray):
             raise InputError(
                 "The environment draws no pictures. Give it the rgb_array render mode, with a "

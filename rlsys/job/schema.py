@@ -24,37 +24,39 @@ class EnvConfig(Section):
         description="A Gymnasium id. `module:Id` imports the module first, also from the job "
         "file's folder.",
     )
-    options: dict[str, JsonValue] = Field({}, description="Keyword arguments of the environment.")
+    options: dict[str, JsonValue] = Field(
+        default={}, description="Keyword arguments of the environment."
+    )
 
 
 class PolicyConfig(Section):
     """The policy: categorical for discrete actions, Gaussian for continuous ones."""
 
     body: str = Field(
-        "auto",
+        default="auto",
         description="`linear`, `mlp`, `cnn`, `recurrent`, or `module:name` for a torch module "
         "built by `name(observation_shape, outputs)`. `auto` is `cnn` for images, else `mlp`.",
     )
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
-        [64], min_length=1, max_length=16, description="Units in each hidden layer."
+        default=[64], min_length=1, max_length=16, description="Units in each hidden layer."
     )
     noise: float = Field(
-        0.5,
+        default=0.5,
         gt=0,
         description="Initial standard deviation of continuous actions, as a share of half "
         "their range.",
     )
-    learn_noise: bool = Field(True, description="Whether that deviation is learned.")
+    learn_noise: bool = Field(default=True, description="Whether that deviation is learned.")
     normalize: bool = Field(
-        True,
+        default=True,
         description="Standardise observations by running statistics. Images, and values bounded "
         "within [0, 1], are never standardised.",
     )
     input_scale: list[float] | None = Field(
-        None, description="A factor for each input, applied last."
+        default=None, description="A factor for each input, applied last."
     )
     belief: bool = Field(
-        False,
+        default=False,
         description="Feed the policy a filter's belief in place of the observation. The "
         "environment must supply a model.",
     )
@@ -70,26 +72,26 @@ class PolicyConfig(Section):
 class RolloutConfig(Section):
     """How training episodes are collected."""
 
-    episodes: int = Field(32, ge=1, le=MAX_EPISODES, description="Episodes per iteration.")
+    episodes: int = Field(default=32, ge=1, le=MAX_EPISODES, description="Episodes per iteration.")
     shard_size: int = Field(
-        8, ge=1, le=MAX_SHARD_SIZE, description="Episodes that one worker steps as a batch."
+        default=8, ge=1, le=MAX_SHARD_SIZE, description="Episodes that one worker steps as a batch."
     )
     horizon: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=MAX_HORIZON,
         description="Step limit of a training episode. By default the environment's, or 1,000 "
         "if it has none.",
     )
     lag: int = Field(
-        0,
+        default=0,
         ge=0,
         le=1,
         description="With 1, an iteration is played with the weights of one update earlier, so "
         "workers need not wait for the learner.",
     )
     non_finite: Literal["stop", "drop"] = Field(
-        "stop",
+        default="stop",
         description="Whether a non-finite value or a diverged simulator stops the run, or its "
         "episode is dropped and counted.",
     )
@@ -98,56 +100,65 @@ class RolloutConfig(Section):
 class AlgorithmConfig(Section):
     """How the policy is improved."""
 
-    name: Literal["reinforce", "pegasus"] = Field("reinforce", description="The algorithm.")
+    name: Literal["reinforce", "pegasus"] = Field(default="reinforce", description="The algorithm.")
     estimator: Literal["returns-to-go", "textbook"] = Field(
-        "returns-to-go",
+        default="returns-to-go",
         description="REINFORCE: `textbook` is (Σ ∇log π)(Σ R), with no discount, baseline or "
         "standardising.",
     )
-    discount: float = Field(0.99, ge=0, le=1, description="REINFORCE: discount per step.")
+    discount: float = Field(default=0.99, ge=0, le=1, description="REINFORCE: discount per step.")
     baseline: Literal["mean", "value", "none"] = Field(
-        "mean",
+        default="mean",
         description="REINFORCE: the per-step mean of the shard's other episodes, a learned "
         "value that bootstraps at time limits, or nothing.",
     )
     gae_lambda: float = Field(
-        1.0, ge=0, le=1, description="REINFORCE: under 1, trust the learned value more (GAE)."
+        default=1.0,
+        ge=0,
+        le=1,
+        description="REINFORCE: under 1, trust the learned value more (GAE).",
     )
     standardize: Literal["batch", "shard", "none"] = Field(
-        "batch",
+        default="batch",
         description="REINFORCE: over what advantages are standardised. `shard` needs one "
         "backward pass where `batch` needs up to four.",
     )
-    entropy: float = Field(0.01, ge=0, description="REINFORCE: weight of the entropy bonus.")
+    entropy: float = Field(
+        default=0.01, ge=0, description="REINFORCE: weight of the entropy bonus."
+    )
     shaping_entropy: float = Field(
-        0.12,
+        default=0.12,
         ge=0,
         description="REINFORCE: more entropy bonus for each unit of weight that language shaping "
         "has, so that a dense signal does not end exploration.",
     )
-    learning_rate: float = Field(0.01, ge=0, description="REINFORCE: Adam's step size.")
-    momentum: float = Field(0.9, ge=0, lt=1, description="REINFORCE: Adam's first decay rate.")
+    learning_rate: float = Field(default=0.01, ge=0, description="REINFORCE: Adam's step size.")
+    momentum: float = Field(
+        default=0.9, ge=0, lt=1, description="REINFORCE: Adam's first decay rate."
+    )
     value_learning_rate: float = Field(
-        0.01, ge=0, description="REINFORCE: Adam's step size for the learned value."
+        default=0.01, ge=0, description="REINFORCE: Adam's step size for the learned value."
     )
     decay_steps: int | None = Field(
-        None,
+        default=None,
         ge=1,
         description="REINFORCE: the step size is divided by 1 + steps / decay_steps. Constant "
         "by default.",
     )
     scenarios: int = Field(
-        4, ge=1, le=MAX_SHARD_SIZE, description="Pegasus: the number of fixed scenarios."
+        default=4, ge=1, le=MAX_SHARD_SIZE, description="Pegasus: the number of fixed scenarios."
     )
     population: int | None = Field(
-        None,
+        default=None,
         ge=4,
         le=100_000,
         description="Pegasus: candidates per iteration. By default CMA-ES chooses.",
     )
-    step_size: float = Field(0.1, gt=0, description="Pegasus: initial spread of the candidates.")
+    step_size: float = Field(
+        default=0.1, gt=0, description="Pegasus: initial spread of the candidates."
+    )
     diagonal_above: int = Field(
-        200,
+        default=200,
         ge=0,
         le=5000,
         description="Pegasus: policies with more weights than this get a diagonal covariance.",
@@ -157,15 +168,19 @@ class AlgorithmConfig(Section):
 class EvaluationConfig(Section):
     """How a policy is measured, on scenarios that training never sees."""
 
-    scenarios: int = Field(100, ge=2, le=MAX_EPISODES, description="Episodes per evaluation.")
+    scenarios: int = Field(
+        default=100, ge=2, le=MAX_EPISODES, description="Episodes per evaluation."
+    )
     horizon: int | None = Field(
-        None, ge=1, le=MAX_HORIZON, description="Step limit. By default the environment's."
+        default=None, ge=1, le=MAX_HORIZON, description="Step limit. By default the environment's."
     )
     actions: Literal["greedy", "sampled"] = Field(
-        "greedy", description="Take the most likely action, or sample as in training."
+        default="greedy", description="Take the most likely action, or sample as in training."
     )
     every: int = Field(
-        0, ge=0, description="Evaluate after every so many iterations of training. 0 is never."
+        default=0,
+        ge=0,
+        description="Evaluate after every so many iterations of training. 0 is never.",
     )
 
 
@@ -173,34 +188,36 @@ class RuntimeConfig(Section):
     """How the job is run. Nothing here changes a result, and all of it may differ on resume."""
 
     shard_timeout_s: float = Field(
-        600.0, gt=0, description="A worker that takes longer over one shard is replaced."
+        default=600.0, gt=0, description="A worker that takes longer over one shard is replaced."
     )
     max_attempts: int = Field(
-        5, ge=1, description="Failures of one shard after which the run stops."
+        default=5, ge=1, description="Failures of one shard after which the run stops."
     )
     placement_timeout_s: float = Field(
-        60.0, gt=0, description="How long to wait while no worker at all can be placed."
+        default=60.0, gt=0, description="How long to wait while no worker at all can be placed."
     )
-    checkpoint_every_s: float = Field(30.0, ge=0, description="Time between checkpoints.")
+    checkpoint_every_s: float = Field(default=30.0, ge=0, description="Time between checkpoints.")
     keep_checkpoints: int = Field(
-        3, ge=2, description="Recent checkpoints to keep, beside the best."
+        default=3, ge=2, description="Recent checkpoints to keep, beside the best."
     )
-    cpus_per_worker: float = Field(1.0, gt=0, description="CPUs that each worker reserves.")
+    cpus_per_worker: float = Field(default=1.0, gt=0, description="CPUs that each worker reserves.")
     resources: dict[str, Annotated[float, Field(gt=0)]] = Field(
-        {}, description="Custom Ray resources that each worker reserves on a cluster."
+        default={}, description="Custom Ray resources that each worker reserves on a cluster."
     )
-    pip: list[str] = Field([], description="Packages to install on the cluster for this job.")
+    pip: list[str] = Field(
+        default=[], description="Packages to install on the cluster for this job."
+    )
     files: list[str] = Field(
-        [], description="More files and folders to upload, relative to the job file."
+        default=[], description="More files and folders to upload, relative to the job file."
     )
 
 
 class Job(Section):
     """Everything that decides a run's results, and how to run it."""
 
-    seed: int = Field(0, ge=0, lt=2**63, description="Names all the randomness of the run.")
+    seed: int = Field(default=0, ge=0, lt=2**63, description="Names all the randomness of the run.")
     steps: int = Field(
-        200_000,
+        default=200_000,
         ge=1,
         description="Training stops with the iteration that reaches this many environment steps.",
     )

@@ -49,7 +49,7 @@ class Policy:
                 f"policy.input_scale has {len(config.input_scale)} factors, but the policy has "
                 f"{self._width} inputs. Give one for each, or none for images."
             )
-        self._factors = np.float32(config.input_scale) if config.input_scale else None
+        self._factors = np.array(config.input_scale, np.float32) if config.input_scale else None
         self.head: Categorical | Gaussian
         if isinstance(actions, spaces.Discrete):
             self.head = Categorical(actions)

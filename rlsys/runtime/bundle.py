@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rlsys.errors import InputError
 from rlsys.files import MIB
@@ -92,7 +93,12 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 def _own_modules(named: Sequence[str]) -> set[Path]:
     """Find the named modules, their neighbours, and all imported ones that are not installed."""
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    installed = [
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        sysconfig.get_path("stdlib"),
+        str(_PACKAGE),
+    ]
     tops = {name.partition(".")[0] for name in named}
     specs = [importlib.util.find_spec(name) for name in tops if name and name != "__main__"]
     specs += [
@@ -102,9 +108,11 @@ def _own_modules(named: Sequence[str]) -> set[Path]:
     ]
     found = set()
     for spec in filter(None, specs):
-        places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+        places: Any = spec.submodule_search_locations or (
+            [str(spec.origin)] if spec.has_location else []
+        )
         for path in (Path(str(place)).absolute() for place in places):
-            if path.exists() and not any(map(path.is_relative_to, [*installed, _PACKAGE])):
+            if path.exists() and not any(map(path.is_relative_to, installed)):
                 found.add(path)
                 if spec.name in tops:  # It may import these only once it is stepped.
                     found.update(path.parent.glob("*.py"))

@@ -136,10 +136,10 @@ def _attach(
 
 def _greet(address: str) -> None:
     """Ask the head one question, since `ray.init` retries a refusal for minutes."""
-    from ray._raylet import GcsClient
+    import ray
 
     with environment({"RAY_py_gcs_connect_timeout_s": "5"}):
-        GcsClient(address=address).get_all_node_info(timeout=10)
+        ray._raylet.GcsClient(address=address).get_all_node_info(timeout=10)
 
 
 def _init(stack: ExitStack, **options: Any) -> None:

@@ -70,7 +70,7 @@ def collect(
     workers = count_workers(workers, address, ceil(episodes / loaded.rollout.shard_size))
     who = player.parameters.digest() if isinstance(player, Learned) else player.name
     request = {"policy": who, "episodes": episodes, "greedy": greedy}
-    words = [policy, *(["--job", job] if job else []), *as_settings(overrides or {})]
+    words: list[object] = [policy, *(["--job", job] if job else []), *as_settings(overrides or {})]
     words += ["--episodes", episodes, *["--greedy"] * greedy, "--out", folder, "--resume"]
     require_lasting(folder)
     if resuming := holds_results(folder, "dataset", resume):

@@ -94,7 +94,7 @@ def start_actor(kind: type[Host], **options: Any) -> Any:
     return _REMOTE[kind].options(**options).remote(sys.path)
 
 
-_REMOTE = {
+_REMOTE: dict[type[Host], Any] = {
     kind: ray.remote(max_restarts=0, enable_task_events=False)(kind)
     for kind in (RolloutActor, LearnerActor)
 }

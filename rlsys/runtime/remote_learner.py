@@ -40,6 +40,7 @@ class RemoteLearner:
         self._pool = pool
         self._setup = setup
         self._state = state
+        self._building: Any = None
         self._start()
 
     def apply(self, iteration: int, batch: Batch) -> Update:

@@ -126,7 +126,8 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         if holds_results(folder, "run", options.resume):
             run = last_whole_run(folder)
             require_same_results(folder, run.job, job)
-            setup, state, inputs = prepared.restore(run), run.state(), {}
+            setup, state = prepared.restore(run), run.state()
+            inputs: dict[str, bytes] = {}
             manifest = run.manifest
             logger.info(f"Resuming {folder} from the checkpoint of iteration {state.iteration}.")
             if state.steps >= job.steps:
@@ -165,7 +166,9 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             with uninterrupted():
                 writer.checkpoint()
         state = writer.state
-        values = overfitting(setup, pool, state) if job.algorithm.name == "pegasus" else {}
+        values: dict[str, Any] = (
+            overfitting(setup, pool, state) if job.algorithm.name == "pegasus" else {}
+        )
         counts = state.iteration, state.steps, state.episodes, state.successes, state.dropped
         reproducible = not writer.content["promise"]["broken"]
         return TrainResult(folder.name, *counts, state.parameters.digest(), reproducible, **values)

@@ -19,18 +19,18 @@ _GUST_STD = np.array([0.1941, 0.2975, 0.6058, 0.1508, 0.2492, 0.0734])
 class Dynamics(Section):
     """Each body axis accelerates by −drag × speed + gain × action + constant + gust."""
 
-    drag_u: float = Field(0.18, ge=0)
-    drag_v: float = Field(0.43, ge=0)
-    drag_w: float = Field(0.49, ge=0)
-    drag_p: float = Field(12.78, ge=0)
-    drag_q: float = Field(10.12, ge=0)
-    drag_r: float = Field(8.16, ge=0)
+    drag_u: float = Field(default=0.18, ge=0)
+    drag_v: float = Field(default=0.43, ge=0)
+    drag_w: float = Field(default=0.49, ge=0)
+    drag_p: float = Field(default=12.78, ge=0)
+    drag_q: float = Field(default=10.12, ge=0)
+    drag_r: float = Field(default=8.16, ge=0)
     gain_aileron: float = 33.04
     gain_elevator: float = -33.32
     gain_rudder: float = 70.54
     gain_collective: float = -42.15
     tail_push: float = -0.54
-    gust: float = Field(2.0, ge=0)
+    gust: float = Field(default=2.0, ge=0)
 
     @property
     def drags(self) -> np.ndarray:
@@ -60,12 +60,12 @@ class RewardWeights(Section):
 
 class Options(Section):
     task: Literal["hover", "circle", "eight", "inverted"] = "hover"
-    horizon: int = Field(6000, ge=1)
-    wind: float = Field(0.0, ge=0, le=5)
-    delay: int = Field(0, ge=0, le=100)
+    horizon: int = Field(default=6000, ge=1)
+    wind: float = Field(default=0.0, ge=0, le=5)
+    delay: int = Field(default=0, ge=0, le=100)
     dynamics: Dynamics = Dynamics()
     reward: RewardWeights = RewardWeights()
-    sensor_noise: float = Field(0.0, ge=0)
+    sensor_noise: float = Field(default=0.0, ge=0)
     hide_velocities: bool = False
 
     @classmethod
