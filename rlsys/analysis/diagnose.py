@@ -157,5 +157,6 @@ def _require_measure(measure: str, samples: Sequence[Episodes]) -> None:
     known = {REWARD, *(key for episodes in samples for key in episodes.totals)}
     if measure not in known:
         raise InputError(
-            f"The measure {measure!r} is no entry of the environment's info. {suggest(measure, known)}"
+            f"The measure {measure!r} is no entry of the environment's info. "
+            + suggest(measure, known)
         )

@@ -115,15 +115,10 @@ def finish_time(job: Job, progress: Progress, launched: float) -> dict[str, Any]
             flights = roll_out(env, controller(), scenarios, _FLIGHT_STEPS)
             best = min(best, -flights.returns.mean() / _FLIGHT_STEPS)
             judging_s = time.time() - launched - elapsed
+        result = {"steps": steps, "cost": best, "first_iteration_s": first_s}
         if best <= TARGET_COST or elapsed > LIMIT_S:
             break
-    reached = best <= TARGET_COST
-    return {
-        "seconds": elapsed if reached else None,
-        "steps": steps,
-        "cost": best,
-        "first_iteration_s": first_s,
-    }
+    return {"seconds": elapsed if best <= TARGET_COST else None, **result}
 
 
 if __name__ == "__main__":

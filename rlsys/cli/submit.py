@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Run a command on a cluster, follow its log, and exit with its status.
 
-    Example: rlsys submit --address http://127.0.0.1:8265 -- train cartpole --out s3://b/run --resume
+    Example: rlsys submit --address http://HEAD:8265 -- train cartpole --out s3://bucket/run
     """
     from rlsys.runtime.jobs_api import JobsClient
     from rlsys.runtime.staging import Staging

@@ -77,7 +77,8 @@ class Rollout:
         if not self.faults:
             return None
         row = min(self.faults)
-        return f"{self.faults[row]} at step {self.lengths[row]} of scenario {self.scenarios[row].index}"
+        where = f"step {self.lengths[row]} of scenario {self.scenarios[row].index}"
+        return f"{self.faults[row]} at {where}"
 
     def without_faults(self) -> Self:
         if not self.faults:

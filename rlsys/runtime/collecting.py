@@ -1,4 +1,4 @@
-"""`rlsys collect`: have workers write a policy's episodes, and keep the manifest of what is done."""
+"""`rlsys collect`: have workers write a policy's episodes, and keep the manifest of them."""
 
 import logging
 from collections.abc import Callable, Mapping

@@ -130,8 +130,14 @@ class RayPool(Pool):
         self._enqueue(batch, positions, urgent=True)
 
     def wait_for_workers(self, count: int) -> None:
+        ready, since = 0, monotonic()
         while self.size < min(count, len(self._workers)):
             self.pump()
+            if self.size > ready or not self.size:
+                ready, since = self.size, monotonic()
+            if monotonic() - since > max(self.crew.config.placement_timeout_s, MIN_START_TIMEOUT_S):
+                shortage = placement.describe_shortage(self.crew)
+                raise RunError(f"Only {ready} workers started. {shortage}. Ask for fewer.")
 
     def pump(self, also: Any = None) -> bool:
         """Wait a moment for news, and act on it. Return whether the reference `also` is ready."""

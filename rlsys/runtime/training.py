@@ -26,7 +26,7 @@ from rlsys.store.checkpoint import Iteration, State
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.promise import check_promise
-from rlsys.store.resume import last_whole_run, require_same_results
+from rlsys.store.resume import last_whole_run, require_same_results, require_same_start
 from rlsys.store.run import Run
 from rlsys.store.run_writer import Journal, RunWriter, first_manifest
 
@@ -110,15 +110,16 @@ class Options:
 def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration, None, TrainResult]:
     """Train, yielding after each iteration. However it ends, the iterations so far are stored."""
     require_lasting(folder)
-    if holds_results(folder, "run", options.resume):
+    if resuming := holds_results(folder, "run", options.resume):
         # Before the claim, which would stop a driver that is at work.
-        require_same_results(folder, Run.open(folder.location).job, job)
+        run = Run.open(folder.location)
+        require_same_results(folder, run.job, job)
+        require_same_start(run, options.init_from)
     with ExitStack() as stack:
         journal = stack.enter_context(_journal())
         prepared = stack.enter_context(closing(Preparation(job)))
         shards = prepared.shards_per_iteration()
         workers = count_workers(options.workers, options.address, shards)
-        resuming = holds_results(folder, "run", options.resume)
         if not resuming:
             prepared.start_from(options.init_from)
         ledger = Ledger(folder)

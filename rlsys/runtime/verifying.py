@@ -86,7 +86,7 @@ def _dataset_problems(dataset: Dataset) -> list[str]:
     if not dataset.content["complete"]:
         return [f"{dataset.folder} is not complete. Run its `rlsys collect` again with --resume."]
     return [
-        f"{name} in {dataset.folder} is not part of the dataset, but readers would count it. Move it."
+        f"{name} in {dataset.folder} is no part of the dataset, yet readers count it. Move it."
         for name in dataset.folder.names(recursive=True)
         if name.endswith(".parquet") and name not in dataset.manifest.files
     ]

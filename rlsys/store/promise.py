@@ -26,6 +26,7 @@ def check_promise(
         )
     if reasons:
         logger.warning(
-            f"{who} differs from the run: {'; '.join(reasons)}. The same bits are no longer promised."
+            f"{who} differs from the run: {'; '.join(reasons)}. "
+            "The same bits are no longer promised."
         )
         promise["broken"] = sorted({*promise["broken"], *reasons})

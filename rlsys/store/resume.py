@@ -1,12 +1,13 @@
 """Where a run continues from, and which changes to its job that allows."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from rlsys.errors import InputError
 from rlsys.job.load import differences
 from rlsys.job.schema import Job
-from rlsys.store.folder import Folder
+from rlsys.store.folder import Folder, without_secrets
 from rlsys.store.manifest import DamageError, manifests
 from rlsys.store.run import INPUTS, Run
 
@@ -24,6 +25,16 @@ def require_same_results(folder: Folder, stored: Job, job: Job) -> None:
         raise InputError(
             f"Cannot resume {folder}: its results would change with {', '.join(refused[:6])}. "
             "Undo that, or start a new --out, with --init-from to keep the weights."
+        )
+
+
+def require_same_start(run: Run, init_from: str | Path | None) -> None:
+    """A resume need not repeat --init-from, but must not name another run."""
+    origin = (run.content["init_from"] or {}).get("run")
+    if init_from and without_secrets(str(init_from)) != origin:
+        raise InputError(
+            f"Cannot resume {run.folder}: its results would change with --init-from, as it began "
+            f"from {origin or 'new weights'}. Drop --init-from, or choose a new --out."
         )
 
 

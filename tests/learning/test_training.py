@@ -113,6 +113,8 @@ def test_init_from_takes_the_weights_and_refuses_another_shape(job_file, tmp_pat
         job_file(), {"steps": 1, "seed": 5}, workers=0, out=tmp_path / "b", init_from=first.run
     )
     assert Run.open(tmp_path / "b").policy("0")[1].digest() == first.digest
+    with pytest.raises(rlsys.InputError, match="change with --init-from"):
+        rlsys.train(job_file(), out=first.run, init_from=tmp_path / "b", resume=True)
     with pytest.raises(rlsys.InputError, match=r"policy.hidden = \[64\]"):
         rlsys.train(job_file(), {"policy.hidden": [3]}, out=tmp_path / "c", init_from=first.run)
 
