@@ -48,7 +48,7 @@ class JobsClient:
             bundle.write(Path(folder))
             (Path(folder) / ARGUMENTS).write_text(json.dumps(list(arguments)))
             runtime_env = {"working_dir": folder, **({"pip": list(pip)} if pip else {})}
-            entrypoint = f"exec {self._python(bool(pip))} -m rlsys.cli.submitted"
+            entrypoint = f"exec {self._python(bool(pip))} rlsys/cli/submitted.py"
             return self._explained(
                 lambda: self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
             )

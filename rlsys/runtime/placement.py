@@ -3,7 +3,7 @@
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rlsys.errors import InputError
+from rlsys.errors import InputError, RunError
 from rlsys.runtime.crew import Crew
 from rlsys.store.folder import Folder
 
@@ -61,7 +61,7 @@ def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
     for answer in ray.wait(list(answers), num_returns=len(answers), timeout=timeout_s)[0]:
         try:
             reached = ray.get(answer)
-        except ray.exceptions.RayTaskError:
+        except (InputError, RunError):
             reached = False
         except ray.exceptions.RayError:
             continue
