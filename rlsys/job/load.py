@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -41,14 +42,18 @@ def find_job(name: str | Path) -> Path:
 def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Job:
     """Read a job file or a shipped job, with `overrides` from dotted keys to values."""
     path = find_job(name)
+    text = read_text(path, "job file", MAX_JOB_BYTES)
     try:
-        tables = tomllib.loads(read_text(path, "job file", MAX_JOB_BYTES))
+        tables = tomllib.loads(text)
     except RecursionError:
         raise InputError(f"{path} nests more than {MAX_NESTING} deep. Flatten it.") from None
     except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        # Escaped, a non-breaking space or a curly quote shows for what it is.
+        line = ": " + ascii(text.split("\n")[int(number[1]) - 1][:80]) if number else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Write each line as key = value, with straight "
-            "quotes around text, a decimal point in numbers, and # before a comment."
+            f"{path} is not valid TOML: {error}{line}. Write each line as key = value, with plain "
+            "spaces, straight quotes around text, a decimal point, and # before a comment."
         ) from None
     return build_job(tables, path.absolute().parent, overrides)
 

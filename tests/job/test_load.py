@@ -35,6 +35,7 @@ def test_a_job_reads_the_same_however_it_was_saved(encoding, ending, tmp_path):
         (CLEAN + "[algorithm]\nlearning_rate = 0,1", "decimal point"),
         (CLEAN + '[policy]\nbody = "big"', "use one of linear"),
         (CLEAN + '[algorithm]\nname = "pegasus"\n[language]', "no language reward"),
+        ("seed =\u00a01", r"xa01.*plain spaces"),
         ("seed = 1", "needs env.id"),
         ("env = 1", "must be a section"),
         ("[env", "not valid TOML"),
