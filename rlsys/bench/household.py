@@ -19,8 +19,6 @@ from rlsys.planning.domains import load_domain
 from rlsys.planning.planner import Planner
 from rlsys.planning.request import Request
 
-_LEARNED = 0.9
-
 
 class Outcome(NamedTuple):
     #: The steps that it took to complete the task, or None if it was not completed.
@@ -44,15 +42,16 @@ def follow(task: str, plan: Sequence[str]) -> Outcome:
 
 
 def learn(task: str, plan: Sequence[str], seed: int, steps: int) -> Outcome:
-    """Train until 90% of an iteration's episodes succeed, guided by `plan` unless it is empty."""
+    """Train until the likeliest actions do the task, guided by `plan` unless it is empty."""
     guidance = {"instruction": ", then ".join(plan)} if plan else {"potential": "none"}
     overrides = {"seed": seed, "steps": steps, "env.options.task": task, "language": guidance}
+    overrides |= {"evaluation.every": 1, "evaluation.scenarios": 2}
     samples = 0
 
     def watch(_: Any, metrics: dict[str, Any]) -> None:
         nonlocal samples
         samples = metrics["steps"]
-        if metrics["success_rate"] >= _LEARNED:
+        if metrics["evaluation_success_rate"] == 1:
             raise _Learned
 
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +78,7 @@ def _cell(outcomes: Sequence[Outcome]) -> str:
 
 def main(
     seeds: Annotated[int, typer.Option(min=1)] = 3,
-    steps: Annotated[int, typer.Option(min=1, help="The most that one run may use.")] = 30_000,
+    steps: Annotated[int, typer.Option(min=1, help="The most that one run may use.")] = 20_000,
 ) -> None:
     planner, domain = Planner(), load_domain("household")
     print("| Task | Shortest | Planner | Without the model | From scratch | Guided |")

@@ -48,7 +48,7 @@ class Combiner:
         if not eligible:
             raise NoPlan("None of the steps that it needs is possible here.")
         value = self._valuer(candidates, nearness, request)
-        sure = _sure_guess(eligible)
+        sure = _sure_guess(eligible, nearness)
         best = sure or max(eligible, key=lambda candidate: value(candidate.plan))
         things = set(self.proposer.things_in(best.plan))
 
@@ -136,25 +136,33 @@ def _model_support(candidates: Sequence[Candidate]) -> Counter[str]:
     return support
 
 
-def _sure_guess(candidates: Sequence[Candidate]) -> Candidate | None:
-    """Return the plan for a task that is plainly one action, or an example with another thing."""
-    least = max(_SURE, familiarity(candidates) + _LEAD)
-    sure = [c for c in candidates if c.proposal.fit >= least and c.crux in c.plan]
+def _sure_guess(candidates: Sequence[Candidate], nearness: Mapping[str, float]) -> Candidate | None:
+    """Return the guess that clearly suits the task better than any example does, if one does."""
     support = _model_support(candidates)
-    # An adapted example knows what goes with its crux, such as closing the door afterwards.
-    return max(
-        sure,
-        key=lambda c: (
-            c.proposal.fit
-            + support[c.crux]
-            + _ADAPTED_BONUS * (c.proposal.source is Source.ADAPTED)
-        ),
-        default=None,
-    )
+
+    def aptness(candidate: Candidate) -> float:
+        if candidate.proposal.source is Source.MODEL:
+            return (nearness[candidate.crux] + candidate.relevance) / 2 + support[candidate.crux]
+        return candidate.proposal.fit + support[candidate.crux]
+
+    least = max(_SURE, familiarity(candidates) + _LEAD)
+    guesses = [
+        c for c in candidates if c.proposal.source is not Source.EXAMPLE and c.crux in c.plan
+    ]
+    sure = [guess for guess in guesses if aptness(guess) - support[guess.crux] >= least]
+    if not sure:
+        return None
+    best = max(sure, key=aptness)
+    # An adapted example knows what goes with the crux, such as closing the door afterwards.
+    adapted = [c for c in sure if c.proposal.source is Source.ADAPTED and best.crux in c.plan]
+    close = [c for c in adapted if c.proposal.fit >= best.proposal.fit - _ADAPTED_BONUS]
+    return max(close, key=aptness, default=best)
 
 
 def _intact(candidates: Sequence[Candidate], request: Request) -> list[Candidate]:
-    return [c for c in candidates if c.crux in c.plan or c.crux in request.done]
+    """Return the candidates that still get something done: their crux, and not just a walk."""
+    kept = [c for c in candidates if c.crux in c.plan or c.crux in request.done]
+    return [c for c in kept if not request.domain.world.is_incidental(c.crux)] or kept
 
 
 def _require_work_left(candidates: Sequence[Candidate], request: Request) -> None:

@@ -25,6 +25,10 @@ class CachingEncoder(SentenceEncoder):
             self._weights_hash.update(weights.detach().cpu().contiguous().numpy().data)
         pack_linear_layers(self._model)
 
+    def encode(self, sentences: Sequence[str], batch_size: int = 32) -> np.ndarray:
+        # Small batches, since one long summary would pad a whole batch of short steps.
+        return super().encode(sentences, batch_size)
+
     def encode_cached(self, sentences: Sequence[str]) -> np.ndarray:
         """Like `encode`, but computed once for each list. A damaged entry is computed again."""
         key = self._weights_hash.copy()

@@ -65,7 +65,7 @@ def unknown_house(domain: Domain) -> House:
     things = {thing for action in parsed.values() for thing in action.things}
     indiscriminate = {
         form
-        for form in ("watch {}", "squeeze {}", "pull {}", "cut {}", "eat {}")
+        for form in ("watch {}", "squeeze {}", "pull {}")
         if sum(form.format(thing) in steps for thing in things) > 0.9 * len(things)
     }
     generated = bool(indiscriminate)
@@ -74,6 +74,8 @@ def unknown_house(domain: Domain) -> House:
         for step, action in parsed.items()
         if step in taken or not (generated and _doubtful(action, steps, indiscriminate))
     }
+    # "Eat plate" means what is on the plate, and the simulator does not know which things are food.
+    affordances -= {f"eat {thing}" for thing in things if f"pour water into {thing}" in steps}
     rooms = {thing for thing in things if thing.endswith(_ROOM_WORDS)} | {"bedroom"}
     return House(frozenset(affordances), frozenset(rooms), State("bedroom", {}, {}, {}))
 
@@ -83,8 +85,8 @@ def _doubtful(action: Action, steps: set[str], indiscriminate: set[str]) -> bool
     eaten, cut = f"eat {thing}" in steps, f"cut {thing}" in steps
     if action.form == "pull {}":
         return f"grab {thing}" not in steps
-    if action.form == "eat {}":
-        return f"pour water into {thing}" in steps
+    if action.form == "pour {} into {}":
+        return f"drink {action.things[1]}" not in steps
     if action.form == "cut {}":
         return not eaten
     if action.form in ("open {}", "close {}"):

@@ -12,6 +12,7 @@ from rlsys.planning.domain import Example
 
 MAX_FILE_BYTES = 16 * MIB
 MAX_LINE_CHARACTERS = 300
+_MOST_TITLE_LINES = 10
 
 _MARKER = re.compile(r"(?:step\s*\d*\s*[:.),;\t-]|\d+\s*[:.),;\t]|[-*•–])\s*", re.IGNORECASE)
 _TASK = re.compile(r"task\s*\d*\s*[:,;\t]\s*(.*)|task\s*\d*$", re.IGNORECASE)
@@ -71,10 +72,13 @@ def parse_examples(text: str, source: str) -> list[Example]:
 
 def _json_list(text: str, source: str) -> list[Any] | None:
     """Return the list in a JSON text, or None if the text is not meant as JSON."""
-    if not text.lstrip().startswith(("[", "{")):
+    # A title, comment or code fence before the JSON is blanked, which keeps the line numbers.
+    start = re.search(r"^[ \t]*[\[{]\s*(?:[\"'{\]}]|$)", text, re.MULTILINE)
+    if start is None or len(text[: start.start()].split("\n")) > _MOST_TITLE_LINES:
         return None
     try:
-        value = json.loads(text)
+        body = text[start.start() :].rstrip().removesuffix("```")
+        value = json.loads("\n" * text.count("\n", 0, start.start()) + body)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"The {source} is not valid JSON: {error}. Mend it there.") from None
     if not isinstance(value, list):
@@ -83,7 +87,7 @@ def _json_list(text: str, source: str) -> list[Any] | None:
 
 
 def _as_text(entry: Any, number: int, source: str) -> str:
-    if isinstance(entry, str):
+    if isinstance(entry, str) and (not entry.strip() or _TASK.match(entry.strip().split("\n")[0])):
         return entry.replace("\r", "\n")
     if isinstance(entry, dict):
         fields = {key.strip().lower(): value for key, value in entry.items()}
@@ -97,9 +101,11 @@ def _as_text(entry: Any, number: int, source: str) -> str:
 
 
 def _lines(lines: Iterable[str], source: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines that say something, numbered, without what a spreadsheet puts round them."""
+    """Yield the lines that say something, numbered, without a spreadsheet's or Markdown's marks."""
     for number, raw in enumerate(lines, 1):
-        line = raw.strip().strip(",;\t").strip()
+        line = raw.replace("**", "").strip().strip(",;\t").strip()
+        if _TASK.match(heading := line.lstrip("# ")):
+            line = heading
         if len(line) > 1 and line[0] == line[-1] == '"':
             line = line[1:-1].replace('""', '"').strip()
         if len(line) > MAX_LINE_CHARACTERS:
@@ -107,7 +113,7 @@ def _lines(lines: Iterable[str], source: str) -> Iterator[tuple[int, str]]:
                 f"Entry {number} of the {source} has {len(line):,} characters, over the limit of "
                 f"{MAX_LINE_CHARACTERS}. Put each step on a line of its own."
             )
-        if line and not line.startswith("#"):
+        if line and not line.startswith(("#", "//", "```")):
             yield number, line
 
 

@@ -18,7 +18,7 @@ _ONTO_ROPE = ("jump right to the rope", "jump left")
 _OFF_ROPE = ("jump right", "jump left to the rope")
 _GAP = ("jump right", "jump left")
 _SKULL = ("jump over the skull",) * 2
-_SNAKE = ("jump over the snake",) * 2
+_SNAKE = ("jump right over the snake", "jump left over the snake")
 _LEDGES = ("jump up the platforms", "")
 
 

@@ -1,5 +1,7 @@
 """Faster float32 inference on CPUs: lay each weight matrix out once for oneDNN."""
 
+import ctypes
+import sys
 from typing import Any
 
 import torch
@@ -17,7 +19,13 @@ class _PackedLinear(torch.nn.Module):
         self.weight = torch.empty(0)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        count = len(rows)
+        # oneDNN compiles and keeps a kernel for each shape, so row counts are rounded up to a few.
+        if spare := -count % (1 << max(count.bit_length() - 4, 0)):
+            rows = torch.nn.functional.pad(rows, (0, 0, 0, spare))
+        outputs = torch.ops.mkldnn._linear_pointwise(rows, self._packed, self.bias, "none", [], "")
+        return outputs[:count].view(*inputs.shape[:-1], -1)
 
 
 def pack_linear_layers(model: torch.nn.Module) -> None:
@@ -35,3 +43,9 @@ def pack_linear_layers(model: torch.nn.Module) -> None:
                 setattr(parent, name, _PackedLinear(layer.weight, layer.bias))
             elif type(layer) is Conv1D:
                 setattr(parent, name, _PackedLinear(layer.weight.T, layer.bias))
+
+
+def release_free_memory() -> None:
+    """Hand freed pages back. oneDNN's kernels lie among them, so glibc would keep gigabytes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

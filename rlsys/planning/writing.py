@@ -9,7 +9,7 @@ from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.readers import Tokens
 
 _SAMPLES = 8
-_MOST_TOKENS = 24
+_MOST_TOKENS = 20
 _TEMPERATURE = 0.7
 _MOST_EXAMPLE_STEPS = 6
 
