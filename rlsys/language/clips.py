@@ -53,8 +53,7 @@ def parse_actions(text: str, action_names: Sequence[str]) -> list[int]:
     actions = []
     for word in re.findall(r"""[^\s,;|"'\[\]]+""", text):
         whole = _WHOLE_NUMBER.fullmatch(word)
-        action = int(whole[1]) if whole else numbers.get(re.sub("[-+_]", "", word.lower()))
-        action = numbers.get(word.lower(), action)
+        action = int(whole[1]) if whole else numbers.get(word.lower())
         if action is None:
             raise ValueError(f"{word[:40]!r} is not an action. {suggest(word, action_names)}")
         if action >= len(action_names):

@@ -18,6 +18,7 @@ from rlsys.language.networks import Weights
 FORMAT = 1
 MODEL_FILE_LIMIT = 64 * MIB
 _KEY = "rlsys.reward_model"
+_LAST_LAYERS = {"ordered": "reader.1.weight", "frequency": "joint.1.weight"}
 
 
 class Versioned(BaseModel):
@@ -81,6 +82,10 @@ def load_model(path: str | Path) -> RewardModel:
             check_format(text, f"The reward model {path}")
             card = ModelCard.model_validate_json(text)
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if not card.potentials or not all(
+            _LAST_LAYERS[name] in weights for name in card.potentials
+        ):
+            raise KeyError
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise OSError("its weights are not finite")
     except (OSError, KeyError, SafetensorError, ValidationError) as error:

@@ -150,7 +150,7 @@ def _new_direction(current: list[str], word: str) -> bool:
 
 def _times(words: list[str]) -> int:
     for word, following in zip(words, [*words[1:], ""], strict=True):
-        count = int(word) if word.isdecimal() else _NUMBERS.get(word)
+        count = int(word) if word.isdecimal() and len(word) < 4 else _NUMBERS.get(word)
         if count and not following.startswith(("step", "second", "pixel", "square", "cell")):
             return min(count, _MAX_TIMES)
     return 1

@@ -58,8 +58,8 @@ def events_between(before: Scene, after: Scene, confined: bool) -> int:
     Args:
         confined: Whether leaving the room ends the episode, as losing a life does.
     """
-    room, x0, y0, pose0, lives, _, item_x, enemies0, _, _ = before
-    _, x, y, pose, _, _, _, enemies, _, _ = after
+    room, x0, y0, pose0, lives, _, item_x, enemies0, *_ = before
+    _, x, y, pose, _, _, _, enemies, *_ = after
     if after.lives < lives:
         return _FAIL
     if after.room != room:

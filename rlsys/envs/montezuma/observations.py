@@ -5,7 +5,7 @@ from itertools import accumulate
 import numpy as np
 from ale_py import ALEInterface
 
-from rlsys.envs.montezuma.emulator import ROOMS
+from rlsys.envs.montezuma.emulator import FIRST_ROOM, ROOMS
 from rlsys.envs.montezuma.scene import Pose, Scene
 
 _ENEMY_REACH = 32
@@ -16,7 +16,7 @@ _GROUPS = {
     "pose, whether the item is there, and whether a jump is possible": 4 * len(Pose),
     "offset of the nearest enemy": _ENEMY_REACH // 2 + 2,
     "height of the enemy": 5,
-    "phase of lasers and vanishing floors": 16,
+    "phase of the room's hazard": 16,
     "x at this phase": 21 * 8,
     "room": ROOMS,
 }
@@ -31,7 +31,7 @@ FRAME_STACK = (4, 84, 84)
 
 def tiles(scene: Scene) -> tuple[int, ...]:
     """Return the features that are 1, one from each group."""
-    room, x, y, pose, _, frame, item_x, enemies, enemy_y, can_jump = scene
+    room, x, y, pose, _, frame, item_x, enemies, enemy_y, can_jump, rolling_right = scene
     floor = 0 if y >= 222 else 1 if y >= 180 else 2
     column = min(x, 159)
     enemy = height = 0
@@ -43,6 +43,16 @@ def tiles(scene: Scene) -> tuple[int, ...]:
             height = 1 + min(max(enemy_y - 224, 0) // 8, 3)
     first = _TILES if pose >= Pose.JUMPING else 0
     fine, phase = (column + 4) // 8, frame % 128 // 8
+    timing = fine * 8 + phase // 2
+    if room == FIRST_ROOM:
+        # Nothing here follows the clock. What must be timed is the skull, or else a jump's start.
+        phase, timing = 0, column // 2
+        if enemy:
+            offset = min(nearest + _ENEMY_REACH, 2 * _ENEMY_REACH - 1)
+            phase, timing = (
+                1 + 7 * rolling_right + offset // 10,
+                80 + 32 * rolling_right + offset // 2,
+            )
     return (
         first + _COARSE + floor * 10 + column // 16,
         first + _FINE + floor * 21 + fine,
@@ -51,7 +61,7 @@ def tiles(scene: Scene) -> tuple[int, ...]:
         first + _ENEMY + enemy,
         first + _HEIGHT + height,
         first + _PHASE + phase,
-        first + _TIMING + fine * 8 + phase // 2,
+        first + _TIMING + timing,
         first + _ROOM + room % ROOMS,
     )
 

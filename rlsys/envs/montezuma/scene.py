@@ -28,6 +28,8 @@ class Scene(NamedTuple):
     enemy_y: int
     #: After a jump, the button must be let go before it works again.
     can_jump: bool
+    #: Which way the first room's skull is going.
+    rolling_right: bool
 
 
 _SPRITE_POSES = {
@@ -72,4 +74,5 @@ def read_scene(ram: bytes) -> Scene:
         enemies,
         ram[at.OBJECT_Y],
         not ram[at.JUMP_LATCH],
+        ram[at.ROLLING_RIGHT] > 0,
     )
