@@ -27,10 +27,11 @@ LIMIT_S = 300
 _FLIGHTS, _FLIGHT_STEPS = 32, 600
 #: The best of the settings that docs/performance.md lists.
 TUNED_PPO = {
-    "batch_steps": 3200,
-    "minibatch_size": 400,
-    "num_epochs": 4,
-    "lr": 0.003,
+    "batch_steps": 1600,
+    "minibatch_size": 200,
+    "num_epochs": 8,
+    "gamma": 0.95,
+    "lr": [[0, 0.003], [80_000, 0.0005]],
     "noise": 0.05,
 }
 

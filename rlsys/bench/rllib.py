@@ -164,8 +164,15 @@ class Rival:
 
 def tuned_ppo(job: Job, runners: int, batch_steps: int, noise: float, **training: Any) -> Any:
     """Build PPO for learning a hover, with our head start: zero output and little noise."""
-    # Without these, the crash penalty swamps the value loss and its clipping hides the rest.
     config = ppo_config(job, runners, batch_steps).training(grad_clip=1.0, lambda_=0.95, **training)
+    # On the task's own reward, whose crash penalty its value function cannot fit, PPO never stops
+    # crashing. So it gets a bounded reward that rises as the cost falls.
+    tune.register_env(
+        config.env,
+        lambda _: gymnasium.wrappers.TransformReward(
+            make_env(job), lambda r: 0.1 / (1 - 3 * float(r))
+        ),
+    )
     config.env_runners(num_envs_per_env_runner=min(_MAX_ENVS_PER_RUNNER, batch_steps // 100))
     config.rl_module(
         model_config=DefaultModelConfig(
