@@ -44,6 +44,8 @@ def read_instructions(path: str | Path) -> dict[int, list[str]]:
     """Read lines of a task's number and an instruction. A task may have several."""
     instructions: dict[int, list[str]] = defaultdict(list)
     for line, key, text in keyed_lines(path, "instruction file", SENTENCE_FILE_LIMIT):
+        if key.lower() == "task" and (spelt_out := re.match(r"(\d+)[ ,;|:]+(.*)", text)):
+            key, text = spelt_out[1], spelt_out[2].strip('"')
         number = _TASK_NUMBER.fullmatch(key)
         if number is None and not instructions:
             # Words above the first task are a title or a header.

@@ -118,10 +118,11 @@ def score(
         f"language.{key}": value for key, value in given.items() if value is not None
     }
     overrides["language.goal"] = None
-    if run is None:
-        loaded, players = load_job(job or "montezuma", overrides), []
-    else:
-        loaded, players = find_players([run], job, overrides)
+    loaded, players = (
+        find_players([run], job, overrides)
+        if run
+        else (load_job(job or "montezuma", overrides), [])
+    )
     assert loaded.language
     luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
     with closing(EnvRecipe.of(loaded).build()) as env:

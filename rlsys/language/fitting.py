@@ -39,7 +39,7 @@ def action_names(env: BatchEnv) -> tuple[str, ...]:
             f"Language rewards need discrete actions, and this environment has {env.action_space}. "
             "Remove the [language] section."
         )
-    return tuple(env.action_names) or tuple(map(str, range(env.action_space.n)))
+    return tuple(env.action_names) or tuple(map(str, range(int(env.action_space.n))))
 
 
 def held_out_sentences() -> set[str]:

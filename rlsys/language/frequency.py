@@ -14,6 +14,7 @@ from rlsys.pretrained import SentenceEncoder
 _WIDTH = 48
 _UPDATES = 2000
 _BATCH = 64
+_KEPT = 0.8
 _TEST_PAIRS = 1000
 
 
@@ -84,8 +85,10 @@ def fit_frequency(
     )
     for _ in range(_UPDATES):
         frequencies, rows, related = pairs.draw(train, _BATCH, generator)
-        kept = generator.random((len(rows), embeddings.shape[1]), np.float32) > 0.2
-        meant = run_network(fitter.weights, "sentence", torch.from_numpy(embeddings[rows] * kept))
+        kept = generator.random((len(rows), embeddings.shape[1]), np.float32) < _KEPT
+        meant = run_network(
+            fitter.weights, "sentence", torch.from_numpy(embeddings[rows] * kept / _KEPT)
+        )
         fitter.update(related_logit(fitter.weights, torch.from_numpy(frequencies), meant), related)
     weights = fitter.result()
     if not len(test):

@@ -37,7 +37,7 @@ _MAX_TIMES = 20
 _FIRST = r"but first|before (?:that|this)\b|beforehand"
 _THEN = re.compile(
     r"(?:^|\s)\d+[.)](?=\s)|[.;:!?\n→]|-+>|"
-    r"\b(?:then|thn|next(?! to\b)(?<!the next)|after (?:that|this|which)(?= *,| \w+ )|"
+    r"\b(?:then|thn|next(?! to\b)(?<!the next)|after (?:that|this|which)|"
     rf"afterwards?|finally|followed by)\b|(?=\b(?:{_FIRST}))"
 )
 _EARLIER = re.compile(rf"^\W*(?:{_FIRST})")

@@ -1,11 +1,10 @@
 """Montezuma's Revenge as a batch of emulators, one for each episode."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
-from ale_py import ALEInterface
+from ale_py import ALEInterface, ALEState
 from gymnasium import spaces
 
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
@@ -28,15 +27,19 @@ class MontezumaBatch(BatchEnv):
     fps = 60 / emulator.FRAME_SKIP
 
     def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
-        self._task = task if isinstance(task, Task) else find_task(task)
-        if isinstance(sticky, bool) or not isinstance(sticky, Real) or not 0 <= sticky < 1:
+        self._task: Task = task if isinstance(task, Task) else find_task(task)
+        if (
+            isinstance(sticky, bool)
+            or not isinstance(sticky, int | float | np.floating)
+            or not 0 <= sticky < 1
+        ):
             raise InputError(f"sticky is {sticky!r}. Give a probability from 0 up to but not 1.")
         if observation not in _OBSERVATIONS:
             raise InputError(
                 f"Unknown observation {observation!r}. {suggest(str(observation), _OBSERVATIONS)}"
             )
-        self._sticky = float(sticky)
-        self._pixels = observation == "pixels"
+        self._sticky: float = float(sticky)
+        self._pixels: bool = observation == "pixels"
         self.action_space = spaces.Discrete(len(self.action_names))
         self.observation_space = (
             spaces.Box(0, 255, FRAME_STACK, np.uint8)
@@ -50,19 +53,19 @@ class MontezumaBatch(BatchEnv):
         ale = emulator.acquire()
         self._emulators: list[ALEInterface] = [ale]
         emulator.set_up(ale, self._task.start)
-        self._start = ale.cloneState()
-        self._start_scene = read_scene(ale.getRAM().tobytes())
+        self._start: ALEState = ale.cloneState()
+        self._start_scene: Scene = read_scene(ale.getRAM().tobytes())
         if self._task.needs_item and self._start_scene.item_x is None:
             raise InputError(
                 f"The task needs an item, but room {self._task.room} starts without one. Set "
                 "`like` to a task that has the item, or write it with `ram`."
             )
         # Restoring a state leaves the screen as it was, so the first pictures are kept too.
-        self._start_picture = ale.getScreenRGB()
-        self._start_frames = np.zeros(FRAME_STACK, np.uint8)
+        self._start_picture: np.ndarray = ale.getScreenRGB()
+        self._start_frames: np.ndarray = np.zeros(FRAME_STACK, np.uint8)
         for frame in self._start_frames:
             draw_frame(ale, frame)
-        self._stepped = False
+        self._stepped: bool = False
 
     def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
         count = len(seeds)

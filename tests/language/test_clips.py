@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from rlsys.bench.language import compare_arms, read_instructions
+from rlsys.errors import InputError
+from rlsys.language.clips import DescribedClip, read_clips
+from rlsys.language.frequency import Pairs
+
+NAMES = ("NOOP", "LEFT", "RIGHT")
+ACTIONS = "a/1.mp4  0 1 1\nb/2.mp4  2 2\n"
+SENTENCES = "a/1.mp4\twait, then go left\nb/2.mp4\tgo right\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(actions=ACTIONS, sentences=SENTENCES, encoding="utf-8"):
+        (tmp_path / "actions").write_text(actions, encoding)
+        (tmp_path / "sentences").write_text(sentences, encoding)
+        clips, unmatched = read_clips(tmp_path / "actions", tmp_path / "sentences", NAMES)
+        return [(clip.actions.tolist(), clip.sentence) for clip in clips], unmatched
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {},
+        {"encoding": "utf-16"},
+        {"actions": "My clips\n\nid,actions\nA/1.MP4,0,1,1,,\r\n,,\r\nb/2.mp4;2.0;2\r\n"},
+        {"actions": "a/1.mp4\tnoop left LEFT\nb/2.mp4\t[2, 2]"},
+        {"sentences": 'id,text\n"a/1.mp4","wait, then go left"\n\nb/2.mp4;Go  right\n'},
+        {"sentences": "a/1.mp4 wait, then go left\n b/2.mp4 \t go right\t\t\n"},
+    ],
+)
+def test_files_read_the_same_however_they_were_saved(read, saved):
+    assert read(**saved)[0] == [([0, 1, 1], "wait, then go left"), ([2, 2], "go right")]
+
+
+def test_descriptions_without_a_clip_are_reported_by_line(read, caplog):
+    assert read(sentences=SENTENCES + "\nc\tgo\nd\tstop\n")[1] == [4, 5]
+    assert "line 4, 5" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ({"actions": "a/1.mp4 0 7\n" + ACTIONS}, "line 1: Action 7 does not exist"),
+        ({"actions": ACTIONS + "c 1 lefft"}, "line 3: 'lefft' is not an action. Did you mean"),
+        ({"actions": ACTIONS + "c"}, "line 3: The clip has no actions"),
+        ({"actions": ACTIONS + "b/2.mp4 1"}, "line 3: .* comes twice"),
+        ({"actions": ""}, "holds no clip"),
+        ({"sentences": "x\tgo\n"}, r"name no clip .*\(line 1\)"),
+        ({"sentences": SENTENCES + "a/1.mp4\t"}, "line 3: The description is empty"),
+        ({"sentences": "a/1.mp4\tgo\nb/2.mp4\tgo"}, "fewer than two"),
+    ],
+)
+def test_bad_files_name_the_line_and_the_cause(read, saved, cause):
+    with pytest.raises(InputError, match=cause):
+        read(**saved)
+
+
+def test_pairs_are_half_related_with_both_kinds_of_negative():
+    clips = [DescribedClip(str(n), np.full(9, n), f"press {n}") for n in range(3)]
+    frequencies, rows, related = Pairs(clips, 3).draw(np.arange(3), 200, np.random.default_rng(0))
+    np.testing.assert_allclose(frequencies.sum(axis=1), 1, rtol=1e-5)
+    np.testing.assert_array_equal(frequencies[np.arange(400), rows] == 1, related)
+    assert 0.2 < (frequencies[~related].max(axis=1) == 1).mean() < 0.5
+
+
+def test_an_instruction_table_may_have_a_title_and_several_rows_a_task(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text('Our table\nTask;Instruction\n4;go down\n;\nTask 2;"left; down"\n4.0;descend\n')
+    assert read_instructions(path) == {2: ["left; down"], 4: ["go down", "descend"]}
+    path.write_text("4\tgo down\n16\tfly\n")
+    with pytest.raises(InputError, match="line 2: '16' is not a task"):
+        read_instructions(path)
+
+
+def test_arms_are_compared_by_the_sum_of_their_task_means():
+    counts = {"none": {1: [10, 30], 2: [0, 0]}, "ordered": {1: [40, 40], 2: [60, 60]}}
+    rows = [
+        {"arm": arm, "task": task, "successes": count}
+        for arm, tasks in counts.items()
+        for task, runs in tasks.items()
+        for count in runs
+    ]
+    ordered = compare_arms(rows)["ordered"]
+    assert (ordered["total"], ordered["ratio"], ordered["learned"]) == (100, 5, 1)
+    assert ordered["ratio_interval"] == pytest.approx([100 / 30, 10])

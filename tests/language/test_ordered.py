@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsys.envs.montezuma.events import EVENT_NAMES
+from rlsys.language.history import History
+from rlsys.language.ordered import OrderedPotential, Reading
+from rlsys.language.reward import LanguageReward
+
+LEFT, RIGHT, DOWN, JUMP = "move left", "move right", "climb down", "jump"
+
+
+def reward_for(*steps, times=1):
+    readings = [Reading(step, {step: 1.0} if step else {}, 1.0, times) for step in steps]
+    return LanguageReward("", "", OrderedPotential(EVENT_NAMES, tuple(readings)))
+
+
+def episode(names):
+    events = np.array([[[name == known for known in EVENT_NAMES]] for name in names], np.uint8)
+    return np.zeros((len(names), 1), int), events, np.ones((len(names), 1), bool)
+
+
+def final(reward, names):
+    return reward.potentials(*episode(names))[-1, 0]
+
+
+def test_one_direction_earns_half_after_twenty_moves():
+    assert final(reward_for(LEFT), [LEFT] * 20) == pytest.approx(0.5)
+
+
+def test_going_to_and_fro_earns_nothing():
+    assert final(reward_for(LEFT), [LEFT, RIGHT] * 50) == 0
+
+
+def test_a_step_earns_less_ahead_of_its_turn_and_cannot_be_done_early():
+    reward = reward_for(DOWN, JUMP)
+    early = final(reward, [JUMP] * 9 + [DOWN] * 3)
+    assert 0 < final(reward, [DOWN] * 3) < early < final(reward, [DOWN] * 3 + [JUMP])
+
+
+def test_a_counted_event_earns_as_often_as_it_is_asked_for():
+    twice = reward_for(JUMP, times=2)
+    assert [final(twice, [JUMP] * n) for n in (1, 2, 5)] == pytest.approx([0.5, 1, 1])
+
+
+def test_turning_back_is_rewarded_once_it_is_due():
+    reward, out = reward_for(RIGHT, DOWN, LEFT), [RIGHT] * 5 + [DOWN] * 5
+    assert final(reward, [*out, LEFT]) > final(reward, out) == final(reward, [*out, "wait"])
+    assert final(reward, [*out, RIGHT]) < final(reward, out)
+
+
+def test_an_ungrounded_step_blocks_nothing_and_failing_costs():
+    assert final(reward_for("", LEFT), [LEFT]) == final(reward_for(LEFT), [LEFT])
+    assert final(reward_for(""), [LEFT]) == 0
+    assert final(reward_for(LEFT), [LEFT, "fail"]) < 0
+
+
+def test_the_current_step_moves_on_when_the_last_is_done():
+    steps = reward_for(LEFT, JUMP, DOWN).current_steps(*episode([JUMP, LEFT, LEFT, LEFT, JUMP]))
+    assert steps == [LEFT] * 4 + [JUMP, DOWN]
+
+
+@given(
+    st.lists(st.sampled_from(EVENT_NAMES), min_size=1, max_size=6),
+    st.lists(st.sampled_from(EVENT_NAMES), min_size=1, max_size=25),
+)
+def test_a_step_at_a_time_and_in_a_padded_batch_give_the_same_potentials(steps, names):
+    reward, (actions, events, mask) = reward_for(*steps), episode(names)
+    whole = reward.potentials(actions, events, mask)[:, 0]
+    assert whole[0] == 0 and whole.max() <= 1 + 1e-9
+
+    history = History()
+    streamed = [
+        reward.advance(actions[t, None], events[t, None], mask[t, None], history)[0, 0]
+        for t in range(len(names))
+    ]
+    np.testing.assert_allclose(streamed, whole[1:], atol=1e-9)
+
+    noisy = np.ones((30, 2, len(EVENT_NAMES)), np.uint8)
+    noisy[: len(names), :1] = events
+    ends = np.arange(30)[:, None] < [len(names), 30]
+    padded = reward.potentials(np.zeros((30, 2), int), noisy, ends)[:, 0]
+    np.testing.assert_allclose(padded, np.pad(whole, (0, 30 - len(names)), "edge"), atol=1e-9)

@@ -1,0 +1,65 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsys.language.steps import parse_steps
+
+
+def texts(instruction):
+    return [step.text for step in parse_steps(instruction)]
+
+
+@pytest.mark.parametrize(
+    ("instruction", "meant"),
+    [
+        ("Before you walk left, get down the rope", ["get down the rope", "you walk left"]),
+        ("before you walk left get down the rope", ["get down the rope", "you walk left"]),
+        ("go down before walking left", ["go down", "walking left"]),
+        ("jump, go left after climbing down", ["jump", "climbing down", "go left"]),
+        ("After you jump, go left. Then go up", ["you jump", "go left", "go up"]),
+        ("go up, and before you jump, go left", ["go up", "go left", "you jump"]),
+        ("go right, but first grab the gem", ["grab the gem", "go right"]),
+        ("go up. go right. Before that, jump", ["go up", "jump", "go right"]),
+        ("go left, after that jump", ["go left", "jump"]),
+        ("go left but go down first", ["go down first", "go left"]),
+        ("jump when it is near and run left", ["it is near", "jump", "run left"]),
+        ("1. go left\n2) jump", ["go left", "jump"]),
+        ("LEFT -> DOWN → right", ["left", "down", "right"]),
+        ("left down right", ["left", "down", "right"]),
+        ("down step the ladder walk right hop", ["down step the ladder", "walk right", "hop"]),
+        ("go down the ladder to the left", ["go down the ladder", "to the left"]),
+        ("climb up the ladder on the left", ["climb up the ladder on the left"]),
+        ("jump to get the key", ["jump to get the key"]),
+        ("jump to the next platform", ["jump to the next platform"]),
+    ],
+)
+def test_steps_come_in_the_order_meant(instruction, meant):
+    assert texts(instruction) == meant
+
+
+def test_counts_and_prohibitions_are_noticed():
+    steps = parse_steps("hop twice, jump 3 times, go left two steps, don’t go right")
+    assert [(step.times, step.forbids) for step in steps] == [
+        (2, False),
+        (3, False),
+        (1, False),
+        (1, True),
+    ]
+
+
+@given(st.lists(st.sampled_from(["walk left", "jump", "climb up the rope"]), min_size=1))
+def test_joined_steps_come_back(steps):
+    assert texts(", then ".join(steps)) == steps
+
+
+WORDS = "before after when you then and , . first but jump go left down to the 7 ² once that"
+
+
+@given(st.one_of(st.text(max_size=80), st.lists(st.sampled_from(WORDS.split())).map(" ".join)))
+def test_any_text_gives_steps_with_words_in_them(text):
+    assert all(step.text.strip() and step.times >= 1 for step in parse_steps(text))
+
+
+@pytest.mark.parametrize("word", ["after ", "before ", "up ", "a,"])
+def test_the_longest_instruction_parses(word):
+    assert texts((word * 2000)[:1995] + " jump")[-1].endswith("jump")
