@@ -14,8 +14,8 @@ from rlsys.bench.sweep import Cell, run_sweep
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.errors import InputError, suggest
-from rlsys.job.language import LanguageConfig, check_instruction
-from rlsys.language.clips import SENTENCE_FILE_LIMIT, keyed_lines
+from rlsys.job.language import LanguageConfig
+from rlsys.language.clips import SENTENCE_FILE_LIMIT, check_sentence, keyed_lines
 from rlsys.language.events import is_approach
 from rlsys.language.reward import prepare
 
@@ -43,13 +43,15 @@ logger = logging.getLogger("rlsys")
 def read_instructions(path: str | Path) -> dict[int, list[str]]:
     """Read lines of a task's number and an instruction. A task may have several."""
     instructions: dict[int, list[str]] = defaultdict(list)
+    headed = False
     for line, key, text in keyed_lines(path, "instruction file", SENTENCE_FILE_LIMIT):
         if key.lower() == "task" and (spelt_out := re.match(r"(\d+)[ ,;|:]+(.*)", text)):
             key, text = spelt_out[1], spelt_out[2].strip('"')
         number = _TASK_NUMBER.fullmatch(key)
-        if number is None and not instructions:
+        if number is None and not instructions and not headed:
             # Words above the first task are a title or a header.
-            if key.lower() != "task":
+            headed = key.lower() == "task" and len(text.split()) == 1
+            if not headed:
                 logger.warning(
                     "%s, line %d names no task, and is skipped as a heading.", path, line
                 )
@@ -57,7 +59,7 @@ def read_instructions(path: str | Path) -> dict[int, list[str]]:
         if number is None or int(number[1]) not in _BUILT_IN:
             raise InputError(f"{path}, line {line}: {key[:40]!r} is not a task. Give 1 to 15.")
         try:
-            instructions[int(number[1])].append(check_instruction(text))
+            instructions[int(number[1])].append(check_sentence(text, "instruction"))
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
     if not instructions:

@@ -47,6 +47,15 @@ def keyed_lines(path: str | Path, what: str, limit: int) -> Iterator[tuple[int, 
         yield number, _unquote(key), _unquote(rest)
 
 
+def check_sentence(cell: str, what: str) -> str:
+    """Return the sentence in the rest of a line, or raise ValueError."""
+    if "\t" in cell:
+        raise ValueError(f"There is a further column after the {what}. Remove it.")
+    if cell.startswith('"') and cell.count('"') == 1:
+        raise ValueError(f"The {what} has an unclosed quote. Put it on one line.")
+    return check_instruction(cell, what)
+
+
 def parse_actions(text: str, action_names: Sequence[str]) -> list[int]:
     """Read actions given by number or by name, or raise ValueError."""
     numbers = {name.lower(): number for number, name in enumerate(action_names)}
@@ -100,7 +109,7 @@ def read_clips(
             unmatched.append(number)
             continue
         try:
-            check_instruction(sentence, "description")
+            check_sentence(sentence, "description")
         except ValueError as error:
             raise InputError(f"{descriptions_path}, line {number}: {error}") from None
         clips.append(DescribedClip(name.lower(), actions[name.lower()], sentence.lower()))
@@ -129,4 +138,4 @@ def _unquote(field: str) -> str:
     if len(field) > 1 and field[0] == field[-1] == '"' and len(field) < csv.field_size_limit():
         cells = next(csv.reader([field]))
         field = cells[0] if len(cells) == 1 else field
-    return " ".join(field.split())
+    return re.sub(" +", " ", field.strip())

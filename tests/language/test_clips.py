@@ -52,6 +52,8 @@ def test_descriptions_without_a_clip_are_reported_by_line(read, caplog):
         ({"actions": ""}, "holds no clip"),
         ({"sentences": "x\tgo\n"}, r"name no clip .*\(line 1\)"),
         ({"sentences": SENTENCES + "a/1.mp4\t"}, "line 3: The description is empty"),
+        ({"sentences": "a/1.mp4\tgo\tchecked"}, "line 1: There is a further column"),
+        ({"sentences": 'a/1.mp4\t"go\nleft"'}, "line 1: .* unclosed quote"),
         ({"sentences": "a/1.mp4\tgo\nb/2.mp4\tgo"}, "fewer than two"),
     ],
 )
