@@ -26,6 +26,8 @@ _MODEL_POINT = 0.25
 _DETOUR = 0.15
 # A guess that fits the task this well, and this much better than any example, says what it is.
 _SURE, _LEAD = 0.65, 0.2
+# One that fits this well is the task in other words, whatever the model's samples favour.
+_LITERAL = 0.85
 _ADAPTED_BONUS = 0.1
 _ORDER_WEIGHT = 0.3
 _LEAST_VOTE = 0.02
@@ -152,6 +154,7 @@ def _sure_guess(candidates: Sequence[Candidate], nearness: Mapping[str, float]) 
     sure = [guess for guess in guesses if aptness(guess) - support[guess.crux] >= least]
     if not sure:
         return None
+    sure = [guess for guess in sure if guess.proposal.fit >= _LITERAL] or sure
     best = max(sure, key=aptness)
     # An adapted example knows what goes with the crux, such as closing the door afterwards.
     adapted = [c for c in sure if c.proposal.source is Source.ADAPTED and best.crux in c.plan]
