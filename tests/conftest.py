@@ -18,6 +18,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")])
 )
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# No stray call may start a stock Ray, which is not private.
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def make_env(job: Job, _: Any = None) -> gymnasium.Env:
     env = gymnasium.make(job.env.id, disable_env_checker=True, **options)
     if isinstance(own := env.unwrapped, SingleEnv):
         # Our own training doesn't pay for the detailed info either.
-        env, own.detail = own, False
+        own.detail = False
         own.batch.horizon = job.rollout.horizon or own.batch.horizon
     elif job.rollout.horizon:
         env = gymnasium.wrappers.TimeLimit(env, job.rollout.horizon)
@@ -64,9 +64,13 @@ def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
     tune.register_env(name, partial(make_env, job))
     with closing(EnvRecipe.of(job).build()) as env:
         pixels = is_image(env.observation_space)
-    hidden = [] if job.policy.body == "linear" else job.policy.hidden
+        actions = gymnasium.spaces.flatdim(env.action_space)
+    # RLlib needs a hidden layer, so a linear policy gets a narrow one that doesn't bend.
+    hidden, bend = (
+        ([actions], "linear") if job.policy.body == "linear" else (job.policy.hidden, "tanh")
+    )
     # One trunk for policy and value, as that is RLlib's cheapest.
-    model = DefaultModelConfig(fcnet_hiddens=hidden, fcnet_activation="tanh", vf_share_layers=True)
+    model = DefaultModelConfig(fcnet_hiddens=hidden, fcnet_activation=bend, vf_share_layers=True)
     if pixels:
         filters = [[channels, kernel, stride, "valid"] for channels, kernel, stride in CONVOLUTIONS]
         model = DefaultModelConfig(

@@ -36,6 +36,9 @@ def main(folder):
     rlsys.collect(
         "toys:towards_zero", "cartpole", {"env.id": job.env.id}, episodes=300, out=folder, workers=0
     )
+    import ray.data
+
+    assert ray.data.read_parquet(str(folder)).sum("t") == 300 * sum(range(10))
     clone = bc_config(job, str(folder)).build_algo()
     for _ in range(3):
         clone.train()
