@@ -215,7 +215,7 @@ def test_both_potentials_teach_the_courier_what_the_task_reward_does_not(tmp_pat
 
 def test_an_instruction_teaches_montezuma(tmp_path):
     def successes(potential):
-        overrides = {"steps": 7000, "language.potential": potential}
+        overrides = {"steps": 7000, "env.options.task": 8, "language.potential": potential}
         return rlsys.train("montezuma", overrides, workers=0, out=tmp_path / potential).successes
 
     assert successes("ordered") > 30 + 3 * successes("none")
