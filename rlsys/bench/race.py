@@ -88,13 +88,13 @@ def _theirs(job: Job, workers: int, settings: Mapping[str, Any] = TUNED_PPO) -> 
     with connect(None, workers):
         import copy
 
-        from rlsys.bench.rllib import greedy_actions, steps_sampled, tuned_ppo
+        from rlsys.bench.rllib import greedy_actions, learner_module, steps_sampled, tuned_ppo
 
         scale = np.array(job.policy.input_scale or 1, np.float32)
         with closing(tuned_ppo(job, workers, **settings)) as algorithm:
             while True:
                 steps = steps_sampled(algorithm.train())
-                module = copy.deepcopy(algorithm.learner_group._learner.module["default_policy"])
+                module = copy.deepcopy(learner_module(algorithm))
                 act = partial(lambda net, seen: greedy_actions(net, seen * scale), module)
                 yield steps, partial(BatchFunction, act)
 

@@ -4,6 +4,7 @@ Connect to Ray first. Left to itself RLlib starts a stock head, which is not pri
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from time import perf_counter
@@ -24,6 +25,9 @@ from rlsys.envs.spaces import is_image
 from rlsys.job.modules import search_beside
 from rlsys.job.schema import Job
 from rlsys.learning.setup import Setup
+from rlsys.policies.network import Perceptron, unflatten
+from rlsys.policies.policy import Policy
+from rlsys.policies.spec import Parameters
 from rlsys.policies.torch_networks import CONVOLUTIONS
 
 # More environments to a runner are faster until about here.
@@ -128,6 +132,16 @@ def greedy_actions(module: Any, observations: np.ndarray) -> np.ndarray:
     return space.low + (means + 1) * (space.high - space.low) / 2
 
 
+def learner_module(algorithm: Any) -> Any:
+    return algorithm.learner_group._learner.module["default_policy"]
+
+
+def _send_weights(algorithm: Any) -> None:
+    algorithm.env_runner_group.sync_weights(
+        from_worker_or_learner_group=algorithm.learner_group, inference_only=True
+    )
+
+
 def steps_sampled(result: dict[str, Any]) -> int:
     return int(result["env_runners"]["num_env_steps_sampled_lifetime"])
 
@@ -135,21 +149,46 @@ def steps_sampled(result: dict[str, Any]) -> int:
 class Rival:
     """RLlib's PPO as a contender in the speed benchmark."""
 
-    def __init__(self, setup: Setup, runners: int) -> None:
+    def __init__(self, setup: Setup, runners: int, ours: Callable[[], Parameters]) -> None:
         job = setup.job
+        self._policy, self._ours = Policy(setup.policy), ours
         logging.getLogger("ray").setLevel(logging.ERROR)
         wanted = job.rollout.episodes * (job.rollout.horizon or 200)
-        self._config = ppo_config(job, runners, min(wanted, 16_384))
+        self._config = ppo_config(job, runners, min(wanted, 8192))
         # Its learner has all the cores while its runners wait.
         torch.set_num_threads(max(1, runners))
         self._algorithm = self._config.build_algo()
         self._last = self._algorithm.train()
 
     def train(self, seconds: float) -> float:
+        self._adopt(self._ours())
         before, started = steps_sampled(self._last), perf_counter()
         while perf_counter() - started < seconds:
             self._last = self._algorithm.train()
         return (steps_sampled(self._last) - before) / (perf_counter() - started)
+
+    def _adopt(self, parameters: Parameters) -> None:
+        """Take a perceptron's weights, since episodes that end sooner would cost RLlib more."""
+        policy = self._policy
+        if not isinstance(policy.network, Perceptron) or policy.spec.belief:
+            return
+        policy.load(parameters)
+        *parts, spread = unflatten(parameters.weights, policy.shapes).values()
+        layers = list(zip(parts[::2], parts[1::2], strict=True))
+        centre, gain = policy.standardisation
+        layers[0] = gain[:, None] * parts[0], parts[1] - (centre * gain) @ parts[0]
+        if len(layers) == 1:
+            layers.append((np.eye(policy.head.width), np.zeros(policy.head.width)))
+        matrix, bias = layers[-1]
+        layers[-1] = np.pad(matrix, ((0, 0), (0, len(spread)))), np.concatenate([bias, spread])
+        module = learner_module(self._algorithm)
+        theirs = [*module.encoder.modules(), *module.pi.modules()]
+        linear = [layer for layer in theirs if isinstance(layer, torch.nn.Linear)]
+        with torch.no_grad():
+            for layer, (matrix, bias) in zip(linear, layers, strict=True):
+                layer.weight.copy_(torch.tensor(matrix.T))
+                layer.bias.copy_(torch.tensor(bias))
+        _send_weights(self._algorithm)
 
     def describe(self) -> dict[str, float]:
         sizes = self._algorithm.env_runner_group.foreach_env_runner(
@@ -159,6 +198,7 @@ class Rival:
         return {
             "envs_per_runner": self._config.num_envs_per_env_runner,
             "batch_steps": self._config.train_batch_size_per_learner,
+            "episode_steps": self._last["env_runners"].get("episode_len_mean"),
             "runner_mib": max(sizes) / 2**20,
         }
 
@@ -184,12 +224,10 @@ def tuned_ppo(job: Job, runners: int, batch_steps: int, noise: float, **training
         )
     )
     algorithm = config.build_algo()
-    head = algorithm.learner_group._learner.module["default_policy"].pi
+    head = learner_module(algorithm).pi
     with torch.no_grad():
         for name, parameter in head.named_parameters():
             parameter.fill_(np.log(noise) if "log_std" in name else 0)
-    algorithm.env_runner_group.sync_weights(
-        from_worker_or_learner_group=algorithm.learner_group, inference_only=True
-    )
+    _send_weights(algorithm)
     algorithm.close = algorithm.stop
     return algorithm

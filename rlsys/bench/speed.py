@@ -62,7 +62,9 @@ def _measure(
         if rllib:
             from rlsys.bench.rllib import Rival
 
-            rival = stack.enter_context(closing(Rival(subject.setup, subject.workers)))
+            rival = stack.enter_context(
+                closing(Rival(subject.setup, subject.workers, lambda: subject.state.parameters))
+            )
             contenders["rllib"] = rival.train
         speeds: dict[str, list[float]] = {who: [] for who in contenders}
         for repeat in range(repeats):

@@ -120,6 +120,13 @@ class Policy:
             # Until there are statistics, nothing is known to be an outlier.
             self._limit = np.where(varies, _CLIP, np.float32(np.inf))
 
+    @property
+    def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
+        """What is subtracted from each input, and what it is then multiplied by."""
+        if not self._tracked:
+            return np.zeros(self._width), np.ones(self._width)
+        return self._mean, self._gain
+
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
         self._clear_memory(len(scenarios))
         self._noise = None

@@ -12,7 +12,13 @@ from rlsys.runtime.cluster import connect
 
 
 def main(folder):
-    from rlsys.bench.rllib import bc_config, greedy_actions, ppo_config, steps_sampled
+    from rlsys.bench.rllib import (
+        bc_config,
+        greedy_actions,
+        learner_module,
+        ppo_config,
+        steps_sampled,
+    )
     from rlsys.language.wrapper import LanguageRewardWrapper
 
     gymnasium.register(
@@ -42,7 +48,7 @@ def main(folder):
     clone = bc_config(job, str(folder)).build_algo()
     for _ in range(3):
         clone.train()
-    module = clone.learner_group._learner.module["default_policy"]
+    module = learner_module(clone)
     assert greedy_actions(module, np.float32([[-1], [1]])).tolist() == [1, 0]
     clone.stop()
 
