@@ -10,7 +10,13 @@ from rlsys.cli.options import Address, Settings, complete_job, overrides_of
 from rlsys.cli.output import Json, emit, table
 from rlsys.errors import InputError
 
-SPEED_JOBS = ("bench-helicopter", "bench-montezuma", "montezuma-pixels", "bench-hopper")
+SPEED_JOBS = (
+    "bench-helicopter",
+    "bench-montezuma",
+    "montezuma-pixels",
+    "bench-swimmer",
+    "bench-hopper",
+)
 
 
 def command(
