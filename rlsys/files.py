@@ -1,8 +1,11 @@
 """Local files: reading the text that users hand us, and writing without leaving half a file."""
 
+import io
 import os
+import shutil
 import uuid
 from pathlib import Path
+from typing import IO
 
 import charset_normalizer
 import platformdirs
@@ -38,13 +41,13 @@ def read_text(path: str | Path, what: str, limit: int) -> str:
     return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes | IO[bytes]) -> None:
     """Write `data` so that a reader, or a crash, sees all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("wb") as file:
-            file.write(data)
+            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)

@@ -1,6 +1,7 @@
 """The worker of `rlsys collect`, which writes its episodes straight to storage."""
 
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -69,7 +70,13 @@ class Collector:
         return Sample(seconds, size, sorted(keys))
 
     def write(self, info_keys: Sequence[str], part: Part) -> Generator[None, None, Written]:
-        writer, left_out = PartWriter(), set()
+        with closing(PartWriter()) as writer:
+            return (yield from self._fill(writer, info_keys, part))
+
+    def _fill(
+        self, writer: PartWriter, info_keys: Sequence[str], part: Part
+    ) -> Generator[None, None, Written]:
+        left_out: set[str] = set()
         counts = {"episodes": 0, "steps": 0, "dropped": 0}
         for shard in self._shards(part):
             played = self._play(shard)

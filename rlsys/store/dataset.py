@@ -1,21 +1,24 @@
 """Datasets: one Parquet row for each step, with episodes whole and in order."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlsys.rollout.play import Rollout
-from rlsys.store.folder import Folder
+from rlsys.store.folder import Folder, StorageError
 from rlsys.store.manifest import latest
 from rlsys.store.run import Stored
 
 #: The names that RLlib's offline reader expects.
 REQUIRED = ("eps_id", "t", "obs", "actions", "rewards", "new_obs", "terminateds", "truncateds")
 INFO = "info_"
-_ROW_GROUP_BYTES = 8 * 2**20
+_ROW_GROUP_BYTES = 4 * 2**20
 
 Columns = dict[str, np.ndarray]
 
@@ -80,10 +83,10 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
 
 
 class PartWriter:
-    """Compresses rows into one Parquet file in memory, which is stored whole or not at all."""
+    """Compresses rows into a temporary Parquet file, which is then stored whole or not at all."""
 
     def __init__(self) -> None:
-        self._sink = pa.BufferOutputStream()
+        self._sink = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._writer: pq.ParquetWriter | None = None
         self._waiting: list[Columns] = []
         self._waiting_bytes = 0
@@ -94,13 +97,20 @@ class PartWriter:
         if self._waiting_bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
-    def finish(self) -> bytes | None:
+    def finish(self) -> IO[bytes] | None:
         """Return the file, or None if it has no rows."""
         self._flush()
         if self._writer is None:
             return None
-        self._writer.close()
-        return self._sink.getvalue().to_pybytes()
+        with _temporary_space():
+            self._writer.close()
+            self._sink.flush()
+        return self._sink
+
+    def close(self) -> None:
+        for part in filter(None, (self._writer, self._sink)):
+            with suppress(OSError):  # What a full disk refused is not wanted any more.
+                part.close()
 
     def _flush(self) -> None:
         if not self._waiting:
@@ -120,7 +130,19 @@ class PartWriter:
             write_statistics=["eps_id", "scenario"],
             write_batch_size=16384,
         )
-        self._writer.write_table(table)
+        with _temporary_space():
+            self._writer.write_table(table)
+
+
+@contextmanager
+def _temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write a part of the dataset in {tempfile.gettempdir()}: {error}. The disk may "
+            "be full: free some space or set TMPDIR, then add --resume."
+        ) from None
 
 
 def _to_arrow(array: np.ndarray) -> pa.Array:

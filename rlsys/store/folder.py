@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import hashlib
+import io
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from rlsys.errors import InputError, RunError
 from rlsys.files import write_atomically
@@ -34,11 +36,6 @@ def below(location: str, name: str) -> str:
     """Join a name to a path, or to a URI in front of its query."""
     path, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
     return f"{path.rstrip('/')}/{name}{mark}{query}"
-
-
-def entry_of(data: bytes) -> dict[str, Any]:
-    """What a manifest says of a file."""
-    return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
 
 class Folder:
@@ -95,13 +92,19 @@ class Folder:
             return file.read()
         return None
 
-    def write(self, name: str, data: bytes) -> dict[str, Any]:
+    def write(self, name: str, data: bytes | IO[bytes]) -> dict[str, Any]:
+        """Store bytes or a whole open file, and return what a manifest says of it."""
+        source: Any = io.BytesIO(data) if isinstance(data, bytes) else data
+        source.seek(0)
+        digest = hashlib.file_digest(source, "sha256").hexdigest()
+        entry = {"bytes": source.seek(0, io.SEEK_END), "sha256": digest}
+        source.seek(0)
         with self._explained("write", name):
             if self.path:
-                write_atomically(self.path / name, data)
+                write_atomically(self.path / name, source)
             else:
-                self._upload(f"{self._root}/{name}", data)
-        return entry_of(data)
+                self._upload(f"{self._root}/{name}", source)
+        return entry
 
     def require_writable(self) -> None:
         try:
@@ -114,11 +117,12 @@ class Folder:
         with self._explained("delete", name), contextlib.suppress(FileNotFoundError):
             self._fs.delete_file(f"{self._root}/{name}")
 
-    def _upload(self, path: str, data: bytes) -> None:
+    def _upload(self, path: str, source: IO[bytes]) -> None:
         for attempt in range(1, _WRITE_ATTEMPTS + 1):
             try:
                 with self._fs.open_output_stream(path, compression=None) as file:
-                    file.write(data)
+                    source.seek(0)
+                    shutil.copyfileobj(source, file)
                 return
             except OSError:
                 # A stream that fails may still have made its object, which readers would trip on.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlsys.errors import InputError
-from rlsys.store.folder import Folder, entry_of
+from rlsys.store.folder import Folder
 from rlsys.store.versions import require_version
 
 VERSION = 1
@@ -37,7 +37,7 @@ class Manifest:
             fault = "is missing"
         elif len(data) != entry["bytes"]:
             fault = f"has {len(data):,} bytes where {entry['bytes']:,} were written"
-        elif entry_of(data)["sha256"] != entry["sha256"]:
+        elif hashlib.sha256(data).hexdigest() != entry["sha256"]:
             fault = "was altered"
         else:
             return data
