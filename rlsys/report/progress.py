@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     import rich.progress
 
+_YEAR_S = 365 * 24 * 3600
 _LINE_EVERY_S, _BAR_EVERY_S = 5.0, 0.2
 
 
@@ -44,7 +45,8 @@ class Progress:
         parts = [f"{done:,} of {total:,} {self._unit}"]
         if done > self._first[1] and now > self._first[0]:
             speed = (done - self._first[1]) / (now - self._first[0])
-            left = timedelta(seconds=round(max(0, total - done) / speed))
+            seconds = round(max(0, total - done) / speed)
+            left = timedelta(seconds=seconds) if seconds < _YEAR_S else "over a year"
             parts += [f"{speed:,.{0 if speed >= 10 else 2}f}/s", f"{left} left"]
         text = ", ".join(filter(None, [*parts, note]))
         if not self._terminal:
