@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlsys.job.schema import AlgorithmConfig
+from rlsys.job.schema import AlgorithmConfig, Job
 from rlsys.learning.setup import Setup
 from rlsys.learning.tally import Tally
 from rlsys.policies.moments import merge_moments
@@ -23,6 +23,10 @@ logger = logging.getLogger("rlsys")
 
 def population_size(config: AlgorithmConfig, weights: int) -> int:
     return config.population or 4 + int(3 * log(weights))
+
+
+def candidates_per_shard(job: Job) -> int:
+    return max(1, job.rollout.shard_size // job.algorithm.scenarios)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Search:
 
     @staticmethod
     def work(setup: Setup, snapshot: Snapshot, iteration: int) -> Work:
-        each = max(1, setup.job.rollout.shard_size // setup.job.algorithm.scenarios)
+        each = candidates_per_shard(setup.job)
         total = len(snapshot.candidates)
         shards = [Candidates(first, min(each, total - first)) for first in range(0, total, each)]
         return Work("search", snapshot, shards, f"iteration {iteration + 1}")

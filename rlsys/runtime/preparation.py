@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.errors import InputError
 from rlsys.job.schema import Job
-from rlsys.learning.search import population_size
+from rlsys.learning.search import candidates_per_shard, population_size
 from rlsys.learning.setup import Setup
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
@@ -40,7 +40,7 @@ class Preparation:
         job = self._job
         if job.algorithm.name == "pegasus":
             candidates = 1 + population_size(job.algorithm, self.policy.body_size)
-            return -(-candidates // max(1, job.rollout.shard_size // job.algorithm.scenarios))
+            return -(-candidates // candidates_per_shard(job))
         return -(-job.rollout.episodes // job.rollout.shard_size)
 
     def start_from(self, other: str | Path | None = None) -> None:
