@@ -56,7 +56,14 @@ class EnvRecipe:
             env.batch.horizon = horizon or env.batch.horizon
             return env.batch
         require_supported(self.id, env.observation_space, env.action_space)
-        return GymnasiumBatch(env, make, horizon or DEFAULT_HORIZON)
+        horizon = horizon or DEFAULT_HORIZON
+        as_it_comes = env is env.unwrapped and not (options or spec.kwargs)
+        if as_it_comes and type(env).__module__.startswith("gymnasium.envs.mujoco."):
+            from rlsys.envs.locomotion import GAITS, LocomotionBatch
+
+            if gait := GAITS.get(type(env).__module__.rpartition(".")[2]):
+                return LocomotionBatch(env, make, horizon, gait)
+        return GymnasiumBatch(env, make, horizon)
 
     def _find_spec(self) -> EnvSpec:
         if self.spec:

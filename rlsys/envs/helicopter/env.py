@@ -10,7 +10,7 @@ from typing import Any
 import mujoco
 import numpy as np
 from gymnasium import spaces
-from mujoco.batch import Batch, SimulationError
+from mujoco.batch import Batch
 
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
 from rlsys.envs.helicopter.controllers import controller
@@ -19,6 +19,7 @@ from rlsys.envs.helicopter.linear import kalman_model
 from rlsys.envs.helicopter.options import GUST_MEMORY, STEP_S, SUBSTEP_S, SUBSTEPS, Options
 from rlsys.envs.helicopter.paths import target
 from rlsys.envs.helicopter.simulator import build_model
+from rlsys.envs.physics import step_batch
 from rlsys.scenarios import Noise, Stream, stream
 
 #: Of velocity, position, angular rate and the quaternion's x, y and z.
@@ -29,9 +30,6 @@ CRASH_COST = float((LIMITS[:9] ** 2).sum() + 1 - _MIN_QUATERNION_W**2)
 _TERMS = ("velocity", "position", "rate", "attitude")
 # An attitude sensor is ten times as precise, in the quaternion's units, as the others in theirs.
 _SENSOR_SCALE = np.repeat([1, 1, 1, 0.1], 3)
-_DIVERGENCE = slice(
-    int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1
-)
 _ACTION_ORDER = np.array([3, 0, 1, 2])
 
 
@@ -113,11 +111,7 @@ class Helicopters(BatchEnv):
             wind_body = to_body(self._qpos[rows, 3:].T, self._winds[:, rows])
             controls[:, :2] -= (self._drags[:2] * wind_body[:2]).T
         self._ctrl[rows] = controls
-        failed = None
-        try:
-            self._batch.step(None if everyone else live, SUBSTEPS)
-        except SimulationError as error:
-            failed = np.isin(live, error.ids)
+        info = step_batch(self._batch, live, SUBSTEPS)
         self._t += 1
 
         seen, crashed = self._measure(rows)
@@ -127,10 +121,7 @@ class Helicopters(BatchEnv):
             rewards -= options.reward.action * (actions * actions).sum(axis=1)
         penalty = -CRASH_COST * max(0, self._steps - self._t)
         rewards[crashed] = penalty
-        info = {"is_success": ~crashed}
-        if failed is not None or np.count_nonzero(self._batch.warning):
-            diverged = self._batch.warning[rows, _DIVERGENCE, 1].any(axis=1)
-            info["diverged"] = diverged if failed is None else diverged | failed
+        info["is_success"] = ~crashed
         if self._detail:
             terms = (squares * self._weights).reshape(-1, 4, 3).sum(axis=2).T
             costs = dict(zip(_TERMS, terms, strict=True))

@@ -77,7 +77,7 @@ class MontezumaBatch(BatchEnv):
             [stream(seed, Stream.STICKY) for seed in seeds], 1, horizon, normal=False
         )
         self._scenes = [self._start_scene] * count
-        self._held = [0] * count
+        self._held = np.zeros(count, int)
         self._detail = detail
         self._stepped = False
         if self._pixels:
@@ -87,17 +87,18 @@ class MontezumaBatch(BatchEnv):
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         self._stepped = True
+        if not 0 <= actions.min() <= actions.max() < len(self.action_names):
+            wrong = actions.min() if actions.min() < 0 else actions.max()
+            raise ValueError(f"Action {wrong} does not exist. Give one from 0 to 17.")
+        held = np.where(self._noise.draw(live)[:, 0] < self._sticky, self._held[live], actions)
+        self._held[live] = held
         rows = live.tolist()
-        luck = self._noise.draw(live).tolist()
+        emulators = [self._emulators[row] for row in rows]
+        # Emulating empties the processor's caches, so all of it comes before any other work.
+        scores = list(map(ALEInterface.act, emulators, held.tolist()))
         whole_game = self._task.whole_game
-        scenes, events, scores, won, ended = [], [], [], [], []
-        for row, action, (draw,) in zip(rows, actions.tolist(), luck, strict=True):
-            if not 0 <= action < len(self.action_names):
-                raise ValueError(f"Action {action} does not exist. Give one from 0 to 17.")
-            if draw >= self._sticky:
-                self._held[row] = action
-            ale = self._emulators[row]
-            scores.append(ale.act(self._held[row]))
+        scenes, events, won, ended = [], [], [], []
+        for row, ale in zip(rows, emulators, strict=True):
             before, scene = self._scenes[row], read_scene(ale.getRAM().tobytes())
             self._scenes[row] = scene
             scenes.append(scene)
