@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ class World:
     """Says what is possible now. This one allows everything; subclass it to say more."""
 
     start: Any = ()
+    #: Whether it knows where everything is, so that what a step needs need not be guessed.
+    is_complete = False
 
     def after(self, state: Any, step: str) -> Any | None:
         """Return the state after a step, or None if the step is not possible in `state`."""
@@ -40,8 +42,12 @@ class World:
         """Whether a step only leads up to others, as walking does, and so says little of a task."""
         return False
 
-    def streamline(self, plan: Plan) -> Plan:
-        """Return a possible plan without the steps that this world knows to be wasted."""
+    def undoes(self, later: str, earlier: str) -> bool:
+        """Whether one step takes back another, as switching a thing off does."""
+        return False
+
+    def streamline(self, state: Any, plan: Plan) -> Plan:
+        """Return a plan that is possible from `state`, without the steps known to be wasted."""
         return plan
 
     def split(self, step: str) -> tuple[str, tuple[str, ...]]:
@@ -82,6 +88,16 @@ class Domain:
         essential = (step for step in steps if not self.world.is_incidental(step))
         return tuple(dict.fromkeys(essential)) or tuple(steps[-1:])
 
+    def things_in(self, steps: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(thing for step in steps for thing in self.world.split(step)[1]))
+
+    def exchange(self, steps: Plan, things: Mapping[str, str]) -> Plan:
+        """Return the steps with some things in place of others, be they admissible or not."""
+        return tuple(
+            form.format(*(things.get(thing, thing) for thing in old))
+            for form, old in map(self.world.split, steps)
+        )
+
     @property
     def has_routes(self) -> bool:
         return bool(self.world.routes(self.world.start, frozenset()))
@@ -94,7 +110,11 @@ class Domain:
 
     @cached_property
     def things(self) -> list[str]:
-        return sorted({thing for step in self.actions for thing in self.world.split(step)[1]})
+        return sorted(self.things_in(self.actions))
+
+    @cached_property
+    def example_steps(self) -> list[str]:
+        return sorted({step for example in self.examples for step in example.steps})
 
     @cached_property
     def _by_letters(self) -> dict[str, str]:

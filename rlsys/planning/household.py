@@ -8,12 +8,25 @@ from rlsys.planning.domain import Domain, Plan, World
 
 _ROOM_WORDS = ("room", "kitchen", "office", "hall")
 _PLANS_TRIED = 300
+_OPPOSITES = (
+    ("open {}", "close {}"),
+    ("switch on {}", "switch off {}"),
+    ("plug in {}", "plug out {}"),
+    ("put on {}", "take off {}"),
+    ("grab {}", "put back {}"),
+)
+_UNDOING = {
+    *_OPPOSITES,
+    *((second, first) for first, second in _OPPOSITES),
+    *((put, "grab {}") for put in ("put {} on {}", "put {} in {}")),
+}
 
 
 class HouseholdWorld(World):
     def __init__(self, house: House) -> None:
         self._house = house
         self.start = house.start
+        self.is_complete = bool(house.start.places)
 
     def after(self, state: State, step: str) -> State | None:
         # The simulator has no rule for a verb that it does not know.
@@ -28,15 +41,31 @@ class HouseholdWorld(World):
     def is_incidental(self, step: str) -> bool:
         return step.startswith(("walk to ", "run to ", "find ", "turn to ", "point at "))
 
-    def streamline(self, plan: Plan) -> Plan:
+    def undoes(self, later: str, earlier: str) -> bool:
+        (form, things), (first_form, first_things) = self.split(later), self.split(earlier)
+        return things[:1] == first_things[:1] and (first_form, form) in _UNDOING
+
+    def streamline(self, state: State, plan: Plan) -> Plan:
         # In an unknown house, walking to a room is what says where the next thing is.
-        if not self._house.start.places:
+        if not self.is_complete:
             return plan
-        walks = [step.startswith("walk to ") for step in (*plan, "")]
-        return tuple(step for i, step in enumerate(plan) if not (walks[i] and walks[i + 1]))
+        for at, step in enumerate(plan):
+            cancelled = any(self.undoes(following, step) for following in plan[at + 1 : at + 2])
+            shorter = plan[:at] + plan[at + 1 + cancelled :]
+            wasted = cancelled or self.is_incidental(step)
+            if wasted and shorter and self._is_possible(state, shorter):
+                return self.streamline(state, shorter)
+        return plan
 
     def split(self, step: str) -> tuple[str, tuple[str, ...]]:
         return parse(step) or super().split(step)
+
+    def _is_possible(self, state: State, plan: Plan) -> bool:
+        for step in plan:
+            if (after := self.after(state, step)) is None:
+                return False
+            state = after
+        return True
 
 
 def is_household(domain: Domain) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, cycle
 
 import numpy as np
 import torch
 
 from rlsys.errors import InputError
+from rlsys.planning.embeddings import fingerprint_weights
 from rlsys.planning.packing import pack_linear_layers
 from rlsys.planning.readers import Reader, ReencodingReader, SharedCacheReader, Tokens
 from rlsys.pretrained import load_pretrained
@@ -32,6 +34,7 @@ class LanguageModel:
 
     def __init__(self, name: str, device: str = "cpu") -> None:
         self._tokenizer, self._model = load_pretrained("AutoModelForCausalLM", name, device)
+        self.fingerprint = fingerprint_weights(self._model)
         pack_linear_layers(self._model)
         config = self._model.config.get_text_config()
         limits = [
@@ -64,13 +67,11 @@ class LanguageModel:
         luck: np.ndarray,
         temperature: float,
         finished: Callable[[str], bool],
-        allowed: Callable[[Tokens], Sequence[int]] | None = None,
     ) -> list[Sample]:
         """Draw one continuation for each row of `luck`, [samples, most tokens] uniform on [0, 1).
 
         Args:
             finished: Whether a text needs no more tokens.
-            allowed: The tokens that may follow the ones drawn so far. By default, all.
         """
         samples = [Sample((), "", 0.0)] * len(luck)
         live = list(range(len(luck)))
@@ -78,8 +79,7 @@ class LanguageModel:
             log_probs = reader.read(prompt, [samples[row].tokens for row in live])
             for row, raw in zip(list(live), log_probs, strict=True):
                 before = samples[row]
-                choices = None if allowed is None else allowed(before.tokens)
-                token = _draw(raw, choices, temperature, float(draws[row]))
+                token = _draw(raw, temperature, float(draws[row]))
                 tokens = (*before.tokens, token)
                 text = self._tokenizer.decode(tokens, skip_special_tokens=True)
                 samples[row] = Sample(tokens, text, before.log_prob + float(raw[token]))
@@ -89,13 +89,16 @@ class LanguageModel:
                 break
         return samples
 
-    def score(
-        self, reader: Reader, prompt: Tokens, leads: Sequence[Tokens], text: Tokens
-    ) -> np.ndarray:
-        """Return log p(text | prompt, lead) for each lead."""
-        branches = [lead + text[:index] for lead in leads for index in range(len(text))]
-        log_probs = reader.read(prompt, branches).reshape(len(leads), len(text), -1)
-        return log_probs[:, range(len(text)), list(text)].sum(dim=1).double().numpy()
+    def score(self, prompt: Tokens, leads: Sequence[Tokens], texts: Sequence[Tokens]) -> np.ndarray:
+        """Return [leads, texts]: log p(text | prompt, lead)."""
+        paths = [[lead + text[:at] for at in range(len(text))] for lead in leads for text in texts]
+        rows = {path: row for row, path in enumerate(dict.fromkeys(chain(*paths)))}
+        log_probs = self.reader().read(prompt, list(rows)).numpy()
+        sums = [
+            log_probs[[rows[before] for before in path], text].sum(dtype=float)
+            for path, text in zip(paths, cycle(texts))
+        ]
+        return np.reshape(sums, (len(leads), len(texts)))
 
     @torch.inference_mode()
     def _require_causal(self, name: str) -> None:
@@ -119,13 +122,9 @@ class LanguageModel:
             return False
 
 
-def _draw(
-    log_probs: torch.Tensor, choices: Sequence[int] | None, temperature: float, luck: float
-) -> int:
+def _draw(log_probs: torch.Tensor, temperature: float, luck: float) -> int:
     """Nucleus sampling by inverting the distribution, so that `luck` alone decides the token."""
-    offered = log_probs if choices is None else log_probs[list(choices)]
-    best, places = offered.topk(min(_TOP_K, len(offered)))
+    best, tokens = log_probs.topk(min(_TOP_K, len(log_probs)))
     cumulative = (best.double() / temperature).softmax(dim=0).cumsum(dim=0).numpy()
     mass = cumulative[np.searchsorted(cumulative, _TOP_P)]
-    place = int(places[int(np.searchsorted(cumulative, luck * mass))])
-    return place if choices is None else choices[place]
+    return int(tokens[int(np.searchsorted(cumulative, luck * mass))])

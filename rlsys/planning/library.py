@@ -27,6 +27,11 @@ class Library:
         order = np.argsort(-similarity, kind="stable")[:count]
         return [(self.tasks[index], float(similarity[index])) for index in order]
 
+    def shares(self, task: str) -> dict[Plan, float]:
+        """Return each distinct plan's share of a task's examples."""
+        total = self._plans[task].total()
+        return {plan: count / total for plan, count in self._plans[task].items()}
+
     def plans(self, task: str) -> list[Plan]:
         """Return a task's distinct plans, starting with the one most like all the others."""
         if task not in self._ranked:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
-from rlsys.planning.adaptation import Adapter
 from rlsys.planning.domain import Domain, Plan
 from rlsys.planning.library import Library
 
@@ -14,8 +13,8 @@ _ANY = "\0"
 class Openings:
     """An opening is a plan's first incidental steps, such as "walk to office, walk to book"."""
 
-    def __init__(self, domain: Domain, library: Library, adapter: Adapter) -> None:
-        self._world, self._adapter = domain.world, adapter
+    def __init__(self, domain: Domain, library: Library) -> None:
+        self._domain, self._world = domain, domain.world
         self._by_task: dict[str, Counter[Plan]] = {}
         self._by_thing: dict[str, Counter[Plan]] = {}
         self._overall: Counter[Plan] = Counter()
@@ -23,16 +22,16 @@ class Openings:
             plans = library.plans(task)
             for plan in plans:
                 opening = tuple(takewhile(self._world.is_incidental, plan))
-                for first in adapter.things_in(plan[len(opening) :])[:1]:
-                    vote = {adapter.exchange(opening, first, _ANY): 1 / len(plans)}
+                for first in domain.things_in(plan[len(opening) :])[:1]:
+                    vote = {domain.exchange(opening, {first: _ANY}): 1 / len(plans)}
                     self._by_task.setdefault(task, Counter()).update(vote)
                     self._overall.update(vote)
-                    for thing in adapter.things_in(plan):
+                    for thing in domain.things_in(plan):
                         self._by_thing.setdefault(thing, Counter()).update(vote)
 
     def open(self, steps: Plan, neighbours: Sequence[str]) -> Plan:
         """Lead up to `steps` as the plans that use their things do, or else those of like tasks."""
-        things = self._adapter.things_in(steps)
+        things = self._domain.things_in(steps)
         if not things or self._world.is_incidental(steps[0]):
             return steps
         votes: Counter[Plan] = Counter()
@@ -51,4 +50,4 @@ class Openings:
             for opening, _ in self._overall.most_common()
             if opening[:1] == first and all(_ANY in step for step in opening[1:])
         ]
-        return self._adapter.exchange(fitting[0] if fitting else (), _ANY, things[0]) + steps
+        return self._domain.exchange(fitting[0] if fitting else (), {_ANY: things[0]}) + steps

@@ -9,6 +9,7 @@ from rlsys.planning import published
 from rlsys.planning.combined import Combiner
 from rlsys.planning.domain import Domain, Example, Plan
 from rlsys.planning.embeddings import CachingEncoder
+from rlsys.planning.expectation import Expecter
 from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.library import Library
 from rlsys.planning.overlap import remainder
@@ -17,7 +18,6 @@ from rlsys.planning.repair import state_after
 from rlsys.planning.request import Answer, Models, NoPlan, Request
 from rlsys.planning.routes import choose_route
 from rlsys.planning.scope import Scope
-from rlsys.planning.writing import Writer
 
 _DOMAINS_KEPT = 4
 
@@ -72,7 +72,9 @@ class Planner:
         index = self._index(domain)
         index.scope.require(embedding)
         if method in ("combined", "retrieval"):
-            return index.combiner.plan(request, embedding, index.writer if model else None)
+            return index.combiner.plan(
+                request, embedding, index.expecter if model and domain.things else None
+            )
         example = index.nearest_example(embedding)
         if model is None:
             left = remainder(example.steps, request.done)
@@ -99,11 +101,14 @@ class _Index:
         self._domain, self._planner = domain, planner
         self.library = Library(domain.examples, planner.encoder)
         self.scope = Scope(domain, self.library, planner.encoder)
-        self.combiner = Combiner(domain, self.library, planner.encoder)
 
     @cached_property
-    def writer(self) -> Writer:
-        return Writer(self._planner.model, self._domain)
+    def combiner(self) -> Combiner:
+        return Combiner(self._domain, self.library, self._planner.encoder)
+
+    @cached_property
+    def expecter(self) -> Expecter:
+        return Expecter(self._planner.model, self._domain.things, self.library.tasks)
 
     @cached_property
     def translator(self) -> published.Translator:

@@ -1,118 +1,76 @@
-"""Plans that might do for a task: examples, adapted examples, single actions, a model's samples."""
+"""Plans that might do for a task: copies of examples, and examples adapted to a main step."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
+from scipy.special import softmax
 
-from rlsys.planning.adaptation import Adapter, Mention
-from rlsys.planning.domain import Domain, Example, Plan
+from rlsys.planning.bearings import Bearings
+from rlsys.planning.domain import Domain, Plan
 from rlsys.planning.embeddings import CachingEncoder
 from rlsys.planning.library import Library
 from rlsys.planning.openings import Openings
-from rlsys.planning.writing import Writer
 
-_TASKS_COPIED, _PLANS_COPIED = 12, 4
-_TASKS_ADAPTED, _PLANS_ADAPTED, _ADAPTED_KEPT = 40, 2, 8
-_ACTIONS_TRIED, _ACTIONS_KEPT = 400, 3
-_TASKS_SHOWN = 6
-_DOUBT = 0.5
-
-
-class Source(Enum):
-    EXAMPLE = "example"
-    ADAPTED = "adapted"
-    ACTION = "action"
-    MODEL = "model"
-
-
-@dataclass(frozen=True)
-class Proposal:
-    source: Source
-    steps: Plan
-    #: The cosine similarity of the task to what these steps are said to achieve.
-    fit: float = 0.0
-    #: How many proposals come from the same example task, and so share its weight.
-    siblings: int = 1
+_TASKS_COPIED, _PLANS_COPIED = 16, 4
+_TASKS_ADAPTED, _PLANS_ADAPTED = 200, 2
+_MAIN_STEPS, _ANALOGIES = 5, 4
+# How sharply a step's chance of being its example's main one follows its similarity to the name.
+_CENTRAL = 8.0
+# Each thing that an analogy exchanges makes it this much less likely.
+_EXCHANGE = 0.3
+# The share of a main step's weight that goes to the step alone.
+_ALONE = 0.3
 
 
 class Proposer:
     def __init__(self, domain: Domain, library: Library, encoder: CachingEncoder) -> None:
-        self._domain, self._library, self._encoder = domain, library, encoder
-        self._adapter = Adapter(domain, library, encoder)
-        self.things_in = self._adapter.things_in
-        self._openings = Openings(domain, library, self._adapter)
-        self._actions_by_thing: dict[str, list[str]] = {}
-        for action in filter(domain.world.can_happen, domain.actions):
-            for thing in domain.world.split(action)[1][:1]:
-                self._actions_by_thing.setdefault(thing, []).append(action)
+        self._domain, self._library = domain, library
+        self._openings = Openings(domain, library)
+        self._embeddings = dict(
+            zip(domain.example_steps, encoder.encode_cached(domain.example_steps), strict=True)
+        )
 
-    def recall(self, task: str, embedding: np.ndarray) -> list[Proposal]:
-        """Return what the examples and the action list suggest."""
-        neighbours = self._library.nearest(embedding, _TASKS_ADAPTED)
-        mentions = self._adapter.mentions(task)
-        copied = [
-            Proposal(Source.EXAMPLE, plan, similarity, len(plans))
-            for name, similarity in neighbours[:_TASKS_COPIED]
-            for plans in [self._library.plans(name)[:_PLANS_COPIED]]
-            for plan in plans
-        ]
-        return [
-            *copied,
-            *self._adapted([name for name, _ in neighbours], mentions, embedding),
-            *self._single_actions(mentions, embedding),
-        ]
+    def copies(self, bearings: Bearings) -> Counter[Plan]:
+        """Share the neighbours' weights among their plans."""
+        votes: Counter[Plan] = Counter()
+        for row in np.argsort(-bearings.neighbours, kind="stable")[:_TASKS_COPIED]:
+            plans = self._library.plans(self._library.tasks[row])[:_PLANS_COPIED]
+            votes.update(dict.fromkeys(plans, bearings.neighbours[row] / len(plans)))
+        return votes
 
-    def imagine(
-        self, writer: Writer, task: str, embedding: np.ndarray, done: Plan, seed: int
-    ) -> list[Proposal]:
-        """Return what the language model writes after reading the nearest examples."""
-        shown = [
-            Example(name, self._domain.gist(self._library.plans(name)[0]))
-            for name, _ in self._library.nearest(embedding, _TASKS_SHOWN)[::-1]
-        ]
-        so_far = tuple(step for step in done if not self._domain.world.is_incidental(step))
-        return [Proposal(Source.MODEL, steps) for steps in writer.write(shown, task, so_far, seed)]
+    def analogies(self, bearings: Bearings, main: Mapping[str, float]) -> Counter[Plan]:
+        """Share the main steps' chances among plans that are built around them."""
+        rows = np.argsort(-bearings.neighbours, kind="stable")[:_TASKS_ADAPTED]
+        nearest = [self._library.tasks[row] for row in rows[:3]]
+        votes: Counter[Plan] = Counter()
+        for step, chance in islice(main.items(), _MAIN_STEPS):
+            found: Counter[Plan] = Counter()
+            for row in rows:
+                for plan, weight in self._adapt(row, step).items():
+                    found.update({plan: weight * bearings.neighbours[row]})
+            best = dict(found.most_common(_ANALOGIES))
+            share = chance * (1 - _ALONE) / (sum(best.values()) or 1)
+            votes.update({plan: share * weight for plan, weight in best.items()})
+            votes.update({self._openings.open((step,), nearest): chance * _ALONE})
+        return votes
 
-    def lead_up_to(self, steps: Plan, embedding: np.ndarray) -> Plan:
-        return self._openings.open(steps, [name for name, _ in self._library.nearest(embedding, 3)])
-
-    def _adapted(
-        self, names: Sequence[str], mentions: Sequence[Mention], embedding: np.ndarray
-    ) -> list[Proposal]:
-        adapted = [
-            (example, confidence, len(plans))
-            for name in names
-            for plans in [self._library.plans(name)[:_PLANS_ADAPTED]]
-            for plan in plans
-            for example, confidence in self._adapter.adapt(Example(name, plan), mentions)
-        ]
-        similarities = self._encoder.encode([example.task for example, _, _ in adapted]) @ embedding
-        proposals = [
-            Proposal(
-                Source.ADAPTED, example.steps, similarity - _DOUBT * (1 - confidence), siblings
-            )
-            for (example, confidence, siblings), similarity in zip(
-                adapted, similarities, strict=True
-            )
-        ]
-        return sorted(proposals, key=lambda proposal: -proposal.fit)[:_ADAPTED_KEPT]
-
-    def _single_actions(self, mentions: Sequence[Mention], embedding: np.ndarray) -> list[Proposal]:
-        """A task may simply be one action in other words. Repair then finds what it needs."""
-        confidence = {mention.thing: mention.confidence for mention in mentions}
-        actions = {
-            action: min(confidence[thing] for thing in things)
-            for first in confidence
-            for action in self._actions_by_thing.get(first, [])
-            if confidence.keys() >= set(things := self._domain.world.split(action)[1])
-        }
-        tried = list(actions)[:_ACTIONS_TRIED]
-        proposals = [
-            Proposal(Source.ACTION, (action,), similarity - _DOUBT * (1 - actions[action]))
-            for action, similarity in zip(
-                tried, self._encoder.encode(tried) @ embedding, strict=True
-            )
-        ]
-        return sorted(proposals, key=lambda proposal: -proposal.fit)[:_ACTIONS_KEPT]
+    def _adapt(self, row: int, step: str) -> dict[Plan, float]:
+        """Exchange things in an example task's plans, so that a step with this verb becomes it."""
+        domain, adapted = self._domain, {}
+        form, things = domain.world.split(step)
+        plans = self._library.plans(self._library.tasks[row])[:_PLANS_ADAPTED]
+        for plan in plans:
+            gist = domain.gist(plan)
+            places = [at for at, old in enumerate(gist) if domain.world.split(old)[0] == form]
+            if not places:
+                continue
+            embeddings = np.stack([self._embeddings[old] for old in gist])
+            central = softmax(_CENTRAL * embeddings @ self._library.embeddings[row])
+            at = gist.index(step) if step in gist else max(places, key=central.__getitem__)
+            pairs = zip(domain.world.split(gist[at])[1], things, strict=True)
+            exchanges = {old: new for old, new in pairs if old != new}
+            weight = central[at] * _EXCHANGE ** len(exchanges) / len(plans)
+            adapted[domain.exchange(plan, exchanges)] = float(weight)
+        return adapted

@@ -38,6 +38,10 @@ def repair(
     return plan, state
 
 
+def from_the_start(domain: Domain, steps: Plan) -> Plan:
+    return repair(domain, domain.world.start, steps)[0]
+
+
 def state_after(domain: Domain, done: Plan) -> Any:
     """Return the state after a history. Its steps did happen, so what they need is assumed."""
     return repair(domain, domain.world.start, done)[1]

@@ -39,7 +39,7 @@ def choose_route(
         leads = model.continuations([f" {routes[index].task} =" for index in shortlist])
         wording = model.continuations([f" {task}"])[0][:_TASK_TOKENS]
         prompt = model.prompt(_PROMPT, max(map(len, leads)) + len(wording))
-        scores += _MODEL_WEIGHT * model.score(model.reader(), prompt, leads, wording)
+        scores += _MODEL_WEIGHT * model.score(prompt, leads, [wording])[:, 0]
     name, steps = routes[shortlist[scores.argmax()]]
     if not steps:
         raise NoPlan(

@@ -8,7 +8,7 @@ from rlsys.planning.library import Library
 from rlsys.planning.request import NoPlan
 
 # Under the first similarity a task is outside. Up to the second, it is if it is nearer to a foil.
-_LEAST_SIMILARITY, _CLEAR_SIMILARITY = 0.28, 0.45
+_LEAST_SIMILARITY, _CLEAR_SIMILARITY = 0.28, 0.48
 # Model-written undertakings that are seldom a list of physical steps.
 _FOILS = (
     "solve a problem in mathematics",
@@ -25,6 +25,11 @@ _FOILS = (
     "interpret a work of literature",
     "answer a question of geography or history",
     "gain magical powers",
+    "fly a rocket into space",
+    "drive a vehicle to another town",
+    "win a prize or an election",
+    "master a foreign language",
+    "buy or sell property",
 )
 
 
@@ -32,9 +37,8 @@ class Scope:
     def __init__(self, domain: Domain, library: Library, encoder: CachingEncoder) -> None:
         self._library = library
         self._foils = encoder.encode_cached(_FOILS)
-        steps = sorted({step for example in domain.examples for step in example.steps})
         self._vocabulary = np.vstack(
-            [encoder.encode_cached(texts) for texts in (steps, domain.things)]
+            [encoder.encode_cached(texts) for texts in (domain.example_steps, domain.things)]
         )
 
     def require(self, embedding: np.ndarray) -> None:

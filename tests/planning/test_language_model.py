@@ -54,8 +54,8 @@ def test_a_text_scores_the_same_alone_and_beside_a_longer_one(planner, monkeypat
     prompt = model.prompt("Task: make tea\nStep 1:", 20)
     short, long, text = model.continuations([" Boil", " Walk all the way to the cold", " water"])
 
-    (lone,) = model.score(model.reader(), prompt, [short], text)
-    beside, other = model.score(model.reader(), prompt, [short, long], text)
+    ((lone,),) = model.score(prompt, [short], [text])
+    (_, beside), (_, other) = model.score(prompt, [short, long], [long, text])
 
     assert beside == pytest.approx(lone, abs=1e-3)
     assert other != pytest.approx(lone, abs=1e-2)

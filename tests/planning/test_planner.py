@@ -4,6 +4,7 @@ from rlsys.bench.household import follow
 from rlsys.errors import InputError
 from rlsys.planning import published
 from rlsys.planning.domain import Domain, Example
+from rlsys.planning.expectation import Expecter
 from rlsys.planning.repair import repair
 from rlsys.planning.request import Request
 
@@ -22,6 +23,40 @@ DRINKS = Domain(
 def test_the_default_method_completes_a_task_that_no_example_has(planner, household, task):
     assert task not in {example.task for example in household.examples}
     assert follow(task, planner.plan(Request(task, household)).steps).steps is not None
+
+
+def test_every_example_task_gets_the_steps_of_its_example(planner, household):
+    for task, steps in household.examples:
+        planned = planner.plan(Request(task, household, "retrieval")).steps
+        assert household.gist(planned) == household.gist(steps)
+
+
+@pytest.mark.parametrize(
+    ("task", "steps"),
+    [
+        ("switch on the radio", ("walk to radio", "switch on radio")),
+        ("walk to the kitchen", ("walk to kitchen",)),
+        ("open the window", ("walk to window", "open window")),
+        ("switch off the lamp", ()),
+    ],
+)
+def test_a_task_that_is_one_action_gets_that_and_what_it_needs_alone(
+    planner, household, task, steps
+):
+    assert planner.plan(Request(task, household)).steps == steps
+
+
+def test_the_model_expects_the_things_of_a_task_that_does_not_name_them(planner, household):
+    tasks = ["brush teeth", "make toast", "write an email", "go to bed"]
+    expecter = Expecter(planner.model, ["computer", "bed", "toothbrush"], tasks)
+    things, likeness = expecter.expect("surf the web")
+    assert (things.argmax(), likeness.argmax()) == (0, 2)
+
+
+def test_steps_of_one_word_are_planned_although_they_name_no_thing(planner):
+    examples = [Example("make tea", ("boil", "steep")), Example("go to bed", ("undress", "sleep"))]
+    domain = Domain(["boil", "steep", "undress", "sleep"], examples)
+    assert planner.plan(Request("brew some tea", domain)).steps == ("boil", "steep")
 
 
 def test_an_example_is_adapted_and_given_back_in_the_users_spelling(planner):
