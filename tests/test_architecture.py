@@ -5,7 +5,7 @@ import sys
 from commands import ROOT
 
 LAYERS = [
-    {"errors", "files", "scenarios", "job", "pretrained"},
+    {"discounting", "errors", "threads", "files", "scenarios", "job", "pretrained"},
     {"envs", "policies", "language"},
     {"rollout"},
     {"learning", "analysis", "planning", "store"},

@@ -16,30 +16,27 @@ Stepper = Callable[[], tuple[int, float]]
 _RECORDED_EPISODES = 8
 
 
-class BareWorker:
-    def __init__(self, match: Match) -> None:
-        job = match.job
-        if job.env.id == "rlsys/Helicopter-v0":
-            from rlsys.envs.helicopter.simulator import bare_stepper as helicopters
+def bare_speed(match: Match, seconds: float) -> float:
+    """Return the steps per second of a job's simulator in this process."""
+    step = _stepper(match)
+    steps, counted, end = 0, 0.0, perf_counter() + seconds
+    while not steps or perf_counter() < end:
+        taken, spent = step()
+        steps, counted = steps + taken, counted + spent
+    return steps / counted
 
-            self._step = _timed(helicopters(job.rollout.shard_size))
-        elif job.env.id == "rlsys/Montezuma-v0":
-            from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
-            self._step = _timed(emulator(str(job.env.options.get("observation", "ram"))))
-        else:
-            self._step = _replayed(match)
+def _stepper(match: Match) -> Stepper:
+    job = match.job
+    if job.env.id == "rlsys/Helicopter-v0":
+        from rlsys.envs.helicopter.simulator import bare_stepper as helicopters
 
-    def run(self, seconds: float, _: int) -> float:
-        """Return the steps per second."""
-        steps, counted, end = 0, 0.0, perf_counter() + seconds
-        while perf_counter() < end:
-            taken, spent = self._step()
-            steps, counted = steps + taken, counted + spent
-        return steps / counted
+        return _timed(helicopters(job.rollout.shard_size))
+    if job.env.id == "rlsys/Montezuma-v0":
+        from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
-    def close(self) -> None:
-        pass
+        return _timed(emulator(str(job.env.options.get("observation", "ram"))))
+    return _replayed(match)
 
 
 def _timed(step: Callable[[], int]) -> Stepper:

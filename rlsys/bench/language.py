@@ -20,7 +20,14 @@ from rlsys.language.events import is_approach
 from rlsys.language.reward import prepare
 
 ARMS: dict[str, dict[str, Any]] = {
-    "none": {"language.potential": "none"},
+    # With settings of its own: it has to find its first success by chance.
+    "none": {
+        "language.potential": "none",
+        "algorithm.entropy": 0.06,
+        "algorithm.learning_rate": 0.12,
+        "algorithm.momentum": 0.65,
+        "rollout.horizon": 200,
+    },
     "published": {
         "language.potential": "frequency",
         "language.credit": "published",
@@ -115,10 +122,13 @@ def run_benchmark(
     swaps = wrong_instructions(instructions) if "wrong" in chosen else {}
     cells = []
     for arm in chosen:
+        own = {
+            k: v for k, v in ARMS[arm].items() if k not in overrides or k == "language.potential"
+        }
         for task, texts in instructions.items():
             for text in [None] if arm == "none" else texts:
                 given = swaps[text][task] if text and arm == "wrong" else text
-                changes = {"env.options.task": task, "language.instruction": given, **ARMS[arm]}
+                changes = {"env.options.task": task, "language.instruction": given, **own}
                 cells.append(Cell({"arm": arm, "task": task, "instruction": given}, changes))
     sweep = run_sweep(
         "montezuma",

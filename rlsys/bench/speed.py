@@ -52,8 +52,6 @@ def _measure(
     name: str, subject: Subject, seconds: float, repeats: int, rllib: bool
 ) -> dict[str, Any]:
     contenders: dict[str, Callable[[float], float]] = {
-        "train": subject.train,
-        "bare": subject.bare,
         "play": partial(subject.collect, writing=False),
         "collect": partial(subject.collect, writing=True),
     }
@@ -66,8 +64,10 @@ def _measure(
                 closing(Rival(subject.setup, subject.workers, lambda: subject.state.parameters))
             )
             contenders["rllib"] = rival.train
-        speeds: dict[str, list[float]] = {who: [] for who in contenders}
+        speeds: dict[str, list[float]] = {who: [] for who in ("train", "bare", *contenders)}
         for repeat in range(repeats):
+            for who, speed in zip(("train", "bare"), subject.train_and_bare(seconds), strict=True):
+                speeds[who].append(speed)
             for who, measure in contenders.items():
                 speeds[who].append(measure(seconds))
             latest = ", ".join(f"{who} {found[-1]:,.0f}" for who, found in speeds.items())

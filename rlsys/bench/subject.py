@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from rlsys.bench.bare import BareWorker
+from rlsys.bench.bare import bare_speed
 from rlsys.job.load import with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.learning.learner import algorithm_of
@@ -38,6 +38,9 @@ class Subject:
         with closing(Preparation(job)) as prepared:
             prepared.start_from()
             self.setup, _ = prepared.resolve(use_ray=False)
+        self._endless = replace(
+            self.setup, job=with_overrides(job, {"steps": 2**62, "evaluation.every": 0})
+        )
         self.job = job
         self.workers = workers
         self.on_cluster = on_cluster
@@ -50,20 +53,28 @@ class Subject:
         #: Of the last measurement of training.
         self.iteration_s = self.driver_cpu_s = 0.0
 
-    def bare(self, seconds: float) -> float:
-        with self._pool(partial(BareWorker, self._match())) as pool:
-            return sum(pool.map(Work("run", seconds, range(pool.size), "the benchmark")))
-
     def train(self, seconds: float, iterations: int = 2) -> float:
-        """Return the steps per second over at least so long, after one iteration to warm up."""
-        setup = replace(
-            self.setup, job=with_overrides(self.job, {"steps": 2**62, "evaluation.every": 0})
-        )
-        with (
-            self._pool(partial(RolloutWorker, setup)) as pool,
-            open_learner(pool, setup, self.state) as apply,
-        ):
-            loop = iterate(setup, pool, apply, self.state)
+        """Return the steps per second over at least so long, after warming up."""
+        with self._pool(partial(RolloutWorker, self._endless)) as pool:
+            return self._train(pool, seconds, iterations)
+
+    def train_and_bare(self, seconds: float) -> tuple[float, float]:
+        """Return the speed of training, and of the bare simulator just before and after it.
+
+        The same processes do both, so that a machine whose speed drifts favours neither.
+        """
+        with self._pool(partial(_BareOrTraining, self._endless)) as pool:
+
+            def bare() -> float:
+                request = self._match(), seconds / 2
+                return sum(pool.map(Work("bare", request, range(pool.size), "the benchmark")))
+
+            before, training, after = bare(), self._train(pool, seconds, 2), bare()
+        return training, (before + after) / 2
+
+    def _train(self, pool: Pool, seconds: float, iterations: int) -> float:
+        with open_learner(pool, self._endless, self.state) as apply:
+            loop = iterate(self._endless, pool, apply, self.state)
             # With a lag, the second iteration is partly played while the learner starts.
             for _ in range(1 + 2 * self.job.rollout.lag):
                 warm = next(loop)
@@ -129,6 +140,11 @@ def _ready(crew: Crew) -> Iterator[Pool]:
     with open_pool(crew) as pool:
         pool.wait_for_workers(crew.workers)
         yield pool
+
+
+class _BareOrTraining(RolloutWorker):
+    def bare(self, request: tuple[Match, float], _: int) -> float:
+        return bare_speed(*request)
 
 
 class _ScratchCollector(Collector):

@@ -54,7 +54,7 @@ class LanguageConfig(Section):
         "the published credit in units of task reward.",
     )
     credit_discount: float = Field(
-        default=0.9,
+        default=0.8,
         ge=0,
         le=1,
         description="How much of the next step's immediate credit an action shares.",

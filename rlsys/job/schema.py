@@ -127,10 +127,10 @@ class AlgorithmConfig(Section):
         default=0.01, ge=0, description="REINFORCE: weight of the entropy bonus."
     )
     shaping_entropy: float = Field(
-        default=0.12,
+        default=0.06,
         ge=0,
-        description="REINFORCE: more entropy bonus for each unit of weight that language shaping "
-        "has, so that a dense signal does not end exploration.",
+        description="REINFORCE: more entropy bonus for each unit of `language.scale` until the "
+        "task pays, so that a dense signal does not end exploration.",
     )
     learning_rate: float = Field(default=0.01, ge=0, description="REINFORCE: Adam's step size.")
     momentum: float = Field(

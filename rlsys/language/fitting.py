@@ -19,11 +19,12 @@ from rlsys.files import cache_folder, write_atomically
 from rlsys.language.clips import DescribedClip
 from rlsys.language.frequency import fit_frequency
 from rlsys.language.model import ModelCard, RewardModel, load_model
-from rlsys.language.networks import Weights, one_thread
+from rlsys.language.networks import Weights
 from rlsys.language.reader import fit_reader
 from rlsys.language.recording import record_clips
 from rlsys.language.steps import parse_steps
 from rlsys.pretrained import DEFAULT_ENCODER, SentenceEncoder
+from rlsys.threads import single_threaded
 
 logger = logging.getLogger("rlsys")
 
@@ -53,8 +54,9 @@ def fit_on_clips(
 ) -> RewardModel:
     """Fit the frequency potential on a user's described clips."""
     count = len(action_names(env))
-    with one_thread():
-        weights, accuracy = fit_frequency(clips, count, load_encoder(encoder), seed)
+    loaded = load_encoder(encoder)
+    with single_threaded():
+        weights, accuracy = fit_frequency(clips, count, loaded, seed)
     facts = {"data": "described clips from files", "clips": len(clips), "accuracy": accuracy}
     card = ModelCard(
         encoder=encoder, action_count=count, event_names=(), potentials={"frequency": facts}
@@ -70,16 +72,15 @@ def fit_by_rule(
     _require_events(env)
     weights: Weights = {}
     facts: dict[str, dict[str, Any]] = {}
-    with one_thread():
+    loaded = load_encoder(encoder)
+    with single_threaded():
         if "ordered" in potentials:
-            fitted, exact = fit_reader(
-                env.event_names, load_encoder(encoder), seed, held_out_sentences()
-            )
+            fitted, exact = fit_reader(env.event_names, loaded, seed, held_out_sentences())
             weights |= fitted
             facts["ordered"] = {"data": "steps captioned by rule", "accuracy": exact}
         if "frequency" in potentials:
             clips = _record(env, seed)
-            fitted, accuracy = fit_frequency(clips, count, load_encoder(encoder), seed)
+            fitted, accuracy = fit_frequency(clips, count, loaded, seed)
             weights |= fitted
             facts["frequency"] = {
                 "data": "random play captioned by rule",

@@ -4,6 +4,8 @@ from collections import deque
 
 import numpy as np
 
+from rlsys.discounting import discounted_sums
+
 
 class History:
     """Carries each running value from one stretch of steps to the next.
@@ -21,6 +23,12 @@ class History:
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         return self._carry(values.cumsum(axis=0) + self._last())
+
+    def recent(self, values: np.ndarray, factor: float) -> np.ndarray:
+        """Return the running sum in which each earlier step counts `factor` times as much."""
+        terms = values.copy()
+        terms[0] += factor * self._last()
+        return self._carry(discounted_sums(terms[::-1], factor)[::-1])
 
     def maximum(self, values: np.ndarray) -> np.ndarray:
         return self._carry(np.maximum(np.maximum.accumulate(values, axis=0), self._last()))

@@ -1,7 +1,5 @@
 """Small ReLU networks: fitted with torch, and run with NumPy so that workers need no torch."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -29,21 +27,6 @@ def run_network(weights: Weights, name: str, values: Any) -> Any:
         values = values @ weights[f"{name}.{layer}.weight"] + weights[f"{name}.{layer}.bias"]
         layer += 1
     return values
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums differ with the number of threads, and a model must not depend on the machine's."""
-    import torch
-    from threadpoolctl import threadpool_limits
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class Fitter:

@@ -11,18 +11,22 @@ from rlsys.language.events import FAIL, is_approach, opposite
 from rlsys.language.history import History
 
 # A step that is not done still lets this share through, so one misread step blocks nothing.
-LEAK = 0.25
+LEAK = 0.1
 # Moves in a direction that count as having gone that way, and the same if the next step turns back.
 MOVES_TO_BEGIN = 3.0
 MOVES_BEFORE_TURNING = 8.0
 # Moves in a direction that earn half of what that direction can earn.
 MOVES_TO_HALF = 20.0
-# What a direction still earns once a later step gives another.
-LINGER = 0.15
+# What a direction still earns once a later step gives another. Much more than this, and it pays
+# better to go on safely than to turn.
+LINGER = 0.05
 # What an event that happens once is worth, where a direction can earn 1.
 ONCE = 0.12
-# What failing costs.
-FAILURE = 0.15
+# Failing costs this many times what was just earned, a step earlier counting for this much less.
+# A fixed cost would teach caution whatever the words, and the most cautious policy does nothing.
+FORFEIT, RECENCY = 2.0, 0.8
+# A change of potential much smaller than this, which is about one move's, is no real progress.
+NOTABLE = 0.06
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class _Part(NamedTuple):
     weight: float
     #: How much of it completes the step. None if it only leads up to the step.
     needed: float | None
+    #: Whether either way along its axis will do, as in "use the ladder".
+    either: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ class OrderedPotential:
     @cached_property
     def grounded(self) -> list[Reading]:
         return [reading for reading in self.readings if reading.events]
+
+    @property
+    def notable_change(self) -> float:
+        return NOTABLE / self._most
 
     def __call__(self, events: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
         """Return the [T, B] potential after each step, from [T, B, E] events and their mask."""
@@ -82,13 +92,15 @@ class OrderedPotential:
                 else:
                     share = gates[index] - (1 - LINGER) * superseded
                     claimed.add(axis)
-                moves = history.sum(share * unclaimed.get(axis, 1) * _net(columns, part))
+                moves = history.sum(share * unclaimed.get(axis, 1) * _net(columns, part, history))
                 total += part.weight * moves / (MOVES_TO_HALF + np.maximum(moves, 0))
             for axis in claimed:
                 superseded = done[index - 1]
                 unclaimed[axis] = unclaimed.get(axis, 1) * (1 - superseded)
         if FAIL in self.event_names:
-            total -= FAILURE * history.sum(columns[self.event_names.index(FAIL)])
+            earned = history.recent(total - history.previous(total), RECENCY)
+            failed = columns[self.event_names.index(FAIL)]
+            total = total - FORFEIT * history.sum(failed * np.maximum(earned, 0))
         return total / self._most
 
     def current_steps(self, events: np.ndarray, mask: np.ndarray) -> list[str]:
@@ -110,7 +122,7 @@ class OrderedPotential:
             for part in parts:
                 if part.needed is None:
                     continue
-                amount = history.sum(gate * _net(columns, part)) / part.needed
+                amount = history.sum(gate * _net(columns, part, history)) / part.needed
                 if part.undone_by is not None:
                     # The longest run so far, wherever it began.
                     amount = history.maximum(amount + history.maximum(-amount))
@@ -148,10 +160,10 @@ def _parts_of(reading: Reading, following: Reading | None, names: Sequence[str])
     for name, probability in reading.events.items():
         undone_by = opposite(name, names)
         needed: float | None
-        if undone_by in reading.events:
-            # "Use the ladder" may mean either way, so neither way is required.
-            needed, undone_by = None, None
-        elif undone_by is None:
+        either = undone_by in reading.events
+        if either and name > str(undone_by):
+            continue
+        if undone_by is None:
             needed = reading.times
         elif is_approach(name) and not only_approaches:
             needed = None
@@ -160,7 +172,7 @@ def _parts_of(reading: Reading, following: Reading | None, names: Sequence[str])
         else:
             needed = MOVES_TO_BEGIN
         undoing_column = None if undone_by is None else names.index(undone_by)
-        parts.append(_Part(names.index(name), undoing_column, probability, needed))
+        parts.append(_Part(names.index(name), undoing_column, probability, needed, either))
     return parts
 
 
@@ -168,6 +180,10 @@ def _columns(events: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.where(mask, np.moveaxis(events, -1, 0), 0).astype(np.float32, order="C")
 
 
-def _net(columns: np.ndarray, part: _Part) -> np.ndarray:
+def _net(columns: np.ndarray, part: _Part, history: History) -> np.ndarray:
     forward = columns[part.column]
-    return forward if part.undone_by is None else forward - columns[part.undone_by]
+    net = forward if part.undone_by is None else forward - columns[part.undone_by]
+    if not part.either:
+        return net
+    distance = np.abs(history.sum(net))
+    return distance - history.previous(distance)

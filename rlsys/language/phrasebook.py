@@ -13,9 +13,9 @@ WORDS = {
     "make your way|carry on|shift|walk forward",
     "way": "||||to the|to the|towards|towards the|toward the|to|all the way|all the way to the|"
     "to your|over to the|a little|a bit to the|slightly|far|on the|in",
-    "left": "left|left|left|left|left side|leftwards|west|left direction|left corner|left end",
+    "left": "left|left|left|left|left side|leftwards|west|left direction|left corner|left end|leftside",
     "right": "right|right|right|right|right side|rightwards|east|right direction|right corner|"
-    "right end",
+    "right end|rightside|rite",
     "up": "up|up|up|upwards|upward|to the top|all the way up|back up|upstairs|up to the top|top",
     "down": "down|down|down|downwards|downward|to the bottom|all the way down|back down|"
     "downstairs|down to the floor|down to the ground|below|to the floor|bottom",
@@ -29,7 +29,7 @@ WORDS = {
     "points|ring|torch|sword|ball|amulet|orange thing|token|coins|ruby|loot|gold piece|crystal",
     "enemy": "skull|skull|skulls|spider|spider|snake|snakes|bug|enemy|enemies|monster|creature|"
     "insect|crab|scorpion|worm|cobra|ghost|heads|skeleton|obstacle|animal|bad guy|rolling skull|"
-    "two snakes|bouncing skulls|beetle|critter|alien|serpent|danger",
+    "two snakes|bouncing skulls|jumping heads|bouncing balls|moving skull|trap|traps|beetle|critter|alien|serpent|danger",
     "take": "get|get|take|grab|collect|pick up|pick|fetch|catch|obtain|gather|touch|reach|snatch|"
     "retrieve|getting|collecting|grabbing|takes|eat|acquire|hit",
     "gap": "gap|hole|pit|ledge|platform|edge|opening|space|next platform|middle platform|block",
@@ -40,6 +40,8 @@ WORDS = {
     "over": "over|over|over|across|past|above|",
     "past": "go under|walk under|pass|avoid|dodge|get past|run past|go below|sneak past|cross|"
     "escape|go between|pass under|avoiding|evade|watch out for|run beneath|get around|skip",
+    "stirs": "goes|moves|walks|runs|bounces|jumps|rolls|turns|is|are|go|move|bounce|comes",
+    "aside": "left|right|up|down|away|back|past|to the left|to the right|in the air|out of the way",
     "at": "on the left|on the right|in the middle|at the center|on the left side|on the right side",
     "on": "||||on|using|from|by|in|through|along|with|via|off",
 }
@@ -61,6 +63,7 @@ def _sideways(side: str) -> list[tuple[tuple[str, ...], str]]:
         ((move, _ITEM), f"{walk} (to|towards|until you are under|below) {{the}} {{item}}"),
         ((move, _ITEM, "take the item"), f"{walk} to {{take}} {{the}} {{item}}"),
         ((move, "pass an enemy"), f"{walk} (under|past|avoiding|below|while dodging) {{the}} {{enemy}}"),
+        ((move, "pass an enemy"), f"{walk} (under|below) the {{enemy}} (as|while) (it|they) {{stirs}} up"),
         ((move, "jump"), f"({{jump}} {{way}} {word} {{often}}|{word} {{jump}}|{walk} while jumping)"),
         ((move, "jump"), f"{{jump}} [to the] {word} ({{over}}|{{onto}}) {{the}} {{gap}}"),
         ((move, "jump"), f"{{jump}} (off|from) the {{rope}} to the {word}"),
@@ -104,7 +107,7 @@ RULES: list[tuple[tuple[str, ...], str]] = [
     (("jump", "pass an enemy"), "{jump} {over} {the} {enemy} {often}"),
     (("jump", "pass an enemy"), "({jump} (over|to avoid) [both] {enemy}|{past} the {enemy} by jumping)"),
     (("jump", "grab the rope", _ROPE), "{jump} ({onto}|{onto}|to (grab|catch|reach)) {the} {rope}"),
-    (("grab the rope", _ROPE), "(grab|catch|hold|hang on|get on|cling to|take|reach) {the} {rope}"),
+    (("grab the rope", _ROPE), "(grab|catch|hold|hang on|get on|cling to|take|reach) {the} {rope} [from the (left|right)]"),
     (("jump", "take the item", _ITEM), "{jump} [up] (to {take}|to {take}|for|to|at) {the} {item}"),
     (("jump", "take the item", _ITEM), "({take} {the} {item} by jumping|{jump} to {take} it)"),
     (("take the item", _ITEM), "[go|to|try to] {take} {the} {item} [{at}|above you]"),
@@ -113,6 +116,9 @@ RULES: list[tuple[tuple[str, ...], str]] = [
     (("fall",), "(fall|drop|falling|let go|jump down|drop down|fall down) [to the (ground|floor|bottom)|off the ({gap}|{rope})]"),
     (("wait",), "(wait|stay|stop|pause|stand still|hold on|stand|rest) [a moment|there|for a while|on the {ladder}|at the {end}]"),
     (("wait",), "(wait (for|until|till)|let) the ({enemy}|{barrier}) [to] [pass|disappear|go away|appear|move away]"),
+    (("wait",), "(wait|stay|stop) (until|till) [the] {enemy} {stirs} {aside}"),
+    (("wait",), "(the {enemy}|the {enemy}|{enemy}|it|they) {stirs} {aside}"),
+    (("wait",), "(wait|stay|stop) for [the] {enemy} to (go|move|bounce|jump|walk) {aside}"),
     (("wait",), "the ({enemy}|{barrier}) (passes|is gone|disappears|appears|moves away|has passed|turn off)"),
 ]  # fmt: skip
 

@@ -17,10 +17,10 @@ from rlsys.language.fitting import action_names, cache_key, default_model, load_
 from rlsys.language.frequency import FrequencyPotential
 from rlsys.language.history import History
 from rlsys.language.model import RewardModel, Versioned, check_format, load_model
-from rlsys.language.networks import one_thread
 from rlsys.language.ordered import OrderedPotential, Reading
 from rlsys.language.reader import read_steps
 from rlsys.language.steps import parse_steps
+from rlsys.threads import single_threaded
 
 _RECORD = "language.json"
 _WEIGHTS = "language.safetensors"
@@ -48,6 +48,11 @@ class LanguageReward:
     def readings(self) -> tuple[Reading, ...]:
         """The instruction's steps as they were understood. The frequency form has none."""
         return self.potential.readings if isinstance(self.potential, OrderedPotential) else ()
+
+    @property
+    def notable_change(self) -> float:
+        """The size below which changes of the potential are not worth magnifying."""
+        return self.potential.notable_change if isinstance(self.potential, OrderedPotential) else 0
 
     def potentials(
         self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray
@@ -182,8 +187,8 @@ def _read_cached(
     except (OSError, InputError):
         pass
     read: OrderedPotential | FrequencyPotential
-    with one_thread():
-        encoder = load_encoder(model.card.encoder)
+    encoder = load_encoder(model.card.encoder)
+    with single_threaded():
         if potential == "ordered":
             names = model.card.event_names
             read = OrderedPotential(

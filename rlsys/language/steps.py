@@ -22,6 +22,8 @@ _VERBS = _JUMPS | _words(
     "enter fall fetch get go grab head move open pass pick proceed reach return run slide stay "
     "stop take travel turn unlock use wait walk"
 )
+# These are a whole step alone, where "go" in "go climb" is not.
+_WHOLE = _JUMPS | _words("stop wait")
 _DIRECTIONS = _words("left right up down north south east west")
 # A verb after one of these goes on with the same step: "jump to get the key".
 _BINDERS = _words("a by can keep must not of should the to until while will without you don't")
@@ -37,13 +39,13 @@ _MAX_TIMES = 20
 _FIRST = r"but first|before (?:that|this)\b|beforehand"
 _THEN = re.compile(
     r"(?:^|\s)\d+[.)](?=\s)|[.;:!?\n→]|-+>|"
-    r"\b(?:then|thn|next(?! to\b)(?<!the next)|after (?:that|this|which)|"
+    r"\b(?:then|thn|next(?! to\b)(?<!the next)(?<!to next)|after (?:that|this|which)|"
     rf"afterwards?|finally|followed by)\b|(?=\b(?:{_FIRST}))"
 )
 _EARLIER = re.compile(rf"^\W*(?:{_FIRST})")
 _EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\bfirst\W*$")
 _BEFORE = r"befor+e?|prior to"
-_WHEN = r"(?:once|when|as soon as)(?= (?:you|he|it|they|the|at|on)\b)"
+_WHEN = r"when|as soon as|once(?= (?:you|he|it|they|the|at|on)\b)"
 _SUBORDINATE = re.compile(
     rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|afte?r|(?P<when>{_WHEN}))\b"
 )
@@ -131,13 +133,16 @@ def _new_verb(current: list[str], ahead: list[str]) -> bool:
     if _verb(ahead[0]) is None or current[-1] in _BINDERS:
         return False
     content = [word for word in current if word not in _FILLERS]
+    if ahead[0] not in _VERBS and _VERBS.intersection(content):
+        # After an order, "moves" or "heads" is what something else does or is.
+        return False
     if not any(map(_verb, content)):
         # "Down climb the ladder" is one step, and "down go left" is two.
         return any(map(_direction, content)) and (
             len(content) > 1 or any(map(_direction, ahead[1:3]))
         )
     last = _verb(content[-1])
-    return last is None or last in _JUMPS or (len(content) > 1 and _verb(ahead[0]) in _JUMPS)
+    return last is None or last in _WHOLE or (len(content) > 1 and _verb(ahead[0]) in _JUMPS)
 
 
 def _new_direction(current: list[str], word: str) -> bool:

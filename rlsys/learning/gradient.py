@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from rlsys.discounting import discounted_sums
 from rlsys.job.schema import AlgorithmConfig
-from rlsys.learning.returns import discounted_sums, less_mean_of_others, value_advantages
+from rlsys.learning.returns import less_mean_of_others, value_advantages
 from rlsys.learning.setup import Setup
 from rlsys.learning.shaping import shaping_terms
 from rlsys.learning.tally import Tally
@@ -48,12 +49,15 @@ def learns_value(config: AlgorithmConfig) -> bool:
     return config.baseline == "value" and config.estimator != "textbook"
 
 
-def blend(config: AlgorithmConfig, moments: np.ndarray, shaping_weight: float) -> np.ndarray:
+def blend(setup: Setup, moments: np.ndarray, snapshot: Snapshot) -> np.ndarray:
     """Return the factors of the four sums, for an advantage of z(task) + weight · z(credit)."""
-    entropy = config.entropy + config.shaping_entropy * shaping_weight
+    config, shaping_weight = setup.job.algorithm, float(snapshot.shaping_weight)
+    entropy = config.entropy + config.shaping_entropy * float(snapshot.exploration)
     if standardizing(config) == "none":
         return np.array([1, shaping_weight, 0, entropy])
-    spread = deviation(moments)[:2]
+    spread = np.maximum(
+        deviation(moments)[:2], [0, setup.language.notable_change if setup.language else 0]
+    )
     # Advantages that differ by rounding alone must not be blown up into a signal.
     scales = np.where(spread > 1e-8, np.array([1, shaping_weight]) / np.maximum(spread, 1e-8), 0)
     return np.array([*scales, -(scales @ moments[1, :2]), entropy])
@@ -114,7 +118,7 @@ class Estimator:
         else:
             advantages = self._without_value(rewards, mask)[mask]
         moments = moments_of(np.column_stack([advantages, credit, targets]))
-        factors = blend(self._config, moments, float(snapshot.shaping_weight))
+        factors = blend(self._setup, moments, snapshot)
         sums, entropy = self._sums(rollout, inputs[acted_on], advantages, credit, factors)
         precise = sums.astype(float)
         tally = Tally.of(played, rollout, self._policy.moments(features))
@@ -129,7 +133,9 @@ class Estimator:
         if language is None or config is None:
             return rewards, credit, {}
         potentials = language.potentials(*rollout.language_inputs())
-        added, immediate = shaping_terms(config, potentials, rollout.mask, self._config.discount)
+        added, immediate = shaping_terms(
+            config, potentials, rewards, rollout.mask, self._config.discount
+        )
         counts = {
             "potential": float(potentials[-1].sum()),
             "shaping": float((potentials[-1] - potentials[0]).sum()),

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rlsys.job.language import LanguageConfig
 from rlsys.learning.adam import adam_step
 from rlsys.learning.gradient import Gradient, blend, learns_value, standardizing
 from rlsys.learning.setup import Setup
-from rlsys.learning.shaping import initial_fade, next_fade, shaping_weight
+from rlsys.learning.shaping import exploration, initial_fade, next_fade, shaping_weight
 from rlsys.policies.moments import deviation, merge_moments
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import Parameters
@@ -26,13 +27,20 @@ def batch_gradient(setup: Setup, snapshot: Snapshot, total: Gradient) -> tuple[n
     config, counts = setup.job.algorithm, total.tally.counts
     factors = np.ones(1)
     if standardizing(config) == "batch":
-        factors = blend(config, total.moments, float(snapshot.shaping_weight))
+        factors = blend(setup, total.moments, snapshot)
     samples = total.tally.kept if standardizing(config) == "none" else total.moments[0, 0]
     gradient = factors @ total.sums / samples
     if (shards := counts["shards"]) < 2:
         return gradient, None
     spread = factors @ total.gram @ factors / samples**2 - gradient @ gradient / shards
     return gradient, max(0.0, float(spread * shards / (shards - 1)))
+
+
+def _faded(snapshot: Snapshot, config: LanguageConfig, fade: dict[str, float]) -> Snapshot:
+    return snapshot._replace(
+        shaping_weight=np.array(shaping_weight(config, fade)),
+        exploration=np.array(exploration(config, fade)),
+    )
 
 
 class Reinforce:
@@ -47,8 +55,7 @@ class Reinforce:
             snapshot = snapshot._replace(value_weights=weights, value_scale=np.array([0.0, 1.0]))
         fade = initial_fade() if setup.language else {}
         if job.language and fade:
-            weight = np.array(shaping_weight(job.language, fade))
-            snapshot = snapshot._replace(shaping_weight=weight)
+            snapshot = _faded(snapshot, job.language, fade)
         averages = {
             "policy": np.zeros((2, len(snapshot.weights))),
             "value": np.zeros((2, len(snapshot.value_weights))),
@@ -111,7 +118,7 @@ class Reinforce:
                 rewarded=int(counts["rewarded"]),
                 potential=counts["potential"] / kept,
             )
-            snapshot = snapshot._replace(shaping_weight=np.array(shaping_weight(language, fade)))
+            snapshot = _faded(snapshot, language, fade)
             metrics["shaping"] = counts["shaping"] / kept
             metrics["shaping_weight"] = float(played.shaping_weight)
         return replace(state.followed_by(snapshot), arrays=averages, values=fade), metrics

@@ -2,17 +2,7 @@
 
 import numpy as np
 
-
-def discounted_sums(terms: np.ndarray, factor: float) -> np.ndarray:
-    """Compute G[t] = terms[t] + factor · G[t + 1].
-
-    Each pass doubles the span that is summed, so it takes log T array operations.
-    """
-    sums, span = terms.astype(float), 1
-    while span < len(sums) and factor > 0:
-        sums[:-span] += factor * sums[span:]
-        span, factor = 2 * span, factor * factor
-    return sums
+from rlsys.discounting import discounted_sums
 
 
 def less_mean_of_others(returns: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from rlsys.discounting import discounted_sums
 from rlsys.job.language import LanguageConfig
-from rlsys.learning.returns import discounted_sums, less_mean_of_others
+from rlsys.learning.returns import less_mean_of_others
 
 # Running means forget with this time constant, in steps.
 _MEMORY_STEPS = 1500
@@ -12,7 +13,11 @@ _PROGRESS = 0.01
 
 
 def shaping_terms(
-    config: LanguageConfig, potentials: np.ndarray, mask: np.ndarray, discount: float
+    config: LanguageConfig,
+    potentials: np.ndarray,
+    rewards: np.ndarray,
+    mask: np.ndarray,
+    discount: float,
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Return (what to add to the task reward, the shaping advantage). One of them is None.
 
@@ -22,6 +27,7 @@ def shaping_terms(
 
     Args:
         potentials: [T + 1, B] float. Row 0 is before the first step.
+        rewards: [T, B], the task's.
         mask: [T, B] bool, True on real steps.
 
     Returns:
@@ -31,6 +37,9 @@ def shaping_terms(
         added = config.scale * (discount * potentials[1:] - potentials[:-1])
         return np.where(mask, added, 0.0), None
     credit = np.where(mask, np.diff(potentials, axis=0), 0.0)
+    # An ending that the task pays for is not held against the policy, whatever else it led to.
+    paid = (rewards > 0) & (np.arange(1, len(mask) + 1)[:, None] == mask.sum(axis=0))
+    credit[paid] = np.maximum(credit[paid], 0)
     return None, less_mean_of_others(discounted_sums(credit, config.credit_discount), mask)
 
 
@@ -72,12 +81,15 @@ def next_fade(
     }
 
 
-def shaping_weight(config: LanguageConfig, fade: dict[str, float]) -> float:
-    """Return the weight of immediate credit.
+def exploration(config: LanguageConfig, fade: dict[str, float]) -> float:
+    """Return the weight of the entropy that comes with immediate credit.
 
-    It falls as the task starts to pay, and when following the instruction leads nowhere new.
+    It falls as the task starts to pay. It outlasts a stall, and so frees a policy that was misled.
     """
-    if config.credit == "published":
-        return 0.0
+    return 0.0 if config.credit == "published" else config.scale * (1.0 - fade["success"])
+
+
+def shaping_weight(config: LanguageConfig, fade: dict[str, float]) -> float:
+    """Return the weight of immediate credit, which also falls when it leads nowhere new."""
     stalled = fade["stalled"] / config.patience
-    return config.scale * (1.0 - fade["success"]) * 0.5 ** (stalled * stalled)
+    return exploration(config, fade) * 0.5 ** (stalled * stalled)

@@ -14,7 +14,7 @@ import ray
 from rlsys.errors import InputError, RunError
 from rlsys.rollout.probe import describe_platform, peak_bytes
 from rlsys.runtime.private import restore_home
-from rlsys.runtime.threads import single_threaded
+from rlsys.threads import single_threaded
 
 # A generator reports back this often, and gets a new time limit.
 _SLICE_S = 0.25

@@ -12,7 +12,7 @@ from rlsys.errors import InputError, RunError
 from rlsys.rollout.pool import Pool, Work
 from rlsys.rollout.probe import describe_platform
 from rlsys.runtime.crew import Crew
-from rlsys.runtime.threads import single_threaded
+from rlsys.threads import single_threaded
 
 
 class LocalPool(Pool):

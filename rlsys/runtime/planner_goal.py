@@ -5,7 +5,7 @@ from typing import Any
 from rlsys.errors import InputError
 from rlsys.planning.domains import domain_of_env
 from rlsys.planning.request import Answer, Models, Request
-from rlsys.runtime.threads import single_threaded
+from rlsys.threads import single_threaded
 
 
 def check_goal(goal: str, env_id: str, options: dict[str, Any]) -> None:

@@ -12,10 +12,10 @@ from rlsys.learning.search import candidates_per_shard, population_size
 from rlsys.learning.setup import Setup
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
-from rlsys.runtime.threads import single_threaded
 from rlsys.scenarios import Stream, stream
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, Stored, split_checkpoint
+from rlsys.threads import single_threaded
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward

@@ -20,12 +20,12 @@ from rlsys.rollout.probe import describe_platform, platform_differences
 from rlsys.runtime.crew import Crew, count_workers
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.preparation import Preparation
-from rlsys.runtime.threads import single_threaded
 from rlsys.store.dataset import Dataset
 from rlsys.store.dataset_replay import DatasetReplayer
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import DamageError, latest, manifests
 from rlsys.store.run import Run
+from rlsys.threads import single_threaded
 
 _SAMPLED_FILES = 4
 

@@ -28,6 +28,8 @@ class Snapshot(NamedTuple):
     #: The centre and the unit of the learned value's output.
     value_scale: np.ndarray = _NONE
     shaping_weight: np.ndarray = np.array(0.0)
+    #: What the weight of shaping would be if it had never stalled.
+    exploration: np.ndarray = np.array(0.0)
     #: [1 + population, P]: the body's weights, then those that search is trying.
     candidates: np.ndarray = _NONE
 

@@ -50,10 +50,23 @@ def test_turning_back_is_rewarded_once_it_is_due():
     assert final(reward, [*out, RIGHT]) < final(reward, out)
 
 
-def test_an_ungrounded_step_blocks_nothing_and_failing_costs():
+def test_an_ungrounded_step_blocks_nothing():
     assert final(reward_for("", LEFT), [LEFT]) == final(reward_for(LEFT), [LEFT])
     assert final(reward_for(""), [LEFT]) == 0
-    assert final(reward_for(LEFT), [LEFT, "fail"]) < 0
+
+
+def test_failing_costs_what_was_just_earned_and_nothing_otherwise():
+    reward = reward_for(LEFT)
+    assert final(reward, [LEFT, "fail"]) == pytest.approx((1 - 2 * 0.8) / 21)
+    assert final(reward, [JUMP, "fail"]) == 0
+    assert final(reward, [LEFT, *["wait"] * 60, "fail"]) == pytest.approx(1 / 21, abs=1e-6)
+
+
+def test_a_step_that_may_mean_either_way_earns_for_distance_in_either():
+    reading = Reading("use the ladder", {"climb up": 1.0, DOWN: 1.0}, 1.0)
+    reward = LanguageReward("", "", OrderedPotential(EVENT_NAMES, (reading,)))
+    ways = [DOWN] * 20, ["climb up"] * 20, [DOWN, "climb up"] * 10
+    assert [final(reward, way) for way in ways] == pytest.approx([0.5, 0.5, 0])
 
 
 def test_the_current_step_moves_on_when_the_last_is_done():

@@ -37,6 +37,20 @@ def test_steps_come_in_the_order_meant(instruction, meant):
     assert texts(instruction) == meant
 
 
+@pytest.mark.parametrize(
+    ("instruction", "meant"),
+    [
+        ("go left under the bouncing heads", ["go left under the bouncing heads"]),
+        ("wait until the spider moves right", ["wait until the spider moves right"]),
+        ("go down when spider is away", ["spider is away", "go down"]),
+        ("down the ladder to next room", ["down the ladder to next room"]),
+        ("wait go left", ["wait", "go left"]),
+    ],
+)
+def test_what_other_things_do_is_no_step_of_the_players(instruction, meant):
+    assert texts(instruction) == meant
+
+
 def test_counts_and_prohibitions_are_noticed():
     steps = parse_steps("hop twice, jump 3 times, go left two steps, don’t go right")
     assert [(step.times, step.forbids) for step in steps] == [

@@ -1,6 +1,7 @@
 """The emulator with nothing around it: the speed that training is measured against."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from rlsys.envs.montezuma.tasks import TASKS
 
 _STEPS_PER_CALL = 64
 _BENCHMARK_TASK = 6
+_own_emulator = cache(emulator.acquire)
 
 
 def bare_stepper(observation: str = "ram") -> Callable[[], int]:
@@ -17,7 +19,7 @@ def bare_stepper(observation: str = "ram") -> Callable[[], int]:
 
     It plays in the room of `bench-montezuma`, because rooms differ in their cost to emulate.
     """
-    ale = emulator.acquire()
+    ale = _own_emulator()
     emulator.set_up(ale, TASKS[_BENCHMARK_TASK].start)
     start = ale.cloneState()
     generator = np.random.default_rng(0)
