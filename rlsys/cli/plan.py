@@ -45,7 +45,7 @@ def command(
     failed: Annotated[
         list[str] | None, typer.Option(help="A step that failed, to plan without. Repeatable.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Names the language model's samples.")] = 0,
+    seed: Annotated[int, typer.Option(help="Names the samples of the paper's methods.")] = 0,
     model: Model = None,
     encoder: Encoder = None,
     address: Annotated[

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 from rlsys.bench.household import follow, learn
-from rlsys.bench.plan_weights import fit
+from rlsys.bench.plan_weights import fit, labelled
 from rlsys.bench.plans import compare, split_tasks
 from rlsys.planning.domain import Example
 
@@ -24,6 +24,11 @@ def test_fitting_recovers_the_weights_that_made_the_labels():
     features = np.random.default_rng(0).normal(size=(4000, 2))
     rows = np.column_stack([features, expit(features @ [1.5, -0.5])])
     assert fit(rows) == pytest.approx([1.5, -0.5], abs=0.02)
+
+
+def test_an_items_label_is_the_share_of_the_references_that_have_it():
+    rows = labelled(["cup", "tea"], {"named": np.array([0.0, 0.7])}, [{"cup", "tea"}, {"tea"}])
+    assert rows.tolist() == [[1, 0, 0.5], [1, 0.7, 1]]
 
 
 def test_a_plan_succeeds_only_if_it_is_possible_and_ends_at_the_goal():
