@@ -93,6 +93,10 @@ class OrderedPotential:
                     share = gates[index] - (1 - LINGER) * superseded
                     claimed.add(axis)
                 moves = history.sum(share * unclaimed.get(axis, 1) * _net(columns, part, history))
+                if index == 0 and part.needed is None and _moves_too(parts):
+                    # A first move is meant from where the player stands. "Go down the ladder" asks
+                    # to stay by it, and is the wrong thing to say if it is across the room.
+                    moves = np.minimum(moves, 0)
                 total += part.weight * moves / (MOVES_TO_HALF + np.maximum(moves, 0))
             for axis in claimed:
                 superseded = done[index - 1]
@@ -174,6 +178,10 @@ def _parts_of(reading: Reading, following: Reading | None, names: Sequence[str])
         undoing_column = None if undone_by is None else names.index(undone_by)
         parts.append(_Part(names.index(name), undoing_column, probability, needed, either))
     return parts
+
+
+def _moves_too(parts: Sequence[_Part]) -> bool:
+    return any(part.undone_by is not None and part.needed is not None for part in parts)
 
 
 def _columns(events: np.ndarray, mask: np.ndarray) -> np.ndarray:

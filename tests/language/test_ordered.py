@@ -69,6 +69,16 @@ def test_a_step_that_may_mean_either_way_earns_for_distance_in_either():
     assert [final(reward, way) for way in ways] == pytest.approx([0.5, 0.5, 0])
 
 
+def test_only_a_later_climb_earns_for_walking_to_the_ladder():
+    climb = Reading("go down", {DOWN: 1.0, "toward the ladder": 1.0}, 1.0)
+    first, later = (
+        LanguageReward("", "", OrderedPotential(EVENT_NAMES, readings))
+        for readings in [(climb,), (Reading(JUMP, {JUMP: 1.0}, 1.0), climb)]
+    )
+    assert final(first, ["away from the ladder"]) < final(first, ["toward the ladder"]) == 0
+    assert final(later, [JUMP, "toward the ladder"]) > final(later, [JUMP])
+
+
 def test_the_current_step_moves_on_when_the_last_is_done():
     steps = reward_for(LEFT, JUMP, DOWN).current_steps(*episode([JUMP, LEFT, LEFT, LEFT, JUMP]))
     assert steps == [LEFT] * 4 + [JUMP, DOWN]
