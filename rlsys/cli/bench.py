@@ -14,7 +14,6 @@ SPEED_JOBS = (
     "bench-helicopter",
     "bench-montezuma",
     "montezuma-pixels",
-    "bench-swimmer",
     "bench-hopper",
 )
 
@@ -37,7 +36,7 @@ def command(
     ] = False,
     rllib: Annotated[bool, typer.Option(help="Include RLlib, if it is installed.")] = True,
     seconds: Annotated[float, typer.Option(min=0.01, help="Length of each measurement.")] = 3.0,
-    repeats: Annotated[int, typer.Option(min=1, help="Turns that each contender gets.")] = 5,
+    repeats: Annotated[int, typer.Option(min=1, help="Turns that each contender gets.")] = 3,
     out: Annotated[str | None, typer.Option(help="A folder for result.json and a plot.")] = None,
     settings: Settings = None,
     workers: Annotated[

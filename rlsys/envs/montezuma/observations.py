@@ -1,5 +1,6 @@
 """What the policy sees: tiles read from memory, or small grey frames."""
 
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -29,6 +30,7 @@ FEATURES = 2 * _TILES
 FRAME_STACK = (4, 84, 84)
 
 
+@lru_cache(maxsize=2**14)
 def tiles(scene: Scene) -> tuple[int, ...]:
     """Return the features that are 1, one from each group."""
     room, x, y, pose, _, frame, item_x, enemies, enemy_y, can_jump, rolling_right = scene
