@@ -20,6 +20,7 @@ from rlsys.planning.expectation import Expecter
 from rlsys.planning.library import Library
 from rlsys.planning.lists import read_actions, read_examples
 from rlsys.planning.planner import Planner
+from rlsys.planning.request import Request
 from rlsys.planning.weights import STEPS, THINGS, Features
 
 _PENALTY = 0.3
@@ -55,7 +56,9 @@ def main(actions: Path, examples: Path) -> None:
             expecter = Expecter(planner.model, domain.things, library.tasks)
         embedding, things = planner.encoder.encode([task])[0], list(map(domain.things_in, plans))
         for with_model in (True, False):
-            found = gatherer.gather(task, embedding, expecter if with_model else None)
+            found = gatherer.gather(
+                Request(task, domain), embedding, expecter if with_model else None
+            )
             rows["THINGS", with_model].append(
                 labelled(domain.things, found.bearings.features, things)
             )

@@ -42,7 +42,7 @@ class Combiner:
     def plan(self, request: Request, embedding: np.ndarray, expecter: Expecter | None) -> Plan:
         """Return the best plan for a task with the given embedding, with or without a model."""
         domain, done = request.domain, request.done
-        evidence = self._gatherer.gather(request.wording, embedding, expecter)
+        evidence = self._gatherer.gather(request, embedding, expecter)
         state, mend = state_after(domain, done), cache(partial(from_the_start, domain))
 
         def rest(plan: Plan) -> Plan:
@@ -89,7 +89,7 @@ def _valuer(evidence: Evidence, request: Request, literal: str | None) -> Callab
                 chance[step] *= _UNASKED
     chance |= dict.fromkeys(request.done, 1.0) | dict.fromkeys(request.failed, 0.0)
     main = {s: share for s, share in evidence.main.chances.items() if s not in request.failed}
-    models = evidence.copies.most_common(_PLANS_COMPARED)
+    models: list[tuple[Plan, float]] = [*evidence.copies.most_common(_PLANS_COMPARED)]
     models += [(plan, _ADAPTED_ORDER * share) for plan, share in evidence.analogies.most_common(3)]
 
     @cache

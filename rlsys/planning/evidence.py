@@ -14,6 +14,7 @@ from rlsys.planning.library import Library
 from rlsys.planning.main_step import Guess, MainSteps
 from rlsys.planning.proposals import Proposer
 from rlsys.planning.repair import from_the_start
+from rlsys.planning.request import Request
 from rlsys.planning.usage import Usage
 from rlsys.planning.weights import Features
 
@@ -34,19 +35,22 @@ class Evidence:
 
 class Gatherer:
     def __init__(self, domain: Domain, library: Library, encoder: CachingEncoder) -> None:
-        self._domain = domain
         self._usage = Usage(domain, library)
         self._compass = Compass(domain, library, self._usage, encoder)
         self._main_steps = MainSteps(domain, self._usage, encoder)
         self._proposer = Proposer(domain, library, encoder)
 
-    def gather(self, task: str, embedding: np.ndarray, expecter: Expecter | None) -> Evidence:
-        bearings = self._compass.locate(task, embedding, expecter)
+    def gather(
+        self, request: Request, embedding: np.ndarray, expecter: Expecter | None
+    ) -> Evidence:
+        # The request's own domain, whose world may start elsewhere than the one that was indexed.
+        domain = request.domain
+        bearings = self._compass.locate(request.wording, embedding, expecter)
         main = self._main_steps.guess(bearings, expecter.model if expecter else None)
-        copies = self._possible(self._proposer.copies(bearings))
-        analogies = self._possible(self._proposer.analogies(bearings, main.chances))
+        copies = _possible(domain, self._proposer.copies(bearings))
+        analogies = _possible(domain, self._proposer.analogies(bearings, main.chances))
         steps = sorted({step for plan in (*copies, *analogies) for step in plan})
-        things = [self._domain.world.split(step)[1] for step in steps]
+        things = [domain.world.split(step)[1] for step in steps]
         features = {
             "chance of its things": np.log(
                 [min((bearings.things[thing] for thing in its), default=1) for its in things]
@@ -61,12 +65,13 @@ class Gatherer:
         }
         return Evidence(bearings, main, copies, analogies, steps, features, self._usage.lengths)
 
-    def _possible(self, votes: Mapping[Plan, float]) -> Counter[Plan]:
-        repaired: Counter[Plan] = Counter()
-        for plan, share in votes.items():
-            if possible := from_the_start(self._domain, plan):
-                repaired.update({possible: share})
-        return repaired
+
+def _possible(domain: Domain, votes: Mapping[Plan, float]) -> Counter[Plan]:
+    repaired: Counter[Plan] = Counter()
+    for plan, share in votes.items():
+        if possible := from_the_start(domain, plan):
+            repaired.update({possible: share})
+    return repaired
 
 
 def _votes(plans: Counter[Plan], steps: Sequence[str]) -> list[float]:

@@ -16,7 +16,7 @@ To take a bath: bathtub, towel, soap
 To"""
 _MOST_TOKENS = 40
 _TASKS_AT_ONCE = 32
-#: The model reads this many example tasks at most, which takes a CPU a minute or two, once.
+#: The model reads this many example tasks at most, which takes a CPU a few minutes, once.
 MOST_TASKS = 2000
 
 

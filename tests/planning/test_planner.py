@@ -3,7 +3,7 @@ import pytest
 from rlsys.bench.household import follow
 from rlsys.errors import InputError
 from rlsys.planning import published
-from rlsys.planning.domain import Domain, Example
+from rlsys.planning.domain import Domain, Example, World
 from rlsys.planning.expectation import Expecter
 from rlsys.planning.repair import repair
 from rlsys.planning.request import Request
@@ -51,6 +51,21 @@ def test_the_model_expects_the_things_of_a_task_that_does_not_name_them(planner,
     expecter = Expecter(planner.model, ["computer", "bed", "toothbrush"], tasks)
     things, likeness = expecter.expect("surf the web")
     assert (things.argmax(), likeness.argmax()) == (0, 2)
+
+
+def test_a_plan_follows_its_own_worlds_start_whatever_was_planned_before(planner):
+    class Larder(World):
+        def __init__(self, *missing):
+            self.start = missing
+
+        def after(self, state, step):
+            return None if step in state else state
+
+    plans = [
+        planner.plan(Request("brew some tea", Domain(DRINKS.actions, DRINKS.examples, world))).steps
+        for world in (Larder("stir"), Larder())
+    ]
+    assert plans == [("boil water", "add tea"), ("boil water", "add tea", "stir")]
 
 
 def test_steps_of_one_word_are_planned_although_they_name_no_thing(planner):
