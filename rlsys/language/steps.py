@@ -25,6 +25,12 @@ _VERBS = _JUMPS | _words(
 # These are a whole step alone, where "go" in "go climb" is not.
 _WHOLE = _JUMPS | _words("stop wait")
 _DIRECTIONS = _words("left right up down north south east west")
+# Two letters swapped leave too little of so short a word for the reader to know it by.
+_SLIPS = {
+    word[:at] + word[at + 1] + word[at] + word[at + 2 :]: word
+    for word in ("left", "right", "down", "jump")
+    for at in range(len(word) - 1)
+}
 # A verb after one of these goes on with the same step: "jump to get the key".
 _BINDERS = _words("a by can keep must not of should the to until while will without you don't")
 # A direction after one of these says where something is: "the ladder on the left".
@@ -56,6 +62,7 @@ _FORBIDS = re.compile(r"\b(?:don'?t|do not|never|not to|without)\b")
 def parse_steps(instruction: str) -> list[Clause]:
     """Return the steps. "Before you walk left, get down the rope" starts with the rope."""
     text = re.sub(r"[^\S\n]+", " ", instruction.lower().replace("’", "'"))
+    text = re.sub(r"[a-z]+", lambda word: _SLIPS.get(word[0], word[0]), text)
     groups: list[list[str]] = []
     for part in _THEN.split(text):
         steps = _order(_EARLIER.sub("", part))

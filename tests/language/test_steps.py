@@ -51,6 +51,10 @@ def test_what_other_things_do_is_no_step_of_the_players(instruction, meant):
     assert texts(instruction) == meant
 
 
+def test_swapped_letters_in_a_move_are_put_right():
+    assert texts("go rihgt jmup lfet dwon") == ["go right", "jump left", "down"]
+
+
 def test_counts_and_prohibitions_are_noticed():
     steps = parse_steps("hop twice, jump 3 times, go left two steps, don’t go right")
     assert [(step.times, step.forbids) for step in steps] == [
