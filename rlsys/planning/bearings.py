@@ -44,6 +44,7 @@ class Compass:
         self._names, self._library, self._encoder = domain.things, library, encoder
         self._embeddings = encoder.encode_cached(domain.things)
         self._uses = usage.things.of(domain.things)
+        self._overall = np.log(self._uses.sum(axis=0) / len(library.tasks) + 0.001)
 
     def locate(self, task: str, embedding: np.ndarray, expecter: Expecter | None) -> Bearings:
         similarity = (self._library.embeddings @ embedding).astype(float)
@@ -54,7 +55,7 @@ class Compass:
         nearest = (self._embeddings @ self._encoder.encode(_phrases(task) or [task]).T).max(axis=1)
         named = np.maximum(nearest - _NAMING, 0) / (1 - _NAMING)
         features = {
-            "use by all tasks": np.log(self._uses.sum(axis=0) / len(neighbours) + 0.001),
+            "use by all tasks": self._overall,
             "use by the neighbours": np.log(neighbours @ self._uses + 0.003),
             "similarity to the task": self._embeddings @ embedding,
             "named by the task": named,

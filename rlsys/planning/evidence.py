@@ -77,6 +77,7 @@ def _possible(domain: Domain, votes: Mapping[Plan, float]) -> Counter[Plan]:
 def _votes(plans: Counter[Plan], steps: Sequence[str]) -> list[float]:
     """Return the share of the plans' weight that takes each step."""
     votes: Counter[str] = Counter()
+    total = plans.total()
     for plan, share in plans.items():
-        votes.update(dict.fromkeys(plan, share / plans.total()))
+        votes.update(dict.fromkeys(plan, share / total))
     return [votes[step] for step in steps]

@@ -95,8 +95,8 @@ class Helicopters(BatchEnv):
         return self._sensed(self._measure(slice(None))[0], live)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        options, everyone = self._options, len(live) == self._batch.nsim
-        rows: Any = slice(None) if everyone else live
+        options = self._options
+        rows: Any = slice(None) if len(live) == self._batch.nsim else live
         actions = np.minimum(np.maximum(actions, -1.0), 1.0)
         applied = actions
         if options.delay:
