@@ -6,14 +6,14 @@ Importing this package registers its Gymnasium environments.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rlsys.core.errors import InputError, RunError
 from rlsys.envs.registry import register_environments
-from rlsys.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from rlsys.api import evaluate, load_policy
+    from rlsys.commands.collect import collect
+    from rlsys.commands.evaluate import evaluate, load_policy
+    from rlsys.commands.train import TrainResult, train
     from rlsys.policies.policy import Policy
-    from rlsys.runtime.collecting import collect
-    from rlsys.runtime.training import TrainResult, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,12 +29,12 @@ __all__ = [
 
 # Imported on first use, so that `rlsys --help` stays quick.
 _HOMES = {
-    "collect": "rlsys.runtime.collecting",
-    "evaluate": "rlsys.api",
-    "load_policy": "rlsys.api",
+    "collect": "rlsys.commands.collect",
+    "evaluate": "rlsys.commands.evaluate",
+    "load_policy": "rlsys.commands.evaluate",
     "Policy": "rlsys.policies.policy",
-    "train": "rlsys.runtime.training",
-    "TrainResult": "rlsys.runtime.training",
+    "train": "rlsys.commands.train",
+    "TrainResult": "rlsys.commands.train",
 }
 
 

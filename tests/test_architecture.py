@@ -5,11 +5,11 @@ import sys
 from commands import ROOT
 
 LAYERS = [
-    {"discounting", "errors", "threads", "files", "scenarios", "job", "pretrained"},
+    {"core", "job", "lm", "cluster"},
     {"envs", "policies", "language"},
     {"rollout"},
-    {"learning", "analysis", "planning", "store"},
-    {"runtime", "report", "bench", "api"},
+    {"learning", "analysis", "planning", "store", "execution"},
+    {"runtime", "report", "bench", "commands"},
     {"cli", "__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -36,7 +36,7 @@ def test_imports_point_one_way():
 
 def test_ray_is_imported_only_by_the_runtime_and_the_bridge_to_rllib():
     users = {str(owner) for owner, name in imports() if name[0] == "ray"}
-    assert {user for user in users if not user.startswith("runtime/")} == {"bench/rllib"}
+    assert {user for user in users if not user.startswith("execution/")} == {"bench/rllib"}
 
 
 def test_help_imports_nothing_heavy():

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsys.scenarios import Noise, Purpose, Scenario, Stream, split, stream
+from rlsys.core.scenarios import Noise, Purpose, Scenario, Stream, split, stream
 
 
 def test_reset_seeds_differ_between_episodes_purposes_and_neighbouring_seeds():

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlsys.analysis.evaluate import summarise
 from rlsys.analysis.intervals import mean_interval, unpaired_interval
-from rlsys.errors import RunError
+from rlsys.core.errors import RunError
 from rlsys.rollout.episodes import Episodes
 
 _SHOWN = 5

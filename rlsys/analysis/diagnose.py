@@ -9,7 +9,7 @@ import numpy as np
 from rlsys.analysis.evidence import reward_terms, where_they_part
 from rlsys.analysis.flights import Flights
 from rlsys.analysis.intervals import mean_interval, unpaired_interval
-from rlsys.errors import InputError, suggest
+from rlsys.core.errors import InputError, suggest
 from rlsys.rollout.episodes import Episodes
 
 ALPHA = 0.05

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rlsys.analysis.evaluate import play_match
+from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.execution.pool import Pool, Work
 from rlsys.rollout.episodes import Episodes, Match
-from rlsys.rollout.pool import Pool, Work
-from rlsys.scenarios import Purpose, Scenario
 
 #: How many episodes, and how many of their first steps, show where trajectories part.
 TRACED_EPISODES, TRACED_STEPS = 32, 200

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlsys.analysis.flights import TRACED_EPISODES, TRACED_STEPS, Traces
+from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import array_space
-from rlsys.errors import InputError
 from rlsys.rollout.episodes import Episodes
 from rlsys.store.dataset import INFO, REQUIRED, to_array
 from rlsys.store.folder import Folder

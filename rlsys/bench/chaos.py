@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from rlsys.bench.speed import hardware
-from rlsys.errors import RunError
+from rlsys.core.errors import RunError
 from rlsys.job.describe import as_settings
 from rlsys.job.load import load_job
 from rlsys.store.manifest import MANIFESTS

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.bench.sweep import Cell, run_sweep
+from rlsys.commands.sweep import Cell, run_sweep
+from rlsys.core.errors import InputError, suggest
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
-from rlsys.errors import InputError, suggest
 from rlsys.job.language import LanguageConfig
 from rlsys.language.clips import SENTENCE_FILE_LIMIT, check_sentence, keyed_lines
 from rlsys.language.events import is_approach

@@ -14,7 +14,7 @@ import numpy as np
 import typer
 
 from rlsys.analysis.intervals import mean_interval
-from rlsys.files import write_atomically
+from rlsys.core.files import write_atomically
 from rlsys.planning.domain import Domain, Example, Plan, plain
 from rlsys.planning.domains import own_domain
 from rlsys.planning.lists import read_actions, read_examples

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.errors import RunError
+from rlsys.core.errors import RunError
 from rlsys.job.load import load_job
 from rlsys.job.schema import Job
 from rlsys.policies.controller import Controller
@@ -67,9 +67,9 @@ def run_race(
 def _ours(job: Job, workers: int) -> Progress:
     import tempfile
 
+    from rlsys.commands.train import Options, training
     from rlsys.envs.recipe import EnvRecipe
     from rlsys.policies.spec import Parameters, PolicySpec
-    from rlsys.runtime.training import Options, training
     from rlsys.store.folder import Folder
 
     def controller(parameters: Parameters) -> Policy:
@@ -83,7 +83,7 @@ def _ours(job: Job, workers: int) -> Progress:
 
 
 def _theirs(job: Job, workers: int, settings: Mapping[str, Any] = TUNED_PPO) -> Progress:
-    from rlsys.runtime.cluster import connect
+    from rlsys.execution.connect import connect
 
     with connect(None, workers):
         import copy
@@ -101,9 +101,9 @@ def _theirs(job: Job, workers: int, settings: Mapping[str, Any] = TUNED_PPO) -> 
 
 def finish_time(job: Job, progress: Progress, launched: float) -> dict[str, Any]:
     """Return when the first policy that meets the target was there, with nulls if none was."""
+    from rlsys.core.scenarios import Purpose, Shard
     from rlsys.envs.recipe import EnvRecipe
     from rlsys.rollout.play import roll_out
-    from rlsys.scenarios import Purpose, Shard
 
     scenarios = Shard(job.seed, Purpose.EVALUATE, 0, _FLIGHTS).scenarios()
     judging_s, judged_at, best, first_s = 0.0, 0.0, float("inf"), None

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rlsys.bench.subject import Subject
+from rlsys.core.platform import describe_platform
 from rlsys.job.load import load_job
-from rlsys.rollout.probe import describe_platform
 from rlsys.runtime.launch import session
 from rlsys.store.results import stamped
 

@@ -12,6 +12,12 @@ from typing import Any
 import psutil
 
 from rlsys.bench.bare import bare_speed
+from rlsys.commands.collect import shards_per_part
+from rlsys.commands.train import open_learner
+from rlsys.core.platform import peak_bytes
+from rlsys.core.scenarios import Purpose, split
+from rlsys.execution.crew import Crew
+from rlsys.execution.pool import Pool, Work
 from rlsys.job.load import with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.learning.learner import algorithm_of
@@ -19,15 +25,9 @@ from rlsys.learning.loop import iterate
 from rlsys.learning.worker import RolloutWorker
 from rlsys.rollout.episodes import Match
 from rlsys.rollout.players import Learned
-from rlsys.rollout.pool import Pool, Work
-from rlsys.rollout.probe import peak_bytes
-from rlsys.runtime.collecting import shards_per_part
-from rlsys.runtime.crew import Crew
+from rlsys.runtime.collector import Collector, Part
 from rlsys.runtime.launch import open_pool
 from rlsys.runtime.preparation import Preparation
-from rlsys.runtime.training import open_learner
-from rlsys.scenarios import Purpose, split
-from rlsys.store.collector import Collector, Part
 from rlsys.store.folder import Folder
 
 PHASES = ("simulator", "policy", "gradient", "language", "learner", "transfer")

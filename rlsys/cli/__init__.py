@@ -9,7 +9,7 @@ import typer
 
 import rlsys
 from rlsys.cli.output import reserve_stdout
-from rlsys.errors import InputError, RunError
+from rlsys.core.errors import InputError, RunError
 
 _COMMANDS = (
     "train",

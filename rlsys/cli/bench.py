@@ -8,7 +8,7 @@ import typer
 
 from rlsys.cli.options import Address, Settings, complete_job, overrides_of
 from rlsys.cli.output import Json, emit, table
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 SPEED_JOBS = (
     "bench-helicopter",
@@ -49,7 +49,7 @@ def command(
 
     Example: rlsys bench bench-helicopter --out results/bench
     """
-    from rlsys.runtime.crew import count_workers
+    from rlsys.execution.crew import count_workers
     from rlsys.runtime.launch import result_folder
     from rlsys.store.results import write_result
 

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from rlsys.cli.output import Json, emit
-from rlsys.errors import InputError, RunError
+from rlsys.core.errors import InputError, RunError
 
 
 def command(
@@ -28,8 +28,8 @@ def command(
 
     Example: rlsys cluster --nodes 2 --cpus 1
     """
-    from rlsys.runtime.local_cluster import local_cluster
-    from rlsys.runtime.signals import interruptible
+    from rlsys.core.signals import interruptible
+    from rlsys.execution.local_cluster import local_cluster
 
     _require_free(port)
     logging.getLogger("rlsys").info(f"Starting {nodes} nodes.")

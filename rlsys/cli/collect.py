@@ -34,8 +34,8 @@ def command(
 
     Example: rlsys collect lqr --job helicopter --episodes 1000 --out data/lqr
     """
+    from rlsys.commands.collect import collect
     from rlsys.report.progress import Progress
-    from rlsys.runtime.collecting import collect
 
     with Progress("episodes") as progress:
         result = collect(

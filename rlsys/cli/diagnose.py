@@ -58,7 +58,7 @@ def command(
 
     Example: rlsys diagnose runs/hover --expert stock --real env.options.delay=2
     """
-    from rlsys.runtime.diagnosing import run_diagnosis
+    from rlsys.commands.diagnose import run_diagnosis
     from rlsys.runtime.launch import result_folder
     from rlsys.store.results import write_result
 

@@ -25,7 +25,7 @@ def command(
 
     Example: rlsys evaluate lqr --job helicopter --scenarios 64
     """
-    from rlsys.api import evaluate
+    from rlsys.commands.evaluate import evaluate
 
     result = evaluate(
         policy, job, overrides_of(settings), scenarios=scenarios, workers=workers, address=address

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rlsys.cli.output import Json, emit
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 if TYPE_CHECKING:
     from rlsys.planning.request import Answer, Request
@@ -84,10 +84,10 @@ def command(
 
 
 def _ask(address: str, name: str, requests: Sequence["Request"]) -> list["Answer"]:
-    from rlsys.runtime.cluster import connect
+    from rlsys.execution.connect import connect
 
     with connect(address, 0):
-        from rlsys.runtime.planner_service import require_planner
+        from rlsys.execution.planner_service import require_planner
 
         planner = require_planner(name)
         return [planner.plan(request) for request in requests]

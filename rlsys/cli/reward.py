@@ -8,7 +8,7 @@ import typer
 
 from rlsys.cli.options import Address, Resume, Settings, Workers, overrides_of
 from rlsys.cli.output import Json, emit, table
-from rlsys.errors import InputError, RunError
+from rlsys.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from rlsys.envs.batch import BatchEnv
@@ -48,13 +48,13 @@ def fit(
 
     Example: rlsys reward fit --actions clips.txt --descriptions sentences.tsv --out my.safetensors
     """
+    from rlsys.core.files import write_atomically
     from rlsys.envs.recipe import EnvRecipe
-    from rlsys.files import write_atomically
     from rlsys.job.load import load_job
     from rlsys.language.clips import read_clips
     from rlsys.language.fitting import action_names, fit_by_rule, fit_on_clips
     from rlsys.language.model import require_free
-    from rlsys.pretrained import DEFAULT_ENCODER
+    from rlsys.lm.pretrained import DEFAULT_ENCODER
 
     if (actions is None) != (descriptions is None):
         raise InputError("Give both --actions and --descriptions, or neither.")
@@ -101,6 +101,7 @@ def score(
 
     Example: rlsys reward score "before you go left, climb down" --moves DOWN,DOWN,DOWN,LEFT
     """
+    from rlsys.core.scenarios import Purpose, Scenario
     from rlsys.envs.recipe import EnvRecipe
     from rlsys.job.load import load_job
     from rlsys.language.fitting import action_names
@@ -109,7 +110,6 @@ def score(
     from rlsys.language.scoring import describe, intended_events
     from rlsys.rollout.play import roll_out
     from rlsys.runtime.matches import find_players
-    from rlsys.scenarios import Purpose, Scenario
 
     if sum(source is not None for source in (moves, actions or clip, run)) > 1:
         raise InputError("Give only one of --moves, --actions with --clip, and --run.")
@@ -200,7 +200,7 @@ def benchmark(
 def _given_moves(
     env: "BatchEnv", moves: str | None, actions: Path | None, clip: str | None
 ) -> list[int]:
-    from rlsys.errors import suggest
+    from rlsys.core.errors import suggest
     from rlsys.language.clips import parse_actions, read_actions
     from rlsys.language.fitting import action_names
 

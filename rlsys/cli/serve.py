@@ -34,12 +34,12 @@ def start(
 
     Example: rlsys serve start --address auto --cpus 2
     """
+    from rlsys.execution.connect import connect
     from rlsys.planning.request import Models
-    from rlsys.runtime.cluster import connect
 
     models = Models.choose(model, encoder)
     with connect(address, 0):
-        from rlsys.runtime.planner_service import start_planner
+        from rlsys.execution.planner_service import start_planner
 
         status = start_planner(name, models, cpus=cpus, gpus=gpus, queue=queue).status()
     text = f'The planner is ready. Try: rlsys plan "make coffee" --address {address} --name {name}'
@@ -52,10 +52,10 @@ def list_(address: Cluster, as_json: Json = False) -> None:
 
     Example: rlsys serve list --address auto
     """
-    from rlsys.runtime.cluster import connect
+    from rlsys.execution.connect import connect
 
     with connect(address, 0):
-        from rlsys.runtime.planner_service import list_planners
+        from rlsys.execution.planner_service import list_planners
 
         planners = list_planners()
     columns = ("name", "state", "model", "cpus", "gpus", "pending", "answered")
@@ -69,10 +69,10 @@ def stop(address: Cluster, name: Name = "planner", as_json: Json = False) -> Non
 
     Example: rlsys serve stop --address auto
     """
-    from rlsys.runtime.cluster import connect
+    from rlsys.execution.connect import connect
 
     with connect(address, 0):
-        from rlsys.runtime.planner_service import stop_planner
+        from rlsys.execution.planner_service import stop_planner
 
         stop_planner(name)
     emit({"stopped": name}, f"Stopped the planner {name!r}.", as_json)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from rlsys.cli.output import RESULT_MARK, Json, emit
-from rlsys.errors import InputError, suggest
+from rlsys.core.errors import InputError, suggest
 
 _LOCAL_ONLY = ("submit", "cluster")
 
@@ -24,7 +24,7 @@ def command(
 
     Example: rlsys submit --address http://HEAD:8265 -- train cartpole --out s3://bucket/run
     """
-    from rlsys.runtime.jobs_api import JobsClient
+    from rlsys.execution.jobs_api import JobsClient
     from rlsys.runtime.staging import Staging
 
     path, remote, parameters = _parse(context, words)

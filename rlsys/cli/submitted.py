@@ -15,9 +15,9 @@ from pathlib import Path
 def run() -> None:
     from rlsys.cli import main
     from rlsys.cli.output import RESULT_MARK, reserve_stdout
-    from rlsys.runtime.cluster import SUBMITTED
-    from rlsys.runtime.jobs_api import ARGUMENTS
-    from rlsys.runtime.private import restore_home
+    from rlsys.cluster.private import restore_home
+    from rlsys.execution.connect import SUBMITTED
+    from rlsys.execution.jobs_api import ARGUMENTS
 
     restore_home()
     os.environ[SUBMITTED] = "1"

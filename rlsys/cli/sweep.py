@@ -36,7 +36,7 @@ def command(
 
     Example: rlsys sweep cartpole --grid algorithm.learning_rate=[0.003,0.01] --out sweeps/rate
     """
-    from rlsys.bench.sweep import grid_cells, run_sweep
+    from rlsys.commands.sweep import grid_cells, run_sweep
     from rlsys.report.progress import Progress
 
     with Progress("trials") as progress:

@@ -27,8 +27,8 @@ def command(
 
     Example: rlsys train helicopter --set seed=1 --out runs/hover
     """
+    from rlsys.commands.train import train
     from rlsys.report.progress import Progress
-    from rlsys.runtime.training import train
 
     with Progress() as progress:
         result = train(

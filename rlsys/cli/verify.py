@@ -20,7 +20,7 @@ def command(
 
     Example: rlsys verify runs/hover
     """
-    from rlsys.runtime.verifying import verify
+    from rlsys.commands.verify import verify
 
     result = verify(location, overrides_of(settings), workers=workers, address=address)
     for message in (*result["problems"], *result["notes"]):

@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv, Step
 from rlsys.envs.spaces import array_space, as_array
-from rlsys.errors import InputError
 
 _TRAINING_KEYS = ("is_success", "events")
 

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 _MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 _SIZE = 10

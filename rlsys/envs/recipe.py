@@ -9,10 +9,10 @@ from typing import Any, Self
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlsys.core.errors import InputError, suggest
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.spaces import require_supported
-from rlsys.errors import InputError, suggest
 from rlsys.job.modules import import_module
 from rlsys.job.schema import Job
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
-from rlsys.errors import InputError
-from rlsys.scenarios import Stream, stream
 
 
 class Sleepers(BatchEnv):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 
 def require_supported(name: str, observations: Space, actions: Space) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Noise, Stream, stream
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
-from rlsys.errors import InputError
-from rlsys.scenarios import Noise, Stream, stream
 
 LISTEN = 2
 #: By action, and by the side on which the tiger is.

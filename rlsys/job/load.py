@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from rlsys.errors import InputError, suggest
-from rlsys.files import MIB, read_text
+from rlsys.core.errors import InputError, suggest
+from rlsys.core.files import MIB, read_text
 from rlsys.job.schema import Job
 from rlsys.job.section import Section
 

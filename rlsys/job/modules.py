@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rlsys.errors import InputError, suggest
+from rlsys.core.errors import InputError, suggest
 
 
 def search_beside(folder: Path) -> None:

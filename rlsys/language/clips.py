@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsys.errors import InputError, suggest
-from rlsys.files import MIB, read_text
+from rlsys.core.errors import InputError, suggest
+from rlsys.core.files import MIB, read_text
 from rlsys.job.language import check_instruction
 
 ACTION_FILE_LIMIT = 64 * MIB

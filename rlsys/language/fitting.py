@@ -10,12 +10,13 @@ from typing import Any
 from filelock import FileLock
 from gymnasium import spaces
 
+from rlsys.core.errors import InputError
+from rlsys.core.files import cache_folder, write_atomically
+from rlsys.core.threads import single_threaded
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.montezuma.env import MontezumaBatch, practice_rooms
 from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.envs.montezuma.tasks import TASKS
-from rlsys.errors import InputError
-from rlsys.files import cache_folder, write_atomically
 from rlsys.language.clips import DescribedClip
 from rlsys.language.frequency import fit_frequency
 from rlsys.language.model import ModelCard, RewardModel, load_model
@@ -23,8 +24,7 @@ from rlsys.language.networks import Weights
 from rlsys.language.reader import fit_reader
 from rlsys.language.recording import record_clips
 from rlsys.language.steps import parse_steps
-from rlsys.pretrained import DEFAULT_ENCODER, SentenceEncoder
-from rlsys.threads import single_threaded
+from rlsys.lm.pretrained import DEFAULT_ENCODER, SentenceEncoder
 
 logger = logging.getLogger("rlsys")
 

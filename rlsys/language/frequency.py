@@ -9,7 +9,7 @@ import numpy as np
 from rlsys.language.clips import DescribedClip
 from rlsys.language.history import History
 from rlsys.language.networks import Fitter, Weights, new_network, run_network
-from rlsys.pretrained import SentenceEncoder
+from rlsys.lm.pretrained import SentenceEncoder
 
 _WIDTH = 48
 _UPDATES = 2000

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from rlsys.discounting import discounted_sums
+from rlsys.core.discounting import discounted_sums
 
 
 class History:

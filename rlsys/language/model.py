@@ -11,8 +11,8 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from rlsys.errors import InputError
-from rlsys.files import MIB
+from rlsys.core.errors import InputError
+from rlsys.core.files import MIB
 from rlsys.language.networks import Weights
 
 FORMAT = 1

@@ -9,7 +9,7 @@ from rlsys.language.captions import rules_for, step_captions
 from rlsys.language.networks import Fitter, Weights, new_network, run_network
 from rlsys.language.ordered import Reading
 from rlsys.language.steps import Clause
-from rlsys.pretrained import SentenceEncoder
+from rlsys.lm.pretrained import SentenceEncoder
 
 _CAPTIONS = 4500
 _MOST_PER_RULE = 60

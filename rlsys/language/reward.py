@@ -9,9 +9,10 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from rlsys.core.errors import InputError, RunError
+from rlsys.core.files import cache_folder, write_atomically
+from rlsys.core.threads import single_threaded
 from rlsys.envs.batch import BatchEnv
-from rlsys.errors import InputError, RunError
-from rlsys.files import cache_folder, write_atomically
 from rlsys.job.language import LanguageConfig, check_instruction
 from rlsys.language.fitting import action_names, cache_key, default_model, load_encoder
 from rlsys.language.frequency import FrequencyPotential
@@ -20,7 +21,6 @@ from rlsys.language.model import RewardModel, Versioned, check_format, load_mode
 from rlsys.language.ordered import OrderedPotential, Reading
 from rlsys.language.reader import read_steps
 from rlsys.language.steps import parse_steps
-from rlsys.threads import single_threaded
 
 _RECORD = "language.json"
 _WEIGHTS = "language.safetensors"

@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from pydantic import ValidationError
 
+from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.recipe import DEFAULT_HORIZON
-from rlsys.errors import InputError
 from rlsys.job.language import LanguageConfig
 from rlsys.language.history import History
 from rlsys.language.reward import prepare

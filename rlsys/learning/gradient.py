@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from rlsys.discounting import discounted_sums
+from rlsys.core.discounting import discounted_sums
+from rlsys.core.moments import deviation, merge_moments, moments_of, no_moments
 from rlsys.job.schema import AlgorithmConfig
 from rlsys.learning.returns import less_mean_of_others, value_advantages
 from rlsys.learning.setup import Setup
 from rlsys.learning.shaping import shaping_terms
 from rlsys.learning.tally import Tally
-from rlsys.policies.moments import deviation, merge_moments, moments_of, no_moments
 from rlsys.policies.policy import Policy
 from rlsys.rollout.play import Rollout
 from rlsys.store.checkpoint import Snapshot

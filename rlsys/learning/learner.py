@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.errors import RunError
+from rlsys.core.errors import RunError
+from rlsys.core.moments import deviation
+from rlsys.core.tree import combine
 from rlsys.learning.reinforce import Reinforce
 from rlsys.learning.search import Search
 from rlsys.learning.setup import Setup
-from rlsys.policies.moments import deviation
 from rlsys.rollout.episodes import non_finite
-from rlsys.rollout.tree import combine
 from rlsys.store.checkpoint import State
 
 MAX_EMPTY_ITERATIONS = 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlsys.discounting import discounted_sums
+from rlsys.core.discounting import discounted_sums
 
 
 def less_mean_of_others(returns: np.ndarray, mask: np.ndarray) -> np.ndarray:

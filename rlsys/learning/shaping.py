@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlsys.discounting import discounted_sums
+from rlsys.core.discounting import discounted_sums
 from rlsys.job.language import LanguageConfig
 from rlsys.learning.returns import less_mean_of_others
 

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from rlsys.policies.moments import merge_moments, moments_of
+from rlsys.core.moments import merge_moments, moments_of
+from rlsys.core.tree import add
 from rlsys.rollout.play import Rollout
-from rlsys.rollout.tree import add
 
 
 @dataclass(frozen=True)

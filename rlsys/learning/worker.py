@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from rlsys.core.platform import PROBE_STEPS, fingerprint, probe_scenarios
+from rlsys.core.scenarios import Purpose, Shard, Stream, stream
+from rlsys.core.tree import combine
 from rlsys.learning.gradient import Estimator, Gradient
 from rlsys.learning.search import Candidates, Values
 from rlsys.learning.setup import Setup
@@ -13,9 +16,6 @@ from rlsys.policies.population import Population
 from rlsys.policies.spec import Parameters
 from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.play import roll_out
-from rlsys.rollout.probe import PROBE_STEPS, fingerprint, probe_scenarios
-from rlsys.rollout.tree import combine
-from rlsys.scenarios import Purpose, Shard, Stream, stream
 from rlsys.store.checkpoint import Snapshot
 
 

@@ -6,8 +6,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from rlsys.core.errors import InputError, suggest
 from rlsys.envs.household.home import home
-from rlsys.errors import InputError, suggest
 from rlsys.planning import montezuma
 from rlsys.planning.domain import Domain, Example, World, plain
 from rlsys.planning.household import HouseholdWorld, is_household, unknown_house

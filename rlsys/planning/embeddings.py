@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from rlsys.files import cache_folder, write_atomically
+from rlsys.core.files import cache_folder, write_atomically
+from rlsys.lm.pretrained import SentenceEncoder
 from rlsys.planning.packing import pack_linear_layers
-from rlsys.pretrained import SentenceEncoder
 
 _FORMAT_VERSION = 1
 _SLOW_LIST = 5000

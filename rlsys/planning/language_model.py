@@ -7,11 +7,11 @@ from itertools import chain, cycle
 import numpy as np
 import torch
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
+from rlsys.lm.pretrained import load_pretrained
 from rlsys.planning.embeddings import fingerprint_weights
 from rlsys.planning.packing import pack_linear_layers
 from rlsys.planning.readers import Reader, ReencodingReader, SharedCacheReader, Tokens
-from rlsys.pretrained import load_pretrained
 
 _TOP_K = 50
 _TOP_P = 0.9

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rlsys.errors import InputError
-from rlsys.files import MIB, read_text
+from rlsys.core.errors import InputError
+from rlsys.core.files import MIB, read_text
 from rlsys.planning.domain import Example
 
 MAX_FILE_BYTES = 16 * MIB

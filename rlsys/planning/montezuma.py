@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.planning.domain import Example, Plan, World
 
 Point = tuple[int, int]

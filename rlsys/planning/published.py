@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlsys.lm.pretrained import SentenceEncoder
 from rlsys.planning.domain import Example, Plan
 from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.request import Request
-from rlsys.pretrained import SentenceEncoder
 
 SAMPLES = 10
 STEP_TOKENS = 10

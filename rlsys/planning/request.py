@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from rlsys.errors import InputError, suggest
+from rlsys.core.errors import InputError, suggest
+from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.planning.domain import Domain, Plan, plain
-from rlsys.pretrained import DEFAULT_ENCODER
 
 METHODS = ("combined", "retrieval", "nearest", "vanilla", "translated", "corrected")
 MAX_TASK_CHARACTERS = 300

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlsys.lm.pretrained import SentenceEncoder
 from rlsys.planning.domain import Example, Plan
 from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.request import NoPlan
-from rlsys.pretrained import SentenceEncoder
 
 _LEAST_SIMILARITY = 0.4
 _SHORTLIST = 6

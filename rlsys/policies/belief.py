@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 Model = dict[str, np.ndarray]
 

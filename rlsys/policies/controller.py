@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rlsys.scenarios import Scenario
+from rlsys.core.scenarios import Scenario
 
 
 class Decision(NamedTuple):

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlsys.core.errors import InputError
+from rlsys.core.moments import deviation, moments_of, no_moments
+from rlsys.core.scenarios import Noise, Scenario
 from rlsys.envs.spaces import array_space, as_array, is_image, outline
-from rlsys.errors import InputError
 from rlsys.job.modules import import_callable
 from rlsys.policies.belief import build_filter
 from rlsys.policies.controller import Decision
 from rlsys.policies.heads import Categorical, Gaussian
-from rlsys.policies.moments import deviation, moments_of, no_moments
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.spec import Parameters, PolicySpec
-from rlsys.scenarios import Noise, Scenario
 
 MAX_WEIGHTS = 200_000_000
 _CLIP = np.float32(10)

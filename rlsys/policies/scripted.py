@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Noise, Scenario
 from rlsys.envs.spaces import from_array, outline
-from rlsys.errors import InputError
 from rlsys.policies.controller import Decision
-from rlsys.scenarios import Noise, Scenario
 
 
 class RandomController:

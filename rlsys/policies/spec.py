@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from gymnasium import Space
 
+from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import is_image, outline
-from rlsys.errors import InputError
 from rlsys.job.schema import Job, PolicyConfig
 from rlsys.policies.belief import Model
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.policies.network import chunks, unflatten
 
 #: Channels, kernel and stride of each convolution: the small network of Mnih et al. (2016).

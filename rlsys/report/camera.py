@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Shard
 from rlsys.report.frames import Take, fitted, picture_path
 from rlsys.rollout.episodes import EpisodeWorker, Match
 from rlsys.rollout.play import roll_out
-from rlsys.scenarios import Shard
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward

@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from rlsys.errors import InputError, RunError
-from rlsys.files import write_atomically
+from rlsys.core.errors import InputError, RunError
+from rlsys.core.files import write_atomically
 from rlsys.store.folder import is_uri, without_secrets
 
 #: Each format has a place near its end for this, by which rlsys knows its own files.

@@ -10,7 +10,7 @@ from pathlib import Path
 import imageio_ffmpeg
 from PIL import Image
 
-from rlsys.errors import RunError
+from rlsys.core.errors import RunError
 from rlsys.report.destination import MARK
 
 SUFFIXES = (".gif", ".mp4")

@@ -8,8 +8,8 @@ from functools import cache
 
 import gymnasium
 
+from rlsys.core.errors import InputError
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.errors import InputError
 
 _TRIAL = """
 import mujoco

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 import rlsys
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.report.blocks import Movies, Plots, Section
 from rlsys.report.curves import Record
 from rlsys.report.destination import MARK, check_destination, save

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
 from rlsys.report.blocks import Block, Facts, Plots, Section, Shares, Table, Text
 from rlsys.report.charts import Result, result_plots

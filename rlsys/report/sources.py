@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.store.folder import Folder, is_uri, without_secrets
 from rlsys.store.manifest import MANIFESTS, latest
 from rlsys.store.results import read_result

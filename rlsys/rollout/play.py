@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from rlsys.core.scenarios import Scenario
 from rlsys.envs.batch import BatchEnv, Step
 from rlsys.policies.controller import Controller, Decision
-from rlsys.scenarios import Scenario
 
 
 @dataclass(frozen=True)

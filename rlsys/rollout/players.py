@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
-from rlsys.errors import InputError
 from rlsys.job.modules import import_callable
 from rlsys.policies.controller import Controller
 from rlsys.policies.policy import Policy

@@ -1,1 +1,1 @@
-"""Where work runs: in this process, on a private Ray, or on a cluster. Only here is Ray used."""
+"""What the commands share: from a job and its players to workers at work, and the replay."""

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
+from rlsys.core.signals import interruptible
+from rlsys.execution.connect import SUBMITTED, connect
+from rlsys.execution.crew import Crew
+from rlsys.execution.local_pool import LocalPool
+from rlsys.execution.pool import Pool
 from rlsys.job.schema import Job
-from rlsys.rollout.pool import Pool
-from rlsys.runtime.cluster import SUBMITTED, connect
-from rlsys.runtime.crew import Crew
-from rlsys.runtime.local_pool import LocalPool
-from rlsys.runtime.signals import interruptible
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger
 from rlsys.store.results import require_free
@@ -34,7 +34,7 @@ def open_pool(crew: Crew) -> Iterator[Pool]:
         if crew.workers == 0:
             yield LocalPool(crew, stack)
             return
-        from rlsys.runtime.ray_pool import RayPool
+        from rlsys.execution.ray_pool import RayPool
 
         pool = RayPool(crew)
         stack.callback(pool.close)
@@ -66,7 +66,7 @@ def vanishing_out(name: str) -> InputError:
 
 def require_shared(ledger: Ledger, address: str | None, job: Job) -> None:
     if address:
-        from rlsys.runtime.placement import require_reachable
+        from rlsys.execution.placement import require_reachable
 
         require_reachable(ledger.folder, ledger.claim, job.runtime.placement_timeout_s)
 

@@ -5,17 +5,17 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Stream, stream
+from rlsys.core.threads import single_threaded
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.errors import InputError
 from rlsys.job.schema import Job
 from rlsys.learning.search import candidates_per_shard, population_size
 from rlsys.learning.setup import Setup
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
-from rlsys.scenarios import Stream, stream
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, Stored, split_checkpoint
-from rlsys.threads import single_threaded
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -49,7 +49,7 @@ class Preparation:
             self._take_weights(str(other))
         language = self._job.language
         if language and self._job.shaped and language.goal:
-            from rlsys.runtime.planner_goal import check_goal
+            from rlsys.runtime.goal import check_goal
 
             check_goal(language.goal, self._job.env.id, self._job.env.options)
         elif language and self._job.shaped:
@@ -62,7 +62,7 @@ class Preparation:
         job, language, files = self._job, self._job.language, {}
         if language and job.shaped and language.goal:
             from rlsys.language.reward import prepare
-            from rlsys.runtime.planner_goal import plan_goal
+            from rlsys.runtime.goal import plan_goal
 
             steps = plan_goal(language.goal, job.env.id, job.env.options, job.seed, use_ray=use_ray)
             instruction = ", then ".join(steps)

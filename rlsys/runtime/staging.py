@@ -5,13 +5,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlsys.errors import InputError
+from rlsys.cluster.bundle import Bundle
+from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
 from rlsys.job.load import find_job, load_job, parse_overrides, with_overrides
 from rlsys.job.schema import Job
 from rlsys.rollout.episodes import Match
 from rlsys.rollout.players import BUILT_IN, Scripted
-from rlsys.runtime.bundle import Bundle
 from rlsys.runtime.launch import vanishing_out
 from rlsys.runtime.matches import check_matches
 from rlsys.runtime.preparation import Preparation

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from rlsys.errors import InputError, RunError
-from rlsys.files import write_atomically
+from rlsys.core.errors import InputError, RunError
+from rlsys.core.files import write_atomically
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem

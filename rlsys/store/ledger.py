@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from filelock import FileLock, Timeout
 
-from rlsys.errors import InputError, RunError
+from rlsys.core.errors import InputError, RunError
 from rlsys.store.folder import Folder, StorageError
 from rlsys.store.manifest import MANIFESTS, Manifest
 

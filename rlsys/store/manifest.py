@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.store.folder import Folder
 from rlsys.store.versions import require_version
 

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from rlsys.rollout.probe import platform_differences
+from rlsys.core.platform import platform_differences
 
 logger = logging.getLogger("rlsys")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.store.folder import Folder, is_uri
 from rlsys.store.versions import require_version
 

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.job.load import differences
 from rlsys.job.schema import Job
 from rlsys.store.folder import Folder, without_secrets

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.job.load import build_job
 from rlsys.job.schema import Job
 from rlsys.policies.spec import Parameters, PolicySpec

@@ -1,6 +1,6 @@
 """Every stored format carries a version."""
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 
 def require_version(what: str, found: object, known: int) -> None:

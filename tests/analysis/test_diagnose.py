@@ -3,7 +3,7 @@ import pytest
 from commands import run, run_json
 
 import rlsys
-from rlsys.runtime.diagnosing import run_diagnosis
+from rlsys.commands.diagnose import run_diagnosis
 
 TRAINING = {
     "steps": 16_000,

@@ -4,7 +4,7 @@ from commands import run_json
 from toys import Control
 
 import rlsys
-from rlsys.bench.sweep import grid_cells, run_sweep
+from rlsys.commands.sweep import grid_cells, run_sweep
 
 
 def test_a_sweep_outlasts_failing_trials_and_resumes_only_those(job_file, tmp_path):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import rlsys
 from rlsys.cli.reward import app
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 
 
 def reward(*words):

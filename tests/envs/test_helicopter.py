@@ -4,9 +4,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import rlsys
+from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.helicopter.linear import advance
 from rlsys.envs.helicopter.options import Options
-from rlsys.scenarios import Stream, stream
 
 EVERYTHING = {
     "task": "eight",

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlsys  # noqa: F401 (registers the environments)
+from rlsys.core.errors import InputError
 from rlsys.envs.household.goals import GOALS, shortest_plan
 from rlsys.envs.household.home import home
 from rlsys.envs.household.simulator import HELD
-from rlsys.errors import InputError
 
 
 def first_impossible(steps):

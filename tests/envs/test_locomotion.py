@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.locomotion import LocomotionBatch
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.policies.scripted import RandomController
 from rlsys.rollout.play import roll_out
-from rlsys.scenarios import Purpose, Shard
 
 
 def build(name, **options):

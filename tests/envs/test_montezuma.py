@@ -5,6 +5,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlsys.core.errors import InputError
 from rlsys.envs.montezuma.bare import bare_stepper
 from rlsys.envs.montezuma.emulator import ACTION_NAMES
 from rlsys.envs.montezuma.env import MontezumaBatch
@@ -12,7 +13,6 @@ from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.envs.montezuma.observations import FEATURES, tiles
 from rlsys.envs.montezuma.scene import read_scene
 from rlsys.envs.montezuma.tasks import TASKS
-from rlsys.errors import InputError
 
 
 def play(task, **moves):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rlsys.bench.language import compare_arms, read_instructions
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.language.clips import DescribedClip, read_clips
 from rlsys.language.frequency import Pairs
 

@@ -13,11 +13,11 @@ from gymnasium.utils.env_checker import check_env
 from pydantic import ValidationError
 
 import rlsys
+from rlsys.core.errors import InputError
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.errors import InputError
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import load_job
 from rlsys.language.captions import step_captions

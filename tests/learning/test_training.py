@@ -127,7 +127,7 @@ def test_a_loaded_policy_acts_as_it_did_in_evaluation_and_needs_no_ray(job_file,
     run = rlsys.train(job, workers=0, out=tmp_path / "run").run
     program = f"""
 import sys, gymnasium, rlsys
-from rlsys.scenarios import Purpose, Scenario
+from rlsys.core.scenarios import Purpose, Scenario
 policy, env, total = rlsys.load_policy({run!r}), gymnasium.make("toys:Steer-v0"), 0
 for index in range(2):
     policy.reset()

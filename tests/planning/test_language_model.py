@@ -5,11 +5,11 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
+from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.packing import pack_linear_layers
 from rlsys.planning.readers import ReencodingReader, SharedCacheReader
-from rlsys.pretrained import DEFAULT_ENCODER
 
 
 def tiny_llama():

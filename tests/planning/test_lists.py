@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.planning.domain import Example, World
 from rlsys.planning.domains import load_domain
 from rlsys.planning.household import HouseholdWorld

@@ -1,7 +1,7 @@
 import pytest
 
+from rlsys.core.errors import InputError
 from rlsys.envs.montezuma.tasks import TASKS
-from rlsys.errors import InputError
 from rlsys.language.steps import parse_steps
 from rlsys.planning.domains import domain_of_env
 from rlsys.planning.montezuma import ACTIONS

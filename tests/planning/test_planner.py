@@ -1,7 +1,7 @@
 import pytest
 
 from rlsys.bench.household import follow
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.planning import published
 from rlsys.planning.domain import Domain, Example, World
 from rlsys.planning.expectation import Expecter

@@ -5,9 +5,9 @@ import huggingface_hub.constants
 import numpy as np
 import pytest
 
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
+from rlsys.lm.pretrained import SentenceEncoder, load_pretrained
 from rlsys.planning import embeddings
-from rlsys.pretrained import SentenceEncoder, load_pretrained
 
 
 @pytest.fixture

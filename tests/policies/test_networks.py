@@ -5,8 +5,8 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlsys.core.moments import deviation, merge_moments, moments_of
 from rlsys.policies.heads import Categorical, Gaussian
-from rlsys.policies.moments import deviation, merge_moments, moments_of
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.population import Population
 from rlsys.policies.torch_networks import RecurrentNetwork

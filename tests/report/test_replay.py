@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 
 import rlsys
 from rlsys.analysis.evaluate import play_match
-from rlsys.errors import InputError
+from rlsys.core.errors import InputError
 from rlsys.policies.scripted import Recorded
 from rlsys.report import opengl
 from rlsys.report.camera import Camera, Shot

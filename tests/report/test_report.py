@@ -16,14 +16,14 @@ from toys import Control
 
 import rlsys
 from rlsys.bench.speed import measure_speed
-from rlsys.bench.sweep import grid_cells, run_sweep
-from rlsys.errors import InputError
+from rlsys.commands.diagnose import run_diagnosis
+from rlsys.commands.sweep import grid_cells, run_sweep
+from rlsys.core.errors import InputError
 from rlsys.report.blocks import Plots, Shares, Table
 from rlsys.report.charts import result_plots, result_png
 from rlsys.report.curves import Record, group_runs
 from rlsys.report.page import write_report
 from rlsys.report.run_sections import run_sections
-from rlsys.runtime.diagnosing import run_diagnosis
 from rlsys.runtime.replaying import replays_of
 from rlsys.store.folder import Folder
 from rlsys.store.results import read_result, write_result

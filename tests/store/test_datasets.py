@@ -6,13 +6,13 @@ import pytest
 from toys import Control
 
 import rlsys
-from rlsys.runtime.verifying import verify
-from rlsys.scenarios import Purpose
+from rlsys.commands.verify import verify
+from rlsys.core.scenarios import Purpose
 
 
 @pytest.fixture(autouse=True)
 def a_file_a_shard(monkeypatch):
-    monkeypatch.setattr("rlsys.runtime.collecting._PART_BYTES", 1)
+    monkeypatch.setattr("rlsys.commands.collect._PART_BYTES", 1)
 
 
 def collect(job, out, policy="random", episodes=9, **options):

@@ -5,7 +5,7 @@ from commands import run_json
 from moto.server import ThreadedMotoServer
 
 import rlsys
-from rlsys.runtime.verifying import verify
+from rlsys.commands.verify import verify
 from rlsys.store.folder import Folder
 from rlsys.store.run import Run
 

@@ -7,7 +7,7 @@ import pytest
 from commands import ROOT
 
 import rlsys
-from rlsys.runtime.verifying import verify
+from rlsys.commands.verify import verify
 from rlsys.store.dataset import Dataset
 from rlsys.store.run import Run
 

@@ -56,7 +56,7 @@ def start_cluster(cpus=(1, 1), jobs_api=False):
 
 
 def _serve(cpus, jobs_api):
-    from rlsys.runtime.local_cluster import local_cluster
+    from rlsys.execution.local_cluster import local_cluster
 
     def answer(value):
         print("ANSWER", json.dumps(value), flush=True)

@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 import toys
 
 import rlsys
+from rlsys.commands import collect as collecting
+from rlsys.commands import train as training
+from rlsys.execution.connect import connect
 from rlsys.learning.worker import RolloutWorker
-from rlsys.runtime import collecting, training
-from rlsys.runtime.cluster import connect
 from rlsys.store.run import Run
 
 

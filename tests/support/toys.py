@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlsys.scenarios import Purpose, Scenario
+from rlsys.core.scenarios import Purpose, Scenario
 
 
 class Control:

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 
 import rlsys
+from rlsys.execution.connect import connect
 from rlsys.job.load import load_job
-from rlsys.runtime.cluster import connect
 
 
 def main(folder):

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from mujoco.batch import Batch
 
+from rlsys.core.scenarios import Noise, Stream, stream
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
 from rlsys.envs.helicopter.controllers import controller
 from rlsys.envs.helicopter.frames import to_body
@@ -20,7 +21,6 @@ from rlsys.envs.helicopter.options import GUST_MEMORY, STEP_S, SUBSTEP_S, SUBSTE
 from rlsys.envs.helicopter.paths import target
 from rlsys.envs.helicopter.simulator import build_model
 from rlsys.envs.physics import step_batch
-from rlsys.scenarios import Noise, Stream, stream
 
 #: Of velocity, position, angular rate and the quaternion's x, y and z.
 LIMITS = np.repeat([5, 20, 4 * 3.1415, 1], 3)

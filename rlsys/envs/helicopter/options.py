@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, ValidationError
 
-from rlsys.errors import InputError, suggest
+from rlsys.core.errors import InputError, suggest
 from rlsys.job.section import Section
 
 SUBSTEP_S = 0.01

@@ -3,10 +3,10 @@
 from collections import deque
 from dataclasses import dataclass
 
+from rlsys.core.errors import InputError, suggest
 from rlsys.envs.household.grammar import parse
 from rlsys.envs.household.home import home
 from rlsys.envs.household.simulator import Place, State
-from rlsys.errors import InputError, suggest
 
 
 @dataclass(frozen=True)

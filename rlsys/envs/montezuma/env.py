@@ -7,14 +7,14 @@ import numpy as np
 from ale_py import ALEInterface, ALEState
 from gymnasium import spaces
 
+from rlsys.core.errors import InputError, suggest
+from rlsys.core.scenarios import Noise, Stream, stream
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
 from rlsys.envs.montezuma import emulator
 from rlsys.envs.montezuma.events import EVENT_NAMES, events_between, unpack_events
 from rlsys.envs.montezuma.observations import FEATURES, FRAME_STACK, draw_frame, features
 from rlsys.envs.montezuma.scene import Scene, read_scene
 from rlsys.envs.montezuma.tasks import GOAL_RADIUS, TASKS, Task, find_task
-from rlsys.errors import InputError, suggest
-from rlsys.scenarios import Noise, Stream, stream
 
 _OBSERVATIONS = ("ram", "pixels")
 

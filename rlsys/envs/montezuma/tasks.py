@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, ValidationError
 
+from rlsys.core.errors import InputError, suggest
 from rlsys.envs.montezuma.emulator import FIRST_ROOM, ROOM, ROOMS, X, Y
-from rlsys.errors import InputError, suggest
 from rlsys.job.section import Section
 
 #: The goal is reached within this many pixels of it, in x and in y.

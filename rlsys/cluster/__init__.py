@@ -1,0 +1,1 @@
+"""What a private Ray and an upload to a cluster need."""

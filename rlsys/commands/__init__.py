@@ -1,0 +1,1 @@
+"""One plain function for each thing that a user does. The Python API is these."""

@@ -1,0 +1,63 @@
+"""The main job from end to end: each result beside its baseline, and a report of them all."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rlsys.commands.evaluate import evaluate
+from rlsys.commands.train import train
+from rlsys.report.page import write_report
+from rlsys.runtime.launch import session
+from rlsys.runtime.replaying import replay
+
+logger = logging.getLogger("rlsys")
+
+_UNSHAPED = {"language.potential": "none"}
+_RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "helicopter": ("helicopter", {}),
+    "montezuma": ("montezuma", {}),
+    "montezuma-unshaped": ("montezuma", _UNSHAPED),
+    "goal": ("montezuma-goal", {}),
+    "goal-unshaped": ("montezuma-goal", _UNSHAPED),
+}
+
+
+def run_demo(
+    out: Path,
+    overrides: Mapping[str, Any],
+    workers: int,
+    on_iteration: Callable[[Any, dict[str, Any]], None],
+) -> dict[str, Any]:
+    """Return the `report`, and `rows` of (what, unit, result, baseline, its result)."""
+    results = {}
+    with session(workers, None, []):
+        for name, (job, own) in _RUNS.items():
+            logger.info(f"Training {name}.")
+            settings = {**overrides, **own}
+            results[name] = train(
+                job, settings, workers=workers, out=out / name, on_iteration=on_iteration
+            )
+    logger.info("Evaluating, and drawing the report.")
+    hover = results["helicopter"].run
+    fly = partial(
+        evaluate, job="helicopter", overrides={"rollout.shard_size": 32}, scenarios=32, workers=0
+    )
+    costs = [-fly(pilot)["reward_per_step"] for pilot in (hover, "stock")]
+    rows: list[tuple[str, str, float, str, float]] = [
+        ("Helicopter hover", "cost per step", costs[0], "stock controller", costs[1])
+    ]
+    for name, what in (
+        ("montezuma", "Montezuma, from an instruction"),
+        ("goal", "Montezuma, from a goal"),
+    ):
+        shaped, unshaped = results[name].successes, results[f"{name}-unshaped"].successes
+        rows.append((what, "successful episodes", shaped, "no shaping", unshaped))
+    movies = [replay(hover, beside="stock", stop=100, frames=100, workers=0)]
+    movies += [replay(results[name].run, frames=100, workers=0) for name in ("montezuma", "goal")]
+    report = out / "report.html"
+    write_report(
+        [result.run for result in results.values()], report, {m.caption: m.movie for m in movies}
+    )
+    return {"rows": rows, "runs": str(out), "report": str(report)}

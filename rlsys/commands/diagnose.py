@@ -1,0 +1,100 @@
+"""`rlsys diagnose`: decide who plays where, and what comes from logs."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlsys.analysis.diagnose import REWARD, Pair, Question, diagnose, looks
+from rlsys.analysis.flights import Flights, Played
+from rlsys.analysis.logs import Logs, holds_logs
+from rlsys.core.errors import InputError, suggest
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.job.load import with_overrides
+from rlsys.rollout.episodes import Match
+from rlsys.rollout.players import BUILT_IN
+from rlsys.runtime.matches import check_count, find_players, playing
+from rlsys.store.results import stamped
+
+
+def run_diagnosis(
+    policy: str | Path,
+    expert: str | None,
+    real: Mapping[str, Any],
+    job: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    policy_logs: str | None = None,
+    expert_logs: str | None = None,
+    measure: str | None = None,
+    aggregate: Any = None,
+    margin: float | None = None,
+    max_scenarios: int = 1024,
+    workers: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    if expert and expert not in BUILT_IN and not expert_logs and holds_logs(expert):
+        expert, expert_logs = None, expert
+    if not expert and not expert_logs:
+        raise InputError("There is no expert to compare with. Give --expert or --expert-logs.")
+    if margin is not None and not 0 <= margin < float("inf"):
+        raise InputError(f"--margin cannot be {margin}. Give 0 or more, in the measure's units.")
+    check_count("--max-scenarios", max_scenarios, 2)
+    simulator, players = find_players([policy, *filter(None, [expert])], job, overrides)
+    with closing(EnvRecipe.of(simulator).build()) as env:
+        logs = [Logs(name, env) if name else None for name in (policy_logs, expert_logs)]
+    measure = measure or env.measure
+    as_logged = _align(logs, measure)
+    training_horizon = simulator.rollout.horizon or env.horizon
+    simulator = with_overrides(simulator, as_logged)
+    if not expert:
+        # The expert's rewards are known only for flights as long as the logs.
+        training_horizon = simulator.evaluation.horizon or env.horizon
+    jobs = {
+        # A change of seed would give the real environment other luck, and spoil the pairing.
+        "real": with_overrides(simulator, {**real, "seed": simulator.seed}),
+        "simulator": simulator,
+        "training": with_overrides(simulator, {"evaluation.horizon": training_horizon}),
+    }
+    matches: list[Match] = []
+    sources: dict[str, list[Logs | int]] = {where: [] for where in jobs}
+    for where, place in jobs.items():
+        for who, logged in enumerate(logs):
+            if logged and (where == "real" or who >= len(players)):
+                sources[where].append(logged)
+                continue
+            match = Match.of(place, players[who])
+            same = (i for i, m in enumerate(matches) if m.job == place and m.player is match.player)
+            sources[where].append(next(same, len(matches)))
+            if sources[where][-1] == len(matches):
+                matches.append(match)
+    with playing(matches, looks(max_scenarios)[0], workers, address) as pool:
+        played = [Played(pool, which, match) for which, match in enumerate(matches)]
+
+        def flights(source: Logs | int) -> Flights:
+            return played[source] if isinstance(source, int) else source
+
+        pairs = {where: Pair(*map(flights, both)) for where, both in sources.items()}
+        settings = measure, aggregate, margin, max_scenarios, env.observation_names
+        result = diagnose(Question(pairs["real"], pairs["simulator"], pairs["training"], *settings))
+    names = {"policy": players[0].name, "expert": players[-1].name if expert else "logs"}
+    return stamped("diagnosis", {**result, **names, "real": dict(real)})
+
+
+def _align(logs: list[Logs | None], measure: str | None) -> dict[str, Any]:
+    """Cut the logs to one length, and return the settings that make other flights like them."""
+    present, settings = list(filter(None, logs)), {}
+    for logged in present:
+        known = {REWARD, *logged.episodes(0).totals}
+        if measure and measure not in known:
+            raise InputError(
+                f"The logs have no column info_{measure} for the measure {measure!r}. Add it, or "
+                f"name another with --measure. {suggest(measure, known)}"
+            )
+    if horizons := [logged.horizon for logged in present if logged.horizon]:
+        settings["evaluation.horizon"] = min(horizons)
+        for logged in present:
+            logged.horizon = min(horizons)
+    if logs[0] and logs[0].greedy is not None:
+        return {**settings, "evaluation.actions": "greedy" if logs[0].greedy else "sampled"}
+    return settings

@@ -1,0 +1,253 @@
+"""A grid of settings and seeds on one cluster.
+
+Each trial is a whole run on one worker, with no traffic at all, and has the bits that it would
+have on many.
+"""
+
+import hashlib
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlsys.analysis.bootstrap import interquartile_mean, stratified_interval
+from rlsys.commands.train import Options, training
+from rlsys.core.errors import InputError, suggest
+from rlsys.execution.crew import Crew, count_workers
+from rlsys.execution.pool import Work
+from rlsys.job.describe import toml_value
+from rlsys.job.load import load_job, with_overrides
+from rlsys.job.schema import Job
+from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
+from rlsys.rollout.players import Learned
+from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
+from rlsys.runtime.preparation import Preparation
+from rlsys.store.folder import Folder, below
+from rlsys.store.ledger import Ledger, holds_results
+from rlsys.store.manifest import Manifest, latest
+from rlsys.store.results import stamped, write_result
+from rlsys.store.run import Run
+
+logger = logging.getLogger("rlsys")
+
+MAX_TRIALS = 100_000
+TABLE = "results.parquet"
+METRICS = ("return", "successes", "evaluation_return", "evaluation_success_rate")
+_COLUMNS = ("run", "error", "digest", "steps", "episodes", *METRICS)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One point of the grid: its columns in the table, and what it changes in the job."""
+
+    labels: Mapping[str, Any]
+    overrides: Mapping[str, Any]
+
+
+def grid_cells(grid: Mapping[str, Any]) -> list[Cell]:
+    for key, values in grid.items():
+        if not isinstance(values, list) or not values or key == "seed":
+            raise InputError(
+                f"Cannot sweep {key}. Write --grid KEY=[A,B], and give seeds by --seeds."
+            )
+    _require_few(prod(map(len, grid.values())))
+    points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+    return [Cell(point, point) for point in points]
+
+
+@dataclass(frozen=True)
+class Trial:
+    job: Job
+    folder: str
+
+    def __str__(self) -> str:
+        return f"the trial {_name(self.job)}"
+
+
+class TrialWorker:
+    def run(self, evaluate: bool, trial: Trial) -> Generator[Any, None, dict[str, Any]]:
+        try:
+            result = yield from training(trial.job, Folder(trial.folder), Options())
+            run = Run.open(trial.folder)
+            rows = run.metrics()
+            last = [
+                row["return"] for row in rows[-1 - len(rows) // 10 :] if row["return"] is not None
+            ]
+            row = {
+                key: getattr(result, key) for key in ("digest", "steps", "episodes", "successes")
+            }
+            row["return"] = float(np.mean(last)) if last else None
+            if evaluate:
+                match = Match.of(trial.job, Learned(result.run, *run.policy()))
+                parts = []
+                with closing(EpisodeWorker([match])) as worker:
+                    for shard in match.shards(0, trial.job.evaluation.scenarios):
+                        parts.append(worker.summarise(0, shard))
+                        yield
+                episodes = Episodes.join(parts).checked(trial.job, "the evaluation")
+                row["evaluation_return"] = float(episodes.returns.mean())
+                row["evaluation_success_rate"] = episodes.success_rate
+        except Exception as error:  # One trial's failure is a row of the table.
+            return _failed(f"{type(error).__name__}: {error}")
+        return row
+
+    def close(self) -> None:
+        pass
+
+
+def run_sweep(
+    job: str | Path,
+    cells: Sequence[Cell],
+    seeds: int,
+    out: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    metric: str = "return",
+    across: Sequence[str] = (),
+    resume: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Train every cell with each seed. Return the table's `rows` and their `summary`.
+
+    Args:
+        across: Labels, such as a task, whose values are strata of one summary row.
+    """
+    base, folder = load_job(job, overrides), Folder(out)
+    for name, known in [(metric, METRICS), *((key, cells[0].labels) for key in across)]:
+        if name not in known:
+            raise InputError(f"The sweep has no {name!r}. {suggest(name, known)}")
+    _require_few(len(cells) * seeds)
+    workers = count_workers(workers, address, len(cells) * seeds)
+    require_lasting(folder)
+    resuming = holds_results(folder, "sweep", resume)
+    manifest = latest(folder, "sweep") if resuming else Manifest("sweep", {}, {"done": {}})
+    jobs = [with_overrides(base, cell.overrides) for cell in cells]
+    for each in jobs:
+        with closing(Preparation(each)) as prepared:
+            prepared.start_from()
+    planned = [
+        (cell, with_overrides(each, {"seed": each.seed + offset}))
+        for cell, each in zip(cells, jobs, strict=True)
+        for offset in range(seeds)
+    ]
+    evaluate, done = metric.startswith("evaluation"), manifest.content["done"]
+    trials = {
+        name: Trial(each, below(folder.location, f"runs/{name}"))
+        for _, each in planned
+        for name in [_name(each)]
+        if metric not in done.get(name, {})
+    }
+    with ExitStack() as stack:
+        ledger = Ledger(folder)
+        stack.callback(ledger.release)
+        ledger.commit(manifest, keep=2)
+        workers = min(workers, len(trials))
+        stack.enter_context(session(workers, address, jobs))
+        require_shared(ledger, address if workers else None, base)
+        pool = stack.enter_context(
+            open_pool(Crew(TrialWorker, workers, base.runtime, bool(address)))
+        )
+        work = Work(
+            "run", evaluate, list(trials.values()), "the sweep", writes=True, on_failure=_failed
+        )
+        names = list(trials)
+        for count, (position, row) in enumerate(pool.completed(pool.submit(work)), 1):
+            done[names[position]] = row
+            if "error" in row:
+                logger.warning(f"runs/{names[position]} failed: {row['error']}")
+            if count % (1 + len(done) // 100) == 0:
+                ledger.commit(manifest, keep=2)
+            if on_progress:
+                on_progress(count, len(trials))
+        ledger.commit(manifest, keep=2)
+        rows = [
+            {**cell.labels, "seed": each.seed}
+            | {
+                key: value
+                for key, value in dict.fromkeys(_COLUMNS).items()
+                if key not in cell.labels
+            }
+            | {"run": f"runs/{_name(each)}"}
+            | {k: v for k, v in done[_name(each)].items() if k not in cell.labels}
+            for cell, each in planned
+        ]
+        keys = [key for key in cells[0].labels if key not in across]
+        result = stamped(
+            "sweep",
+            {
+                "job": str(job),
+                "metric": metric,
+                "table": below(folder.name, TABLE),
+                "failed": sum(row["error"] is not None for row in rows),
+                "summary": summarise(rows, metric, keys, across),
+                "rows": rows,
+            },
+        )
+        folder.write(TABLE, _to_parquet(rows))
+        write_result(folder, result)
+    return result
+
+
+def summarise(
+    rows: Sequence[Mapping[str, Any]], metric: str, keys: Sequence[str], across: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Return the interquartile mean of each setting's runs, with its interval."""
+    groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        strata = groups[json.dumps({key: row[key] for key in keys})]
+        if row[metric] is not None:
+            strata[json.dumps([row[key] for key in across])].append(row[metric])
+    summary = []
+    for settings, strata in groups.items():
+        scores = [np.array(runs, float) for runs in strata.values()]
+        summary.append(
+            {
+                "settings": json.loads(settings),
+                "runs": sum(map(len, scores)),
+                "iqm": float(interquartile_mean(np.concatenate(scores))) if scores else None,
+                "interval": stratified_interval(scores)
+                if any(len(s) > 1 for s in scores)
+                else None,
+            }
+        )
+    return summary
+
+
+def _failed(cause: str) -> dict[str, Any]:
+    return {"error": cause}
+
+
+def _name(job: Job) -> str:
+    """Name a trial by what decides its results, so that a resumed sweep may have another grid."""
+    settings = json.dumps(job.model_dump(exclude={"runtime"}), sort_keys=True)
+    return f"{hashlib.sha256(settings.encode()).hexdigest()[:12]}-seed{job.seed}"
+
+
+def _require_few(trials: int) -> None:
+    if not 1 <= trials <= MAX_TRIALS:
+        raise InputError(f"The sweep has {trials:,} trials. Give it from 1 to {MAX_TRIALS:,}.")
+
+
+def _to_parquet(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = {}
+    for key in rows[0]:
+        values = [row[key] for row in rows]
+        kinds = {type(value) for value in values if value is not None}
+        plain = kinds <= {int, float} or kinds in ({str}, {bool})
+        columns[key] = values if plain else [v if v is None else toml_value(v) for v in values]
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, compression="zstd")
+    return sink.getvalue().to_pybytes()

@@ -1,0 +1,120 @@
+"""`rlsys verify`: check stored files against their manifest, and play a sample again."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlsys.core.errors import InputError
+from rlsys.core.platform import describe_platform, platform_differences
+from rlsys.core.threads import single_threaded
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.execution.crew import Crew, count_workers
+from rlsys.execution.pool import Work
+from rlsys.job.load import with_overrides
+from rlsys.job.schema import Job
+from rlsys.learning.learner import Learner, algorithm_of
+from rlsys.learning.worker import RolloutWorker
+from rlsys.runtime.dataset_replay import DatasetReplayer
+from rlsys.runtime.launch import open_pool, session
+from rlsys.runtime.preparation import Preparation
+from rlsys.store.dataset import Dataset
+from rlsys.store.folder import Folder
+from rlsys.store.manifest import DamageError, latest, manifests
+from rlsys.store.run import Run
+
+_SAMPLED_FILES = 4
+
+
+def verify(
+    location: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Return `ok`, the `problems` that were found, and `notes` on what could not be checked."""
+    folder = Folder(location)
+    problems = [
+        f"{name} in {folder} is damaged."
+        for name, _ in takewhile(lambda pair: not pair[1], manifests(folder))
+    ]
+    try:
+        manifest = latest(folder)
+    except DamageError:
+        return {"ok": False, "files": 0, "replayed": 0, "problems": problems, "notes": []}
+    stored = (Run if manifest.kind == "run" else Dataset)(folder, manifest)
+    job = with_overrides(stored.job, overrides)
+    workers = (
+        0 if workers is None and not address else count_workers(workers, address, _SAMPLED_FILES)
+    )
+    problems += manifest.damage(folder).values()
+    if isinstance(stored, Dataset):
+        problems += _dataset_problems(stored)
+    promise = manifest.content["promise"]
+    notes = [f"The same bits were not promised: {reason}." for reason in promise["broken"]]
+    if differences := platform_differences(promise["platform"], describe_platform()):
+        notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
+    replayed = 0
+    if not problems and _can_replay(job, notes):
+        with session(workers, address, [job]):
+            crew = partial(Crew, workers=workers, config=job.runtime, on_cluster=bool(address))
+            if isinstance(stored, Run):
+                replayed, mismatches = _replay_run(stored, job, crew)
+            else:
+                replayed, mismatches = _replay_dataset(stored, job, crew)
+        # Where other bits are to be expected, they are no sign of damage.
+        (notes if notes else problems).extend(mismatches)
+    counts = {"files": len(manifest.files), "replayed": replayed}
+    return {"ok": not problems, **counts, "problems": problems, "notes": notes}
+
+
+def _can_replay(job: Job, notes: list[str]) -> bool:
+    try:
+        Preparation(job).close()
+    except InputError as error:
+        notes.append(f"No episode was replayed. {error}")
+        return False
+    return True
+
+
+def _dataset_problems(dataset: Dataset) -> list[str]:
+    if not dataset.content["complete"]:
+        return [f"{dataset.folder} is not complete. Run its `rlsys collect` again with --resume."]
+    return [
+        f"{name} in {dataset.folder} is no part of the dataset, yet readers count it. Move it."
+        for name in dataset.folder.names(recursive=True)
+        if name.endswith(".parquet") and name not in dataset.manifest.files
+    ]
+
+
+def _replay_run(run: Run, job: Job, crew: partial[Crew]) -> tuple[int, list[str]]:
+    """Play and learn the iteration after the last checkpoint but one, and compare its metrics."""
+    if len(run.content["checkpoints"]) < 2:
+        return 0, []
+    state = run.state(-2)
+    with closing(Preparation(job)) as prepared:
+        setup = prepared.restore(run)
+    with open_pool(crew(partial(RolloutWorker, setup))) as pool, single_threaded():
+        results = pool.map(algorithm_of(setup).work(setup, state.snapshots[0], state.iteration))
+        found = Learner(setup, state).apply(state.iteration, *results).metrics
+    stored = run.metrics()[state.iteration]
+    return found["episodes"] - state.episodes, [
+        f"Iteration {found['iteration']} replays with {key} {found[key]}, not {stored[key]}. "
+        "Check whether the environment has changed."
+        for key in found
+        if found[key] != stored.get(key, found[key])
+    ][:1]
+
+
+def _replay_dataset(dataset: Dataset, job: Job, crew: partial[Crew]) -> tuple[int, list[str]]:
+    names = sorted(name for name in dataset.manifest.files if name.endswith(".parquet"))
+    picks = np.unique(np.linspace(0, len(names) - 1, min(_SAMPLED_FILES, len(names)), dtype=int))
+    factory = partial(DatasetReplayer, job, EnvRecipe.of(job), dataset.folder)
+    with open_pool(crew(factory)) as pool:
+        results = pool.map(Work("replay", None, [names[pick] for pick in picks], "the replay"))
+    return sum(count for count, _ in results), [fault for _, fault in results if fault]

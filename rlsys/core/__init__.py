@@ -1,0 +1,1 @@
+"""Scenarios, the combining tree, statistics and errors: what every other folder shares."""

@@ -1,0 +1,60 @@
+"""Local files: reading the text that users hand us, and writing without leaving half a file."""
+
+import io
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import IO
+
+import charset_normalizer
+import platformdirs
+
+from rlsys.core.errors import InputError
+
+MIB = 2**20
+
+
+def read_text(path: str | Path, what: str, limit: int) -> str:
+    """Read a user's text file of at most `limit` bytes. Lines come back ending in "\\n".
+
+    Args:
+        what: The kind of file, for messages, such as "job file".
+    """
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path."
+        ) from None
+    if len(data) > limit:
+        raise InputError(
+            f"The {what} {path} is over the limit of {limit / MIB:g} MiB. "
+            "Check that it is the right file, or make it smaller."
+        )
+    text = charset_normalizer.from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+    ).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"The {what} {path} is not plain text. Save it as UTF-8 text.")
+    return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: Path, data: bytes | IO[bytes]) -> None:
+    """Write `data` so that a reader, or a crash, sees all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def cache_folder(kind: str) -> Path:
+    """Return the user's cache folder for one kind of thing. Name its entries by their content."""
+    return platformdirs.user_cache_path("rlsys") / kind

@@ -1,0 +1,55 @@
+"""What decides a worker's bits: its software, its processor, and its answer on a small shard."""
+
+import hashlib
+import platform
+import re
+import resource
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+import rlsys
+from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.job.schema import Job
+
+PROBE_STEPS = 5
+_LIBRARIES = ("numpy", "gymnasium", "mujoco", "ale-py", "torch", "cma")
+
+
+@cache
+def describe_platform() -> dict[str, str]:
+    cpu_info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
+    versions = {"rlsys": rlsys.__version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        found = next(iter(metadata.distributions(name=library)), None)
+        versions[library] = found.version if found else "not installed"
+    return {
+        **versions,
+        "cpu": f"{platform.machine()} {model[1] if model else platform.processor()}",
+    }
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    unit = 1 if platform.system() == "Darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def platform_differences(recorded: dict[str, str], found: dict[str, str]) -> list[str]:
+    return [
+        f"{key} is {found.get(key)}, not {value}"
+        for key, value in recorded.items()
+        if found.get(key) != value
+    ]
+
+
+def probe_scenarios(job: Job) -> list[Scenario]:
+    return [Scenario(job.seed, Purpose.PROBE, i) for i in range(min(2, job.rollout.shard_size))]
+
+
+def fingerprint(arrays: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

@@ -1,0 +1,43 @@
+"""What a command asks of the runtime."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rlsys.core.errors import InputError
+from rlsys.job.schema import RuntimeConfig
+
+MAX_WORKERS = 10_000
+MAX_LOCAL_WORKERS = 512
+
+
+@dataclass(frozen=True)
+class Crew:
+    #: Builds one worker, wherever it is called.
+    factory: Callable[[], Any]
+    #: 0 means one worker in this process.
+    workers: int
+    config: RuntimeConfig
+    on_cluster: bool = False
+    #: The command that repeats a failure with `--workers 0`.
+    reproduce: str | None = None
+    #: Told each new worker's name, platform and probe result. Without it, none is probed.
+    on_worker: Callable[[str, dict[str, str], str | None], None] | None = None
+
+    def failure(self, what: str, cause: str) -> str:
+        advice = f"\nTo reproduce it in one process: {self.reproduce}" if self.reproduce else ""
+        return f"{what}:\n{cause.rstrip()}{advice}"
+
+
+def count_workers(workers: int | None, address: str | None, shards: int) -> int:
+    """Check the user's count, or choose one: a worker a shard, and on this machine a core each."""
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(shards, MAX_WORKERS if address else cores or 1)
+    limit = MAX_WORKERS if address else MAX_LOCAL_WORKERS
+    if not 0 <= workers <= limit:
+        raise InputError(f"--workers cannot be {workers}. Give a number from 0 to {limit:,}.")
+    if workers == 0 and address:
+        raise InputError("--workers 0 runs in this process, not on --address. Drop one of the two.")
+    return workers

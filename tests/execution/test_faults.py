@@ -1,0 +1,189 @@
+"""Faults on a private Ray. Starting again from zero would also give the right digest, so the
+episodes that were played are counted too.
+"""
+
+import ipaddress
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from commands import descendants, finish, is_gone, run, run_json, start, wait_until
+from toys import Control
+
+import rlsys
+from rlsys.commands.verify import verify
+from rlsys.core.scenarios import Purpose
+from rlsys.store.run import Run
+
+EPISODES = 120
+
+
+@pytest.fixture
+def control(tmp_path):
+    return Control(tmp_path / "control")
+
+
+@pytest.fixture
+def job(job_file, control):
+    return job_file(control=str(control.folder), tables={"runtime": {"checkpoint_every_s": 0}})
+
+
+@pytest.fixture
+def undisturbed(job_file, tmp_path):
+    result = rlsys.train(job_file(), workers=0, out=tmp_path / "undisturbed")
+    return result.digest, Run.open(result.run).metrics()
+
+
+def repeated(control, purpose=Purpose.TRAIN):
+    return {scenario for scenario, times in Counter(control.played(purpose)).items() if times > 1}
+
+
+def test_a_run_survives_every_fault_of_workers_and_learner_and_stays_private(
+    undisturbed, job, control, tmp_path
+):
+    for scenario, fault in {10: "crash", 30: "raise", 50: "hang", 90: "hold"}.items():
+        control.plant(scenario, fault)
+    home = tmp_path / "home"
+    home.mkdir()
+    words = "train", job, "--out", tmp_path / "run", "--set", "runtime.shard_timeout_s=8", "--json"
+    # With one worker nobody can take a second copy, so only the time limit ends the hang.
+    driver = start(
+        *words, "--workers", 1, env={**os.environ, "HOME": str(home), "RAY_ADDRESS": "127.0.0.1:9"}
+    )
+    wait_until(control.held, driver)
+    family = descendants(driver)
+    sockets = [
+        s
+        for process in (psutil.Process(driver.pid), *family)
+        if not is_gone(process)
+        for s in process.net_connections()
+    ]
+    (learner,) = descendants(driver, "ray::LearnerActor")
+    learner.kill()
+    control.release()
+    out, err = finish(driver)
+
+    stored = Run.open(tmp_path / "run")
+    assert (json.loads(out)["digest"], stored.metrics()) == undisturbed
+    assert repeated(control) == {10, 11, 30, 31, 50, 51}
+    assert "timed out after 8 s on scenarios 50 to 51 of iteration 7" in err
+    assert sum(event["fault"] for event in stored.events()) == 4
+    addresses = {ipaddress.ip_address(end.ip) for s in sockets for end in (s.laddr, s.raddr) if end}
+    assert addresses
+    assert all((getattr(a, "ipv4_mapped", None) or a).is_loopback for a in addresses), addresses
+    assert not (home / ".ray").exists()
+    wait_until(lambda: all(map(is_gone, family)), seconds=30)
+
+
+def test_an_idle_worker_takes_a_second_copy_of_a_straggler(undisturbed, job, control, tmp_path):
+    control.plant(50, "hang")
+    assert (
+        run_json("train", job, "--out", tmp_path / "run", "--workers", 2)["digest"]
+        == undisturbed[0]
+    )
+    assert {50, 51} <= repeated(control)
+    assert len(control.played()) <= EPISODES + 8
+
+
+@pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM])
+def test_a_stopped_driver_leaves_no_process_and_resumes_exactly(
+    sign, undisturbed, job, control, tmp_path
+):
+    control.plant(60, "hold")
+    every = 0 if sign == signal.SIGKILL else 3600
+    words = (
+        "train",
+        job,
+        "--out",
+        tmp_path / "run",
+        "--resume",
+        "--set",
+        f"runtime.checkpoint_every_s={every}",
+    )
+    driver = start(*words, "--workers", 1)
+    wait_until(control.held, driver)
+    family = descendants(driver)
+    driver.send_signal(sign)
+    _, err = finish(driver, -9 if sign == signal.SIGKILL else 1)
+    assert "Traceback" not in err
+    wait_until(lambda: all(map(is_gone, family)), seconds=60)
+    assert run_json(*words, "--workers", 0)["digest"] == undisturbed[0]
+    assert Run.open(tmp_path / "run").metrics() == undisturbed[1]
+    assert repeated(control) == set(range(56, 62))
+
+
+def test_ctrl_c_checkpoints_and_exits(undisturbed, job, control, tmp_path):
+    control.plant(60, "hold")
+    words = "train", job, "--out", tmp_path / "run", "--set", "runtime.checkpoint_every_s=3600"
+    driver = start(*words, "--workers", 0)
+    wait_until(control.held, driver)
+    driver.send_signal(signal.SIGINT)
+    assert "Add --resume" in finish(driver, 1)[1]
+    assert Run.open(tmp_path / "run").metrics() == undisturbed[1][:7]
+
+
+@pytest.mark.parametrize("writes", [24, 26, 28, 29, 30])
+def test_a_driver_killed_in_mid_checkpoint_resumes_exactly(
+    writes, undisturbed, job, control, tmp_path
+):
+    program = f"""
+import itertools, os, rlsys
+calls = itertools.count()
+os.fsync = lambda _: next(calls) == {writes} and os.kill(os.getpid(), 9)
+rlsys.train({str(job)!r}, workers=0, out={str(tmp_path / "run")!r})"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -9
+    assert rlsys.train(job, workers=0, out=tmp_path / "run", resume=True).digest == undisturbed[0]
+    files = sorted(tmp_path.glob("run/metrics/*.jsonl"))
+    assert [json.loads(line) for path in files for line in path.open()] == undisturbed[1]
+    assert len(control.played()) == EPISODES + 8
+
+
+def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
+    job, control, tmp_path
+):
+    control.plant(20, "raise", once=False)
+    words = "train", job, "--out", tmp_path / "a b", "--set", "runtime.max_attempts=2"
+    _, err = run(*words, "--workers", 5, status=1)
+    assert "more workers (5) than shards in an iteration (4)" in err
+    assert 'raise ZeroDivisionError("the toy broke")' in err
+    _, *again = shlex.split(err.partition("To reproduce it in one process: ")[2].splitlines()[0])
+    assert again[-2:] == ["--workers", "0"]
+    assert "scenarios 20 to 21 of iteration 3 failed" in run(*again, status=1)[1]
+
+
+def test_a_dataset_holds_every_step_once_after_faults(job_file, control, tmp_path):
+    rlsys.collect("random", job_file(), episodes=60, out=tmp_path / "calm", workers=0)
+    job = job_file(
+        control=str(control.folder),
+        step_s=0.01,
+        tables={"runtime": {"checkpoint_every_s": 0, "shard_timeout_s": 5}},
+    )
+    for scenario, fault in {5: "crash", 15: "hang", 50: "hold"}.items():
+        control.plant(scenario, fault, purpose=Purpose.COLLECT)
+    words = (
+        "collect",
+        "random",
+        "--job",
+        job,
+        "--episodes",
+        60,
+        "--out",
+        tmp_path / "data",
+        "--resume",
+    )
+    driver = start(*words, "--workers", 1)
+    wait_until(control.held, driver)
+    driver.kill()
+    finish(driver, -9)
+    before = len(control.played(Purpose.COLLECT))
+    assert run_json(*words, "--workers", 2)["steps"] == 600
+    assert min(control.played(Purpose.COLLECT)[before:]) > 20
+    assert pq.read_table(tmp_path / "data").equals(pq.read_table(tmp_path / "calm"))
+    assert verify(tmp_path / "data")["ok"]

@@ -1,0 +1,109 @@
+import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rlsys
+from rlsys.core.errors import InputError, RunError
+from rlsys.execution.connect import connect
+from rlsys.planning.domains import load_domain
+from rlsys.planning.request import Models, Request
+from rlsys.runtime import goal as planner_goal
+
+MODELS = Models("distilbert/distilgpt2")
+QUEUE = 3
+
+
+@pytest.fixture(scope="module")
+def service():
+    with connect(None, 2):
+        from rlsys.execution import planner_service
+
+        yield planner_service
+
+
+@pytest.fixture(scope="module")
+def client(service):
+    return service.start_planner("planner", MODELS, queue=QUEUE)
+
+
+def wait_until_busy(client):
+    deadline = time.monotonic() + 60
+    while not (status := client.status())["pending"]:
+        assert time.monotonic() < deadline
+    return status
+
+
+def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, client):
+    domain = load_domain("household")
+    requests = [
+        Request(task, domain, method, seed)
+        for task in ("have breakfast", "tidy the bedroom", "wash a cup", "wear a shirt")
+        for method, seed in (("combined", 0), ("corrected", 1))
+    ]
+    alone = [client.plan(request) for request in reversed(requests)][::-1]
+    assert len({answer.steps for answer in alone}) >= 4
+
+    with ThreadPoolExecutor(8) as clients:
+        together = [clients.submit(service.require_planner("planner").plan, r) for r in requests]
+        queued = set()
+        while not all(answer.done() for answer in together):
+            queued.add(client.status()["pending"])
+            time.sleep(0.05)
+
+    assert [answer.result() for answer in together] == alone
+    assert max(queued) == QUEUE
+
+
+def test_killing_the_planner_in_mid_request_loses_no_answer(client):
+    request = Request("have breakfast", load_domain("household"))
+    expected = client.plan(request)
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(client.plan, request)
+        victim = wait_until_busy(client)["pid"]
+        os.kill(victim, signal.SIGKILL)
+        assert answer.result() == expected
+    status = client.status()
+    assert status["pid"] != victim
+    assert status["answered"] == 1
+
+
+def test_training_asks_the_served_planner_once_and_a_resume_does_not(client, tmp_path, monkeypatch):
+    before = client.status()["answered"]
+    rlsys.train("montezuma-goal", {"steps": 1}, workers=1, out=tmp_path)
+    assert client.status()["answered"] == before + 1
+    (stored,) = tmp_path.rglob("plan*.json")
+    assert json.loads(stored.read_text())["steps"][-1] == "jump to get the orb"
+
+    monkeypatch.delattr(planner_goal, "plan_goal")
+    resumed = rlsys.train("montezuma-goal", {"steps": 2000}, workers=0, out=tmp_path, resume=True)
+    assert resumed.iterations > 1
+
+
+def test_a_goal_with_no_plan_is_bad_input(client):
+    with pytest.raises(InputError, match="no plan for the goal 'get the key'"):
+        planner_goal.plan_goal("get the key", "rlsys/Montezuma-v0", {"task": 7}, 0, use_ray=True)
+
+
+def test_a_name_in_use_and_more_cpus_than_exist_are_refused(service, client, monkeypatch):
+    with pytest.raises(InputError, match="is running"):
+        service.start_planner("planner", MODELS)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"64 CPUs.*have 2 CPUs"):
+        patch.setattr(service, "_STATUS_TIMEOUT_S", 0.5)
+        service.start_planner("large", MODELS, cpus=64)
+    assert [planner["name"] for planner in service.list_planners()] == ["planner"]
+
+
+def test_a_client_of_a_stopped_planner_is_told_and_a_job_gets_a_temporary_one(service, client):
+    service.stop_planner("planner")
+    with pytest.raises(RunError, match="was stopped"):
+        client.plan(Request("make toast", load_domain("household")))
+
+    steps = planner_goal.plan_goal(
+        "get the orb", "rlsys/Montezuma-v0", {"task": 9}, 0, use_ray=True
+    )
+    assert steps == ["jump to get the orb"]
+    assert service.list_planners() == []
