@@ -3,8 +3,8 @@
 from typing import Any
 
 from rlsys.analysis.intervals import mean_interval
-from rlsys.execution.pool import Pool
 from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
+from rlsys.rollout.pool import Pool
 
 
 def play_match(pool: Pool, which: int, match: Match, first: int, count: int) -> Episodes:

@@ -7,8 +7,8 @@ import numpy as np
 
 from rlsys.analysis.evaluate import play_match
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.execution.pool import Pool, Work
 from rlsys.rollout.episodes import Episodes, Match
+from rlsys.rollout.pool import Pool, Work
 
 #: How many episodes, and how many of their first steps, show where trajectories part.
 TRACED_EPISODES, TRACED_STEPS = 32, 200

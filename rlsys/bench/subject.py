@@ -17,7 +17,6 @@ from rlsys.commands.train import open_learner
 from rlsys.core.platform import peak_bytes
 from rlsys.core.scenarios import Purpose, split
 from rlsys.execution.crew import Crew
-from rlsys.execution.pool import Pool, Work
 from rlsys.job.load import with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.learning.learner import algorithm_of
@@ -25,6 +24,7 @@ from rlsys.learning.loop import iterate
 from rlsys.learning.worker import RolloutWorker
 from rlsys.rollout.episodes import Match
 from rlsys.rollout.players import Learned
+from rlsys.rollout.pool import Pool, Work
 from rlsys.runtime.collector import Collector, Part
 from rlsys.runtime.launch import open_pool
 from rlsys.runtime.preparation import Preparation

@@ -15,12 +15,12 @@ from rlsys.core.platform import describe_platform
 from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.core.signals import uninterrupted
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.pool import Pool, Work
 from rlsys.job.describe import as_settings
 from rlsys.job.load import with_overrides
 from rlsys.job.schema import Job
 from rlsys.rollout.episodes import Match
 from rlsys.rollout.players import Learned
+from rlsys.rollout.pool import Pool, Work
 from rlsys.runtime.collector import Collector, Part, Sample
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import check_count, check_matches, find_players, open_run

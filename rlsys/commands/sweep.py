@@ -22,12 +22,12 @@ from rlsys.analysis.bootstrap import interquartile_mean, stratified_interval
 from rlsys.commands.train import Options, training
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.pool import Work
 from rlsys.job.describe import toml_value
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import Job
 from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
 from rlsys.rollout.players import Learned
+from rlsys.rollout.pool import Work
 from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.folder import Folder, below

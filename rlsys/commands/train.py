@@ -12,7 +12,6 @@ from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform
 from rlsys.core.signals import uninterrupted
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.pool import Pool
 from rlsys.job.describe import as_settings
 from rlsys.job.load import find_job, load_job
 from rlsys.job.schema import Job
@@ -20,6 +19,7 @@ from rlsys.learning.learner import Learner, algorithm_of
 from rlsys.learning.loop import Apply, iterate, overfitting
 from rlsys.learning.setup import Setup
 from rlsys.learning.worker import RolloutWorker
+from rlsys.rollout.pool import Pool
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.checkpoint import Iteration, State

@@ -14,11 +14,11 @@ from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.pool import Work
 from rlsys.job.load import with_overrides
 from rlsys.job.schema import Job
 from rlsys.learning.learner import Learner, algorithm_of
 from rlsys.learning.worker import RolloutWorker
+from rlsys.rollout.pool import Work
 from rlsys.runtime.dataset_replay import DatasetReplayer
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.preparation import Preparation

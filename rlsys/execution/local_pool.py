@@ -12,7 +12,7 @@ from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.threads import single_threaded
 from rlsys.execution.crew import Crew
-from rlsys.execution.pool import Pool, Work
+from rlsys.rollout.pool import Pool, Work
 
 
 class LocalPool(Pool):

@@ -17,7 +17,7 @@ from rlsys.core.errors import RunError
 from rlsys.execution import placement
 from rlsys.execution.crew import Crew
 from rlsys.execution.host import Receipt, RolloutActor, start_actor
-from rlsys.execution.pool import Pool, Work
+from rlsys.rollout.pool import Pool, Work
 
 logger = logging.getLogger("rlsys")
 

@@ -11,7 +11,6 @@ from ray.exceptions import ObjectLostError, RayError
 from rlsys.core.errors import RunError
 from rlsys.execution import placement
 from rlsys.execution.host import LearnerActor, start_actor
-from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import (
     FAULT,
     MIN_START_TIMEOUT_S,
@@ -22,6 +21,7 @@ from rlsys.execution.ray_pool import (
 )
 from rlsys.learning.learner import Learner, Update
 from rlsys.learning.setup import Setup
+from rlsys.rollout.pool import Work
 from rlsys.store.checkpoint import State
 
 logger = logging.getLogger("rlsys")

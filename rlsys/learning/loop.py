@@ -6,11 +6,11 @@ from time import perf_counter
 from typing import Any
 
 from rlsys.core.scenarios import Purpose, split
-from rlsys.execution.pool import Pool, Work
 from rlsys.learning.learner import Update, algorithm_of
 from rlsys.learning.setup import Setup
 from rlsys.policies.spec import Parameters
 from rlsys.rollout.episodes import Episodes, evaluation_shards
+from rlsys.rollout.pool import Pool, Work
 from rlsys.store.checkpoint import Best, Iteration, State
 
 #: Has the learner apply the results of a batch, given the number of iterations before it.

@@ -7,7 +7,6 @@ import numpy as np
 
 from rlsys.core.moments import deviation, merge_moments
 from rlsys.core.scenarios import Purpose, Stream, split, stream
-from rlsys.execution.pool import Work
 from rlsys.job.language import LanguageConfig
 from rlsys.learning.adam import adam_step
 from rlsys.learning.gradient import Gradient, blend, learns_value, standardizing
@@ -15,6 +14,7 @@ from rlsys.learning.setup import Setup
 from rlsys.learning.shaping import exploration, initial_fade, next_fade, shaping_weight
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import Parameters
+from rlsys.rollout.pool import Work
 from rlsys.store.checkpoint import Snapshot, State
 
 # How quickly the learned value's units follow its targets, which shrink a millionfold as a

@@ -10,12 +10,12 @@ import numpy as np
 
 from rlsys.core.moments import merge_moments
 from rlsys.core.scenarios import Stream, stream
-from rlsys.execution.pool import Work
 from rlsys.job.schema import AlgorithmConfig, Job
 from rlsys.learning.setup import Setup
 from rlsys.learning.tally import Tally
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import Parameters
+from rlsys.rollout.pool import Work
 from rlsys.store.checkpoint import Snapshot, State
 
 logger = logging.getLogger("rlsys")

@@ -10,11 +10,11 @@ from rlsys.core.errors import RunError
 from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.execution.pool import Work
 from rlsys.job.schema import Job
 from rlsys.policies.controller import Controller
 from rlsys.rollout.play import Rollout, roll_out
 from rlsys.rollout.players import Player
+from rlsys.rollout.pool import Work
 
 
 def non_finite(fault: str, where: str) -> RunError:

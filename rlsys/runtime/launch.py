@@ -11,8 +11,8 @@ from rlsys.core.signals import interruptible
 from rlsys.execution.connect import SUBMITTED, connect
 from rlsys.execution.crew import Crew
 from rlsys.execution.local_pool import LocalPool
-from rlsys.execution.pool import Pool
 from rlsys.job.schema import Job
+from rlsys.rollout.pool import Pool
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger
 from rlsys.store.results import require_free

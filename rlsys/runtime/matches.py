@@ -8,11 +8,11 @@ from typing import Any
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.pool import Pool
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.rollout.episodes import EpisodeWorker, Match
 from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
+from rlsys.rollout.pool import Pool
 from rlsys.runtime.launch import open_pool, session
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint

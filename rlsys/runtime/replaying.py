@@ -17,7 +17,6 @@ from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.pool import Work
 from rlsys.job.schema import Job
 from rlsys.report.camera import Camera, Shot
 from rlsys.report.destination import check_destination, save
@@ -25,6 +24,7 @@ from rlsys.report.frames import Schedule, Take, compose
 from rlsys.report.movie import SUFFIXES, encode
 from rlsys.report.opengl import opengl_settings
 from rlsys.rollout.episodes import Episodes, Match, evaluation_shards
+from rlsys.rollout.pool import Work
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.matches import check_count, check_matches, find_players, open_run, playing
 from rlsys.store.folder import without_secrets
