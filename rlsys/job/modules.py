@@ -1,12 +1,22 @@
-"""The user's own modules, which lie beside the job file or in the current folder."""
+"""The user's own modules: importing them, and telling them from Python's, ours and libraries'."""
 
+import filecmp
 import importlib
+import importlib.metadata
 import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rlsys.core.errors import InputError, suggest
+
+PACKAGE = Path(__file__).resolve().parents[1]
+#: A wheel holds the shipped jobs inside the package, and a checkout beside it.
+SHIPPED = PACKAGE / "jobs" if (PACKAGE / "jobs").is_dir() else PACKAGE.parent / "jobs"
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
 def search_beside(folder: Path) -> None:
@@ -19,12 +29,20 @@ def search_beside(folder: Path) -> None:
 
 def import_module(name: str, folder: Path) -> ModuleType:
     search_beside(folder)
+    for path in _lying_beside(folder, name.partition(".")[0]):
+        if reason := clash(path):
+            raise InputError(f"Cannot import {name!r}: {reason}. Rename yours.")
     try:
         return importlib.import_module(name)
     except Exception as error:
+        clashes = [clash(path) for path in _lying_beside(folder, "*") if path.stem in str(error)]
         raise InputError(
-            f"Cannot import the module {name!r}: {type(error).__name__}: {error}. It must be "
-            f"installed or lie in {folder} or the current folder, and import without errors."
+            f"Cannot import the module {name!r}: {type(error).__name__}: {error}. "
+            + next(
+                (f"{reason}. Rename yours." for reason in clashes if reason),
+                f"It must be installed or lie in {folder} or the current folder, and import "
+                "without errors.",
+            )
         ) from error
 
 
@@ -38,3 +56,65 @@ def import_callable(reference: str, folder: Path) -> Any:
             f"The module {module_name} has no function {name!r}. {suggest(name, known)}"
         )
     return getattr(module, name)
+
+
+def locate(name: str) -> ModuleSpec | None:
+    """Find a module as `import` would, without running anything or asking what is imported."""
+    parent, _, last = name.rpartition(".")
+    if not last.isprintable() or not last:
+        return None
+    if not parent:
+        return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    package = locate(parent)
+    if not package or not package.submodule_search_locations:
+        return None
+    return PathFinder.find_spec(last, list(package.submodule_search_locations))
+
+
+def own_places(name: str) -> list[Path]:
+    """Return the file or folders of a top-level module, if it is the user's own."""
+    spec = None if name in ("rlsys", "__main__") else locate(name)
+    return [path for path in _places(spec) if path.exists() and not _is_installed(path)]
+
+
+def clash(path: Path) -> str | None:
+    """Say why importing this file or package by its name would give something else, if so."""
+    name = path.name.removesuffix(".py")
+    if name in sys.stdlib_module_names:
+        return f"{path} has the name of Python's own module {name!r}"
+    if path.is_file() and (found := _places(locate(name))):
+        # A stray copy of the same file does no harm.
+        same = found[0].is_file() and filecmp.cmp(found[0], path, shallow=False)
+        if not same and _is_installed(found[0]) and not _is_installed(path):
+            return f"{path} has the name of the installed module {name!r}, in {found[0]}"
+    return None
+
+
+def _lying_beside(folder: Path, pattern: str) -> Iterator[Path]:
+    if pattern.isidentifier() or pattern == "*":
+        for place in (folder, Path.cwd()):
+            yield from place.glob(f"{pattern}.py")
+            yield from (path.parent for path in place.glob(f"{pattern}/__init__.py"))
+
+
+def _places(spec: ModuleSpec | None) -> list[Path]:
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    return [Path(str(place)).absolute() for place in places]
+
+
+def _is_installed(path: Path) -> bool:
+    path = path.resolve()
+    if path.is_relative_to(SHIPPED):  # Examples of a user's code, which a checkout may add to.
+        return False
+    if any(map(path.is_relative_to, (_STANDARD_LIBRARY, PACKAGE))):
+        return True
+    if any(p in ("site-packages", "dist-packages") or p.endswith(".egg") for p in path.parts):
+        return True
+    # An installer lists the files that it put in any folder. An editable package's aren't listed.
+    return any(
+        line.startswith((f"{path.name}/", f"{path.name},"))
+        for library in importlib.metadata.distributions(path=[str(path.parent)])
+        for line in (library.read_text("RECORD") or "").splitlines()
+    )
