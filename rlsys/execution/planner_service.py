@@ -145,7 +145,7 @@ def _result(reference: Any, timeout_s: float | None) -> Any:
     try:
         return ray.get(reference, timeout=timeout_s)
     except RayTaskError as error:
-        if isinstance(error.cause, InputError | QueueFull):
+        if isinstance(error.cause, InputError | RunError | QueueFull):
             raise error.cause from None
         raise RunError(f"The planner failed: {error}") from None
 

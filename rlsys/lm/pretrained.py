@@ -1,16 +1,27 @@
 """Pretrained models from the Hugging Face hub or a folder. Their own code is never run."""
 
-from collections.abc import Sequence
+import contextlib
+import json
+import re
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlsys.core.errors import InputError
+from rlsys.core.errors import InputError, RunError
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
+# A model's main branch moves, and plans and rewards would move with it.
+_REVISIONS = {
+    DEFAULT_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "HuggingFaceTB/SmolLM2-135M": "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",
+    "HuggingFaceTB/SmolLM2-360M": "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
+}
 _HUB_TIMEOUT_S = 10
+_HUB_WAITS_S = (0, 1, 4)
 _REMEDY = "Check the name, or give a folder that holds the model with safetensors weights."
 
 
@@ -29,7 +40,8 @@ def load_pretrained(auto_class: str, name: str, device: str = "cpu") -> tuple[An
     source = str(folder) if folder.is_dir() else name
 
     def load(local: bool) -> tuple[Any, Any]:
-        options = {"trust_remote_code": False, "local_files_only": local}
+        options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": local}
+        options |= {"revision": _REVISIONS.get(name)}
         model = getattr(transformers, auto_class).from_pretrained(
             source, use_safetensors=True, dtype=torch.float32, **options
         )
@@ -45,9 +57,13 @@ def load_pretrained(auto_class: str, name: str, device: str = "cpu") -> tuple[An
         except (OSError, ValueError):
             if folder.is_dir():
                 raise
-            _require_on_hub(name)
+            if not _is_on_hub(name, "config.json"):
+                raise InputError(
+                    f"The model {name!r} is not a folder, and the Hugging Face hub does not offer "
+                    f"it. {_REMEDY}"
+                ) from None
             return load(local=False)
-    except InputError:
+    except (InputError, RunError):
         raise
     except (OSError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         cause = str(error).strip().splitlines()[0]
@@ -56,30 +72,96 @@ def load_pretrained(auto_class: str, name: str, device: str = "cpu") -> tuple[An
         raise InputError(f"Cannot load the model {name!r}: {cause} {_REMEDY}") from None
 
 
-def _require_on_hub(name: str) -> None:
-    """Ask the hub once, because the loaders retry a dead network for minutes."""
+def _is_on_hub(name: str, file: str) -> bool:
+    """Ask the hub first, because the loaders retry a dead network for minutes."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
+    for wait_s in _HUB_WAITS_S:
+        time.sleep(wait_s)
+        try:
+            url = hf_hub_url(name, file, revision=_REVISIONS.get(name))
+            get_hf_file_metadata(url, timeout=_HUB_TIMEOUT_S)
+            return True
+        except errors.HFValidationError:
+            return False
+        except errors.HfHubHTTPError as error:
+            status = error.response.status_code
+            if status not in (408, 429) and status < 500:
+                return False
+        except Exception as error:  # Which errors mean "no network" depends on the HTTP client.
+            raise InputError(
+                f"The model {name!r} is not downloaded yet, and the Hugging Face hub cannot be "
+                f"reached ({type(error).__name__}). Connect to the network once, or give a folder "
+                "that holds the model."
+            ) from None
+    raise RunError(
+        f"The model {name!r} is not downloaded yet, and the Hugging Face hub is busy or down "
+        f"(HTTP {status}). Try again in a few minutes."
+    )
+
+
+# From [sentences, tokens, width] and a mask of [sentences, tokens]. Normalising makes a sum a mean.
+_POOLINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "mean": lambda hidden, mask: (hidden * mask[..., None]).sum(dim=1),
+    "max": lambda hidden, mask: hidden.masked_fill(mask[..., None] == 0, -np.inf).amax(dim=1),
+    "cls": lambda hidden, mask: hidden[range(len(mask)), mask.argmax(dim=1)],
+    "lasttoken": lambda hidden, mask: hidden[range(len(mask)), mask.cumsum(dim=1).argmax(dim=1)],
+}
+
+
+def pooling_of(name: str) -> str:
+    """Return the pooling that an encoder's `sentence-transformers` files name, or else "mean"."""
+    if name == DEFAULT_ENCODER:  # Its revision is pinned, so the hub need not be asked.
+        return "mean"
     try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_TIMEOUT_S)
-    except (errors.HFValidationError, errors.HfHubHTTPError):
+        modules = _read_json(name, "modules.json") or []
+        paths = [module["path"] for module in modules if module["type"].endswith(".Pooling")]
+        if not paths:
+            return "mean"
+        config = _read_json(name, f"{paths[0]}/config.json")
+        flags = [key for key, on in config.items() if key.startswith("pooling_mode_") and on]
+        mode = str(config.get("pooling_mode") or "+".join(flags))
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"Cannot read how the encoder {name!r} pools: {error!r}.") from None
+    mode = re.sub("pooling_mode_|_tokens?|_sqrt_len", "", mode)
+    if mode not in _POOLINGS:
         raise InputError(
-            f"The model {name!r} is not a folder, and the Hugging Face hub does not offer it. "
-            + _REMEDY
-        ) from None
-    except Exception as error:  # Which errors mean "no network" depends on the HTTP client.
-        raise InputError(
-            f"The model {name!r} is not downloaded yet, and the Hugging Face hub cannot be "
-            f"reached ({type(error).__name__}). Connect to the network once, or give a folder "
-            "that holds the model."
-        ) from None
+            f"The encoder {name!r} pools by {mode!r}. Name one that pools by one of: "
+            f"{', '.join(_POOLINGS)}."
+        )
+    return mode
+
+
+def _read_json(name: str, file: str) -> Any:
+    """Return the content of one of a model's files, or None if it has no such file."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    if (folder := Path(name).expanduser()).is_dir():
+        return json.loads((folder / file).read_bytes()) if (folder / file).exists() else None
+    path = None
+    with contextlib.suppress(errors.HFValidationError):
+        path = try_to_load_from_cache(name, file)
+    if path is None:
+        # Asking for a file that is absent notes that in the cache, for use without the network.
+        absent = () if _is_on_hub(name, file) else (OSError, ValueError, errors.EntryNotFoundError)
+        with contextlib.suppress(*absent):
+            path = hf_hub_download(name, file)
+    return json.loads(Path(path).read_bytes()) if isinstance(path, str) else None
 
 
 class SentenceEncoder:
-    """Mean-pooled sentence embeddings of unit length."""
+    """Sentence embeddings of unit length.
 
-    def __init__(self, name: str = DEFAULT_ENCODER, device: str = "cpu") -> None:
-        self.name = name
+    Args:
+        pooling: What `pooling_of` returned when the embeddings' user was fitted.
+    """
+
+    def __init__(
+        self, name: str = DEFAULT_ENCODER, device: str = "cpu", pooling: str = "mean"
+    ) -> None:
+        self.name, self.pooling = name, pooling
         self._tokenizer, self._model = load_pretrained("AutoModel", name, device)
 
     def encode(self, sentences: Sequence[str], batch_size: int = 256) -> np.ndarray:
@@ -95,6 +177,6 @@ class SentenceEncoder:
             ).to(self._model.device)
             with torch.inference_mode():
                 hidden = self._model(**tokens).last_hidden_state.float()
-            pooled = (hidden * tokens["attention_mask"][..., None]).sum(dim=1)
+            pooled = _POOLINGS[self.pooling](hidden, tokens["attention_mask"])
             embeddings[rows] = torch.nn.functional.normalize(pooled, dim=-1).cpu().numpy()
         return embeddings

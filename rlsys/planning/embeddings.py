@@ -11,8 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from rlsys.core.files import cache_folder, write_atomically
-from rlsys.lm.pretrained import SentenceEncoder
-from rlsys.planning.packing import pack_linear_layers
+from rlsys.lm.pretrained import SentenceEncoder, pooling_of
 
 _FORMAT_VERSION = 1
 _SLOW_LIST = 5000
@@ -39,9 +38,8 @@ def cached_array(fingerprint: str, texts: Any, compute: Callable[[], np.ndarray]
 
 class CachingEncoder(SentenceEncoder):
     def __init__(self, name: str, device: str = "cpu") -> None:
-        super().__init__(name, device)
-        self._fingerprint = fingerprint_weights(self._model)
-        pack_linear_layers(self._model)
+        super().__init__(name, device, pooling_of(name))
+        self._fingerprint = fingerprint_weights(self._model) + self.pooling
 
     def encode(self, sentences: Sequence[str], batch_size: int = 32) -> np.ndarray:
         # Small batches, since one long summary would pad a whole batch of short steps.

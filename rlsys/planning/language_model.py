@@ -10,7 +10,6 @@ import torch
 from rlsys.core.errors import InputError
 from rlsys.lm.pretrained import load_pretrained
 from rlsys.planning.embeddings import fingerprint_weights
-from rlsys.planning.packing import pack_linear_layers
 from rlsys.planning.readers import Reader, ReencodingReader, SharedCacheReader, Tokens
 
 _TOP_K = 50
@@ -35,7 +34,6 @@ class LanguageModel:
     def __init__(self, name: str, device: str = "cpu") -> None:
         self._tokenizer, self._model = load_pretrained("AutoModelForCausalLM", name, device)
         self.fingerprint = fingerprint_weights(self._model)
-        pack_linear_layers(self._model)
         config = self._model.config.get_text_config()
         limits = [
             getattr(config, key, None) for key in ("max_position_embeddings", "sliding_window")

@@ -13,7 +13,6 @@ from rlsys.planning.expectation import Expecter
 from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.library import Library
 from rlsys.planning.overlap import remainder
-from rlsys.planning.packing import release_free_memory
 from rlsys.planning.repair import state_after
 from rlsys.planning.request import Answer, Models, NoPlan, Request
 from rlsys.planning.routes import choose_route
@@ -53,8 +52,6 @@ class Planner:
             steps = self._steps(request)
         except NoPlan as reason:
             return Answer(request.task, (), str(reason))
-        finally:
-            release_free_memory()
         if not steps:
             return Answer(request.task, (), f"The {request.method} method proposed no step.")
         spelling = request.domain.spelling

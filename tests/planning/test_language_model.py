@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from rlsys.core.errors import InputError
 from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.planning.language_model import LanguageModel
-from rlsys.planning.packing import pack_linear_layers
 from rlsys.planning.readers import ReencodingReader, SharedCacheReader
 
 
@@ -38,9 +37,8 @@ def tokens(least):
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(tokens(1), st.lists(tokens(0), min_size=1, max_size=4)), max_size=5))
 def test_the_shared_cache_gives_what_each_text_gives_alone_whatever_was_read_before(reads):
-    plain, packed = tiny_llama(), tiny_llama()
-    pack_linear_layers(packed)
-    reader = SharedCacheReader(packed)
+    plain = tiny_llama()
+    reader = SharedCacheReader(plain)
     for prompt, branches in reads + reads[-1:]:
         expected = torch.stack([alone(plain, prompt + branch) for branch in branches])
         torch.testing.assert_close(reader.read(prompt, branches), expected, atol=1e-3, rtol=0)

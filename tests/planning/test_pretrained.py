@@ -1,12 +1,16 @@
 import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub.constants
 import numpy as np
 import pytest
+import torch
 
-from rlsys.core.errors import InputError
-from rlsys.lm.pretrained import SentenceEncoder, load_pretrained
+from rlsys.core.errors import InputError, RunError
+from rlsys.lm import pretrained
+from rlsys.lm.pretrained import DEFAULT_ENCODER, SentenceEncoder, load_pretrained, pooling_of
 from rlsys.planning import embeddings
 
 
@@ -68,3 +72,57 @@ def test_embeddings_are_cached_by_content_and_survive_damage(planner, tmp_path, 
     entry.write_bytes(entry.read_bytes()[:100])
     np.testing.assert_array_equal(encoder.encode_cached(["open door", "sit"]), first)
     assert not np.allclose(encoder.encode_cached(["open door", "run"]), first)
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "cause", "asked"),
+    [
+        (429, RunError, "busy or down", 3),
+        (503, RunError, "HTTP 503", 3),
+        (404, InputError, "does not offer", 1),
+    ],
+)
+def test_a_busy_hub_is_asked_again_for_the_pinned_revision_and_named(
+    monkeypatch, status, error, cause, asked
+):
+    paths = []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            paths.append(self.path)
+            self.send_error(status)
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        template = f"http://127.0.0.1:{hub.server_port}/{{repo_id}}/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(pretrained, "_HUB_WAITS_S", (0, 0, 0))
+        monkeypatch.setattr(pretrained, "_REVISIONS", {"some/model": "a" * 40})
+        with pytest.raises(error, match=cause):
+            load_pretrained("AutoModel", "some/model")
+        hub.shutdown()
+    assert paths == [f"/some/model/{'a' * 40}/config.json"] * asked
+
+
+@pytest.mark.parametrize(
+    ("config", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda h: h[0]),
+        ({"pooling_mode_max_tokens": True}, lambda h: h.amax(dim=0)),
+        ({"pooling_mode": "lasttoken"}, lambda h: h[-1]),
+        ({"pooling_mode_mean_tokens": True}, lambda h: h.mean(dim=0)),
+    ],
+)
+def test_an_encoder_pools_as_its_own_files_say(tmp_path, config, pool):
+    modules = [{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling/config.json").write_text(json.dumps(config))
+    tokenizer, model = load_pretrained("AutoModel", DEFAULT_ENCODER)
+    with torch.inference_mode():
+        alone = pool(model(**tokenizer("sit", return_tensors="pt")).last_hidden_state[0])
+
+    encoder = SentenceEncoder(pooling=pooling_of(str(tmp_path)))
+
+    padded = encoder.encode(["sit", "open the other door"])[0]
+    np.testing.assert_allclose(padded, alone / alone.norm(), atol=1e-5)
