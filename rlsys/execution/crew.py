@@ -24,6 +24,9 @@ class Crew:
     reproduce: str | None = None
     #: Told each new worker's name, platform and probe result. Without it, none is probed.
     on_worker: Callable[[str, dict[str, str], str | None], None] | None = None
+    #: Whether the learner starts beside the workers, and not only when it is first called.
+    learner: bool = False
+    learner_gpus: float = 0
 
     def failure(self, what: str, cause: str) -> str:
         advice = f"\nTo reproduce it in one process: {self.reproduce}" if self.reproduce else ""

@@ -3,33 +3,39 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
+import psutil
 import ray
 
 from rlsys.cluster.private import restore_home
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform, peak_bytes
 from rlsys.core.threads import single_threaded
+from rlsys.execution.memory import held_bytes, shortage
+from rlsys.rollout.pool import Reply
 
 # A generator reports back this often, and gets a new time limit.
 _SLICE_S = 0.25
 
 
-@dataclass(frozen=True)
-class Receipt:
-    """How a call went. Its result travels apart, so that the driver need not fetch that."""
+class Receipt(NamedTuple):
+    """How a call went. Its value travels apart, so that the driver need not fetch that."""
 
+    note: Any = None
     done: bool = True
     #: An error that would only happen again, and so ends the run.
     fatal: Exception | None = None
+    #: What to say if memory ran out.
+    shortage: str | None = None
     #: The traceback of any other error.
     trace: str | None = None
-    peak_bytes: int = field(default_factory=peak_bytes)
+    peak_bytes: int = 0
+    held_bytes: int = 0
 
 
 class Host:
@@ -38,47 +44,83 @@ class Host:
         sys.path += [place for place in search_path if place not in sys.path]
         self._held: Any = None
         self._running: Generator[None, None, Any] | None = None
+        self._broken = False
         self._limits = ExitStack()
+        self._process = psutil.Process()
 
     @ray.method(num_returns=2)
     def locate(self) -> tuple[Receipt, Any]:
         context = ray.get_runtime_context()
-        return Receipt(), (context.get_node_id(), ray.util.get_node_ip_address(), os.getpid())
+        return Receipt((context.get_node_id(), ray.util.get_node_ip_address(), os.getpid())), None
 
     @ray.method(num_returns=2)
     def build(self, factory: Callable[[], Any]) -> tuple[Receipt, Any]:
-        def make() -> dict[str, str]:
+        def make() -> Reply:
             self._limits.enter_context(single_threaded())
             self._held = factory()
             self._limits.enter_context(single_threaded())
-            return describe_platform()
+            return Reply(None, describe_platform())
 
         return self._attempt(make)
 
     @ray.method(num_returns=2)
+    def probe(self) -> tuple[Receipt, Any]:
+        return self._attempt(lambda: Reply(None, self._held.probe()))
+
+    @ray.method(num_returns=2)
     def call(self, method: str, *arguments: Any) -> tuple[Receipt, Any]:
+        if self._running or self._broken:
+            # This call was sent ahead. The driver takes it back on hearing of the one before.
+            return Receipt(done=False), None
         return self._attempt(lambda: getattr(self._held, method)(*arguments))
 
     @ray.method(num_returns=2)
+    def learn(
+        self, method: str, shared: Any, shapes: Sequence[tuple[int, bool]], *values: Any
+    ) -> tuple[Receipt, Any]:
+        """Each shape tells how many of the values make one input, and whether to merge them."""
+
+        def act() -> Any:
+            rest, inputs = iter(values), []
+            for count, reduced in shapes:
+                part = list(islice(rest, count))
+                inputs.append(self._held.merge(None, *part) if reduced else part)
+            return getattr(self._held, method)(shared, *inputs)
+
+        return self._attempt(act)
+
+    @ray.method(num_returns=2)
     def proceed(self) -> tuple[Receipt, Any]:
-        return self._attempt(lambda: self._running)
+        running, self._running = self._running, None
+        return self._attempt(lambda: running)
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            if self._held is not None:
+                stack.callback(self._held.close)
+            if self._running:
+                self._running.close()
 
     def _attempt(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
         try:
             result = action()
-            if not isinstance(result, Generator):
-                return Receipt(), result
-            self._running, started = result, perf_counter()
-            try:
-                while perf_counter() - started < _SLICE_S:
-                    next(result)
-            except StopIteration as stop:
-                return Receipt(), stop.value
-            return Receipt(done=False), None
+            if isinstance(result, Generator):
+                started = perf_counter()
+                try:
+                    while perf_counter() - started < _SLICE_S:
+                        next(result)
+                except StopIteration as stop:
+                    result = stop.value
+                else:
+                    self._running = result
+                    return Receipt(done=False), None
         except (RunError, InputError) as error:
             return Receipt(fatal=error), None
-        except Exception:
-            return Receipt(trace=traceback.format_exc()), None
+        except Exception as error:
+            self._broken = True
+            return Receipt(shortage=shortage(error), trace=traceback.format_exc()), None
+        value, note = Reply.of(result)
+        return Receipt(note, peak_bytes=peak_bytes(), held_bytes=held_bytes(self._process)), value
 
 
 class RolloutActor(Host):
@@ -90,7 +132,7 @@ class LearnerActor(Host):
 
 
 def start_actor(kind: type[Host], **options: Any) -> Any:
-    """Ray never restarts it: its owner does, knowing what state to give the new one."""
+    """Ray never restarts it: its owner does, knowing what the old one was doing."""
     return _REMOTE[kind].options(**options).remote(sys.path)
 
 

@@ -2,8 +2,11 @@
 
 import contextlib
 import random
+import sys
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +14,30 @@ import numpy as np
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.threads import single_threaded
+from rlsys.core.tree import combine
 from rlsys.execution.crew import Crew
-from rlsys.rollout.pool import Pool, Work
+from rlsys.execution.memory import reporting_shortage, shortage
+from rlsys.rollout.pool import Pool, Reply, Work
+
+
+@dataclass(frozen=True)
+class _Batch:
+    work: Work
+    replies: dict[int, Reply] = field(default_factory=dict)
+    reduced: bool = False
 
 
 class LocalPool(Pool):
+    """Makes each call when its result is first read. The one worker is also the learner."""
+
     def __init__(self, crew: Crew, stack: contextlib.ExitStack) -> None:
-        self._crew = crew
         # Shards seed the global generators, which belong to the calling program.
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        self._worker = stack.enter_context(contextlib.closing(crew.factory()))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        with reporting_shortage("Starting the worker"):
+            self._worker = stack.enter_context(contextlib.closing(crew.factory()))
         stack.enter_context(single_threaded())
         if crew.on_worker:
             probe = None
@@ -33,21 +49,58 @@ class LocalPool(Pool):
     def size(self) -> int:
         return 1
 
-    def submit(self, work: Work) -> Work:
-        return work
+    def submit(self, work: Work) -> _Batch:
+        return _Batch(work)
 
-    def completed(self, batch: Work) -> Iterator[tuple[int, Any]]:
-        for position, item in enumerate(batch.items):
-            try:
-                result = getattr(self._worker, batch.method)(batch.shared, item)
-                if isinstance(result, Generator):
-                    result = finish(result)
-            except (RunError, InputError):
-                raise
-            except Exception as error:
-                what = f"Playing {item} of {batch.label} failed"
-                raise RunError(f"{what}:\n{traceback.format_exc().rstrip()}") from error
-            yield position, result
+    def cancel(self, batch: _Batch) -> None:
+        """Nothing is ever queued."""
+
+    def reduce(self, batch: _Batch) -> _Batch:
+        return replace(batch, reduced=True)
+
+    def notes(self, batch: _Batch) -> list[Any]:
+        return [deepcopy(reply.note) for reply in self._replies(batch)]
+
+    def completed(self, batch: _Batch) -> Iterator[tuple[int, Any]]:
+        values = (reply.value for reply in self._replies(batch))
+        with reporting_shortage(f"Reading the results of {batch.work.label}"):
+            yield from enumerate(map(deepcopy, [combine([*values])] if batch.reduced else values))
+
+    def learn(self, method: str, shared: Any, batches: Sequence[_Batch], label: str) -> Any:
+        doing, inputs = f"The learner failed on {label}", []
+        for batch in batches:
+            values = [reply.value for reply in self._replies(batch)]
+            inputs.append(
+                self._call(doing, "merge", None, *values).value if batch.reduced else values
+            )
+        return self._call(doing, method, shared, *inputs).value
+
+    def stream(self, work: Work) -> Iterator[Any]:
+        for position in range(len(work.items)):
+            yield self._play(work, position).value
+
+    def _replies(self, batch: _Batch) -> Iterator[Reply]:
+        for position in range(len(batch.work.items)):
+            if position not in batch.replies:
+                batch.replies[position] = self._play(batch.work, position)
+            yield batch.replies[position]
+
+    def _play(self, work: Work, position: int) -> Reply:
+        item = work.items[position]
+        return self._call(f"Playing {item} of {work.label} failed", work.method, work.shared, item)
+
+    def _call(self, failure: str, method: str, *arguments: Any) -> Reply:
+        try:
+            result = getattr(self._worker, method)(*arguments)
+            if isinstance(result, Generator):
+                result = finish(result)
+            # As on Ray, the worker may use its buffers again.
+            return deepcopy(Reply.of(result))
+        except (RunError, InputError):
+            raise
+        except Exception as error:
+            cause = shortage(error) or traceback.format_exc().rstrip()
+            raise RunError(f"{failure}:\n{cause}") from error
 
 
 def finish(generator: Generator[Any, None, Any]) -> Any:

@@ -1,11 +1,21 @@
-"""What a cluster has room for, and whether its nodes see the same storage."""
+"""What a cluster has room for, and which of its nodes are alive, set up and see our storage."""
+
+import os
+from collections.abc import Callable, Set
+from contextlib import suppress
+from time import monotonic, sleep
+from typing import Any
 
 import ray
+from ray.exceptions import RayError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rlsys.core.errors import InputError, RunError
 from rlsys.execution.crew import Crew
 from rlsys.store.folder import Folder
+
+#: How long a node gets to answer, or to be declared dead.
+_VERDICT_S, _POLL_S = 90.0, 0.2
 
 
 def demands(crew: Crew) -> dict[str, float]:
@@ -39,37 +49,123 @@ def describe_shortage(crew: Crew) -> str:
     )
 
 
-def is_alive(node_id: str) -> bool:
-    return any(node["NodeID"] == node_id for node in _nodes())
+def for_worker(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
+    """Return the options of a worker's actor."""
+    resources = demands(crew)
+    amounts = {"num_cpus": resources.pop("CPU"), "num_gpus": resources.pop("GPU", 0)}
+    return {**amounts, "resources": resources, **_away_from(shunned)}
+
+
+def for_learner(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
+    """It reserves no CPU. If it can it stays with the driver, whose node is the last to go."""
+    if crew.learner_gpus or _here() in shunned:
+        return {"num_cpus": 0, "num_gpus": crew.learner_gpus, **_away_from(shunned)}
+    return {"num_cpus": 0, "scheduling_strategy": on_this_node()}
+
+
+def has_gpus(count: float) -> bool:
+    return any(node["Resources"].get("GPU", 0) >= count for node in _nodes())
+
+
+def require_learner_gpus(crew: Crew) -> None:
+    if crew.learner_gpus and not crew.on_cluster and not has_gpus(crew.learner_gpus):
+        raise InputError(
+            f"The learner asks for {crew.learner_gpus:g} GPU, which this machine does not have. "
+            "Learn on the CPU, or check the driver and CUDA_VISIBLE_DEVICES."
+        )
 
 
 def on_this_node() -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    return NodeAffinitySchedulingStrategy(_here(), soft=True)
+
+
+def live_nodes() -> dict[str, str]:
+    """Return the address of each node that Ray has not yet declared dead."""
+    return {node["NodeID"]: node["NodeManagerAddress"] for node in _nodes()}
+
+
+def exhausted(failures: list[set[str]], limit: int) -> bool:
+    """Whether there are `limit` failures, after taking out those that a lost node explains.
+
+    Each failure is the set of nodes that it depended on. Ray takes about 15 s to declare a node
+    dead, so the last word waits until each of them has answered or been declared.
+    """
+    if len(failures) < limit:
+        return False
+    silent, deadline = set().union(*failures) - {_here()}, monotonic() + _VERDICT_S
+    answers: dict[Any, str] = {}
+    while silent & live_nodes().keys() and monotonic() < deadline:
+        answers |= {_ask(node, os.getpid): node for node in silent - set(answers.values())}
+        sleep(_POLL_S)
+        for answer in ray.wait(list(answers), num_returns=len(answers), timeout=0)[0]:
+            node = answers.pop(answer)
+            with suppress(RayError):
+                ray.get(answer)
+                silent.remove(node)
+    gone = silent - live_nodes().keys()
+    failures[:] = [nodes for nodes in failures if not nodes & gone]
+    return len(failures) >= limit
+
+
+def nodes_without_setup(known: Set[str]) -> tuple[dict[str, str], int]:
+    """Find more nodes that cannot set up the job, since Ray's error does not say which it was.
+
+    Returns:
+        Their addresses by id, and how many nodes are left.
+    """
+    nodes = {node: address for node, address in live_nodes().items() if node not in known}
+    answers = {_ask(node, os.getpid): node for node in nodes}
+    unfit: dict[str, str] = {}
+    deadline = monotonic() + _VERDICT_S
+    while answers and not unfit and monotonic() < deadline:
+        for answer in ray.wait(list(answers), num_returns=len(answers), timeout=_POLL_S)[0]:
+            node = answers.pop(answer)
+            try:
+                ray.get(answer)
+            except RayError as error:
+                if isinstance(error, RuntimeEnvSetupError):
+                    unfit[node] = nodes[node]
+    return unfit, len(nodes) - len(unfit)
 
 
 def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
     """Have every other node read a file that this one wrote. A node that is dying is let off."""
-    here = ray.get_runtime_context().get_node_id()
-    reading = ray.remote(num_cpus=0, max_retries=0)(Folder.has)
     answers = {
-        reading.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(folder, name): node["NodeManagerAddress"]
-        for node in _nodes()
-        if node["NodeID"] != here
+        _ask(node, Folder.has, folder, name): address
+        for node, address in live_nodes().items()
+        if node != _here()
     }
     for answer in ray.wait(list(answers), num_returns=len(answers), timeout=timeout_s)[0]:
         try:
             reached = ray.get(answer)
         except (InputError, RunError):
             reached = False
-        except ray.exceptions.RayError:
+        except RayError:
             continue
         if not reached:
             raise InputError(
                 f"The node {answers[answer]} cannot reach {folder}. Give --out a URI such as "
                 "s3://bucket/folder, or a path on storage that every node mounts."
             )
+
+
+def _ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Start a call on one node."""
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return _apply.options(scheduling_strategy=there).remote(function, *arguments)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _away_from(nodes: Set[str]) -> dict[str, Any]:
+    return {"label_selector": {"ray.io/node-id": f"!in({','.join(nodes)})"}} if nodes else {}
+
+
+def _here() -> str:
+    return ray.get_runtime_context().get_node_id()
 
 
 def _nodes() -> list[dict]:

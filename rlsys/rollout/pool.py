@@ -1,17 +1,18 @@
-"""How work is handed to workers, wherever they run. The runtime supplies the implementations."""
+"""How work is handed to workers, wherever they run. `execution` supplies the implementations."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
 class Work:
     """Calls of one method of the worker: `method(shared, item)` for each item.
 
-    A call must be pure, because it may be made again or on two workers at once. A long call can
-    be a generator, which gets a new time limit at each `yield` and returns its result.
+    A call must be pure, because it may be made again or on two workers at once, and nobody may
+    change its arguments. A long call can be a generator, which gets a new time limit at each
+    `yield` and returns its result.
     """
 
     method: str
@@ -23,33 +24,84 @@ class Work:
     writes: bool = False
     #: Makes a result from the cause of a call's repeated failure, which otherwise ends the run.
     on_failure: Callable[[str], Any] | None = None
+    #: Whether each position goes to the worker that had it in the last sticky work, for the sake
+    #: of what that worker keeps. Positions move when workers leave or join.
+    sticky: bool = False
+
+
+class Reply(NamedTuple):
+    """A result in two parts: a value that stays where it is, and a small note for the driver."""
+
+    value: Any
+    note: Any
+
+    @classmethod
+    def of(cls, result: Any) -> "Reply":
+        return result if isinstance(result, Reply) else cls(result, None)
 
 
 class Pool(ABC):
+    """A batch is a handle on results, which last as long as it does and can be read many times.
+
+    A call's failure is raised when its batch is read. What the driver reads is its own copy.
+    """
+
     #: Whether the workers are other processes.
     remote = False
-    #: The most memory that any remote worker has held.
-    peak_bytes = 0
-
-    @abstractmethod
-    def submit(self, work: Work) -> Any:
-        """Queue the work behind what is there, and return a handle for its results."""
-
-    @abstractmethod
-    def completed(self, batch: Any) -> Iterator[tuple[int, Any]]:
-        """Yield (item's position, result) as the calls finish."""
 
     @property
     @abstractmethod
     def size(self) -> int:
         """How many workers are ready."""
 
+    @property
+    def peak_bytes(self) -> int:
+        """The most memory that any remote worker has held."""
+        return 0
+
     def wait_for_workers(self, count: int) -> None:  # noqa: B027 (a local worker is ready)
         """Return once so many workers are ready, or all of them."""
 
+    @abstractmethod
+    def submit(self, work: Work) -> Any:
+        """Queue the work behind what is there, and return its batch."""
+
+    @abstractmethod
+    def cancel(self, batch: Any) -> None:
+        """Drop the calls that have not started. Reading the batch would queue them again."""
+
+    @abstractmethod
+    def reduce(self, batch: Any) -> Any:
+        """Return a batch whose one value is the fixed tree over these values, with their notes.
+
+        Workers and the learner combine their parts of the tree with `merge(None, *values)`.
+        """
+
+    @abstractmethod
+    def notes(self, batch: Any) -> list[Any]:
+        """Return the note of each item's `Reply`, or None for a plain result. Fetch no value."""
+
+    @abstractmethod
+    def completed(self, batch: Any) -> Iterator[tuple[int, Any]]:
+        """Yield (item's position, value) as the calls finish."""
+
+    @abstractmethod
+    def learn(self, method: str, shared: Any, batches: Sequence[Any], label: str) -> Any:
+        """Return the learner's `method(shared, *inputs)`, a pure call like any other.
+
+        Each input is the list of a batch's values, or the one value of a reduced batch.
+        """
+
+    @abstractmethod
+    def stream(self, work: Work) -> Iterator[Any]:
+        """Yield the values in order, working only a little ahead, and on any worker.
+
+        Closing or dropping the iterator cancels the rest.
+        """
+
     def gather(self, batch: Any) -> list[Any]:
-        """Return the results in the order of the items."""
-        return [result for _, result in sorted(self.completed(batch), key=lambda pair: pair[0])]
+        """Return the values in the order of the items."""
+        return [value for _, value in sorted(self.completed(batch), key=lambda pair: pair[0])]
 
     def map(self, work: Work) -> list[Any]:
         return self.gather(self.submit(work))

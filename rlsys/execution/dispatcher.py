@@ -1,0 +1,265 @@
+"""The driver's loop: it keeps actors fed from the schedule, and makes up for their faults."""
+
+import logging
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from time import monotonic
+
+import ray
+from ray.exceptions import (
+    GetTimeoutError,
+    ObjectLostError,
+    RayError,
+    RayTaskError,
+    RuntimeEnvSetupError,
+)
+
+from rlsys.core.errors import RunError
+from rlsys.execution import memory, placement
+from rlsys.execution.batch import Call, Kind, Result
+from rlsys.execution.crew import Crew
+from rlsys.execution.host import Receipt
+from rlsys.execution.schedule import LEARNER, Schedule
+from rlsys.execution.staff import FAULT, MIN_START_TIMEOUT_S, Fault, Member, Phase, Staff
+
+logger = logging.getLogger("rlsys")
+
+_TICK_S = 0.1
+# A shard straggles once it has taken this many times the median, and at least this long.
+_STRAGGLING, _STRAGGLING_S = 3.0, 1.0
+
+
+class Dispatcher:
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self.schedule = Schedule()
+        self.staff = Staff(crew)
+        self.peak_bytes = 0
+        self._idle: dict[int, Member] = {}
+        self._checked_at = monotonic()
+
+    def pump(self, timeout_s: float = _TICK_S) -> None:
+        """Wait a moment for news, and act on it."""
+        self.dispatch()
+        awaited = self.staff.awaited
+        ready, rest = ray.wait(list(awaited), timeout=timeout_s)
+        if ready and len(rest) > 3:
+            ready += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
+        for receipt in ready:
+            self._hear(awaited[receipt])
+            self.dispatch()
+        if monotonic() - self._checked_at >= _TICK_S:
+            self._watch()
+
+    def dispatch(self) -> None:
+        schedule = self.schedule
+        while schedule.woken or (schedule.common and self._idle):
+            number = schedule.woken.pop() if schedule.woken else next(iter(self._idle))
+            member = self.staff.members.get(number)
+            if member and member.phase is Phase.READY:
+                self._feed(member)
+
+    def play_again(self, calls: Sequence[Call], error: ObjectLostError) -> None:
+        """Find which of the calls' results the error is about, and make those calls again."""
+        held = [call for call in calls if call.result]
+        lost = [call for call in held if _is_lost(call, error)]
+        if not lost and len(held) == len(calls):
+            lost = held
+        if lost:
+            which = f"The result of {lost[0]} was"
+            if len(lost) > 1:
+                which = f"The results of {lost[0]} and {len(lost) - 1} more were"
+            logger.warning(f"{which} lost. Playing that again.", extra=FAULT)
+        for call in lost:
+            batch, position = call.batch, call.position
+            batch.results.pop(position, None)
+            batch.losses[position] += 1
+            if batch.losses[position] > self._crew.config.max_attempts:
+                batch.errors[position] = RunError(
+                    f"The result of {call} was lost {batch.losses[position]} times before it could "
+                    "be read. Nodes are failing, or cannot reach each other's object stores. "
+                    "Check the cluster, or raise runtime.max_attempts."
+                )
+        self.schedule.want(lost)
+
+    def _feed(self, member: Member) -> None:
+        if not member.flights:
+            if call := self.schedule.take(member.number):
+                self._send(member, call)
+            elif member.number != LEARNER:
+                self._idle[member.number] = member
+        # One more sticky call waits at the actor, so that it never waits for the driver.
+        running = member.call
+        if running and len(member.flights) == 1 and running.batch.work.sticky:
+            troubled = running.position in running.batch.failures or member.growth.is_leak
+            if not (troubled or member.proceeding) and (
+                call := self.schedule.take(member.number, ahead=True)
+            ):
+                self._send(member, call)
+
+    def _send(self, member: Member, call: Call) -> None:
+        batch, work = call.batch, call.batch.work
+        self._idle.pop(member.number, None)
+        arguments = [] if batch.kind is Kind.MERGE else [work.items[call.position]]
+        arguments += [source.result.reference for source in call.inputs() if source.result]
+        method = member.actor.learn if batch.kind is Kind.LEARN else member.actor.call
+        with memory.reporting_shortage(f"Sending {work.label}"):
+            self.staff.expect(member, call, method.remote(work.method, batch.shared, *arguments))
+
+    def _hear(self, member: Member) -> None:
+        call = member.call
+        try:
+            receipt: Receipt = ray.get(member.flights[0].receipt)
+        except RayError as error:
+            self._hear_from_ray(member, error)
+            return
+        if receipt.shortage:
+            self._fail(member, Fault("ran out of memory", receipt.shortage, reported=True))
+        elif receipt.trace or (receipt.fatal and not call):
+            cause = receipt.trace or str(receipt.fatal)
+            self._fail(member, Fault(f"raised {cause.splitlines()[-1]}", cause, reported=True))
+        elif not call:
+            self.staff.land(member)
+            self.staff.promote(member, receipt.note, self.schedule.workers)
+            if member.phase is Phase.READY and member.number != LEARNER:
+                self.schedule.join(member.number)
+        elif not receipt.done:
+            self._offer_again(self.staff.recall(member)[1:])
+            member.proceeding = True
+            self.staff.expect(member, call, member.actor.proceed.remote())
+        else:
+            self._finish(member, call, receipt)
+        self.schedule.woken.add(member.number)
+
+    def _finish(self, member: Member, call: Call, receipt: Receipt) -> None:
+        work = call.batch.work
+        call.batch.durations.append(monotonic() - member.since)
+        member.proceeding = False
+        value = self.staff.land(member).value
+        self.schedule.settle(call, receipt.fatal or Result(value, receipt.note, member.node))
+        if receipt.fatal:
+            return
+        if member.number != LEARNER:
+            self.peak_bytes = max(self.peak_bytes, receipt.peak_bytes)
+        if (task := (work.method, call.position if work.sticky else None)) not in member.known:
+            member.known.add(task)
+            member.growth = memory.Growth()
+        member.growth.record(receipt.held_bytes)
+        if member.growth.is_leak and not member.flights:
+            first, last = (member.growth.levels[end] / 2**20 for end in (0, -1))
+            news = f"{member.name} keeps growing in memory, from {first:,.0f} to {last:,.0f} MiB."
+            logger.warning(f"{news} Replacing it.", extra=FAULT)
+            self._replace(member, gently=True)
+
+    def _hear_from_ray(self, member: Member, error: RayError) -> None:
+        call = member.call
+        inner = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(inner, RuntimeEnvSetupError) and not call:
+            self.staff.start_elsewhere(member, str(error))
+        elif isinstance(inner, ObjectLostError) and call and call.batch.sources:
+            self.staff.land(member)
+            self.schedule.woken.add(member.number)
+            if call.wanted:
+                self.play_again(call.inputs(), inner)
+                self._offer_again([call])
+        elif cause := memory.shortage(error):
+            self._fail(member, Fault("ran out of memory", cause, isinstance(error, RayTaskError)))
+        elif isinstance(error, RayTaskError):
+            self._fail(member, Fault(f"raised {inner!r}", str(error), reported=True))
+        elif member.node and member.node not in placement.live_nodes():
+            self._fail(member, Fault("lost its node", str(error)))
+        else:
+            guess = "Unless it crashed, the system may have killed it for lack of memory."
+            self._fail(member, Fault("died", f"{error}\n{guess} {memory.REMEDY}"))
+
+    def _fail(self, member: Member, fault: Fault) -> None:
+        call = member.call
+        if not call:
+            self.staff.start_again(member, fault)
+            return
+        again = not call.wanted or self._blame(call, member, fault)
+        if member.number == LEARNER:
+            news = f"The learner failed on {call}: it {fault.what}. Restarting it."
+        else:
+            news = f"{member.name} {fault.what} on {call}. Replacing it."
+        if again or call.result:
+            logger.warning(news, extra=FAULT)
+        self._replace(member, gently=fault.reported)
+
+    def _blame(self, call: Call, member: Member, fault: Fault) -> bool:
+        """Count a failure against a call. Return whether it gets another try."""
+        batch, limit = call.batch, self._crew.config.max_attempts
+        # Silence may be the loss of its node, or of one that it was fetching from.
+        suspects = set()
+        if not fault.reported:
+            holders = {source.result.node for source in call.inputs() if source.result}
+            suspects = {member.node, *(holders and holders & placement.live_nodes().keys())}
+        failures = batch.failures.setdefault(call.position, [])
+        failures.append(suspects)
+        if not placement.exhausted(failures, limit):
+            return True
+        if batch.work.on_failure:
+            self.schedule.settle(call, Result(ray.put(batch.work.on_failure(fault.cause))))
+            return False
+        what = f"Playing {call} failed {limit} times"
+        if batch.kind is Kind.LEARN:
+            what = f"The learner failed {limit} times on {call}"
+        self.schedule.settle(call, RunError(self._crew.failure(f"{what}, last with", fault.cause)))
+        return False
+
+    def _replace(self, member: Member, *, gently: bool) -> None:
+        calls = self.staff.recall(member)
+        self.staff.dismiss(member, gently=gently)
+        if member.number != LEARNER:
+            self.schedule.leave(member.number)
+        self.staff.hire(member.number, member.false_starts)
+        self._offer_again(calls)
+
+    def _offer_again(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            if call.wanted and not any(m.call == call for m in self.staff.awaited.values()):
+                self.schedule.offer(call)
+
+    def _watch(self) -> None:
+        """Enforce the time limits, and set idle workers on shards that straggle."""
+        self._checked_at = now = monotonic()
+        for member in list(self.staff.awaited.values()):
+            limit = self._crew.config.shard_timeout_s
+            if member.phase is Phase.BUILDING:
+                limit = max(limit, MIN_START_TIMEOUT_S)
+            overdue = member.phase is not Phase.PLACING and now - member.since > limit
+            # The driver itself may have been busy, or suspended, while the answer waited.
+            if overdue and not ray.wait([member.flights[0].receipt], timeout=0)[0]:
+                cause = f"{member.name} gave no answer in {limit:g} s. If it is slow and not "
+                cause += "stuck, raise runtime.shard_timeout_s."
+                self._fail(member, Fault(f"timed out after {limit:g} s", cause))
+        self.dispatch()
+        self.staff.watch(now)
+        if self._idle:
+            self._copy_stragglers(now)
+
+    def _copy_stragglers(self, now: float) -> None:
+        running = [(m.since, m.call) for m in self.staff.awaited.values() if m.call]
+        copies = Counter(call for _, call in running)
+        for since, call in sorted(running):
+            batch, work = call.batch, call.batch.work
+            if not self._idle or now - since < _STRAGGLING_S:
+                return
+            if work.writes or work.sticky or not batch.durations or batch.kind is Kind.LEARN:
+                continue
+            slow = now - since > _STRAGGLING * statistics.median(batch.durations)
+            if slow and call.wanted and copies[call] == 1 and all(s.result for s in call.inputs()):
+                self._send(next(iter(self._idle.values())), call)
+
+
+def _is_lost(call: Call, error: ObjectLostError) -> bool:
+    """The error names only the first. The driver owns the others, and knows without fetching."""
+    assert call.result
+    try:
+        ray.get(call.result.reference, timeout=0)
+    except ObjectLostError:
+        return True
+    except GetTimeoutError:
+        pass
+    return call.result.reference.hex() in str(error)

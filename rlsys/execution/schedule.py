@@ -1,0 +1,136 @@
+"""Which call each worker gets next. Workers are only numbers here."""
+
+from collections.abc import Iterable
+from heapq import heapify, heappop, heappush, heapreplace
+from math import ceil
+
+from rlsys.execution.batch import Batch, Call, Kind, Result
+
+LEARNER = 0
+
+
+class Schedule:
+    def __init__(self) -> None:
+        #: The calls that any worker may take.
+        self.common: list[Call] = []
+        #: Those who have been given calls of their own, and may not know yet.
+        self.woken: set[int] = set()
+        self._own: dict[int, list[Call]] = {LEARNER: []}
+        #: The worker of each sticky position, and the calls that have none.
+        self._owners: dict[int, int] = {}
+        self._ownerless: list[Call] = []
+        self._positions = 0
+
+    @property
+    def workers(self) -> int:
+        return len(self._own) - 1
+
+    def join(self, worker: int) -> None:
+        self._own[worker] = []
+        self._balance()
+
+    def leave(self, worker: int) -> None:
+        self._ownerless += self._own.pop(worker)
+        self._owners = {p: owner for p, owner in self._owners.items() if owner != worker}
+        self._balance()
+
+    def want(self, calls: Iterable[Call]) -> None:
+        """See that the calls are made, unless they have been or are about to be."""
+        for call in calls:
+            if not (call.wanted or call.result or call.position in call.batch.errors):
+                call.batch.pending.add(call.position)
+                self.offer(call)
+
+    def offer(self, call: Call) -> None:
+        """Queue a wanted call, as soon as its inputs are there."""
+        batch = call.batch
+        if self._must_wait(call):
+            return
+        if batch.kind is Kind.LEARN:
+            self._give(LEARNER, call)
+        elif not batch.work.sticky:
+            heappush(self.common, call)
+        elif self.workers and len(batch.work.items) == self._positions:
+            self._give(self._owners[call.position], call)
+        else:
+            self._positions = len(batch.work.items)
+            self._ownerless.append(call)
+            self._balance()
+
+    def take(self, worker: int, *, ahead: bool = False) -> Call | None:
+        """Return a worker's next call. `ahead` is for one that is still busy.
+
+        That gets only what nobody else could take sooner, and no call that has failed before.
+        """
+        own = self._own[worker]
+        while True:
+            own_first = worker == LEARNER or not self.common or (own and own[0] < self.common[0])
+            queue = own if own_first else self.common
+            if not queue or (ahead and (not own_first or own[0].position in own[0].batch.failures)):
+                return None
+            call = heappop(queue)
+            if call.wanted and not self._must_wait(call):
+                return call
+
+    def settle(self, call: Call, outcome: Result | Exception) -> None:
+        batch, position = call.batch, call.position
+        if not call.wanted:
+            return
+        batch.pending.remove(position)
+        if isinstance(outcome, Exception):
+            batch.errors[position] = outcome
+            return
+        batch.results[position] = outcome
+        for reader in batch.readers:
+            reader.append(position)
+        for waiter in batch.waiters.pop(position, ()):
+            if waiter.wanted:
+                self.offer(waiter)
+
+    def cancel(self, batch: Batch) -> None:
+        batch.pending.clear()
+        for queue in (self.common, self._ownerless, *self._own.values()):
+            queue[:] = [call for call in queue if call.batch is not batch]
+            heapify(queue)
+        waiters, batch.waiters = batch.waiters, {}
+        for dependent in {call.batch for calls in waiters.values() for call in calls}:
+            self.cancel(dependent)
+
+    def _must_wait(self, call: Call) -> bool:
+        if not call.batch.sources:
+            return False
+        if missing := [source for source in call.inputs() if not source.result]:
+            self.want(missing)
+            last = missing[-1]
+            last.batch.waiters.setdefault(last.position, []).append(call)
+        return bool(missing)
+
+    def _give(self, worker: int, call: Call) -> None:
+        heappush(self._own[worker], call)
+        self.woken.add(worker)
+
+    def _balance(self) -> None:
+        """Give every sticky position an owner, moving as few as an even load allows."""
+        if not self.workers or not self._positions:
+            return
+        loads = {worker: 0 for worker in self._own if worker != LEARNER}
+        calls, self._ownerless = self._ownerless, []
+        for worker in loads:
+            calls += self._own[worker]
+            self._own[worker].clear()
+        most, moving = ceil(self._positions / self.workers), []
+        for position in range(self._positions):
+            owner = self._owners.get(position)
+            if owner is not None and loads[owner] < most:
+                loads[owner] += 1
+            else:
+                moving.append(position)
+        # An earlier, longer work may still have calls queued.
+        beyond = {call.position for call in calls if call.position >= self._positions}
+        lightest = sorted((load, worker) for worker, load in loads.items())
+        for position in (*moving, *sorted(beyond - self._owners.keys())):
+            load, worker = lightest[0]
+            heapreplace(lightest, (load + 1, worker))
+            self._owners[position] = worker
+        for call in calls:
+            self._give(self._owners[call.position], call)

@@ -1,0 +1,117 @@
+"""A plain worker for testing pools. It logs its calls in a folder, where faults are planted too."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rlsys.core.errors import RunError
+from rlsys.core.tree import combine
+from rlsys.rollout.pool import Reply
+
+
+@dataclass
+class Tree:
+    """Spells out the order of its merges. A big one is too big to travel inside an answer."""
+
+    shape: str
+    ballast: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    def merge(self, other):
+        return Tree(f"({self.shape} {other.shape})", self.ballast + other.ballast)
+
+
+def tree_of(count):
+    return combine([Tree(str(item)) for item in range(count)]).shape
+
+
+class Desk:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def plant(self, event, fault, times=1):
+        for number in range(times):
+            (self.folder / f"{event}.{number}.{fault}").touch()
+
+    def clear(self):
+        for path in self.folder.iterdir():
+            path.unlink()
+
+    def seen(self, kind):
+        """Return the (detail, process) of each logged event of a kind."""
+        log = self.folder / "log"
+        rows = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+        return [(detail, int(pid)) for name, detail, pid in rows if name == kind]
+
+    def played(self):
+        return sorted(int(item) for item, _ in self.seen("play"))
+
+    def meet(self, kind, detail="-"):
+        with (self.folder / "log").open("a") as log:
+            log.write(f"{kind} {detail} {os.getpid()}\n")
+        event = kind if detail == "-" else f"{kind}-{detail}"
+        if planted := next(self.folder.glob(f"{event}.*"), None):
+            if planted.suffix == ".hold":
+                while planted.exists():
+                    time.sleep(0.01)
+                return
+            planted.unlink()
+            _FAULTS[planted.suffix]()
+
+
+def _refuse():
+    raise RunError("The toy refuses.")
+
+
+_FAULTS = {
+    ".crash": lambda: os._exit(1),
+    ".raise": lambda: 1 / 0,
+    ".hang": lambda: time.sleep(600),
+    ".refuse": _refuse,
+    ".starve": lambda: np.empty(2**60, np.uint8),
+}
+
+
+class Toy:
+    def __init__(self, folder):
+        self._desk = Desk(folder)
+        self._buffer = np.zeros(1)
+        self._kept = []
+
+    def play(self, size, item):
+        self._desk.meet("play", item)
+        return Reply(Tree(str(item), np.ones(size or 1)), (item, os.getpid()))
+
+    def plain(self, shared, item):
+        self._buffer[0] = shared + item
+        return self._buffer
+
+    def slowly(self, _, item):
+        self._buffer[0] = item
+        for _ in range(2):
+            time.sleep(0.15)
+            yield
+        return self._buffer[0]
+
+    def leak(self, size, item):
+        self._kept.append(np.ones(size, np.uint8))
+        return item
+
+    def merge(self, _, *values):
+        self._desk.meet("merge", len(values))
+        return combine(values)
+
+    def update(self, shared, *inputs):
+        self._desk.meet("update")
+        shapes = [[t.shape for t in x] if isinstance(x, list) else x.shape for x in inputs]
+        return shared, shapes
+
+    def await_plays(self, count):
+        while len(self._desk.seen("play")) < count:
+            time.sleep(0.01)
+            yield
+
+    def close(self):
+        self._desk.meet("close")
