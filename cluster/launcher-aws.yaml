@@ -24,6 +24,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7i.large
+      ImageId: &image MACHINE_IMAGE
       # Without a group of your own, the launcher makes one that opens SSH to every address.
       SecurityGroupIds: &groups [SECURITY_GROUP]
       SubnetIds: &subnets [PRIVATE_SUBNET]
@@ -35,6 +36,7 @@ available_node_types:
     node_config:
       # One type for all workers, since the same bits are promised on one kind of CPU.
       InstanceType: c7i.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       SecurityGroupIds: *groups
       SubnetIds: *subnets
@@ -47,8 +49,8 @@ head_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=60 ray start --head --port=6379
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

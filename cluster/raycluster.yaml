@@ -23,6 +23,9 @@ spec:
         containers:
           - name: head
             image: REGISTRY/rlsys:TAG
+            env:
+              # Seconds between SIGTERM and SIGKILL for a stopped job, for a last checkpoint.
+              - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "60"}
             envFrom:
               - secretRef:
                   name: rlsys-storage

@@ -8,10 +8,6 @@ spec:
   entrypoint: >-
     rlsys train helicopter --address auto --out s3://BUCKET/runs/helicopter --resume
     --set runtime.placement_timeout_s=900
-  runtimeEnvYAML: |
-    env_vars:
-      # Seconds between SIGTERM and SIGKILL when the job is stopped, for a last checkpoint.
-      RAY_JOB_STOP_WAIT_TIME_S: "60"
   backoffLimit: 10
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
@@ -35,6 +31,9 @@ spec:
           containers:
             - name: head
               image: REGISTRY/rlsys:TAG
+              env:
+                # Seconds between SIGTERM and SIGKILL for a stopped job, for a last checkpoint.
+                - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "60"}
               envFrom:
                 - secretRef:
                     name: rlsys-storage

@@ -1,6 +1,6 @@
 """The bridge to RLlib: its PPO on our jobs, and its behaviour cloning on our datasets.
 
-Connect to Ray first. Left to itself RLlib starts a stock head, which is not private.
+Left to itself RLlib starts a stock head, which is not private, so the configurations start Ray.
 """
 
 import logging
@@ -22,6 +22,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from rlsys.envs.batch import SingleEnv
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.spaces import is_image
+from rlsys.execution.connect import connect_for_good
 from rlsys.job.modules import search_beside
 from rlsys.job.schema import Job
 from rlsys.learning.setup import Setup
@@ -64,6 +65,7 @@ def make_env(job: Job, _: Any = None) -> gymnasium.Env:
 
 def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
     """PPO with the job's environment, network and batch, at one pass over each batch."""
+    connect_for_good()
     name = f"rlsys-{abs(hash(job.model_dump_json()))}"
     tune.register_env(name, partial(make_env, job))
     with closing(EnvRecipe.of(job).build()) as env:
@@ -103,6 +105,7 @@ def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
 
 def bc_config(job: Job, dataset: str) -> BCConfig:
     """Behaviour cloning on a dataset of `rlsys collect`, which RLlib reads as it is."""
+    connect_for_good()
     with closing(gymnasium.make(job.env.id, **job.env.options)) as env:  # type: ignore[arg-type]
         spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     return (

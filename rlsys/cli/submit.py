@@ -33,7 +33,7 @@ def command(
         staging.parameters["as_json"] = True
     client = JobsClient(address)
     arguments = [*path, *_unparse(remote, staging.parameters)]
-    job_id = client.submit(arguments, staging.bundle, staging.pip)
+    job_id = client.submit(arguments, staging.bundle)
     if no_wait:
         emit({"job_id": job_id}, job_id, as_json)
         return

@@ -1,14 +1,13 @@
 """Starting a private Ray, or attaching to the cluster that the user named."""
 
+import atexit
 import ipaddress
 import logging
 import os
 import socket
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -47,7 +46,7 @@ def connect(
     """
     with ExitStack() as stack:
         stack.enter_context(interruptible())
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+        if not _is_connected():
             if address is None:
                 _start_private(stack, cpus)
             else:
@@ -55,6 +54,14 @@ def connect(
         # Ray has put in a SIGTERM handler of its own, which would exit with nothing stored.
         stack.enter_context(interruptible())
         yield
+
+
+def connect_for_good() -> None:
+    """Start a private Ray that lasts until the program ends, unless it has started a Ray."""
+    if not _is_connected():
+        stack = ExitStack()
+        stack.enter_context(connect(None, os.cpu_count() or 1))
+        atexit.register(stack.close)
 
 
 def require_listening(address: str, default_port: int) -> str:
@@ -78,6 +85,10 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def _start_private(stack: ExitStack, cpus: int) -> None:
@@ -114,11 +125,7 @@ def _attach(
         bundle = Bundle()
         for job in jobs:
             bundle.add_job(job, references)
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rlsys-upload-"))
-        bundle.write(Path(folder))
-        runtime_env = {"working_dir": folder}
-        if packages := sorted({package for job in jobs for package in job.runtime.pip}):
-            runtime_env["pip"] = packages
+        runtime_env = stack.enter_context(bundle.runtime_env())
     import ray
 
     try:

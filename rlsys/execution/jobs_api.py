@@ -4,10 +4,8 @@ import json
 import logging
 import shlex
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from rlsys.cluster.bundle import Bundle
@@ -17,6 +15,8 @@ from rlsys.execution.connect import TOKEN_REMEDY, is_loopback, require_listening
 
 #: The arguments travel in this file, so that no shell ever sees them.
 ARGUMENTS = "_rlsys_arguments.json"
+#: Seconds between SIGTERM and SIGKILL for a stopped job. Ray's 3 are too few for a checkpoint.
+TIME_TO_STOP = {"RAY_JOB_STOP_WAIT_TIME_S": "60"}
 _REQUEST_TIMEOUT_S = 20.0
 _UPLOAD_TIMEOUT_S = 300.0
 _LOST_AFTER_S = 20.0
@@ -43,12 +43,10 @@ class JobsClient:
         with environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):
             self._client = self._explained(lambda: Impatient(self.address))
 
-    def submit(self, arguments: Sequence[str], bundle: Bundle, pip: Sequence[str]) -> str:
-        with tempfile.TemporaryDirectory(prefix="rlsys-upload-") as folder:
-            bundle.write(Path(folder))
-            (Path(folder) / ARGUMENTS).write_text(json.dumps(list(arguments)))
-            runtime_env = {"working_dir": folder, **({"pip": list(pip)} if pip else {})}
-            entrypoint = f"exec {self._python(bool(pip))} rlsys/cli/submitted.py"
+    def submit(self, arguments: Sequence[str], bundle: Bundle) -> str:
+        with bundle.runtime_env({ARGUMENTS: json.dumps(list(arguments)).encode()}) as runtime_env:
+            runtime_env["env_vars"] |= TIME_TO_STOP
+            entrypoint = f"exec {self._python(bool(bundle.pip))} rlsys/cli/submitted.py"
             return self._explained(
                 lambda: self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
             )

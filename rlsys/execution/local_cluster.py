@@ -10,6 +10,7 @@ from typing import Any
 
 from rlsys.cluster.private import environment, private_settings
 from rlsys.core.signals import uninterrupted
+from rlsys.execution.jobs_api import TIME_TO_STOP
 
 _OBJECT_STORE_BYTES = 512 * 2**20
 
@@ -65,7 +66,7 @@ class LocalCluster:
     def _starting(self, variables: Mapping[str, str]) -> Any:
         # A submitted job runs whichever `python` is first on its node's path.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-        return environment({"HOME": str(self._folder), "PATH": path, **variables})
+        return environment({"HOME": str(self._folder), "PATH": path, **TIME_TO_STOP, **variables})
 
 
 @contextmanager

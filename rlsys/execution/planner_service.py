@@ -1,5 +1,6 @@
 """Start, find, use and stop planner actors. Import this only once Ray is connected."""
 
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -15,7 +16,8 @@ from rlsys.planning.request import Answer, Models, Request
 
 DEFAULT_NAME = "planner"
 _NAMESPACE = "rlsys-planners"
-_PLACEMENT_TIMEOUT_S = 120.0
+# An idle autoscaling cluster has to start a machine and pull the image.
+_PLACEMENT_TIMEOUT_S = 900.0
 _STATUS_TIMEOUT_S = 10.0
 _RETRY_AFTER_S = 0.25
 # A request that brings the planner down must not do so for ever, at the cost of other clients.
@@ -68,28 +70,32 @@ class PlannerClient:
 
 
 def start_planner(
-    name: str, models: Models, *, cpus: int = 1, gpus: float = 0, queue: int = 32
+    name: str,
+    models: Models,
+    *,
+    cpus: int = 1,
+    gpus: float = 0,
+    queue: int = 32,
+    timeout_s: float = _PLACEMENT_TIMEOUT_S,
 ) -> PlannerClient:
     """Start a planner that outlives this process, and return once its models are loaded."""
     if not re.fullmatch(r"[\w.-]{1,64}", name):
         raise InputError(f"{name!r} cannot name a planner. Use letters, digits, '.', '-' and '_'.")
     if name in _names():
         raise InputError(f"A planner named {name!r} is running. Stop it, or choose another --name.")
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if gpus:
+        probe = ray.remote(num_cpus=cpus, num_gpus=gpus)(_sees_a_gpu).remote()
+        if not _once_placed(probe, cpus, gpus, timeout_s):
+            raise InputError(
+                "The torch on the cluster's GPU node cannot use a GPU, so the planner would run on "
+                "the CPU. Install a CUDA build of torch and a driver there, or leave out --gpus."
+            )
     actor = _create(models, cpus, gpus, queue, name=name, namespace=_NAMESPACE, lifetime="detached")
     try:
-        # No node need fit yet, since an autoscaler may add one. Only the wait is shorter.
-        fits = any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes)
-        ray.get(actor.status.remote(), timeout=_PLACEMENT_TIMEOUT_S if fits else _STATUS_TIMEOUT_S)
+        _once_placed(actor.status.remote(), cpus, gpus, timeout_s)
         _result(actor.load.remote(), None)
     except BaseException as error:
         ray.kill(actor, no_restart=True)
-        if isinstance(error, GetTimeoutError):
-            raise InputError(
-                f"No node has {cpus} CPUs and {gpus:g} GPUs free for the planner. The largest have "
-                f"{max(node.get('CPU', 0) for node in nodes):g} CPUs and "
-                f"{max(node.get('GPU', 0) for node in nodes):g} GPUs. Ask for less, or add a node."
-            ) from None
         if isinstance(error, RayError):
             raise RunError(f"The planner could not start: {error}") from None
         raise
@@ -138,6 +144,33 @@ def _create(models: Models, cpus: int, gpus: float, queue: int, **options: Any) 
         num_cpus=cpus, num_gpus=gpus, max_restarts=-1, **options
     )
     return actor_class.remote(models, cpus, gpus, queue)
+
+
+def _sees_a_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _once_placed(call: Any, cpus: int, gpus: float, timeout_s: float) -> Any:
+    """Wait for a call that needs room. No node need fit yet, since an autoscaler may add one."""
+
+    def shortage() -> str:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        return (
+            f"a node with {cpus} CPUs and {gpus:g} GPUs free for the planner. The largest have "
+            f"{max(node.get('CPU', 0) for node in nodes):g} CPUs and "
+            f"{max(node.get('GPU', 0) for node in nodes):g} GPUs"
+        )
+
+    if not ray.wait([call], timeout=(first_s := min(timeout_s, _STATUS_TIMEOUT_S)))[0]:
+        logging.getLogger("rlsys").warning(
+            f"Waiting up to {timeout_s:g} s for {shortage()}. If the cluster cannot grow, press "
+            "Ctrl-C and ask for less."
+        )
+        if not ray.wait([call], timeout=timeout_s - first_s)[0]:
+            raise InputError(f"Gave up waiting for {shortage()}. Ask for less, or add a node.")
+    return _result(call, None)
 
 
 def _result(reference: Any, timeout_s: float | None) -> Any:

@@ -17,7 +17,7 @@ from types import CodeType
 from typing import Any
 
 from rlsys.core.errors import InputError
-from rlsys.job.modules import import_module, locate, own_places, search_beside
+from rlsys.job.modules import import_module, is_own, locate, search_beside
 
 _REFERENCE = re.compile(r"([^\W\d][\w.]*):[^\W\d][\w./-]*")
 
@@ -42,7 +42,7 @@ def code_hashes(
         elif ":" in entry:
             modules.add(entry.partition(":")[0])
     for name in sorted(modules):
-        if own_places(name.partition(".")[0]):
+        if is_own(name):
             # It may extend the import path. Building the environment is what reports a failure.
             with contextlib.suppress(InputError):
                 import_module(name, folder)
@@ -66,7 +66,7 @@ def require_same_code(stored: dict[str, str] | None, found: dict[str, str], wher
 
 def _add_module(name: str, hashes: dict[str, str]) -> set[str]:
     """Hash a module if it is the user's own, and return the names of those that it may import."""
-    spec = locate(name) if own_places(name.partition(".")[0]) else None
+    spec = locate(name) if is_own(name) else None
     if spec is None or not spec.has_location:
         return set()
     source = Path(str(spec.origin)).read_bytes()

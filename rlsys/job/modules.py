@@ -61,7 +61,7 @@ def import_callable(reference: str, folder: Path) -> Any:
 def locate(name: str) -> ModuleSpec | None:
     """Find a module as `import` would, without running anything or asking what is imported."""
     parent, _, last = name.rpartition(".")
-    if not last.isprintable() or not last:
+    if not last or not last.isprintable():
         return None
     if not parent:
         return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
@@ -71,10 +71,21 @@ def locate(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(last, list(package.submodule_search_locations))
 
 
-def own_places(name: str) -> list[Path]:
+def own_places(spec: ModuleSpec | None) -> list[Path]:
     """Return the file or folders of a top-level module, if it is the user's own."""
-    spec = None if name in ("rlsys", "__main__") else locate(name)
+    if spec is None or spec.name in ("rlsys", "__main__") or "." in spec.name:
+        return []
     return [path for path in _places(spec) if path.exists() and not _is_installed(path)]
+
+
+def is_own(name: str) -> bool:
+    return bool(own_places(locate(name.partition(".")[0])))
+
+
+def is_taken(name: str) -> bool:
+    """Say whether Python or an installed library has a top-level module of this name."""
+    spec = None if name == "rlsys" else locate(name)
+    return name in sys.stdlib_module_names or bool(spec and not own_places(spec))
 
 
 def clash(path: Path) -> str | None:
@@ -82,11 +93,10 @@ def clash(path: Path) -> str | None:
     name = path.name.removesuffix(".py")
     if name in sys.stdlib_module_names:
         return f"{path} has the name of Python's own module {name!r}"
-    if path.is_file() and (found := _places(locate(name))):
-        # A stray copy of the same file does no harm.
-        same = found[0].is_file() and filecmp.cmp(found[0], path, shallow=False)
-        if not same and _is_installed(found[0]) and not _is_installed(path):
-            return f"{path} has the name of the installed module {name!r}, in {found[0]}"
+    if path.is_file() and is_taken(name):
+        for found in _places(locate(name)):
+            if not filecmp.cmp(found, path, shallow=False):  # It may be the user's, installed.
+                return f"{path} has the name of the installed module {name!r}, in {found}"
     return None
 
 

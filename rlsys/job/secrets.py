@@ -1,14 +1,17 @@
 """Options that come from environment variables, so that no run, report or message holds them."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
 from rlsys.core.errors import InputError
+from rlsys.job.modules import PACKAGE
 
 HIDDEN = "***"
+_SEALED, _PAD = "_rlsys_sealed", "RLSYS_PAD"
 _ISSUERS = "anthropic|aws|azure|gemini|gh|github|gitlab|google|hf|hub|huggingface|openai|wandb"
 # Matched against the end of a name, whose words are in lower case and joined by "_".
 _SECRET_NAME = re.compile(
@@ -31,25 +34,25 @@ def revealed(options: Mapping[str, Any]) -> dict[str, Any]:
     def reveal(key: str, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        if (name := _variable(key, value)) not in os.environ:
+        if (name := _variable(key, value)) not in _environment():
             raise InputError(
                 f"env.options.{key} comes from the environment variable {name}, which is not "
                 f"set. Set it, as in `export {name}=...`."
             )
-        return os.environ[name]
+        return _environment()[name]
 
     return _mapped(options, reveal)
 
 
 def variables(options: Mapping[str, Any]) -> list[str]:
     """Return the names of the environment variables that the options come from."""
-    return sorted({_variable(k, value) for k, value in _leaves(options) if isinstance(value, dict)})
+    return sorted({_variable(k, value) for k, value in leaves(options) if isinstance(value, dict)})
 
 
 def refuse_literal_secrets(options: Mapping[str, Any], where: str) -> None:
     """Refuse a secret that is written out. `where` names the options, such as "env.options"."""
     variables(options)
-    for key, value in _leaves(options):
+    for key, value in leaves(options):
         if _secrets(key, value):
             raise InputError(
                 f"{key} in {where} holds a secret, which would be stored with the results and "
@@ -72,9 +75,9 @@ def masked(options: Mapping[str, Any]) -> dict[str, Any]:
 def scrubbed(text: str, options: Mapping[str, Any]) -> str:
     """Return a message without the options' secrets, as they are or as Python or a URL has them."""
     secrets = []
-    for key, value in _leaves(options):
+    for key, value in leaves(options):
         if isinstance(value, dict):
-            secrets.append(value := os.environ.get(str(value["from_env"]), "").strip())
+            secrets.append(value := _environment().get(str(value["from_env"]), "").strip())
             secrets.append(value.removeprefix("Bearer "))
         secrets += _secrets(key, value)
     forms = {form for s in secrets if s for form in (s, repr(s)[1:-1], quote(s), quote(s, safe=""))}
@@ -83,6 +86,30 @@ def scrubbed(text: str, options: Mapping[str, Any]) -> str:
         pattern = re.escape(form) if len(form) > 5 else rf"(?<!\w){re.escape(form)}(?!\w)"
         text = re.sub(pattern, HIDDEN, text)
     return text
+
+
+def seal(names: Iterable[str]) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Split variables' values into a file to upload and a variable to set, each random alone.
+
+    Ray shows a job's variables in its record and on command lines, and expands any `$` in them.
+    """
+    if not (values := {name: _environment()[name] for name in names if name in _environment()}):
+        return {}, {}
+    text = json.dumps(values).encode()
+    pad = os.urandom(len(text))
+    return {_SEALED: _xor(text, pad)}, {_PAD: pad.hex()}
+
+
+def _environment() -> Mapping[str, str]:
+    """Return this process's variables, and those that came with the upload that it runs from."""
+    sealed = PACKAGE.parent / _SEALED
+    if _PAD not in os.environ or not sealed.exists():
+        return os.environ
+    return {**os.environ, **json.loads(_xor(sealed.read_bytes(), bytes.fromhex(os.environ[_PAD])))}
+
+
+def _xor(first: bytes, second: bytes) -> bytes:
+    return bytes(a ^ b for a, b in zip(first, second, strict=True))
 
 
 def _mapped(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
@@ -97,7 +124,8 @@ def _mapped(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any
     return change(key, value)
 
 
-def _leaves(options: Mapping[str, Any]) -> list[tuple[str, Any]]:
+def leaves(options: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Return each plain value and each `from_env` table, under its dotted key."""
     found: list[tuple[str, Any]] = []
     _mapped(options, lambda key, value: found.append((key, value)))
     return found

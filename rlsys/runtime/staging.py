@@ -23,7 +23,7 @@ logger = logging.getLogger("rlsys")
 
 _POLICIES = ("policy", "a", "b", "expert", "beside")
 _STORED = (*_POLICIES, "init_from", "policy_logs", "expert_logs", "location")
-_FILES = ("actions", "examples", "instructions", "descriptions", "model")
+_FILES = ("actions", "examples", "instructions", "descriptions", "model", "encoder")
 
 
 class Staging:
@@ -35,7 +35,6 @@ class Staging:
     def __init__(self, command: str, parameters: dict[str, Any]) -> None:
         self.parameters = parameters = dict(parameters)
         self.bundle = Bundle()
-        self.pip: list[str] = []
         self._uploads = 0
         out = parameters.get("out")
         if out is None and command == "train":
@@ -53,14 +52,19 @@ class Staging:
             self._stage_several_jobs()
         job = self._find_job()
         if job:
-            self.pip += job.runtime.pip
             self._check(job, functions, command)
             self.bundle.add_job(job, functions)
+            self._stage_grid(job)
             if job.language and job.language.model and Path(job.language.model).exists():
                 setting = f"language.model={toml_value(self._upload(job.language.model))}"
                 parameters["settings"] = [*(parameters.get("settings") or ()), setting]
         else:
             self.bundle.add_modules(functions, Path.cwd())
+            for uri in filter(is_uri, (parameters.get(key) or "" for key in _POLICIES)):
+                logger.warning(
+                    f"Only the cluster reads {uri}, so the modules, files and variables of its job "
+                    "are not sent. If it has any, give the job with --job."
+                )
         if isinstance(parameters.get("job"), str):
             parameters["job"] = self._upload_job(parameters["job"])
         for key in parameters.keys() & {*_STORED, *_FILES}:
@@ -71,8 +75,16 @@ class Staging:
             job = load_job(name, parse_overrides(self.parameters.get("settings")))
             self._check(job, [], "bench")
             self.bundle.add_job(job)
-            self.pip += job.runtime.pip
         self.parameters["job"] = [self._upload_job(name) for name in self.parameters["job"]]
+
+    def _stage_grid(self, job: Job) -> None:
+        for key, values in parse_overrides(self.parameters.get("grid")).items():
+            for value in values if isinstance(values, list) else [values]:
+                try:
+                    varied = with_overrides(job, {key: value})
+                except InputError:  # It may need another key's value. The sweep checks each cell.
+                    continue
+                self.bundle.add_job(varied)
 
     def _upload_job(self, name: str) -> str:
         if not Path(name).expanduser().is_file():

@@ -9,6 +9,7 @@ import yaml
 from commands import ROOT
 
 from rlsys.cli import app
+from rlsys.execution.jobs_api import TIME_TO_STOP
 from rlsys.job.load import load_job, parse_overrides
 
 
@@ -36,6 +37,19 @@ def test_the_job_runs_on_the_same_private_cluster_as_the_standing_one():
     assert spec["authOptions"]["mode"] == "token"
     assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert not spec["headGroupSpec"].get("enableIngress")
+
+
+def test_a_stopped_job_has_time_for_a_checkpoint_on_every_kind_of_cluster():
+    ((name, seconds),) = TIME_TO_STOP.items()
+    (head,) = load("raycluster.yaml")["spec"]["headGroupSpec"]["template"]["spec"]["containers"]
+    assert {"name": name, "value": seconds} in head["env"]
+    assert f"{name}={seconds} ray start" in load("launcher-aws.yaml")["head_start_ray_commands"][-1]
+
+
+def test_the_launcher_is_told_the_machines_image_and_the_users_home():
+    node_types = load("launcher-aws.yaml")["available_node_types"].values()
+    assert all(node_type["node_config"]["ImageId"] for node_type in node_types)
+    assert "ENV HOME=/home/ray" in (ROOT / "cluster" / "Dockerfile").read_text().splitlines()
 
 
 def test_the_manifests_name_the_ray_that_the_image_installs():

@@ -44,6 +44,8 @@ def test_a_submitted_run_has_the_digest_of_a_local_one(
     (tmp_path / odd).write_text("3")
     control, out = Control(tmp_path / "control"), tmp_path / "run; echo $HOME"
     job_file(payout=odd, control=str(control.folder))
+    # Uploaded, this would take the place of Python's module in Ray's own processes.
+    (tmp_path / "wave.py").write_text("raise SystemExit")
     words = (
         "submit",
         "--address",
@@ -57,6 +59,7 @@ def test_a_submitted_run_has_the_digest_of_a_local_one(
     )
     stdout, log = run(*words, **here)
     assert "1,200 of 1,200 steps" in log
+    assert "a module of the same name: wave.py" in log
     assert len(control.played()) <= 128
     monkeypatch.chdir(tmp_path)
     assert json.loads(stdout)["digest"] == rlsys.train("job.toml", workers=0, out="local").digest

@@ -91,9 +91,10 @@ def test_a_goal_with_no_plan_is_bad_input(client):
 def test_a_name_in_use_and_more_cpus_than_exist_are_refused(service, client, monkeypatch):
     with pytest.raises(InputError, match="is running"):
         service.start_planner("planner", MODELS)
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"64 CPUs.*have 2 CPUs"):
-        patch.setattr(service, "_STATUS_TIMEOUT_S", 0.5)
-        service.start_planner("large", MODELS, cpus=64)
+    monkeypatch.setattr(service, "_STATUS_TIMEOUT_S", 0.1)
+    with pytest.raises(InputError, match=r"64 CPUs.*have 2 CPUs"):
+        service.start_planner("large", MODELS, cpus=64, timeout_s=0.5)
+    monkeypatch.undo()
     assert [planner["name"] for planner in service.list_planners()] == ["planner"]
 
 

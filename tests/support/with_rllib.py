@@ -7,11 +7,12 @@ import gymnasium
 import numpy as np
 
 import rlsys
-from rlsys.execution.connect import connect
 from rlsys.job.load import load_job
 
 
 def main(folder):
+    import ray.data
+
     from rlsys.bench.rllib import (
         bc_config,
         greedy_actions,
@@ -27,7 +28,10 @@ def main(folder):
     guided = {"env": {"id": "Guided-v0"}, "rollout.horizon": 10}
     for name, overrides in (("helicopter", {}), ("montezuma", {}), ("cartpole", guided)):
         job = load_job(name, {"rollout.episodes": 8, **overrides})
-        algorithm = ppo_config(job, 0, 160).build_algo()
+        config = ppo_config(job, 0, 160)
+        # Nothing here has started Ray, and RLlib must not be the one to.
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+        algorithm = config.build_algo()
         before = algorithm.get_module().get_state()
         before = {key: np.copy(weights) for key, weights in before.items()}
         result = algorithm.train()
@@ -42,8 +46,6 @@ def main(folder):
     rlsys.collect(
         "toys:towards_zero", "cartpole", {"env.id": job.env.id}, episodes=300, out=folder, workers=0
     )
-    import ray.data
-
     assert ray.data.read_parquet(str(folder)).sum("t") == 300 * sum(range(10))
     clone = bc_config(job, str(folder)).build_algo()
     for _ in range(3):
@@ -54,5 +56,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    with connect(None, 2):
-        main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]))
