@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rlsys.commands.train import TrainResult, train
     from rlsys.policies.policy import Policy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "Policy",

@@ -121,5 +121,5 @@ class Logs:
 
 
 def _parquet_files(folder: Folder) -> list[str]:
-    names = folder.names(recursive=True)
+    names = folder.names(recursive=True, follow=True)
     return [name for name in names if name.endswith(".parquet") and not name.startswith((".", "_"))]

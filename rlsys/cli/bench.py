@@ -51,7 +51,7 @@ def command(
     """
     from rlsys.execution.crew import count_workers
     from rlsys.runtime.launch import result_folder
-    from rlsys.store.results import write_result
+    from rlsys.store.results import require_free, write_result
 
     overrides, folder = overrides_of(settings), result_folder(out)
     workers = count_workers((32 if scaling else 2) if workers is None else workers, address, 0)
@@ -61,6 +61,8 @@ def command(
         raise InputError(
             "Give one of --scaling, --chaos and --race, with one job and some workers."
         )
+    if folder and not (chaos or race):
+        require_free(folder, "plot.png")
     if address and (chaos or race):
         raise InputError("--chaos and --race start their own processes here. Drop --address.")
     # RLlib starts a stock Ray if there is none, and Ray Tune needs pandas.
@@ -98,7 +100,7 @@ def command(
     if folder and result["kind"] in ("bench", "scaling"):
         from rlsys.report.charts import result_png
 
-        folder.write("plot.png", result_png(result))
+        folder.create("plot.png", result_png(result))
     if result.get("same_digest") is False:
         raise typer.Exit(1)
 

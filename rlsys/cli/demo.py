@@ -20,9 +20,9 @@ def command(
     Example: rlsys demo
     """
     from rlsys.commands.demo import run_demo
-    from rlsys.commands.train import default_out
     from rlsys.execution.crew import count_workers
     from rlsys.report.progress import Progress
+    from rlsys.store.default_out import default_out
 
     with Progress() as progress:
         result = run_demo(

@@ -1,6 +1,7 @@
 """`rlsys collect`: have workers write a policy's episodes, and keep the manifest of them."""
 
 import logging
+import secrets
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -21,12 +22,13 @@ from rlsys.job.schema import Job
 from rlsys.rollout.episodes import Match
 from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Pool, Work
-from rlsys.runtime.collector import Collector, Part, Sample
+from rlsys.runtime.collector import MAX_WIDENINGS, Collector, Part, Sample, restless_info
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import check_count, check_matches, find_players, open_run
 from rlsys.runtime.preparation import Preparation
-from rlsys.store.dataset import Dataset, part_name
+from rlsys.store.dataset import REQUIRED, Dataset, footer, part_name, require_replaceable
 from rlsys.store.folder import Folder
+from rlsys.store.info_columns import Layout, widest
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest
 from rlsys.store.promise import check_promise, new_promise
@@ -40,6 +42,8 @@ _PART_S = (1.0, 60.0)
 _PART_BYTES = 256 * MIB
 _PARTS_PER_WORKER = 4
 _COMMIT_EVERY_S = 1.0
+# A manifest lists every part, so it is written only once they have grown by this share.
+_COMMIT_GROWTH = 0.02
 
 
 def collect(
@@ -89,7 +93,8 @@ def collect(
         if holds_results(folder, "dataset", resume):
             stored = Dataset.open(folder.location)
             _require_same(stored, loaded, request)
-            manifest, language = _without_damage(stored), stored.language()
+            language, inputs = stored.language(), {}
+            manifest = _without_damage(stored, ledger.tag)
         else:
             language = (
                 run.language()
@@ -100,19 +105,20 @@ def collect(
                 f"{INPUTS}language/{k}": v
                 for k, v in (language.to_files() if language else {}).items()
             }
-            files = {name: folder.write(name, data) for name, data in inputs.items()}
-            manifest = Manifest(
-                "dataset", files, {**request, "parts": {}, "promise": new_promise()}
-            )
+            manifest = Manifest("dataset", {}, {**request, "parts": {}, "promise": new_promise()})
+        identity = manifest.content.setdefault("identity", secrets.token_hex(8))
         manifest.content.update(job=loaded.model_dump(), job_folder=str(loaded.folder))
-        check = partial(check_promise, manifest.content["promise"])
+        # Only a process that writes parts can break the promise.
+        idle = manifest.content.get("complete")
+        check = partial(check_promise, new_promise() if idle else manifest.content["promise"])
         check("The driver", describe_platform(), None)
-        factory = partial(Collector, match, language, folder, ledger.claim)
+        factory = partial(Collector, match, language, folder, ledger.claim, identity)
         reproduce = command_line("collect", *words, "--workers", 0)
         crew = Crew(factory, workers, loaded.runtime, bool(address), reproduce, check)
         pool = stack.enter_context(open_pool(crew))
         try:
-            _fill(pool, ledger, manifest, loaded, workers, on_progress or (lambda *_: None))
+            _plan(pool, manifest, loaded, workers)
+            _fill(pool, ledger, manifest, inputs, loaded, on_progress or (lambda *_: None))
         except KeyboardInterrupt:
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
@@ -128,55 +134,84 @@ def shards_per_part(sample: Sample, shards: int, workers: int) -> int:
     return max(1, int(min(seconds / sample.seconds, _PART_BYTES / sample.bytes)))
 
 
+def _plan(pool: Pool, manifest: Manifest, job: Job, workers: int) -> None:
+    """Choose the size of the parts, and the columns to begin with, from the first shard."""
+    content, size = manifest.content, job.rollout.shard_size
+    if "part_episodes" not in content:
+        first = Shard(job.seed, Purpose.COLLECT, 0, min(size, content["episodes"]))
+        (sample,) = pool.map(Work("sample", None, [first], "the collection"))
+        shards = shards_per_part(sample, ceil(content["episodes"] / size), workers)
+        content.update(part_episodes=size * shards, info=sample.info_keys)
+
+
 def _fill(
     pool: Pool,
     ledger: Ledger,
     manifest: Manifest,
+    inputs: dict[str, bytes],
     job: Job,
-    workers: int,
     on_progress: Callable[[int, int], None],
 ) -> None:
-    """Write the parts that the manifest lacks."""
-    content, size = manifest.content, job.rollout.shard_size
-    episodes = content["episodes"]
-    if "part_episodes" not in content:
-        first = Shard(job.seed, Purpose.COLLECT, 0, min(size, episodes))
-        (sample,) = pool.map(Work("sample", None, [first], "the collection"))
-        shards = shards_per_part(sample, ceil(episodes / size), workers)
-        content.update(part_episodes=size * shards, info_keys=sample.info_keys)
+    """Write the parts that the manifest lacks, until all are there with the same columns."""
+    content = manifest.content
+    episodes, stored = content["episodes"], content["parts"]
     spans = split(job.seed, Purpose.COLLECT, 0, episodes, content["part_episodes"])
-    parts = [Part(i, span) for i, span in enumerate(spans) if part_name(i) not in content["parts"]]
-    done, left_out = episodes - sum(part.scenarios.count for part in parts), set()
+    # Format 1 gave the first shard's numbers a column each, and its files stay as they are.
+    narrow: Layout = dict.fromkeys(content.get("info_keys", ()), ("float32", None))
+    left_out: set[str] = set()
 
-    def commit() -> float:
-        content["complete"] = len(content["parts"]) == len(spans)
+    def lacking() -> list[Part]:
+        return [Part(i, span) for i, span in enumerate(spans) if part_name(i) not in stored]
+
+    def commit(new: dict[str, bytes] | None = None) -> tuple[float, float]:
+        """Return the time and the count of parts at which the next commit is due."""
+        content["complete"] = len(stored) == len(spans)
         with uninterrupted():
-            ledger.commit(manifest, keep=2)
-        return monotonic()
+            ledger.commit(manifest, new, keep=2)
+        wait_s = min(_COMMIT_EVERY_S, job.runtime.checkpoint_every_s)
+        return monotonic() + wait_s, len(stored) * (1 + _COMMIT_GROWTH)
 
-    committed = commit()
-    try:
-        work = Work("write", content["info_keys"], parts, "the collection", writes=True)
-        for position, written in pool.completed(pool.submit(work)):
-            name = part_name(parts[position].index)
-            if written.entry:
-                manifest.files[name] = written.entry
-            content["parts"][name] = written.counts
-            done += parts[position].scenarios.count
-            left_out |= written.left_out
-            if monotonic() - committed >= min(_COMMIT_EVERY_S, job.runtime.checkpoint_every_s):
-                committed = commit()
-            on_progress(done, episodes)
-    finally:
-        commit()
-    # A worker that was killed while writing leaves its temporary file.
-    ledger.discard(
-        name for name in ledger.folder.names() if name[0] == "." and name.endswith(".tmp")
-    )
+    for name in {part_name(part.index) for part in lacking()} & set(ledger.folder.names()):
+        require_replaceable(ledger.folder, name, content["identity"])
+    due_s, due_parts = commit(inputs)
+    for _ in range(MAX_WIDENINGS):
+        if not (parts := lacking()):
+            break
+        method, layout = ("write_narrow", narrow) if narrow else ("write", widest(content["info"]))
+        work = Work(method, layout, parts, "the collection", writes=True)
+        done = episodes - sum(part.scenarios.count for part in parts)
+        try:
+            for position, written in pool.completed(pool.submit(work)):
+                if narrow:
+                    left_out |= written.layout.keys() - narrow.keys()
+                elif (wider := widest(layout, written.layout)) != layout:
+                    layout = content["info"] = wider
+                    for name in stored:
+                        manifest.files.pop(name, None)
+                    stored.clear()
+                    done = 0
+                if narrow or written.layout == layout:
+                    name = part_name(parts[position].index)
+                    manifest.files |= {name: written.entry} if written.entry else {}
+                    stored[name] = written.counts
+                    done += parts[position].scenarios.count
+                if monotonic() >= due_s and len(stored) >= due_parts:
+                    due_s, due_parts = commit()
+                on_progress(done, episodes)
+        finally:
+            due_s, due_parts = commit()
+        if not content["complete"]:
+            logger.info(
+                "Some episodes had new entries or types in their info, so "
+                f"{len(spans) - len(stored):,} file(s) are written again with the same columns."
+            )
+    if not content["complete"]:
+        raise restless_info()
+    ledger.clear_temporaries()
     if left_out:
         logger.warning(
-            f"The info entries {', '.join(sorted(left_out))} have no column, because the first "
-            "shard didn't report them. Report them on every step to store them."
+            f"The info entries {', '.join(sorted(left_out))} have no column, because the version "
+            "of rlsys that began this dataset gave them none. Collect to a new --out to store them."
         )
 
 
@@ -190,9 +225,26 @@ def _require_same(stored: Dataset, job: Job, request: dict[str, Any]) -> None:
     require_same_results(stored.folder, stored.job, job)
 
 
-def _without_damage(stored: Dataset) -> Manifest:
-    manifest = stored.manifest
-    for name in manifest.damage(stored.folder).keys() & manifest.content["parts"].keys():
-        logger.warning(f"{name} is damaged, and will be written again.")
-        del manifest.files[name], manifest.content["parts"][name]
+def _without_damage(stored: Dataset, tag: str) -> Manifest:
+    """Unlist the damaged parts. Their bytes may be a user's edit, so they are only moved aside."""
+    folder, manifest, parts = stored.folder, stored.manifest, stored.content["parts"]
+    spoilt = sorted(manifest.damage(folder).keys() & parts.keys())
+    if "identity" not in stored.content:
+        # In format 1, a part that a killed driver had not listed yet bears no sign of its dataset.
+        count = ceil(stored.content["episodes"] / stored.content["part_episodes"])
+        for name in set(map(part_name, range(count))).intersection(folder.names()) - parts.keys():
+            if (found := footer(folder, name)) and set(REQUIRED) <= set(
+                found.schema.to_arrow_schema().names
+            ):
+                spoilt.append(name)
+    for name in spoilt:
+        if folder.is_linked(name):
+            raise InputError(folder.in_the_way(name))
+        if kept := folder.has(name) and f"_{name}.{tag}":
+            folder.move(name, kept)
+        where = f" What was there is now {kept}." if kept else ""
+        logger.warning(f"{name} is damaged, and will be written again.{where}")
+        manifest.files.pop(name, None)
+        parts.pop(name, None)
+        stored.content["complete"] = False
     return manifest

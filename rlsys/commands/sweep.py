@@ -4,12 +4,11 @@ Each trial is a whole run on one worker, with no traffic at all, and has the bit
 have on many.
 """
 
-import hashlib
 import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -23,18 +22,19 @@ from rlsys.commands.train import Options, training
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.describe import toml_value
-from rlsys.job.load import load_job, with_overrides
+from rlsys.job.load import build_job, dotted, load_job, with_overrides
 from rlsys.job.schema import Job
 from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
 from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Work
 from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
 from rlsys.runtime.preparation import Preparation
-from rlsys.store.folder import Folder, below
+from rlsys.store.folder import Folder, below, entry_of
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest, latest
-from rlsys.store.results import stamped, write_result
+from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
 from rlsys.store.run import Run
+from rlsys.store.trials import TRIALS, EarlierTrials, model_hash, trial_name
 
 logger = logging.getLogger("rlsys")
 
@@ -65,11 +65,12 @@ def grid_cells(grid: Mapping[str, Any]) -> list[Cell]:
 
 @dataclass(frozen=True)
 class Trial:
+    name: str
     job: Job
     folder: str
 
     def __str__(self) -> str:
-        return f"the trial {_name(self.job)}"
+        return f"the trial {self.name}"
 
 
 class TrialWorker:
@@ -135,21 +136,18 @@ def run_sweep(
     for each in jobs:
         with closing(Preparation(each)) as prepared:
             prepared.start_from()
-    planned = [
-        (cell, with_overrides(each, {"seed": each.seed + offset}))
-        for cell, each in zip(cells, jobs, strict=True)
-        for offset in range(seeds)
-    ]
+    stated = [key for key, _ in dotted(base.model_dump(exclude_unset=True))]
+    planned = _plan(folder, cells, jobs, seeds, stated)
     evaluate, done = metric.startswith("evaluation"), manifest.content["done"]
-    trials = {
-        name: Trial(each, below(folder.location, f"runs/{name}"))
-        for _, each in planned
-        for name in [_name(each)]
-        if metric not in done.get(name, {})
-    }
+    trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
     with ExitStack() as stack:
         ledger = Ledger(folder)
         stack.callback(ledger.release)
+        if manifest.version == 1:
+            manifest.files |= _unlisted_results(folder)
+            ledger.adopt(manifest.files)
+        if blocked := [name for name in (TABLE, RESULT) if not ledger.may_write(name)]:
+            raise InputError(folder.in_the_way(blocked[0]))
         ledger.commit(manifest, keep=2)
         workers = min(workers, len(trials))
         stack.enter_context(session(workers, address, jobs))
@@ -165,20 +163,21 @@ def run_sweep(
             done[names[position]] = row
             if "error" in row:
                 logger.warning(f"runs/{names[position]} failed: {row['error']}")
-            if count % (1 + len(done) // 100) == 0:
+            # A manifest lists every trial, so it is written only once they have grown by a share.
+            if count % (1 + len(done) // 50) == 0:
                 ledger.commit(manifest, keep=2)
             if on_progress:
                 on_progress(count, len(trials))
         ledger.commit(manifest, keep=2)
         rows = [
-            {**cell.labels, "seed": each.seed}
+            {**cell.labels, "seed": each.job.seed}
             | {
                 key: value
                 for key, value in dict.fromkeys(_COLUMNS).items()
                 if key not in cell.labels
             }
-            | {"run": f"runs/{_name(each)}"}
-            | {k: v for k, v in done[_name(each)].items() if k not in cell.labels}
+            | {"run": f"{TRIALS}/{each.name}"}
+            | {k: v for k, v in done[each.name].items() if k not in cell.labels}
             for cell, each in planned
         ]
         keys = [key for key in cells[0].labels if key not in across]
@@ -193,9 +192,50 @@ def run_sweep(
                 "rows": rows,
             },
         )
-        folder.write(TABLE, _to_parquet(rows))
-        write_result(folder, result)
+        ledger.commit(manifest, {TABLE: _to_parquet(rows), RESULT: result_to_bytes(result)}, keep=2)
     return result
+
+
+def _plan(
+    folder: Folder, cells: Sequence[Cell], jobs: Sequence[Job], seeds: int, stated: Sequence[str]
+) -> list[tuple[Cell, Trial]]:
+    """Return each cell's trials, under the names and with the jobs that they were stored with."""
+
+    def seeded(job: Job) -> dict[str, Job]:
+        model = model_hash(job)
+        each = (with_overrides(job, {"seed": job.seed + offset}) for offset in range(seeds))
+        return {trial_name(one, model): one for one in each}
+
+    named = [seeded(job) for job in jobs]
+    earlier, planned = EarlierTrials(folder, {name for own in named for name in own}), []
+    for cell, job, own in zip(cells, jobs, named, strict=True):
+        keys = frozenset([*stated, *cell.overrides])
+        found = {one.seed: old for one in own.values() if (old := earlier.find(one, keys))}
+        if found:
+            # The seeds of a setting are summarised together, so they all take the stored job.
+            tables = found[min(found)][1].model_dump() | job.model_dump(include={"seed", "runtime"})
+            if job.language:
+                tables["language"]["model"] = job.language.model
+            own = seeded(build_job(tables, job.folder))
+        for name, one in own.items():
+            name = found[one.seed][0] if one.seed in found else name
+            planned.append((cell, Trial(name, one, below(folder.location, f"{TRIALS}/{name}"))))
+    return planned
+
+
+def _unlisted_results(folder: Folder) -> dict[str, Any]:
+    """Format 1 lists no files. Its result is known by its form, and its table by the result."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    found = {}
+    with suppress(InputError, pa.ArrowException, OSError):
+        if (result := read_result(folder.location)) and result["kind"] == "sweep":
+            found[RESULT] = entry_of(result_to_bytes(result))
+            stored, due = folder.read(TABLE) or b"", _to_parquet(result["rows"])
+            if pq.read_table(pa.BufferReader(stored)) == pq.read_table(pa.BufferReader(due)):
+                found[TABLE] = entry_of(stored)
+    return found
 
 
 def summarise(
@@ -225,12 +265,6 @@ def summarise(
 
 def _failed(cause: str) -> dict[str, Any]:
     return {"error": cause}
-
-
-def _name(job: Job) -> str:
-    """Name a trial by what decides its results, so that a resumed sweep may have another grid."""
-    settings = json.dumps(job.model_dump(exclude={"runtime"}), sort_keys=True)
-    return f"{hashlib.sha256(settings.encode()).hexdigest()[:12]}-seed{job.seed}"
 
 
 def _require_few(trials: int) -> None:

@@ -23,6 +23,7 @@ from rlsys.rollout.pool import Pool
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.checkpoint import Iteration, State
+from rlsys.store.default_out import default_out
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.promise import check_promise
@@ -202,13 +203,3 @@ def _journal() -> Iterator[Journal]:
     finally:
         for handler in handlers:
             logger.removeHandler(handler)
-
-
-def default_out(name: str, resume: bool) -> Path:
-    """Return the first of runs/NAME, runs/NAME-2, ... that is free or, to resume, the last."""
-    last = free = Path("runs", name)
-    number = 1
-    while free.exists():
-        number += 1
-        last, free = free, Path("runs", f"{name}-{number}")
-    return last if resume else free

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import rlsys
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
@@ -47,6 +48,8 @@ def verify(
         manifest = latest(folder)
     except DamageError:
         return {"ok": False, "files": 0, "replayed": 0, "problems": problems, "notes": []}
+    if manifest.kind not in ("run", "dataset"):
+        raise InputError(f"{folder} holds a {manifest.kind}. Name a run in it, or a dataset.")
     stored = (Run if manifest.kind == "run" else Dataset)(folder, manifest)
     job = with_overrides(stored.job, overrides)
     workers = (
@@ -57,10 +60,16 @@ def verify(
         problems += _dataset_problems(stored)
     promise = manifest.content["promise"]
     notes = [f"The same bits were not promised: {reason}." for reason in promise["broken"]]
-    if differences := platform_differences(promise["platform"], describe_platform()):
+    same_version = stored.made_by in (None, rlsys.__version__)
+    if not same_version:
+        notes.append(
+            f"This {manifest.kind} was made by rlsys {stored.made_by}, whose arithmetic may differ "
+            f"from that of this version, {rlsys.__version__}. It is verified by its hashes alone."
+        )
+    elif differences := platform_differences(promise["platform"], describe_platform()):
         notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
     replayed = 0
-    if not problems and _can_replay(job, notes):
+    if same_version and not problems and _can_replay(job, notes):
         with session(workers, address, [job]):
             crew = partial(Crew, workers=workers, config=job.runtime, on_cluster=bool(address))
             if isinstance(stored, Run):
@@ -69,6 +78,7 @@ def verify(
                 replayed, mismatches = _replay_dataset(stored, job, crew)
         # Where other bits are to be expected, they are no sign of damage.
         (notes if notes else problems).extend(mismatches)
+    notes += manifest.content.get("missing", [])
     counts = {"files": len(manifest.files), "replayed": replayed}
     return {"ok": not problems, **counts, "problems": problems, "notes": notes}
 
@@ -102,7 +112,9 @@ def _replay_run(run: Run, job: Job, crew: partial[Crew]) -> tuple[int, list[str]
     with open_pool(crew(partial(RolloutWorker, setup))) as pool, single_threaded():
         results = pool.map(algorithm_of(setup).work(setup, state.snapshots[0], state.iteration))
         found = Learner(setup, state).apply(state.iteration, *results).metrics
-    stored = run.metrics()[state.iteration]
+    stored = next((row for row in run.metrics() if row["iteration"] == found["iteration"]), None)
+    if stored is None:
+        return 0, []
     return found["episodes"] - state.episodes, [
         f"Iteration {found['iteration']} replays with {key} {found[key]}, not {stored[key]}. "
         "Check whether the environment has changed."

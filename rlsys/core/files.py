@@ -1,5 +1,6 @@
 """Local files: reading the text that users hand us, and writing without leaving half a file."""
 
+import hashlib
 import io
 import os
 import shutil
@@ -44,7 +45,7 @@ def read_text(path: str | Path, what: str, limit: int) -> str:
 def write_atomically(path: Path, data: bytes | IO[bytes]) -> None:
     """Write `data` so that a reader, or a crash, sees all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = path.with_name(temporary_name())
     try:
         with temporary.open("wb") as file:
             shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
@@ -53,6 +54,16 @@ def write_atomically(path: Path, data: bytes | IO[bytes]) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def temporary_name(nonce: str | None = None) -> str:
+    """Return a name that ends in a hash of its start, which no file of a user's does by chance."""
+    nonce = uuid.uuid4().hex if nonce is None else nonce
+    return f".{nonce}-{hashlib.sha256(os.fsencode(f'rlsys {nonce}')).hexdigest()[:16]}.tmp"
+
+
+def is_temporary(name: str) -> bool:
+    return name == temporary_name(name[1:33])
 
 
 def cache_folder(kind: str) -> Path:

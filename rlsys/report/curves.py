@@ -49,10 +49,13 @@ class Record:
 
     def throughput(self) -> Series:
         """Return (steps, steps per second of wall-clock time)."""
-        if not self.timings:
+        if not self.timings or not self.metrics:
             return np.zeros(0), np.zeros(0)
-        steps, wall = self.metrics["steps"], self.timings["wall"]
-        taken, parts = np.diff(steps, prepend=0), _parts(np.arange(len(steps)))
+        # Where history is missing, an iteration counts if it has its time and the row before it.
+        numbers, steps = self.metrics["iteration"], self.metrics["steps"]
+        known = (np.diff(numbers, prepend=0) == 1) & np.isin(numbers, self.timings["iteration"])
+        taken, parts = np.diff(steps, prepend=0), _parts(np.flatnonzero(known))
+        wall = np.interp(numbers, self.timings["iteration"], self.timings["wall"])
         return (
             np.array([steps[part].mean() for part in parts]),
             np.array([taken[part].sum() / wall[part].sum() for part in parts]),

@@ -1,5 +1,6 @@
 """Where a report or a replay is written. Only an earlier one is ever replaced."""
 
+import hashlib
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -10,6 +11,14 @@ from rlsys.store.folder import is_uri, without_secrets
 
 #: Each format has a place near its end for this, by which rlsys knows its own files.
 MARK = b"made by rlsys"
+# An editor drops the mark of a picture or a movie. A page keeps it, and so also ends in its hash.
+_ENDINGS = {
+    ".html": b"</html>\n<!-- %s -->",
+    ".png": b"tEXtComment\0%s",
+    ".gif": b"%s\0;",
+    ".mp4": b"free%s",
+}
+_AFTER_PNG_MARK = 16
 
 
 def check_destination(out: str | Path, suffixes: Collection[str]) -> Path:
@@ -21,11 +30,7 @@ def check_destination(out: str | Path, suffixes: Collection[str]) -> Path:
             f"ends in {' or '.join(suffixes)}."
         )
     try:
-        if path.exists() and not _is_ours(path):
-            raise InputError(
-                f"{path} exists and rlsys did not make it, so it is not replaced. Remove it, or "
-                "choose another --out."
-            )
+        _require_replaceable(path)
         folder = next(parent for parent in path.absolute().parents if parent.exists())
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
@@ -38,16 +43,32 @@ def check_destination(out: str | Path, suffixes: Collection[str]) -> Path:
 
 def save(path: Path, data: bytes) -> None:
     try:
-        write_atomically(path, data)
+        _require_replaceable(path)
+        write_atomically(path, data + _seal(data) if path.suffix.lower() == ".html" else data)
     except OSError as error:
         raise RunError(
             f"Cannot write {path}: {error.strerror}. Free some space, or choose another --out."
         ) from None
 
 
+def _require_replaceable(path: Path) -> None:
+    if path.is_symlink() or (path.exists() and not (path.is_file() and _is_ours(path))):
+        raise InputError(
+            f"{path} exists and rlsys did not make it, or it has been edited, so it is not "
+            "replaced. Remove it, or choose another --out."
+        )
+
+
+def _seal(page: bytes) -> bytes:
+    return b"\n<!-- %s -->\n" % hashlib.sha256(page).hexdigest().encode()
+
+
 def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
+    suffix, sealed = path.suffix.lower(), len(_seal(b""))
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 64))
-        return MARK in file.read()
+        file.seek(max(0, path.stat().st_size - 2 * sealed))
+        tail = file.read()
+    if suffix == ".html" and MARK in tail[:-sealed]:
+        return tail.endswith(_seal(path.read_bytes()[:-sealed]))
+    tail = tail[:-_AFTER_PNG_MARK] if suffix == ".png" else tail
+    return tail.endswith(_ENDINGS[suffix] % MARK)

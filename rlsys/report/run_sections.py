@@ -57,7 +57,8 @@ def _overview(records: Sequence[Record]) -> Section:
     rows = []
     for record in records:
         job, steps = record.run.job, record.total("steps")
-        seconds = float(record.timings["wall"].sum()) if record.timings else None
+        timed = record.timings and not record.run.missing
+        seconds = float(record.timings["wall"].sum()) if timed else None
         success = _lately(record, "success_rate")
         rows.append(
             (
@@ -77,7 +78,8 @@ def _overview(records: Sequence[Record]) -> Section:
         for record in records
         if (reasons := record.run.content["promise"]["broken"])
     ]
-    return Section("Runs", [Facts(facts), Table(header, rows), note, *broken])
+    missing = [Text(f"{each.name}: {lost}", True) for each in records for lost in each.run.missing]
+    return Section("Runs", [Facts(facts), Table(header, rows), note, *broken, *missing])
 
 
 def _lately(record: Record, metric: str) -> float | None:

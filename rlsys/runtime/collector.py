@@ -1,23 +1,41 @@
 """The worker of `rlsys collect`, which writes its episodes straight to storage."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rlsys.core.errors import InputError
+from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import PROBE_STEPS, fingerprint, probe_scenarios
 from rlsys.core.scenarios import Shard, split
 from rlsys.rollout.episodes import Match, non_finite
 from rlsys.rollout.play import Rollout, roll_out
-from rlsys.store.dataset import Columns, PartWriter, part_name, to_columns
-from rlsys.store.folder import Folder
+from rlsys.store.dataset import (
+    Columns,
+    PartWriter,
+    part_name,
+    require_replaceable,
+    size_of,
+    to_columns,
+)
+from rlsys.store.folder import Entry, Folder, entry_of
+from rlsys.store.info_columns import Layout, layout_of, widest
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
+
+#: Repeatable episodes need one widening at most, since they have then all been seen.
+MAX_WIDENINGS = 5
+
+
+def restless_info() -> RunError:
+    return RunError(
+        "The environment's info has new entries each time that an episode is played, so the "
+        "dataset's columns never settle. Give the entries names that don't depend on chance."
+    )
 
 
 @dataclass(frozen=True)
@@ -36,22 +54,32 @@ class Sample(NamedTuple):
 
     seconds: float
     bytes: int
-    info_keys: list[str]
+    #: The entries of `info` in it, with their types.
+    info_keys: Layout
 
 
 class Written(NamedTuple):
     #: The manifest's entry for the file, or None if every episode was dropped.
-    entry: dict[str, Any] | None
+    entry: Entry | None
     counts: dict[str, int]
-    #: Entries of `info` that have no column.
-    left_out: set[str]
+    #: The layout that takes the part's `info` and the one that was asked for.
+    layout: Layout
 
 
 class Collector:
     def __init__(
-        self, match: Match, language: "LanguageReward | None", folder: Folder, claim: str | None
+        self,
+        match: Match,
+        language: "LanguageReward | None",
+        folder: Folder,
+        claim: str | None,
+        identity: str = "",
     ) -> None:
-        """Args: `claim` names a file that the driver wrote, by which this node knows the folder."""
+        """
+        Args:
+            claim: A file that the driver wrote, by which this node knows the folder.
+            identity: What tells this dataset's parts from any other file.
+        """
         if claim and not folder.has(claim):
             raise InputError(f"This node cannot reach {folder}. Mount it on every node.")
         self._job = match.job
@@ -59,41 +87,64 @@ class Collector:
         self._horizon = match.job.rollout.horizon or self._env.horizon
         self._language = language
         self._folder = folder
+        self._identity = identity
+        #: All entries seen so far. Knowing of one beforehand saves playing a part twice.
+        self._layout: Layout = {self._env.measure or "is_success": ("bool", None)}
+        self._layout["is_success"] = "int64", None
 
     def sample(self, _: None, shard: Shard) -> Sample:
         started = perf_counter()
         rollout = self._play(shard)
         seconds = perf_counter() - started
-        keys = {key for key, values in rollout.info.items() if values.ndim == 1}
-        keys |= {"is_success", self._env.measure or "is_success"}
-        size = 2 * rollout.observations.nbytes + 8 * (10 + len(keys)) * len(rollout.rewards)
-        return Sample(seconds, size, sorted(keys))
+        size = 2 * rollout.observations.nbytes + 8 * 12 * len(rollout.rewards)
+        size += sum(map(size_of, rollout.info.values()))
+        return Sample(seconds, size, self._widened(rollout))
 
-    def write(self, info_keys: Sequence[str], part: Part) -> Generator[None, None, Written]:
-        with closing(PartWriter()) as writer:
-            return (yield from self._fill(writer, info_keys, part))
+    def write(self, layout: Layout, part: Part) -> Generator[None, None, Written]:
+        """Write a part with these columns of `info`, and any more that it turns out to need."""
+        self._layout = widest(self._layout, layout)
+        for _ in range(MAX_WIDENINGS):
+            layout = self._layout
+            written = yield from self._write(layout, part, widening=True)
+            if written.layout == layout:
+                return written
+        raise restless_info()
 
-    def _fill(
-        self, writer: PartWriter, info_keys: Sequence[str], part: Part
+    def write_narrow(self, layout: Layout, part: Part) -> Generator[None, None, Written]:
+        """Write a part with just these columns, to match the files of format 1 beside it."""
+        return (yield from self._write(layout, part, widening=False))
+
+    def _write(
+        self, layout: Layout, part: Part, *, widening: bool
     ) -> Generator[None, None, Written]:
-        left_out: set[str] = set()
-        counts = {"episodes": 0, "steps": 0, "dropped": 0}
-        for shard in self._shards(part):
-            played = self._play(shard)
-            if (fault := played.first_fault()) and self._job.rollout.non_finite == "stop":
-                raise non_finite(fault, "the collection")
-            rollout = played.without_faults()
-            counts["episodes"] += len(rollout.scenarios)
-            counts["steps"] += len(rollout.rewards)
-            counts["dropped"] += len(played.faults)
-            left_out |= rollout.info.keys() - {"events", *info_keys}
-            if rollout.scenarios:
-                writer.add(self._columns(rollout, info_keys))
-            yield
-        data = writer.finish()
-        return Written(
-            self._folder.write(part_name(part.index), data) if data else None, counts, left_out
-        )
+        counts, name = {"episodes": 0, "steps": 0, "dropped": 0}, part_name(part.index)
+        fits = True
+        with closing(PartWriter()) as writer:
+            for shard in self._shards(part):
+                played = self._play(shard)
+                if (fault := played.first_fault()) and self._job.rollout.non_finite == "stop":
+                    raise non_finite(fault, "the collection")
+                rollout = played.without_faults()
+                counts["episodes"] += len(rollout.scenarios)
+                counts["steps"] += len(rollout.rewards)
+                counts["dropped"] += len(played.faults)
+                # Once the layout is outgrown, the rest is played only to see what else it needs.
+                fits = self._widened(played) == layout or not widening
+                if fits and rollout.scenarios:
+                    writer.add(self._columns(rollout, layout))
+                yield
+            if not fits or not (data := writer.finish(self._identity, name)):
+                return Written(None, counts, self._layout)
+            require_replaceable(self._folder, name, self._identity)
+            self._folder.write(name, data)
+            return Written(entry_of(data), counts, self._layout)
+
+    def _widened(self, rollout: Rollout) -> Layout:
+        found = layout_of(rollout.info)
+        if self._env.event_names:  # Then the entry is rlsys's own input to language rewards.
+            found.pop("events", None)
+        self._layout = widest(self._layout, found)
+        return self._layout
 
     def probe(self) -> str:
         horizon = min(self._horizon, PROBE_STEPS)
@@ -112,7 +163,7 @@ class Collector:
     def _play(self, shard: Shard) -> Rollout:
         return roll_out(self._env, self._controller, shard.scenarios(), self._horizon, detail=True)
 
-    def _columns(self, rollout: Rollout, info_keys: Sequence[str]) -> Columns:
+    def _columns(self, rollout: Rollout, layout: Layout) -> Columns:
         shaping = np.zeros(len(rollout.rewards))
         if self._language:
             potentials = self._language.potentials(*rollout.language_inputs())
@@ -120,4 +171,4 @@ class Collector:
                 rollout.mask
             ]
         chances = self._controller.log_probability(rollout.decision)
-        return to_columns(rollout, chances, shaping, info_keys)
+        return to_columns(rollout, chances, shaping, layout)

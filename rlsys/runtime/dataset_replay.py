@@ -35,7 +35,7 @@ class DatasetReplayer:
             self._job.rollout.horizon or self._env.horizon,
         )
         unused = np.zeros(len(rollout.rewards))
-        found = to_columns(rollout, unused, unused, ())
+        found = to_columns(rollout, unused, unused, {})
         for column in REQUIRED:
             if not np.array_equal(found[column], stored[column]):
                 return len(indices), (

@@ -1,7 +1,7 @@
 """Datasets: one Parquet row for each step, with episodes whole and in order."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rlsys.core.errors import InputError
 from rlsys.rollout.play import Rollout
 from rlsys.store.folder import Folder, StorageError
+from rlsys.store.info_columns import Layout, info_column
 from rlsys.store.manifest import latest
 from rlsys.store.run import Stored
 
@@ -19,6 +21,7 @@ from rlsys.store.run import Stored
 REQUIRED = ("eps_id", "t", "obs", "actions", "rewards", "new_obs", "terminateds", "truncateds")
 INFO = "info_"
 _ROW_GROUP_BYTES = 4 * 2**20
+_STAMP = b"rlsys"
 
 Columns = dict[str, np.ndarray]
 
@@ -26,6 +29,30 @@ Columns = dict[str, np.ndarray]
 def part_name(index: int) -> str:
     """Whoever writes a part gives it this name and the same rows, so none is ever doubled."""
     return f"part-{index:06d}.parquet"
+
+
+def footer(folder: Folder, name: str) -> pq.FileMetaData | None:
+    """Return what a Parquet file says of itself, or None for a link or any other file."""
+    data = None if folder.is_linked(name) else folder.read(name)
+    try:
+        return pq.read_metadata(pa.BufferReader(data or b""))
+    except (pa.ArrowException, OSError):
+        return None
+
+
+def require_replaceable(folder: Folder, name: str, identity: str) -> None:
+    """Refuse to write a part over anything but an earlier try at the same part."""
+    if not folder.has(name):
+        return
+    found = footer(folder, name)
+    stamp = (found.metadata or {}).get(_STAMP) if found else None
+    if not found or stamp != _stamp(identity, name, found.num_rows, found.schema.to_arrow_schema()):
+        raise InputError(folder.in_the_way(name))
+
+
+def _stamp(identity: str, name: str, rows: int, schema: pa.Schema) -> bytes:
+    """What a part's footer says, by which it is known as ours before any manifest lists it."""
+    return f"{identity}/{name}: {rows} rows of {len(schema)} columns".encode()
 
 
 class Dataset(Stored):
@@ -39,7 +66,7 @@ def to_columns(
     rollout: Rollout,
     log_probabilities: np.ndarray,
     language_rewards: np.ndarray,
-    info_keys: Sequence[str],
+    layout: Layout,
 ) -> Columns:
     """Turn steps packed by time into rows sorted by episode."""
     episodes, t = rollout.mask.T.nonzero()
@@ -64,10 +91,8 @@ def to_columns(
         "action_logp": log_probabilities[order].astype(np.float32),
         "language_rewards": language_rewards[order].astype(np.float32),
         **{
-            INFO + key: rollout.info[key][order].astype(np.float32)
-            if key in rollout.info
-            else np.zeros(len(t), np.float32)
-            for key in info_keys
+            INFO + key: info_column(rollout.info.get(key), len(t), *column)[order]
+            for key, column in layout.items()
         },
     }
 
@@ -82,6 +107,11 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
     return array.reshape(len(column), -1) if nested and len(column) else array
 
 
+def size_of(column: np.ndarray) -> int:
+    """Return about how many bytes a column takes before compression."""
+    return column.nbytes + (sum(map(len, map(str, column.flat))) if column.dtype == object else 0)
+
+
 class PartWriter:
     """Compresses rows into a temporary Parquet file, which is then stored whole or not at all."""
 
@@ -90,18 +120,21 @@ class PartWriter:
         self._writer: pq.ParquetWriter | None = None
         self._waiting: list[Columns] = []
         self._waiting_bytes = 0
+        self._rows = 0
 
     def add(self, columns: Columns) -> None:
         self._waiting.append(columns)
-        self._waiting_bytes += sum(column.nbytes for column in columns.values())
+        self._waiting_bytes += sum(map(size_of, columns.values()))
         if self._waiting_bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
-    def finish(self) -> IO[bytes] | None:
+    def finish(self, identity: str, name: str) -> IO[bytes] | None:
         """Return the file, or None if it has no rows."""
         self._flush()
         if self._writer is None:
             return None
+        stamp = _stamp(identity, name, self._rows, self._writer.schema)
+        self._writer.add_key_value_metadata({_STAMP: stamp})
         with _temporary_space():
             self._writer.close()
             self._sink.flush()
@@ -120,6 +153,7 @@ class PartWriter:
             {name: _to_arrow(np.concatenate([c[name] for c in self._waiting])) for name in names}
         )
         self._waiting, self._waiting_bytes = [], 0
+        self._rows += len(table)
         # Dictionaries and statistics of real-valued columns cost much time and save nothing.
         self._writer = self._writer or pq.ParquetWriter(
             self._sink,
@@ -148,11 +182,19 @@ def _temporary_space() -> Iterator[None]:
 def _to_arrow(array: np.ndarray) -> pa.Array:
     """`pa.array` would import pandas, where that is installed, at a cost of half a second."""
     flat = np.ascontiguousarray(array).reshape(-1)
-    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
-    kind = pa.from_numpy_dtype(flat.dtype)
-    values = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(data)])
+    if flat.dtype == object:
+        values = pa.array([text.encode(errors="backslashreplace") for text in flat], pa.string())
+    else:
+        data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+        kind = pa.from_numpy_dtype(flat.dtype)
+        values = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(data)])
     if array.ndim == 1:
         return values
-    offsets = np.arange(0, len(flat) + 1, array.shape[1], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32, casting="same_value"))]
-    return pa.Array.from_buffers(pa.list_(kind), len(array), buffers, children=[values])
+    if len(flat) > np.iinfo(np.int32).max:
+        raise StorageError(
+            f"One shard has {len(flat):,} values in a column, which is more than a list column "
+            "holds. Lower rollout.shard_size or rollout.horizon."
+        )
+    offsets = np.arange(len(array) + 1, dtype=np.int32) * np.int32(array.shape[1])
+    buffers = [None, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.list_(values.type), len(array), buffers, children=[values])

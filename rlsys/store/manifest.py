@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from rlsys.core.errors import InputError
-from rlsys.store.folder import Folder
+from rlsys.store.folder import Entry, Folder
 from rlsys.store.versions import require_version
 
-VERSION = 1
+VERSION = 2
 # Readers of Parquet folders pass over names that begin with an underscore.
 MANIFESTS = "_manifests"
+#: A driver's tag: a number that rises with each driver, and four random digits.
+TAG = r"([0-9]{6,})[0-9a-f]{4}"
 
 
 class DamageError(InputError):
@@ -21,10 +24,12 @@ class DamageError(InputError):
 
 @dataclass
 class Manifest:
-    #: "run" or "dataset".
+    #: "run", "dataset" or "sweep". A driver's own records are a "claim" and a "plan".
     kind: str
-    files: dict[str, dict[str, Any]]
+    files: dict[str, Entry]
     content: dict[str, Any]
+    #: The format in which it was read. It is always written in the newest.
+    version: int = VERSION
 
     def to_bytes(self) -> bytes:
         body = {"kind": self.kind, "files": self.files, "content": self.content}
@@ -54,17 +59,28 @@ class Manifest:
         return found
 
 
-def manifests(folder: Folder) -> Iterator[tuple[str, Manifest | None]]:
+def tagged(folder: Folder, under: str) -> list[str]:
+    """List the names in a subfolder that a driver could have given, oldest first."""
+    pattern = re.compile(rf"{under}/{TAG}(-[0-9]{{8,}}\.json)?")
+    return sorted(filter(pattern.fullmatch, folder.names(under)), key=age)
+
+
+def age(name: str) -> tuple[int, str]:
+    """Return the number of the driver that gave a `tagged` name, and the name."""
+    return int(name.partition("/")[2].partition("-")[0][:-4]), name
+
+
+def manifests(folder: Folder, under: str = MANIFESTS) -> Iterator[tuple[str, Manifest | None]]:
     """Yield each manifest's name and content, newest first, with None for a damaged one."""
-    for name in reversed(folder.names(MANIFESTS)):
-        if name.endswith(".json") and (data := folder.read(name)) is not None:
+    for name in reversed(tagged(folder, under)):
+        if (data := folder.read(name)) is not None:
             yield name, _parse(data)
 
 
 def latest(folder: Folder, kind: str | None = None) -> Manifest:
     """Return the newest readable manifest, which must be of the given kind."""
     manifest = next((manifest for _, manifest in manifests(folder) if manifest), None)
-    if manifest is None and folder.names(MANIFESTS):
+    if manifest is None and tagged(folder, MANIFESTS):
         raise DamageError(f"Every manifest in {folder}/{MANIFESTS} is damaged. Restore one.")
     if manifest is None:
         raise InputError(f"There is no {kind or 'run or dataset'} at {folder}. Check the path.")
@@ -80,7 +96,13 @@ def _parse(data: bytes) -> Manifest | None:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
     require_version(str(body.get("kind", "folder")), version, VERSION)
-    return Manifest(**body) if _hash(body) == recorded else None
+    if _hash(body) != recorded or not all(map(_stays_inside, body["files"])):
+        return None
+    return Manifest(**body, version=version)
+
+
+def _stays_inside(name: str) -> bool:
+    return "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
 
 
 def _hash(body: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.core.errors import InputError
-from rlsys.store.folder import Folder, is_uri
+from rlsys.store.folder import Folder, StorageError, is_uri
 from rlsys.store.versions import require_version
 
 VERSION = 1
@@ -18,15 +18,22 @@ def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
     return {"kind": kind, "version": VERSION, **content}
 
 
-def require_free(folder: Folder) -> None:
+def require_free(folder: Folder, name: str = RESULT) -> None:
     """Refuse, before the work, a folder whose result would be overwritten or can't be written."""
-    if folder.has(RESULT):
-        raise InputError(f"{folder} already holds a result. Choose another --out.")
+    try:
+        if folder.has(name):
+            raise InputError(f"{folder} already holds a result ({name}). Choose another --out.")
+    except StorageError as error:
+        raise InputError(str(error)) from None
     folder.require_writable()
 
 
+def result_to_bytes(result: Mapping[str, Any]) -> bytes:
+    return json.dumps(result, indent=1).encode()
+
+
 def write_result(folder: Folder, result: Mapping[str, Any]) -> None:
-    folder.write(RESULT, json.dumps(result, indent=1).encode())
+    folder.create(RESULT, result_to_bytes(result))
 
 
 def read_result(location: str | Path) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Where a run continues from, and which changes to its job that allows."""
 
 import logging
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from rlsys.core.errors import InputError
 from rlsys.job.load import differences
 from rlsys.job.schema import Job
 from rlsys.store.folder import Folder, without_secrets
-from rlsys.store.manifest import DamageError, manifests
+from rlsys.store.history import loss, span
+from rlsys.store.manifest import DamageError, latest, manifests
 from rlsys.store.run import INPUTS, Run
 
 logger = logging.getLogger("rlsys")
@@ -49,32 +51,55 @@ def _harmless(key: str, old: Any, new: Any) -> bool:
 
 
 def last_whole_run(folder: Folder) -> Run:
-    """Return the run as of the newest checkpoint that is whole, with all rows before it."""
-    faults: list[str] = []
-    for name, manifest in manifests(folder):
-        if manifest is None:
-            faults.append(f"{name} in {folder} is damaged.")
-            continue
-        content, damage = manifest.content, manifest.damage(folder)
-        last = content["checkpoints"][-1]
-        inputs = [name for name in manifest.files if name.startswith(INPUTS)]
-        needed = [last["policy"], last["learner"], *content["metrics"], *inputs]
-        if broken := [damage[name] for name in needed if name in damage]:
-            faults.append(broken[0])
-            continue
-        # What training doesn't need can be done without.
-        content["checkpoints"] = [
-            kept for kept in content["checkpoints"] if not damage.keys() & set(kept.values())
-        ]
-        content["logs"] = [name for name in content["logs"] if name not in damage]
-        if content["best"] and content["best"]["policy"] in damage:
-            content["best"] = None
-        manifest.files = {k: entry for k, entry in manifest.files.items() if k not in damage}
-        # An older manifest also lists checkpoints that were pruned since, which is no damage.
-        for fault in dict.fromkeys(faults or damage.values()):
-            logger.warning(
-                f"{fault.removesuffix(' Restore it from a copy.')} The last whole checkpoint is "
-                f"that of iteration {last['iteration']}."
+    """Return the run as of its newest whole checkpoint, without the files that are damaged."""
+    unreadable = takewhile(lambda pair: not pair[1], manifests(folder))
+    faults = [f"{name} in {folder} is damaged." for name, _ in unreadable]
+    run = Run(folder, latest(folder, "run"))
+    content, files = run.content, run.manifest.files
+    run.checked = {name: run.read(name) for name in files if name.startswith(INPUTS)}
+    while True:
+        if not content["checkpoints"]:
+            raise DamageError(
+                f"No checkpoint of {folder} is whole: {faults[0]} Or choose a new --out."
             )
-        return Run(folder, manifest)
-    raise DamageError(f"No checkpoint of {folder} is whole: {faults[0]} Or choose a new --out.")
+        last = content["checkpoints"][-1]
+        try:
+            run.checked |= {name: run.read(name) for name in (last["policy"], last["learner"])}
+            break
+        except DamageError as error:
+            faults.append(str(error))
+            content["checkpoints"].pop()
+    for fault in faults:
+        logger.warning(
+            f"{fault.removesuffix(' Restore it from a copy.')} The last whole checkpoint is that "
+            f"of iteration {last['iteration']}."
+        )
+    _drop_the_needless(run, last["iteration"])
+    for lost in run.missing:
+        logger.warning(f"{folder}: {lost}")
+    return run
+
+
+def _drop_the_needless(run: Run, iteration: int) -> None:
+    """Unlist the rows that will be played again, and damaged files that training can do without."""
+    content, files = run.content, run.manifest.files
+    kept_files = {kept[part] for kept in content["checkpoints"] for part in ("policy", "learner")}
+    for name, entry in list(files.items()):
+        if name in run.checked or (name in kept_files and run.folder.size(name) == entry["bytes"]):
+            continue
+        if span(name)[0] > iteration:
+            del files[name]
+        elif not run.folder.holds(name, entry):
+            del files[name]
+            if lost := loss(name):
+                run.missing.append(lost)
+            else:
+                logger.warning(f"{name} in {run.folder} has changed or gone, and no longer counts.")
+    content["checkpoints"] = [
+        kept for kept in content["checkpoints"] if {kept["policy"], kept["learner"]} <= files.keys()
+    ]
+    if content["best"] and content["best"]["policy"] not in files:
+        content["best"] = None
+    # Format 1 repeated these from the list of files.
+    content.pop("metrics", None)
+    content.pop("logs", None)

@@ -1,7 +1,9 @@
 """Reading a run folder."""
 
 import json
+import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,13 @@ from rlsys.job.schema import Job
 from rlsys.policies.spec import Parameters, PolicySpec
 from rlsys.store.checkpoint import State, policy_from_bytes, state_from_bytes
 from rlsys.store.folder import Folder
-from rlsys.store.manifest import Manifest, latest
+from rlsys.store.history import LOGS, METRICS, in_series, loss
+from rlsys.store.manifest import DamageError, Manifest, latest
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
+
+logger = logging.getLogger("rlsys")
 
 INPUTS = "_inputs/"
 
@@ -33,9 +38,16 @@ class Stored:
         self.manifest = manifest
         self.content = manifest.content
         self.job: Job = build_job(self.content["job"], Path(self.content["job_folder"]))
+        #: Files that were read to be checked, each kept until it is first asked for.
+        self.checked: dict[str, bytes] = {}
+
+    @property
+    def made_by(self) -> str | None:
+        """The version of rlsys that began it."""
+        return (self.content["promise"]["platform"] or {}).get("rlsys")
 
     def read(self, name: str) -> bytes:
-        return self.manifest.read(self.folder, name)
+        return self.checked.pop(name, None) or self.manifest.read(self.folder, name)
 
     def inputs(self, kind: str) -> dict[str, bytes]:
         """Return the files of something that the driver resolved once, such as "language"."""
@@ -79,15 +91,43 @@ class Run(Stored):
 
     def metrics(self) -> list[dict[str, Any]]:
         """Return one row for each iteration. Nothing in them depends on the clock."""
-        files = (self.read(name) for name in self.content["metrics"])
-        return [json.loads(line) for data in files for line in data.splitlines()]
+        return [json.loads(line) for data in self._history(METRICS) for line in data.splitlines()]
 
     def timings(self) -> list[dict[str, float]]:
-        return self._logged("timings")
+        """Return a row for each iteration, from the last time that it was played."""
+        rows = {row["iteration"]: row for row in self._logged("timings")}
+        last = self.content["checkpoints"][-1]["iteration"]
+        return [rows[iteration] for iteration in sorted(rows) if iteration <= last]
 
     def events(self) -> list[dict[str, Any]]:
         """Return the messages of the run's drivers. A fault has "fault" true."""
         return self._logged("events")
 
+    @property
+    def missing(self) -> list[str]:
+        """Sentences on the history that is known to be lost, which reading it may add to."""
+        return self.content.setdefault("missing", [])
+
     def _logged(self, key: str) -> list[Any]:
-        return [row for name in self.content["logs"] for row in json.loads(self.read(name))[key]]
+        return [row for data in self._history(LOGS) for row in json.loads(data)[key]]
+
+    def _history(self, series: str) -> list[bytes]:
+        """Read a series' whole files, and say what the others held."""
+        listing, found = self.manifest, {}
+        while True:
+            names = in_series(series, listing.files)
+            for name in set(names) - found.keys():
+                with suppress(DamageError):
+                    found[name] = listing.read(self.folder, name)
+            if not (lacking := set(names) - found.keys()):
+                break
+            # A driver at work may have joined them with others since the run was opened.
+            newest = latest(self.folder)
+            if lacking <= newest.files.keys():
+                break
+            listing = newest
+        for lost in filter(None, map(loss, sorted(lacking))):
+            if lost not in self.missing:
+                self.missing.append(lost)
+                logger.warning(f"{self.folder}: {lost}")
+        return [found[name] for name in names if name in found]

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from math import isfinite
 from typing import Any
 
 from rlsys.job.describe import as_toml
@@ -10,13 +11,15 @@ from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import Parameters
 from rlsys.store.checkpoint import Best, Iteration, State, policy_to_bytes, state_to_bytes
+from rlsys.store.history import BOARD, LOGS, METRICS, SERIES, due, file_name, joined, loss, span
 from rlsys.store.ledger import Ledger
-from rlsys.store.manifest import Manifest
+from rlsys.store.manifest import DamageError, Manifest
 from rlsys.store.promise import new_promise
 from rlsys.store.run import INPUTS
 from rlsys.store.tensorboard import event_file
 
-_FOLDERS = ("checkpoints", "metrics", "logs", "tensorboard")
+logger = logging.getLogger("rlsys")
+
 # An older driver on an object store notices a newer one within this time, or an iteration.
 _CLAIM_CHECK_S = 2.0
 
@@ -34,7 +37,7 @@ class Journal(logging.Handler):
 
 
 def first_manifest(content: dict[str, Any]) -> Manifest:
-    lists: dict[str, Any] = {"checkpoints": [], "metrics": [], "logs": []}
+    lists: dict[str, Any] = {"checkpoints": [], "missing": []}
     return Manifest("run", {}, {**content, **lists, "best": None, "promise": new_promise()})
 
 
@@ -53,7 +56,6 @@ class RunWriter:
         self.state = state
         self.content = manifest.content
         self._ledger = ledger
-        self._files = manifest.files
         self._job = job
         self._policy = policy
         self._journal = journal
@@ -62,26 +64,30 @@ class RunWriter:
             name = f"job-{ledger.tag}.toml" if "job" in self.content else "job.toml"
             self._unwritten[name] = as_toml(job).encode()
         self.content.update(job=job.model_dump(), job_folder=str(job.folder))
+        self.content.setdefault("missing", [])
+        #: The last commit.
+        self._stored = Manifest("run", manifest.files, dict(manifest.content))
         self._metrics: list[dict[str, Any]] = []
         self._timings: list[dict[str, float]] = []
         self._best: Best | None = None
-        self._stored: set[str] | None = None
         self._commits = 0
         self._saved = self._claimed = time.monotonic()
 
     def record(self, iteration: Iteration) -> None:
         """Take note of an iteration, and checkpoint if it is time."""
         self.state = iteration.state
-        self._metrics.append(iteration.metrics)
-        self._timings.append({"iteration": self.state.iteration, **iteration.timing})
+        self._metrics.append({key: _plain(value) for key, value in iteration.metrics.items()})
+        timing = {key: _plain(value) for key, value in iteration.timing.items()}
+        self._timings.append({**timing, "iteration": self.state.iteration})
         measured, best = iteration.measured, self.content["best"]
         if (
             measured
-            and measured.score is not None
+            and _plain(measured.score) is not None
             and (not best or measured.score >= best["score"])
         ):
             self._best = measured
-            self.content["best"] = {"iteration": measured.iteration, "score": measured.score}
+            score = _plain(measured.score)
+            self.content["best"] = {"iteration": measured.iteration, "score": score}
         now = time.monotonic()
         if now - self._saved >= self._job.runtime.checkpoint_every_s:
             self.checkpoint()
@@ -93,7 +99,7 @@ class RunWriter:
         """Store all that was recorded. If this fails, the last checkpoint stands."""
         if self._commits and not (self._metrics or self._journal.events):
             return
-        self._ledger.require_newest()
+        self._join_history()
         content, state, tag = dict(self.content), self.state, self._ledger.tag
         new = dict(self._unwritten)
         kept = content["checkpoints"]
@@ -107,40 +113,70 @@ class RunWriter:
             policy = self._add_policy(new, self._best.parameters, self._best.iteration)
             content["best"] = {**content["best"], "policy": policy}
         if self._metrics:
-            span = f"{self._metrics[0]['iteration']:08d}-{state.iteration:08d}-{tag}"
-            content["metrics"] = [*content["metrics"], f"metrics/{span}.jsonl"]
+            naming = int(self._timings[0]["iteration"]), state.iteration, tag, self._commits
             rows = (json.dumps(row) + "\n" for row in self._metrics)
-            new[content["metrics"][-1]] = "".join(rows).encode()
-            new[f"tensorboard/events.out.tfevents.{span}"] = event_file(self._metrics)
+            new[file_name(METRICS, *naming)] = "".join(rows).encode()
+            new[file_name(BOARD, *naming)] = event_file(self._metrics)
         events = list(self._journal.events)
         if self._timings or events:
-            content["logs"] = [*content["logs"], f"logs/{tag}-{self._commits:08d}.json"]
             log = {"timings": self._timings, "events": events}
-            new[content["logs"][-1]] = json.dumps(log).encode()
-        self._commit(content, new)
+            new[file_name(LOGS, 0, 0, tag, self._commits)] = json.dumps(log).encode()
+        entries = [*content["checkpoints"], content["best"] or {}]
+        wanted = {name for entry in entries for name in entry.values()}
+        # Besides the job that the run began with, only the one in force is kept.
+        pruned = ("checkpoints/", *(["job-"] if f"job-{tag}.toml" in new else []))
+        files = {
+            name: entry
+            for name, entry in self._stored.files.items()
+            if name in wanted or not name.startswith(pruned)
+        }
+        self._store(Manifest("run", files, content), new)
+        self.content.update(content)
         self._unwritten, self._metrics, self._timings, self._best = {}, [], [], None
         del self._journal.events[: len(events)]
+        self._ledger.tidy(self._stored)
         self._saved = self._claimed = time.monotonic()
 
     def _add_policy(self, files: dict[str, bytes], parameters: Parameters, iteration: int) -> str:
         name = f"checkpoints/{iteration:08d}-{self._ledger.tag}.policy.safetensors"
-        if name not in self._files:
+        if name not in self._stored.files:
             files[name] = policy_to_bytes(self._policy.spec, self._policy.shapes, parameters)
         return name
 
-    def _commit(self, content: dict[str, Any], new: dict[str, bytes]) -> None:
-        folder = self._ledger.folder
-        if self._stored is None:
-            # Whatever a crash left behind is deleted with the first commit.
-            self._stored = {
-                name for under in _FOLDERS for name in folder.names(under, recursive=True)
-            }
-        files = self._files | {name: folder.write(name, data) for name, data in new.items()}
-        entries = [*content["checkpoints"], content["best"] or {}]
-        wanted = {name for entry in entries for name in entry.values()}
-        files = {k: v for k, v in files.items() if k in wanted or not k.startswith("checkpoints/")}
-        self._ledger.commit(Manifest("run", files, content), self._job.runtime.keep_checkpoints)
-        self._ledger.discard(self._stored - files.keys())
-        self._files, self._stored = files, set(files)
-        self.content.update(content)
+    def _join_history(self) -> None:
+        """This is a commit of its own, so that the manifest before a checkpoint's stays whole."""
+        stored, new = self._stored, {}
+        files = dict(stored.files)
+        settled = min((kept["iteration"] for kept in stored.content["checkpoints"]), default=0)
+        for series in SERIES:
+            parts = {name: self._reread(name) for name in due(series, files, settled)}
+            whole = {name: data for name, data in parts.items() if data is not None}
+            for name in parts if len(whole) > 1 else parts.keys() - whole.keys():
+                del files[name]
+            if len(whole) > 1:
+                first, last = span(min(whole))[0], span(max(whole))[1]
+                name = file_name(series, first, last, self._ledger.tag, self._commits)
+                new[name] = joined(series, list(whole.values()))
+        if files != stored.files:
+            self._store(Manifest("run", files, stored.content), new)
+            self._ledger.tidy(self._stored)
+
+    def _reread(self, name: str) -> bytes | None:
+        try:
+            return self._stored.read(self._ledger.folder, name)
+        except DamageError:
+            self._ledger.disown(name)
+            self.content["missing"].append(loss(name))
+            logger.warning(f"{self._ledger.folder}: {loss(name)}")
+            return None
+
+    def _store(self, manifest: Manifest, new: dict[str, bytes]) -> None:
+        self._ledger.store(manifest, new)
+        self._stored = manifest
         self._commits += 1
+
+
+def _plain(number: Any) -> Any:
+    """Return a number of Python's or NumPy's as JSON can hold it, with None if it isn't finite."""
+    number = number.item() if hasattr(number, "item") else number
+    return None if isinstance(number, float) and not isfinite(number) else number

@@ -12,7 +12,7 @@ def event_file(rows: Sequence[dict[str, Any]]) -> bytes:
     now, event = time.time(), vars(event_pb2)["Event"]
     events = [event(wall_time=now, file_version="brain.Event:2")]
     for row in rows:
-        events.append(event(wall_time=now, step=row["steps"]))
+        events.append(event(wall_time=now, step=int(row["steps"])))
         for tag, value in row.items():
             if value is not None and tag != "steps":
                 events[-1].summary.value.add(tag=tag, simple_value=value)

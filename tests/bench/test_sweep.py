@@ -1,10 +1,15 @@
+import shutil
+
 import pyarrow.parquet as pq
 import pytest
-from commands import run_json
+from commands import ROOT, run_json
 from toys import Control
 
 import rlsys
 from rlsys.commands.sweep import grid_cells, run_sweep
+from rlsys.job.load import load_job
+from rlsys.store.run import Run
+from rlsys.store.trials import model_hash, trial_name
 
 
 def test_a_sweep_outlasts_failing_trials_and_resumes_only_those(job_file, tmp_path):
@@ -46,3 +51,31 @@ def test_a_bad_cell_is_refused_before_any_trial(job_file, tmp_path):
     with pytest.raises(rlsys.InputError, match="episodes cannot be 0"):
         run_sweep(job_file(), grid_cells({"rollout.episodes": [4, 0]}), 1, tmp_path / "sweep")
     assert not (tmp_path / "sweep").exists()
+
+
+def test_a_trial_keeps_its_name_when_the_project_moves(tmp_path):
+    names = []
+    for place, model in (("here", b"one"), ("there", b"one"), ("retrained", b"two")):
+        (tmp_path / place).mkdir()
+        (tmp_path / place / "model.safetensors").write_bytes(model)
+        path = tmp_path / place / "job.toml"
+        path.write_text('[env]\nid = "CartPole-v1"\n[language]\nmodel = "model.safetensors"')
+        names.append(trial_name(load_job(path), model_hash(load_job(path))))
+    assert names[0] == names[1] != names[2]
+
+
+def test_a_sweep_of_format_1_resumes_without_training_its_trials_again(tmp_path):
+    out = tmp_path / "sweep"
+    shutil.copytree(ROOT / "tests" / "samples" / "sweep-v1", out)
+    (before,) = pq.read_table(out / "results.parquet").to_pylist()
+    files = sorted((out / before["run"]).rglob("*"))
+    # The sample had a learning rate of its own, which stands for a default that has changed.
+    job = tmp_path / "job.toml"
+    job.write_text('steps = 1\n[env]\nid = "CartPole-v1"')
+    cells = grid_cells({"algorithm.discount": [0.9, 0.8]})
+    rows = run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"]
+    assert rows[0] == before
+    assert sorted((out / before["run"]).rglob("*")) == files
+    rates = [Run.open(out / row["run"]).job.algorithm.learning_rate for row in rows]
+    assert rates[0] == rates[1] == 0.0123 != rates[2]
+    assert run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"] == rows

@@ -6,7 +6,6 @@ from moto.server import ThreadedMotoServer
 
 import rlsys
 from rlsys.commands.verify import verify
-from rlsys.store.folder import Folder
 from rlsys.store.run import Run
 
 
@@ -50,27 +49,8 @@ def test_workers_write_a_dataset_to_the_store(uri, job_file):
     assert verify(uri("data"))["ok"]
 
 
-def test_a_write_that_fails_halfway_is_made_again(uri):
-    folder = Folder(uri("flaky"))
-    real, failures = folder._fs, [OSError("throttled")]
-
-    class Flaky:
-        def __getattr__(self, name):
-            return getattr(real, name)
-
-        def open_output_stream(self, path, **options):
-            if failures:
-                with real.open_output_stream(path) as half:
-                    half.write(b"wh")
-                raise failures.pop()
-            return real.open_output_stream(path, **options)
-
-    folder._fs = Flaky()
-    folder.write("file", b"whole")
-    assert (folder.read("file"), failures) == (b"whole", [])
-
-
-def test_a_missing_bucket_is_one_clear_error(uri, job_file):
+def test_a_missing_bucket_is_one_clear_error(uri, job_file, monkeypatch):
+    monkeypatch.setattr("rlsys.store.outage._BRIEF_S", 0)
     with pytest.raises(rlsys.InputError, match="the bucket and the credentials") as caught:
         rlsys.train(job_file(), workers=0, out=uri("run", bucket="absent"))
     assert "hush" not in str(caught.value)

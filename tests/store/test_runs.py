@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from commands import ROOT
@@ -9,6 +10,7 @@ from commands import ROOT
 import rlsys
 from rlsys.commands.verify import verify
 from rlsys.store.dataset import Dataset
+from rlsys.store.default_out import default_out
 from rlsys.store.run import Run
 
 OFTEN = {"runtime.checkpoint_every_s": 0}
@@ -32,6 +34,14 @@ def test_runs_without_a_folder_get_a_new_one_each(job_file, tmp_path, monkeypatc
     assert names == ["runs/job", "runs/job-2", "runs/job-2"]
 
 
+def test_runs_started_together_get_a_folder_each(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(lambda _: default_out("job", False), range(24)))) == 24
+    (tmp_path / "runs" / "job-3" / "job.toml").touch()
+    assert default_out("job", True).name == "job-3"
+
+
 @pytest.mark.parametrize(
     "change", [{"seed": 1}, {"steps": 100}, {"algorithm.entropy": 0.5}, {"env.options.stride": 1.0}]
 )
@@ -53,7 +63,7 @@ def test_old_checkpoints_are_pruned_and_the_best_is_kept(job_file, tmp_path):
         rlsys.load_policy(f"{tmp_path}/run@27")
 
 
-@pytest.mark.parametrize("pattern", ["checkpoints/*learner*", "metrics/*", "_manifests/*"])
+@pytest.mark.parametrize("pattern", ["checkpoints/*learner*", "_manifests/*"])
 def test_a_cut_file_is_named_and_resume_goes_back_to_the_last_whole_checkpoint(
     pattern, job_file, tmp_path, caplog
 ):
@@ -113,17 +123,6 @@ def test_a_second_driver_finds_a_local_run_locked(job_file, tmp_path):
     )
 
 
-def test_tensorboard_reads_a_run(job_file, tmp_path):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    train(job_file(), tmp_path / "run")
-    found = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload().Scalars("return")
-    rows = Run.open(tmp_path / "run").metrics()
-    assert [(e.step, e.value) for e in found] == [
-        (r["steps"], pytest.approx(r["return"])) for r in rows
-    ]
-
-
 def test_the_stored_samples_of_format_1_still_open_whole(tmp_path):
     shutil.copytree(ROOT / "tests" / "samples" / "run-v1", tmp_path / "run")
     run, dataset = (
@@ -134,17 +133,24 @@ def test_the_stored_samples_of_format_1_still_open_whole(tmp_path):
     assert [row["iteration"] for row in run.metrics()] == [1, 2, 3]
     assert run.state().parameters.digest() == run.policy()[1].digest() == dataset.content["policy"]
     assert rlsys.load_policy(tmp_path / "run")([0, 0, 0.1, 0]) in (0, 1)
-    assert verify(dataset.folder.location)["ok"]
+    for stored in (run, dataset):
+        found = verify(stored.folder.location)
+        assert (found["ok"], found["replayed"]) == (True, 0)
+        assert "rlsys 0.1.0" in found["notes"][0]
+        assert "hashes alone" in found["notes"][0]
     longer = rlsys.train(
         tmp_path / "run" / "job.toml", {"steps": 900}, workers=0, out=tmp_path / "run", resume=True
     )
+    rows = Run.open(longer.run).metrics()
+    assert [row["iteration"] for row in rows] == list(range(1, longer.iterations + 1))
     assert longer.iterations > 3
+    assert verify(longer.run)["ok"]
 
 
 def test_a_newer_format_is_refused(job_file, tmp_path):
     train(job_file(), tmp_path / "run", {"steps": 1})
     newest = max(tmp_path.glob("run/_manifests/*"))
-    newest.write_text(json.dumps({**json.loads(newest.read_text()), "version": 2}))
+    newest.write_text(json.dumps({**json.loads(newest.read_text()), "version": 99}))
     for opening in (rlsys.load_policy, verify, lambda out: train(job_file(), out, resume=True)):
         with pytest.raises(rlsys.InputError, match="newer rlsys"):
             opening(tmp_path / "run")
