@@ -53,9 +53,10 @@ class Record:
             return np.zeros(0), np.zeros(0)
         # Where history is missing, an iteration counts if it has its time and the row before it.
         numbers, steps = self.metrics["iteration"], self.metrics["steps"]
-        known = (np.diff(numbers, prepend=0) == 1) & np.isin(numbers, self.timings["iteration"])
+        timed = self.timings.get("iteration", numbers)
+        known = (np.diff(numbers, prepend=0) == 1) & np.isin(numbers, timed)
         taken, parts = np.diff(steps, prepend=0), _parts(np.flatnonzero(known))
-        wall = np.interp(numbers, self.timings["iteration"], self.timings["wall"])
+        wall = np.interp(numbers, timed, self.timings["wall"])
         return (
             np.array([steps[part].mean() for part in parts]),
             np.array([taken[part].sum() / wall[part].sum() for part in parts]),

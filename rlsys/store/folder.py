@@ -50,7 +50,7 @@ def entry_of(data: bytes | IO[bytes]) -> Entry:
     if isinstance(data, bytes):
         return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
     data.seek(0)
-    digest = hashlib.file_digest(data, "sha256").hexdigest()  # type: ignore[arg-type]
+    digest = hashlib.file_digest(data, "sha256").hexdigest()  # type: ignore[call-overload]
     return {"bytes": data.seek(0, io.SEEK_END), "sha256": digest}
 
 

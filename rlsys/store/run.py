@@ -113,7 +113,8 @@ class Run(Stored):
 
     def _history(self, series: str) -> list[bytes]:
         """Read a series' whole files, and say what the others held."""
-        listing, found = self.manifest, {}
+        listing = self.manifest
+        found: dict[str, bytes] = {}
         while True:
             names = in_series(series, listing.files)
             for name in set(names) - found.keys():
