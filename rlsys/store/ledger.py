@@ -110,7 +110,8 @@ class Ledger:
             self.require_newest()
             self._commits += 1
             record = f"{self.tag}-{self._commits:08d}.json"
-            if blocked := [name for name in new if not self.may_write(name)]:
+            # A name of its own is that of a commit that failed, and may hold half a file.
+            if blocked := [name for name in new.keys() - self._own if not self.may_write(name)]:
                 raise StorageError(self.folder.in_the_way(blocked[0]))
             if entries := {name: entry_of(data) for name, data in new.items()}:
                 plan = Manifest("plan", entries, {"first": not self._manifests})
