@@ -12,10 +12,12 @@ import numpy as np
 
 from rlsys.commands.sweep import Cell, run_sweep
 from rlsys.core.errors import InputError, suggest
+from rlsys.core.files import read_text
+from rlsys.core.tables import keyed_rows, split_key, whole_number
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.job.language import LanguageConfig
-from rlsys.language.clips import SENTENCE_FILE_LIMIT, check_sentence, keyed_lines
+from rlsys.language.clips import SENTENCE_COLUMN, SENTENCE_FILE_LIMIT, sentence_of
 from rlsys.language.events import is_approach
 from rlsys.language.reward import prepare
 
@@ -41,7 +43,7 @@ ARMS: dict[str, dict[str, Any]] = {
 LEARNED = 50
 
 _BUILT_IN = {n: [task.instruction or ""] for n, task in TASKS.items() if isinstance(n, int)}
-_TASK_NUMBER = re.compile(r"(?:task)?\s*(\d{1,9})(?:\.0*|[:)])?", re.IGNORECASE)
+_TASK_COLUMN = r"tasks?(?: ?(?:id|no|nr|number|#))?"
 _RESAMPLES = 10_000
 
 logger = logging.getLogger("rlsys")
@@ -50,31 +52,30 @@ logger = logging.getLogger("rlsys")
 def read_instructions(path: str | Path) -> dict[int, list[str]]:
     """Read lines of a task's number and an instruction. A task may have several."""
     instructions: dict[int, list[str]] = defaultdict(list)
-    headed = False
-    for line, key, text in keyed_lines(path, "instruction file", SENTENCE_FILE_LIMIT):
-        if key.lower() == "task" and (spelt_out := re.match(r"(\d+)[ ,;|:]+(.*)", text)):
-            key, text = spelt_out[1], spelt_out[2].strip('"')
-        number = _TASK_NUMBER.fullmatch(key)
-        if number is None and not instructions and not headed:
-            # Words above the first task are a title or a header.
-            headed = key.lower() == "task" and len(text.split()) == 1
-            if not headed:
-                logger.warning(
-                    "%s, line %d names no task, and is skipped as a heading.", path, line
-                )
-            continue
-        if number is None or int(number[1]) not in _BUILT_IN:
-            raise InputError(f"{path}, line {line}: {key[:40]!r} is not a task. Give 1 to 15.")
-        try:
-            instructions[int(number[1])].append(check_sentence(text, "instruction"))
-        except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
+    text = read_text(path, "instruction file", SENTENCE_FILE_LIMIT)
+    for row in keyed_rows(text, str(path), _TASK_COLUMN, SENTENCE_COLUMN):
+        cells = row.cells
+        if cells[0].lower() == "task" and len(cells) == 2:  # As in "Task 4: go down".
+            cells[:] = split_key(cells[1])
+        if _task_number(cells[0]) is None and _task_number(cells[-1]) is not None:
+            cells.reverse()
+        if (task := _task_number(cells[0])) in _BUILT_IN:
+            instructions[task].append(sentence_of(row, "instruction"))
+        elif instructions or row.headed or task is not None or not cells[0]:
+            cell = repr(cells[0][:40]) if cells[0] else "The task's cell is empty, which"
+            raise InputError(f"{row.where}: {cell} is not a task. Give 1 to 15.")
+        else:
+            logger.warning("%s names no task, and is skipped as a heading.", row.where)
     if not instructions:
         raise InputError(
             f"{path} holds no instruction. Start each line with a task's number from 1 to 15, "
             "then a tab and the instruction."
         )
     return {task: list(dict.fromkeys(instructions[task])) for task in sorted(instructions)}
+
+
+def _task_number(cell: str) -> Any:
+    return whole_number(cell.lower().removeprefix("task").strip(" :)"))
 
 
 def choose_instructions(path: str | Path | None, tasks: str | None) -> dict[int, list[str]]:

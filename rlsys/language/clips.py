@@ -1,9 +1,8 @@
 """Clips of play with descriptions, read from files in the format of the LEARN paper."""
 
-import csv
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +10,14 @@ import numpy as np
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import MIB, read_text
+from rlsys.core.tables import Row, keyed_rows, whole_number
 from rlsys.job.language import check_instruction
 
 ACTION_FILE_LIMIT = 64 * MIB
 SENTENCE_FILE_LIMIT = 8 * MIB
+SENTENCE_COLUMN = r"(?:instruction|description|sentence|caption|text)s?(?: text)?"
 
-_KEYED_LINE = re.compile(r"""\s*(?:"([^"]*)"|([^\s,;|"]+))[ ]*([\t,;|]|[ ]|$)(.*)""")
-_WHOLE_NUMBER = re.compile(r"(\d{1,6})(?:\.0*)?")
+_CLIP = r"(?:clip|video|file)s?(?: ?(?:id|name))?|id|name"
 
 logger = logging.getLogger("rlsys")
 
@@ -29,31 +29,13 @@ class DescribedClip(NamedTuple):
     sentence: str
 
 
-def keyed_lines(path: str | Path, what: str, limit: int) -> Iterator[tuple[int, str, str]]:
-    """Yield (line number, first field, the rest) for each line that is not empty or a comment.
-
-    A tab ends the first field. On a line without one, so does a comma, semicolon, bar or space.
-    """
-    for number, line in enumerate(read_text(path, what, limit).split("\n"), start=1):
-        line = line.replace("\xa0", " ").strip(" \t,;|")
-        if not line.strip('"\t ,;|') or line.startswith("#"):
-            continue
-        if "\t" in line:
-            key, _, rest = line.partition("\t")
-        elif match := _KEYED_LINE.match(line):
-            key, rest = match[1] or match[2] or "", match[4]
-        else:
-            key, rest = line, ""
-        yield number, _unquote(key), _unquote(rest)
-
-
-def check_sentence(cell: str, what: str) -> str:
-    """Return the sentence in the rest of a line, or raise ValueError."""
-    if "\t" in cell:
-        raise ValueError(f"There is a further column after the {what}. Remove it.")
-    if cell.startswith('"') and cell.count('"') == 1:
-        raise ValueError(f"The {what} has an unclosed quote. Put it on one line.")
-    return check_instruction(cell, what)
+def sentence_of(row: Row, what: str) -> str:
+    """Return the text in the second of a row's two cells."""
+    text = row.exactly(2)[1]
+    try:
+        return check_instruction(text, what)
+    except ValueError as error:
+        raise InputError(f"{row.where}: {error}") from None
 
 
 def parse_actions(text: str, action_names: Sequence[str]) -> list[int]:
@@ -61,8 +43,7 @@ def parse_actions(text: str, action_names: Sequence[str]) -> list[int]:
     numbers = {name.lower(): number for number, name in enumerate(action_names)}
     actions = []
     for word in re.findall(r"""[^\s,;|"'\[\]]+""", text):
-        whole = _WHOLE_NUMBER.fullmatch(word)
-        action = int(whole[1]) if whole else numbers.get(word.lower())
+        action = numbers.get(word.lower(), whole_number(word))
         if action is None:
             raise ValueError(f"{word[:40]!r} is not an action. {suggest(word, action_names)}")
         if action >= len(action_names):
@@ -77,20 +58,22 @@ def read_actions(path: str | Path, action_names: Sequence[str]) -> dict[str, np.
     """Read lines of a clip's id and its actions. Ids come back in lower case."""
     clips: dict[str, np.ndarray] = {}
     problem = None
-    for number, name, rest in keyed_lines(path, "action file", ACTION_FILE_LIMIT):
+    text = read_text(path, "action file", ACTION_FILE_LIMIT)
+    for row in keyed_rows(text, str(path), _CLIP, "actions?|moves"):
+        name, rest = row.cells[0], " ".join(row.cells[1:])
         try:
             actions = np.array(parse_actions(rest, action_names))
-            if not len(actions):
-                raise ValueError("The clip has no actions. Put them after its id.")
+            if not name or not len(actions):
+                raise ValueError(f"The clip has no {'actions' if name else 'id'}. Give both.")
         except ValueError as error:
-            problem = InputError(f"{path}, line {number}: {error}")
+            problem = InputError(f"{row.where}: {error}")
             # Words above the first clip are a title or a header.
-            if clips or _WHOLE_NUMBER.fullmatch(re.split(r"[\s,;|]", rest)[0]):
+            if clips or row.headed or rest[:1].isdigit():
                 raise problem from None
-            logger.warning("%s, line %d holds no clip, and is skipped as a heading.", path, number)
+            logger.warning("%s holds no clip, and is skipped as a heading.", row.where)
             continue
         if not np.array_equal(clips.setdefault(name.lower(), actions), actions):
-            raise InputError(f"{path}, line {number}: clip {name!r} comes twice. Rename one.")
+            raise InputError(f"{row.where}: clip {name!r} comes twice. Rename one.")
     if not clips:
         raise problem or InputError(f"{path} holds no clip. Write a clip's id, then its actions.")
     return clips
@@ -102,17 +85,15 @@ def read_clips(
     """Return the described clips, and the line numbers of descriptions that match no clip."""
     actions = read_actions(actions_path, action_names)
     clips, unmatched = [], []
-    for number, name, sentence in keyed_lines(
-        descriptions_path, "description file", SENTENCE_FILE_LIMIT
-    ):
-        if name.lower() not in actions:
-            unmatched.append(number)
-            continue
-        try:
-            check_sentence(sentence, "description")
-        except ValueError as error:
-            raise InputError(f"{descriptions_path}, line {number}: {error}") from None
-        clips.append(DescribedClip(name.lower(), actions[name.lower()], sentence.lower()))
+    text = read_text(descriptions_path, "description file", SENTENCE_FILE_LIMIT)
+    for row in keyed_rows(text, str(descriptions_path), _CLIP, SENTENCE_COLUMN):
+        if row.cells[0].lower() not in actions and row.cells[-1].lower() in actions:
+            row.cells.reverse()
+        if (name := row.cells[0].lower()) in actions:
+            sentence = sentence_of(row, "description").lower()
+            clips.append(DescribedClip(name, actions[name], sentence))
+        else:
+            unmatched.append(row.line)
     if unmatched:
         listed = ", ".join(map(str, unmatched[:20])) + (", ..." if len(unmatched) > 20 else "")
         message = (
@@ -131,11 +112,3 @@ def read_clips(
             "to tell apart. Describe more clips."
         )
     return clips, unmatched
-
-
-def _unquote(field: str) -> str:
-    field = field.strip()
-    if len(field) > 1 and field[0] == field[-1] == '"' and len(field) < csv.field_size_limit():
-        cells = next(csv.reader([field]))
-        field = cells[0] if len(cells) == 1 else field
-    return re.sub(" +", " ", field.strip())

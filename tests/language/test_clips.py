@@ -53,7 +53,7 @@ def test_descriptions_without_a_clip_are_reported_by_line(read, caplog):
         ({"sentences": "x\tgo\n"}, r"name no clip .*\(line 1\)"),
         ({"sentences": SENTENCES + "a/1.mp4\t"}, "line 3: The description is empty"),
         ({"sentences": "a/1.mp4\tgo\tchecked"}, "line 1: There is a further column"),
-        ({"sentences": 'a/1.mp4\t"go\nleft"'}, "line 1: .* unclosed quote"),
+        ({"sentences": 'a/1.mp4\t"go\nleft'}, "line 1 has an unclosed quote"),
         ({"sentences": "a/1.mp4\tgo\nb/2.mp4\tgo"}, "fewer than two"),
     ],
 )
@@ -77,6 +77,43 @@ def test_an_instruction_table_may_have_a_title_and_several_rows_a_task(tmp_path)
     path.write_text("4\tgo down\n16\tfly\n")
     with pytest.raises(InputError, match="line 2: '16' is not a task"):
         read_instructions(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'task,instruction,status\n1,go left,checked\n2,"left, then down",\n',
+        "status,Task No.,Instruction\nok,1,go left\n,2,left, then down\n",
+        'task, instruction, status\n1, go left, checked\n2, "left, then down", new\n',
+        "instruction;task\ngo left;1\nleft, then down;2\n",
+        "go left\t1\nleft, then down\t2\n",
+        '1E+00,go left\n2.00E+00,"left,\nthen down"\n',
+        "# Mine\n1, go left\n2, left, then down\n",
+        "Task 1: go left\nTask 2: left, then down\n",
+        "| task | instruction |\n|---|---|\n| 1 | go left |\n| 2 | left, then down |\n",
+    ],
+)
+def test_an_instruction_is_its_own_cell_alone(tmp_path, text):
+    (tmp_path / "table").write_text(text)
+    assert read_instructions(tmp_path / "table") == {1: ["go left"], 2: ["left, then down"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("#N/A,go left\n2,go down", "line 1: A cell holds #N/A"),
+        ("task,instruction\n1,#REF!", "line 2: A cell holds #REF!"),
+        ("task,instruction\n,go left\n2,go down", "line 2: The task's cell is empty"),
+        ("1\tgo down\n\tgo left", "line 2: The task's cell is empty"),
+        ("task,instruction\nl,go left\n2,go down", "line 2: 'l' is not a task"),
+        ("1,go left,checked", "line 1: There is a further column, with 'checked'"),
+        ("task,instruction,status\n1,go left, then down", "line 2: .* in quotes"),
+    ],
+)
+def test_a_bad_row_of_instructions_is_named_with_its_cell(tmp_path, text, cause):
+    (tmp_path / "table").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_instructions(tmp_path / "table")
 
 
 def test_arms_are_compared_by_the_sum_of_their_task_means():

@@ -28,6 +28,8 @@ def saved(tmp_path):
         "Actions\n- boil water\n- add tea\n",
         "# Mine\nWhat the robot can do:\n1. boil water\n2) add tea\n",
         'action;;\n"boil water";;\n;;\nadd tea;;\n',
+        "id,action,room\n1,boil water,kitchen\n2,add tea,\n",
+        "1\tboil water\n2\tadd tea\n",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -45,6 +47,9 @@ def test_action_lists_read_the_same_however_they_are_saved(saved, text, encoding
         "My examples\n\nTASK : make tea\r\n\r\n  STEP 1. boil water\r\n  step 2 - add tea\r\n",
         "Task;make tea\nStep 1;boil water\nStep 2;add tea\n;\n",
         "Task 1: make tea\nSteps:\n* boil water\n* add tea\n---\n",
+        json.dumps([{"task": "make\ntea", "steps": ["boil\nwater", "add tea"]}]),
+        json.dumps(["Task: make\ntea\nStep 1: boil water\nStep 2: add tea"]),
+        "task,step\nmake tea,boil water\n,add tea\n",
     ],
 )
 def test_example_lists_read_the_same_however_they_are_saved(saved, text):
@@ -60,6 +65,7 @@ def test_example_lists_read_the_same_however_they_are_saved(saved, text):
         (read_actions, '["a", "b"', "not valid JSON"),
         (read_actions, '{"actions": []}', "must be a list"),
         (read_actions, "Task: make tea\nboil water", "swapped"),
+        (read_actions, "verb,room\nboil water,kitchen", "line 1: There is a further column"),
         (read_actions, "x" * 400, "over the limit"),
         (read_examples, "boil water\nadd tea", "has no examples"),
         (read_examples, "Step 1: boil water\nTask: x\ny", "before any task"),
@@ -71,6 +77,20 @@ def test_example_lists_read_the_same_however_they_are_saved(saved, text):
 def test_a_bad_list_is_refused_with_its_cause(saved, read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(saved(text))
+
+
+def test_no_step_is_taken_for_a_heading_or_loses_its_number(saved):
+    steps = ["climb steps", "take action", "action", "say:", "1.5 turns left", "-5 degrees"]
+    steps += ["step-over", "wait, then go", "move(1,2)", '"hello" to all']
+    assert read_actions(saved("\n".join(steps))) == read_actions(saved(json.dumps(steps))) == steps
+    numbered = "\n".join(["Task: x", *(f"Step 1: {step}" for step in steps)])
+    for text in (
+        "\n".join(["Task: x", *steps]),
+        numbered,
+        json.dumps([numbered]),
+        json.dumps([{"task": "x", "steps": steps}]),
+    ):
+        assert read_examples(saved(text)) == [Example("x", tuple(steps))]
 
 
 def test_examples_must_use_the_listed_actions(saved):
