@@ -96,14 +96,11 @@ def _find_header(lines: list[str], columns: Sequence[str]) -> tuple[int, str, li
     ]
     unquoted = [re.sub(r'"[^"]*"', "", lines[n]) for n in filled[:1000]]
 
-    def use(mark: str) -> tuple[int, int]:
-        tight = re.compile(rf"[{mark}](?! )" if mark != "\t" else mark)
-        return sum(bool(tight.search(line)) for line in unquoted), sum(
-            mark in line for line in unquoted
-        )
-
-    marks = sorted(_SEPARATORS, key=use, reverse=True)
-    for n in filled[:_MOST_TITLE_LINES]:
+    # The lines that have each mark, and those that have it before no space, unlike a sentence.
+    used = {mark: sum(mark in line for line in unquoted) for mark in _SEPARATORS}
+    tight = {m: sum(m in re.sub("[;,|] ", "", line) for line in unquoted) for m in _SEPARATORS}
+    marks = sorted(_SEPARATORS, key=lambda mark: (tight[mark], used[mark]), reverse=True)
+    for above, n in enumerate(filled[:_MOST_TITLE_LINES]):
         for mark in sorted(marks, key=lambda mark: mark not in lines[n]):
             header = next(csv.reader([lines[n]], delimiter=mark))
             names = [re.sub(r"[\s_*:.-]+", " ", name).strip().lower() for name in _trimmed(header)]
@@ -111,12 +108,15 @@ def _find_header(lines: list[str], columns: Sequence[str]) -> tuple[int, str, li
                 next((i for i, name in enumerate(names) if re.fullmatch(pattern, name)), -1)
                 for pattern in columns
             ]
-            # One word may as well be an entry of a list, unless it begins the list.
-            begins = len(names) > 1 or n == filled[0] or (n - 1 not in filled and n < filled[-1])
+            # An entry of a list may look like a header, but it begins no list and no columns.
+            if len(names) > 1:
+                begins = 2 * used[mark] >= len(unquoted) - above
+            else:
+                begins = not above or (n - 1 not in filled and n < filled[-1])
             if min(found) >= 0 and begins:
-                alone = len(header) == 1 and 2 * use(mark)[0] < len(unquoted)
+                alone = len(header) == 1 and 2 * tight[mark] < len(unquoted)
                 return n + 1, "\t" if alone else mark, header[: len(names)], found
-    return 0, marks[0] if 2 * use(marks[0])[1] >= len(unquoted) else "\t", [], []
+    return 0, marks[0] if 2 * used[marks[0]] >= len(unquoted) else "\t", [], []
 
 
 def _records(lines: list[str], at: int, mark: str, source: str) -> Iterator[tuple[int, list[str]]]:

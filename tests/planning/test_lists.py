@@ -81,7 +81,7 @@ def test_a_bad_list_is_refused_with_its_cause(saved, read, text, cause):
 
 def test_no_step_is_taken_for_a_heading_or_loses_its_number(saved):
     steps = ["climb steps", "take action", "action", "say:", "1.5 turns left", "-5 degrees"]
-    steps += ["step-over", "wait, then go", "move(1,2)", '"hello" to all']
+    steps += ["step-over", "lights, camera, action", "move(1,2)", '"hello" to all']
     assert read_actions(saved("\n".join(steps))) == read_actions(saved(json.dumps(steps))) == steps
     numbered = "\n".join(["Task: x", *(f"Step 1: {step}" for step in steps)])
     for text in (
