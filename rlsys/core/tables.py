@@ -110,7 +110,7 @@ def _find_header(lines: list[str], columns: Sequence[str]) -> tuple[int, str, li
             ]
             # An entry of a list may look like a header, but it begins no list and no columns.
             if len(names) > 1:
-                begins = 2 * used[mark] >= len(unquoted) - above
+                begins = len(columns) > 1 or 2 * used[mark] >= len(unquoted)
             else:
                 begins = not above or (n - 1 not in filled and n < filled[-1])
             if min(found) >= 0 and begins:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from rlsys.cluster.private import LOOPBACK_ONLY, environment, private_settings
+from rlsys.core import import_path
 from rlsys.core.errors import InputError
 from rlsys.core.signals import interruptible, uninterrupted
 
@@ -94,7 +95,8 @@ def _is_connected() -> bool:
 def _start_private(stack: ExitStack, cpus: int) -> None:
     folder = stack.enter_context(private_settings())
     # Idle thread pools would only slow the start of Ray's processes.
-    with environment({"HOME": str(folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}):
+    one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    with environment({"HOME": str(folder), **one_thread, **import_path.for_workers()}):
         _init(
             stack,
             address="local",

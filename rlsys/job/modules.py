@@ -110,8 +110,8 @@ def _lying_beside(folder: Path, pattern: str) -> Iterator[Path]:
 def _places(spec: ModuleSpec | None) -> list[Path]:
     if spec is None:
         return []
-    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-    return [Path(str(place)).absolute() for place in places]
+    places = spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else [])
+    return [Path(place).absolute() for place in places]
 
 
 def _is_installed(path: Path) -> bool:

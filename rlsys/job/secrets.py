@@ -77,8 +77,8 @@ def scrubbed(text: str, options: Mapping[str, Any]) -> str:
     secrets = []
     for key, value in leaves(options):
         if isinstance(value, dict):
-            secrets.append(value := _environment().get(str(value["from_env"]), "").strip())
-            secrets.append(value.removeprefix("Bearer "))
+            held = _environment().get(str(value["from_env"]), "").strip()
+            secrets += [held, held.removeprefix("Bearer "), *_secrets(key, held)]
         secrets += _secrets(key, value)
     forms = {form for s in secrets if s for form in (s, repr(s)[1:-1], quote(s), quote(s, safe=""))}
     for form in sorted(forms, key=len, reverse=True):
