@@ -7,13 +7,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 import ray
-from ray.exceptions import (
-    GetTimeoutError,
-    ObjectLostError,
-    RayError,
-    RayTaskError,
-    RuntimeEnvSetupError,
-)
+from ray.exceptions import ObjectLostError, RayError, RayTaskError, RuntimeEnvSetupError
 
 from rlsys.core.errors import RunError
 from rlsys.execution import memory, placement
@@ -185,7 +179,8 @@ class Dispatcher:
             news = f"{member.name} {fault.what} on {call}. Replacing it."
         if again or call.result:
             logger.warning(news, extra=FAULT)
-        self._replace(member, gently=fault.reported)
+        # One that may still be writing must be gone before another starts on its files.
+        self._replace(member, gently=fault.reported or not call.batch.work.writes)
 
     def _blame(self, call: Call, member: Member, fault: Fault) -> bool:
         """Count a failure against a call. Return whether it gets another try."""
@@ -256,10 +251,9 @@ class Dispatcher:
 def _is_lost(call: Call, error: ObjectLostError) -> bool:
     """The error names only the first. The driver owns the others, and knows without fetching."""
     assert call.result
+    reference = call.result.reference
     try:
-        ray.get(call.result.reference, timeout=0)
+        ray.get(ray.wait([reference], timeout=0)[0])
     except ObjectLostError:
         return True
-    except GetTimeoutError:
-        pass
-    return call.result.reference.hex() in str(error)
+    return reference.hex() in str(error)

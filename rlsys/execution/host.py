@@ -1,10 +1,11 @@
 """The actor that holds a plain object, such as a worker or the learner, and calls its methods."""
 
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -38,15 +39,20 @@ class Receipt(NamedTuple):
     held_bytes: int = 0
 
 
+class _Interrupted(BaseException):
+    """No `except Exception` in an environment holds this up."""
+
+
 class Host:
     def __init__(self, search_path: list[str]) -> None:
         restore_home()
         sys.path += [place for place in search_path if place not in sys.path]
         self._held: Any = None
         self._running: Generator[None, None, Any] | None = None
-        self._broken = False
+        self._busy = self._broken = False
         self._limits = ExitStack()
         self._process = psutil.Process()
+        signal.signal(signal.SIGUSR1, self._interrupt)
 
     @ray.method(num_returns=2)
     def locate(self) -> tuple[Receipt, Any]:
@@ -95,14 +101,21 @@ class Host:
         return self._attempt(lambda: running)
 
     def close(self) -> None:
-        with ExitStack() as stack:
-            if self._held is not None:
-                stack.callback(self._held.close)
-            if self._running:
-                self._running.close()
+        """Close what it holds, and give its place up. A failure now is of no use to anyone."""
+        with suppress(Exception), ExitStack() as stack:
+            for closable in (self._held, self._running):
+                if closable is not None:
+                    stack.callback(closable.close)
+        ray.actor.exit_actor()
+
+    def _interrupt(self, *_: Any) -> None:
+        self._broken = True
+        if self._busy:
+            raise _Interrupted
 
     def _attempt(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
         try:
+            self._busy = True
             result = action()
             if isinstance(result, Generator):
                 started = perf_counter()
@@ -116,9 +129,11 @@ class Host:
                     return Receipt(done=False), None
         except (RunError, InputError) as error:
             return Receipt(fatal=error), None
-        except Exception as error:
+        except (Exception, _Interrupted) as error:
             self._broken = True
             return Receipt(shortage=shortage(error), trace=traceback.format_exc()), None
+        finally:
+            self._busy = False
         value, note = Reply.of(result)
         return Receipt(note, peak_bytes=peak_bytes(), held_bytes=held_bytes(self._process)), value
 
@@ -129,6 +144,13 @@ class RolloutActor(Host):
 
 class LearnerActor(Host):
     pass
+
+
+def interrupt(pids: Sequence[int]) -> None:
+    """Have hosts on this node give up their calls, which Ray cannot cancel once they run."""
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGUSR1)
 
 
 def start_actor(kind: type[Host], **options: Any) -> Any:

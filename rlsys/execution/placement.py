@@ -95,7 +95,7 @@ def exhausted(failures: list[set[str]], limit: int) -> bool:
     silent, deadline = set().union(*failures) - {_here()}, monotonic() + _VERDICT_S
     answers: dict[Any, str] = {}
     while silent & live_nodes().keys() and monotonic() < deadline:
-        answers |= {_ask(node, os.getpid): node for node in silent - set(answers.values())}
+        answers |= {ask(node, os.getpid): node for node in silent - set(answers.values())}
         sleep(_POLL_S)
         for answer in ray.wait(list(answers), num_returns=len(answers), timeout=0)[0]:
             node = answers.pop(answer)
@@ -114,7 +114,7 @@ def nodes_without_setup(known: Set[str]) -> tuple[dict[str, str], int]:
         Their addresses by id, and how many nodes are left.
     """
     nodes = {node: address for node, address in live_nodes().items() if node not in known}
-    answers = {_ask(node, os.getpid): node for node in nodes}
+    answers = {ask(node, os.getpid): node for node in nodes}
     unfit: dict[str, str] = {}
     deadline = monotonic() + _VERDICT_S
     while answers and not unfit and monotonic() < deadline:
@@ -131,7 +131,7 @@ def nodes_without_setup(known: Set[str]) -> tuple[dict[str, str], int]:
 def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
     """Have every other node read a file that this one wrote. A node that is dying is let off."""
     answers = {
-        _ask(node, Folder.has, folder, name): address
+        ask(node, Folder.has, folder, name): address
         for node, address in live_nodes().items()
         if node != _here()
     }
@@ -149,7 +149,7 @@ def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
             )
 
 
-def _ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Start a call on one node."""
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     return _apply.options(scheduling_strategy=there).remote(function, *arguments)

@@ -14,6 +14,7 @@ from rlsys.core.errors import RunError
 from rlsys.execution import placement
 from rlsys.execution.batch import Call
 from rlsys.execution.crew import Crew
+from rlsys.execution.farewell import Farewells
 from rlsys.execution.host import LearnerActor, RolloutActor, start_actor
 from rlsys.execution.memory import Growth
 from rlsys.execution.schedule import LEARNER
@@ -23,8 +24,6 @@ logger = logging.getLogger("rlsys")
 FAULT = {"fault": True}
 #: Importing libraries on a cold machine can take longer than a short limit for shards allows.
 MIN_START_TIMEOUT_S = 120.0
-#: How long an actor gets to finish what it is doing and close what it holds.
-CLOSE_TIMEOUT_S = 5.0
 
 
 class Phase(Enum):
@@ -62,6 +61,7 @@ class Member:
     shunned: frozenset[str]
     phase: Phase = Phase.PLACING
     node: str = ""
+    pid: int = 0
     platform: dict[str, str] = field(default_factory=dict)
     #: The first is running, since `since`.
     flights: deque[Flight] = field(default_factory=deque)
@@ -84,7 +84,7 @@ class Staff:
         #: Who owes each receipt that is next to come.
         self.awaited: dict[Any, Member] = {}
         self._factory = self.learner_factory = ray.put(crew.factory)
-        self._closing: dict[Any, tuple[Member, float]] = {}
+        self._farewells = Farewells()
         self._learner_false_starts: list[set[str]] = []
         self._shunned: frozenset[str] = frozenset()
         self._setup_failure = ""
@@ -147,8 +147,8 @@ class Staff:
         """Take a new actor one step further towards being ready."""
         crew, learner = self._crew, member.number == LEARNER
         if member.phase is Phase.PLACING:
-            member.node, address, pid = answer
-            member.name += f" (process {pid} on {address})"
+            member.node, address, member.pid = answer
+            member.name += f" (process {member.pid} on {address})"
             member.phase = Phase.BUILDING
             factory = self.learner_factory if learner else self._factory
             self.expect(member, None, member.actor.build.remote(factory))
@@ -169,18 +169,18 @@ class Staff:
             self._announced = ready_workers + 1
             logger.info(f"{member.name} joined: {self._announced} of {crew.workers} are running.")
 
-    def dismiss(self, member: Member, *, gently: bool) -> None:
+    def dismiss(self, member: Member, *, gently: bool = True) -> None:
         self.recall(member)
         del self.members[member.number]
         self._placed_at = monotonic()
         if gently and member.phase is not Phase.PLACING:
-            self._closing[member.actor.close.remote()] = member, monotonic() + CLOSE_TIMEOUT_S
+            self._farewells.begin(member.actor, member.node, member.pid)
         else:
             ray.kill(member.actor)
 
     def start_again(self, member: Member, fault: Fault) -> None:
         """Replace one that failed while starting, unless too many have in a row."""
-        self.dismiss(member, gently=fault.reported)
+        self.dismiss(member)
         limit, learner = self._crew.config.max_attempts, member.number == LEARNER
         member.false_starts.append({member.node} if member.node and not fault.reported else set())
         news = f"{member.name} {fault.what} while starting."
@@ -209,16 +209,16 @@ class Staff:
         if member.shunned == self._shunned:
             self.start_again(member, Fault("could not be set up", self._setup_failure))
         else:
-            self.dismiss(member, gently=False)
+            self.dismiss(member)
             self.hire(member.number, member.false_starts)
 
     def watch(self, now: float) -> None:
         """End those who have closed, and give up if nobody finds a place."""
-        self._reap(0)
+        self._farewells.advance()
         crew, config = self._crew, self._crew.config
         patience = max(config.shard_timeout_s, MIN_START_TIMEOUT_S)
         workers = (member for member in self.members.values() if member.number != LEARNER)
-        if self._closing or any(worker.phase is not Phase.PLACING for worker in workers):
+        if self._farewells or any(worker.phase is not Phase.PLACING for worker in workers):
             self._placed_at = now
         elif now - self._placed_at > config.placement_timeout_s:
             # Workers may have room, and only be slow to appear, as while pip installs.
@@ -235,21 +235,12 @@ class Staff:
 
     def close(self) -> None:
         for member in list(self.members.values()):
-            self.dismiss(member, gently=True)
-        self._reap(CLOSE_TIMEOUT_S)
+            self.dismiss(member)
+        self._farewells.finish()
 
     def _await(self, member: Member) -> None:
         member.since = monotonic()
         self.awaited[member.flights[0].receipt] = member
-
-    def _reap(self, timeout_s: float) -> None:
-        if not self._closing:
-            return
-        closed, _ = ray.wait(list(self._closing), num_returns=len(self._closing), timeout=timeout_s)
-        now = monotonic()
-        overdue = [answer for answer, (_, by) in self._closing.items() if timeout_s or now > by]
-        for answer in {*closed, *overdue}:
-            ray.kill(self._closing.pop(answer)[0].actor)
 
     def _unplaced(self, who: str, shortage: str) -> RunError:
         if self._shunned:

@@ -1,6 +1,7 @@
 """Both pools, with plain toy workers. Every test on Ray shares one small cluster."""
 
 import itertools
+import json
 import os
 from collections import Counter
 from contextlib import contextmanager
@@ -8,7 +9,9 @@ from functools import partial
 from math import ceil
 
 import numpy as np
+import psutil
 import pytest
+from commands import is_gone, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from pool_toys import Desk, Toy, tree_of
@@ -16,9 +19,9 @@ from pool_toys import Desk, Toy, tree_of
 from rlsys.cluster.private import _TOKEN, environment
 from rlsys.core.errors import RunError
 from rlsys.execution.batch import Batch, Result
-from rlsys.execution.connect import connect
 from rlsys.execution.crew import Crew
 from rlsys.execution.local_cluster import local_cluster
+from rlsys.execution.memory import Growth, shortage
 from rlsys.execution.schedule import Schedule
 from rlsys.job.schema import RuntimeConfig
 from rlsys.rollout.pool import Work
@@ -26,29 +29,38 @@ from rlsys.runtime.launch import open_pool
 
 pytestmark = pytest.mark.xdist_group("pool")
 
-BIG = 2**15
+#: So many numbers go to the object store, and only one worker with so much CPU fits a node.
+BIG, LARGE = 2**15, 0.6
 # A dead node is declared in about 3 s, which is still well after its actors fall silent.
 HEALTH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "600"}
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with (
-        environment(HEALTH),
-        local_cluster([4], _TOKEN, jobs_api=False) as running,
-        connect(running.address, 0),
-    ):
-        yield running
+    with environment(HEALTH), local_cluster([1], _TOKEN, jobs_api=False) as running:
+        import ray
+
+        # Only a node that has the plugin of this name reads the setting.
+        with ray.init(running.address, runtime_env={"unfit": True}, log_to_driver=False):
+            yield running
 
 
 @contextmanager
-def pool_of(workers, desk, learner=False, **settings):
-    crew = Crew(
-        partial(Toy, desk.folder), workers, RuntimeConfig(**settings), True, learner=learner
-    )
+def pool_of(workers, desk, learner=False, cpus_per_worker=0.05, **settings):
+    config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
+    crew = Crew(partial(Toy, desk.folder), workers, config, True, learner=learner)
     with open_pool(crew) as pool:
         pool.wait_for_workers(workers)
         yield pool
+
+
+def fill_the_head():
+    """Leave no room for a worker of LARGE, until the returned function is called."""
+    import ray
+
+    group = ray.util.placement_group([{"CPU": LARGE}])
+    assert group.wait(60)
+    return partial(ray.util.remove_placement_group, group)
 
 
 def play(count, size=None, **options):
@@ -75,7 +87,9 @@ def remote(cluster, shared_desk):
 @pytest.fixture(params=["local", "ray"])
 def pool(request, desk):
     if request.param == "ray":
-        yield request.getfixturevalue("remote")
+        remote = request.getfixturevalue("remote")
+        remote.wait_for_workers(2)
+        yield remote
     else:
         with pool_of(0, desk) as local:
             yield local
@@ -180,3 +194,126 @@ def test_the_local_pool_gives_the_global_generators_back(desk):
     with pool_of(0, desk):
         torch.manual_seed(os.getpid())
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_faults_in_shards_merges_and_the_learner_cost_only_their_own_calls(remote, desk, caplog):
+    for event, fault in {"play-4": "raise", "merge-16": "crash", "update": "crash"}.items():
+        desk.plant(event, fault)
+    reduced = remote.reduce(remote.submit(play(20, sticky=True)))
+    assert remote.learn("update", 0, [reduced], "the test") == (0, [tree_of(20)])
+    assert [item for item in desk.played() if item < 16] == sorted([*range(16), 4])
+    assert "died on a merge of the test. Replacing it." in caplog.text
+    assert "The learner failed on the test" in caplog.text
+    raiser = next(pid for item, pid in desk.seen("play") if item == "4")
+    assert wait_until(lambda: desk.seen("close")) == [("-", raiser)]
+
+
+def test_running_out_of_memory_is_one_clear_error(pool, desk):
+    desk.plant("play-0", "starve", times=2)
+    with pytest.raises(RunError, match=r"(?s)Playing 0 .*Out of memory.*fewer --workers") as caught:
+        pool.map(play(1))
+    assert "Traceback" not in str(caught.value)
+
+
+def test_every_way_that_ray_runs_out_of_memory_is_recognised(cluster):
+    from ray import exceptions
+
+    for kind in (
+        exceptions.OutOfMemoryError,
+        exceptions.ObjectStoreFullError,
+        exceptions.OutOfDiskError,
+    ):
+        wrapped = exceptions.RayTaskError("call", "Traceback", kind("full")).as_instanceof_cause()
+        assert shortage(wrapped) == shortage(kind("full"))
+        assert shortage(wrapped).startswith("Out of memory")
+    assert shortage(exceptions.ActorDiedError()) is None
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "leak"),
+    [
+        ([200 + 50 * n for n in range(12)], True),
+        ([200 + n // 2 for n in range(1000)], True),
+        ([200 + 20 * n + 300 * (n % 2) for n in range(40)], True),
+        ([4000] * 50, False),
+        ([200] * 9 + [3000 + 3 * n for n in range(40)], False),
+        ([200 + 2000 * (n % 7 > 2) for n in range(70)], False),
+        ([2000 + 20 * n for n in range(40)], False),
+    ],
+)
+def test_only_memory_that_keeps_growing_is_a_leak(mebibytes, leak):
+    growth = Growth()
+    for held in mebibytes:
+        growth.record(held * 2**20)
+    assert growth.is_leak == leak
+
+
+def test_a_leaking_worker_is_replaced_and_everything_is_closed(cluster, desk, caplog):
+    with pool_of(1, desk) as pool:
+        assert pool.map(Work("leak", 50 * 2**20, range(13), "the test")) == list(range(13))
+    assert caplog.text.count("keeps growing in memory") == 1
+    assert len({pid for _, pid in desk.seen("close")}) == 2
+
+
+def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(cluster, desk):
+    desk.plant("update", "hang", times=2)
+    with (
+        pool_of(1, desk, shard_timeout_s=0.3, max_attempts=2) as pool,
+        pytest.raises(RunError, match=r"(?s)learner failed 2 times on it.*shard_timeout_s"),
+    ):
+        pool.learn("update", 0, [], "it")
+    hung = {pid for _, pid in desk.seen("update")}
+    assert len(hung) == 2
+    assert hung < {pid for _, pid in desk.seen("close")}
+
+
+def test_a_lost_node_costs_only_what_it_held_and_counts_against_nobody(cluster, desk, caplog):
+    make_room = fill_the_head()
+    doomed = cluster.add_node(1, {}, None)
+    settings = {"cpus_per_worker": LARGE, "max_attempts": 1, "shard_timeout_s": 2}
+    with pool_of(1, desk, learner=True, **settings) as pool:
+        pool.learn("update", 0, [], "the test")
+        learned, merged, read = (pool.submit(play(count, BIG)) for count in (2, 18, 3))
+        small = pool.submit(play(2))
+        pool.notes(small)
+        make_room()
+        desk.clear()
+        desk.plant("play-99", "hang")
+        running = pool.submit(Work("play", None, [99], "the test"))
+        victim = psutil.Process(wait_until(lambda: desk.seen("play"))[0][1])
+        cluster.remove_node(doomed)
+        wait_until(lambda: is_gone(victim))
+        inputs = [learned, small, pool.reduce(merged)]
+        _, shapes = pool.learn("update", 0, inputs, "the test")
+        assert shapes == [["0", "1"], ["0", "1"], tree_of(18)]
+        assert [tree.shape for tree in pool.gather(read) + pool.gather(running)] == [*"012", "99"]
+    assert desk.played() == sorted([*range(2), *range(18), *range(3), 99, 99])
+    assert "were lost" in caplog.text
+
+
+def test_a_result_that_is_always_lost_ends_the_run(remote, desk, monkeypatch):
+    import ray
+
+    def get(references, **options):
+        if isinstance(references, list):
+            raise ray.exceptions.ObjectLostError(references[1].hex(), None, "")
+        return real_get(references, **options)
+
+    real_get = ray.get
+    monkeypatch.setattr(ray, "get", get)
+    with pytest.raises(RunError, match="The result of 1 of the test was lost 3 times"):
+        remote.map(play(3, writes=True))
+    assert desk.played() == [0, 1, 1, 1, 2]
+
+
+def test_a_node_that_cannot_set_up_the_job_is_left_out(cluster, desk, caplog, monkeypatch):
+    plugins = {"RAY_RUNTIME_ENV_PLUGINS": json.dumps([{"class": "unfit_node.Unfit"}])}
+    make_room = fill_the_head()
+    cluster.add_node(1, plugins, None)
+    # The head gets room only once the other node has been tried.
+    monkeypatch.setattr(
+        caplog.handler, "filters", [lambda news: "cannot set up" not in news.msg or not make_room()]
+    )
+    with pool_of(1, desk, cpus_per_worker=LARGE) as pool:
+        assert pool.map(play(1))[0].shape == "0"
+    assert caplog.text.count("cannot set up the job") == 1
