@@ -35,7 +35,7 @@ def shortage(error: BaseException) -> str | None:
     refused = isinstance(error, OSError) and error.errno == errno.ENOMEM
     if not (remedy or refused or any(phrase in str(error) for phrase in _PHRASES)):
         return None
-    detail = str(error).strip().partition("\n")[0][:200].rstrip(".")
+    detail = str(error).strip().partition("\n")[0].partition(". ")[0][:200].rstrip(".")
     return f"Out of memory ({detail or type(error).__name__}). {remedy or REMEDY}"
 
 

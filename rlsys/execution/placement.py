@@ -60,7 +60,9 @@ def for_learner(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     """It reserves no CPU. If it can it stays with the driver, whose node is the last to go."""
     if crew.learner_gpus or _here() in shunned:
         return {"num_cpus": 0, "num_gpus": crew.learner_gpus, **_away_from(shunned)}
-    return {"num_cpus": 0, "scheduling_strategy": on_this_node()}
+    # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
+    here = NodeAffinitySchedulingStrategy(_here(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": here}
 
 
 def has_gpus(count: float) -> bool:
@@ -73,10 +75,6 @@ def require_learner_gpus(crew: Crew) -> None:
             f"The learner asks for {crew.learner_gpus:g} GPU, which this machine does not have. "
             "Learn on the CPU, or check the driver and CUDA_VISIBLE_DEVICES."
         )
-
-
-def on_this_node() -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(_here(), soft=True)
 
 
 def live_nodes() -> dict[str, str]:

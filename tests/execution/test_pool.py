@@ -273,6 +273,7 @@ def test_a_lost_node_costs_only_what_it_held_and_counts_against_nobody(cluster, 
     settings = {"cpus_per_worker": LARGE, "max_attempts": 1, "shard_timeout_s": 2}
     with pool_of(1, desk, learner=True, **settings) as pool:
         pool.learn("update", 0, [], "the test")
+        learner = desk.seen("update")
         learned, merged, read = (pool.submit(play(count, BIG)) for count in (2, 18, 3))
         small = pool.submit(play(2))
         pool.notes(small)
@@ -289,6 +290,7 @@ def test_a_lost_node_costs_only_what_it_held_and_counts_against_nobody(cluster, 
         assert [tree.shape for tree in pool.gather(read) + pool.gather(running)] == [*"012", "99"]
     assert desk.played() == sorted([*range(2), *range(18), *range(3), 99, 99])
     assert "were lost" in caplog.text
+    assert desk.seen("update") == learner  # It was on the driver's node.
 
 
 def test_a_result_that_is_always_lost_ends_the_run(remote, desk, monkeypatch):
