@@ -297,7 +297,7 @@ def test_a_result_that_is_always_lost_ends_the_run(remote, desk, monkeypatch):
     import ray
 
     def get(references, **options):
-        if isinstance(references, list):
+        if isinstance(references, list) and len(references) == 3:
             raise ray.exceptions.ObjectLostError(references[1].hex(), None, "")
         return real_get(references, **options)
 
