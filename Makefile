@@ -20,4 +20,4 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
 
 reference: install
-	$(BIN)/python -m rlsys.job.describe > docs/jobs.md
+	$(BIN)/python -m rlsys.commands.jobs > docs/jobs.md

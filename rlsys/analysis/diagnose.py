@@ -29,7 +29,7 @@ _ADVICE = {
     "the reward, or lengthen rollout.horizon, until the expert's behaviour scores higher.",
     "algorithm": "The expert earns at least the policy's training reward, so training has not "
     "found the optimum. Raise steps, tune the learning rate, enlarge the policy, or try "
-    'algorithm.name = "pegasus".',
+    "another algorithm.name.",
     "inconclusive": "The intervals did not decide. Raise --max-scenarios or --margin, or give "
     "more logs.",
 }

@@ -1,25 +1,98 @@
 """A policy's value on scenarios that training never sees."""
 
+import logging
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from rlsys.analysis.intervals import mean_interval
-from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
-from rlsys.rollout.pool import Pool
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.batch import LAST_RESORT
+from rlsys.rollout.episodes import Episodes, sampling_is_better
+from rlsys.rollout.matches import Match, Turn
+from rlsys.rollout.pool import Pool, Work
+
+logger = logging.getLogger("rlsys")
+
+TRIAL_SCENARIOS = 32
+# An episode is extreme at so many deviations of the others from their mean.
+_EXTREME = 6
 
 
-def play_match(pool: Pool, which: int, match: Match, first: int, count: int) -> Episodes:
-    """Play evaluation scenarios with the match that the pool's workers hold at `which`."""
-    work = EpisodeWorker.work(which, match, first, count)
-    return Episodes.join(pool.map(work)).checked(match.job, work.label)
+class Arena:
+    """Workers that hold some matches, which calls name by their position."""
+
+    def __init__(self, pool: Pool, matches: Sequence[Match]) -> None:
+        self.pool, self.matches = pool, matches
+        self._greedy: dict[str, bool] = {}
+        # The scenarios that chose a policy would flatter it.
+        self._first = max(match.player.chosen_on for match in matches)
+
+    def greedy(self, which: int) -> bool:
+        """Whether a player takes its most likely actions. If its job leaves that open, scenarios
+        that no result comes from decide, once for all its matches.
+        """
+        match, name = self.matches[which], self.matches[which].player.name
+        if match.greedy is None and name not in self._greedy:
+            shards = match.shards(0, TRIAL_SCENARIOS, Purpose.SELECT)
+            both = [self.play(Turn(which, greedy), shards) for greedy in (True, False)]
+            self._greedy[name] = not sampling_is_better(*both)
+            if not self._greedy[name]:
+                logger.warning(
+                    f"{name} is judged with sampled actions, which return "
+                    f"{both[1].returns.mean():.4g} where its most likely ones return "
+                    f"{both[0].returns.mean():.4g}. To act so, load it with sample=True."
+                )
+        return self._greedy[name] if match.greedy is None else match.greedy
+
+    def play(self, turn: Turn, shards: Sequence[Shard]) -> Episodes:
+        label = f"the evaluation of {self.matches[turn.which].player.name}"
+        return Episodes.join(list(self.pool.stream(Work("summarise", turn, shards, label))))
+
+    def episodes(self, which: int, first: int, count: int, *, detail: bool = False) -> Episodes:
+        match = self.matches[which]
+        shards = match.shards(self._first + first, count)
+        played = self.play(Turn(which, self.greedy(which), detail), shards)
+        return played.checked(match.rollout.non_finite, f"the evaluation of {match.player.name}")
+
+    def summarise(self, which: int, episodes: Episodes) -> dict[str, Any]:
+        name = self.matches[which].player.name
+        warnings = list(filter(None, [few_decide(episodes.returns, name), cut_short(episodes.cut)]))
+        for warning in warnings:
+            logger.warning(warning)
+        return {
+            "return": float(episodes.returns.mean()),
+            "interval": mean_interval(episodes.returns),
+            "success_rate": episodes.success_rate,
+            "length": float(episodes.lengths.mean()),
+            "reward_per_step": float(episodes.returns.sum() / episodes.lengths.sum()),
+            "scenarios": len(episodes.returns),
+            "dropped": episodes.dropped,
+            "actions": "greedy" if self.greedy(which) else "sampled",
+            "warnings": warnings,
+        }
 
 
-def summarise(episodes: Episodes) -> dict[str, Any]:
-    return {
-        "return": float(episodes.returns.mean()),
-        "interval": mean_interval(episodes.returns),
-        "success_rate": episodes.success_rate,
-        "length": float(episodes.lengths.mean()),
-        "reward_per_step": float(episodes.returns.sum() / episodes.lengths.sum()),
-        "scenarios": len(episodes.returns),
-        "dropped": episodes.dropped,
-    }
+def few_decide(returns: np.ndarray, name: str) -> str | None:
+    """Say so if up to a tenth of the episodes lie far out, and move the mean by over a tenth."""
+    ordered = returns[np.argsort(np.abs(returns - np.median(returns)))]
+    usual = ordered[: -max(1, len(returns) // 10)]
+    extreme = np.abs(returns - usual.mean()) > _EXTREME * usual.std()
+    rest = returns[~extreme].mean() if len(usual) >= 4 else returns.mean()
+    if abs(returns.mean() - rest) <= max(0.1 * abs(rest), usual.std()):
+        return None
+    return (
+        f"The mean of {name} is decided by {extreme.sum()} rare, extreme episode(s) of "
+        f"{len(returns)}, such as crashes. Without them it is {rest:.4g}, and its interval cannot "
+        "be trusted. Raise --scenarios until they are many, or judge by how often they happen."
+    )
+
+
+def cut_short(count: int) -> str | None:
+    if not count:
+        return None
+    return (
+        f"{count:,} episode(s) did not end, and were cut at the limit of {LAST_RESORT:,} steps. "
+        "Set another with env.options.max_episode_steps."
+    )

@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rlsys.analysis.evaluate import play_match
+from rlsys.analysis.evaluate import Arena
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.rollout.episodes import Episodes, Match
-from rlsys.rollout.pool import Pool, Work
+from rlsys.rollout.episodes import Episodes
+from rlsys.rollout.matches import Turn
+from rlsys.rollout.pool import Work
 
 #: How many episodes, and how many of their first steps, show where trajectories part.
 TRACED_EPISODES, TRACED_STEPS = 32, 200
@@ -29,27 +30,21 @@ class Flights(Protocol):
 
 
 class Played:
-    def __init__(self, pool: Pool, which: int, match: Match) -> None:
-        self._pool = pool
-        self._which = which
-        self._match = match
+    def __init__(self, arena: Arena, which: int) -> None:
+        self._arena, self._which, self._match = arena, which, arena.matches[which]
         self._parts: list[Episodes] = []
         self._count = 0
 
     def episodes(self, count: int) -> Episodes:
         if count > self._count:
-            more = play_match(
-                self._pool, self._which, self._match, self._count, count - self._count
-            )
-            seed = self._match.job.seed
-            seeds = [
-                Scenario(seed, Purpose.EVALUATE, i).reset_seed for i in more.scenarios.tolist()
-            ]
+            more = self._arena.episodes(self._which, self._count, count - self._count, detail=True)
+            seed, indices = self._match.seed, more.scenarios.tolist()
+            seeds = [Scenario(seed, Purpose.EVALUATE, index).reset_seed for index in indices]
             self._parts.append(replace(more, scenarios=np.array(seeds)))
             self._count = count
         return Episodes.join(self._parts)
 
     def traces(self) -> Traces:
-        shards = self._match.shards(0, TRACED_EPISODES)
-        parts = self._pool.map(Work("trace", (self._which, TRACED_STEPS), shards, "the diagnosis"))
-        return Traces(*map(np.concatenate, zip(*parts, strict=True)))
+        turn = Turn(self._which, self._arena.greedy(self._which), most_steps=TRACED_STEPS)
+        work = Work("trace", turn, self._match.shards(0, TRACED_EPISODES), "the diagnosis")
+        return Traces(*map(np.concatenate, zip(*self._arena.pool.map(work), strict=True)))

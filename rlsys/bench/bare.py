@@ -5,10 +5,9 @@ from itertools import cycle
 from time import perf_counter
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from rlsys.rollout.episodes import Match
+from rlsys.rollout.matches import Match
 from rlsys.rollout.play import roll_out
 
 #: Steps for a moment, and returns the agent steps taken and the seconds that count.
@@ -27,15 +26,15 @@ def bare_speed(match: Match, seconds: float) -> float:
 
 
 def _stepper(match: Match) -> Stepper:
-    job = match.job
-    if job.env.id == "rlsys/Helicopter-v0":
+    recipe = match.recipe
+    if recipe.id == "rlsys/Helicopter-v0":
         from rlsys.envs.helicopter.simulator import bare_stepper as helicopters
 
-        return _timed(helicopters(job.rollout.shard_size))
-    if job.env.id == "rlsys/Montezuma-v0":
+        return _timed(helicopters(match.rollout.shard_size))
+    if recipe.id == "rlsys/Montezuma-v0":
         from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
-        return _timed(emulator(str(job.env.options.get("observation", "ram"))))
+        return _timed(emulator(str(recipe.options.get("observation", "ram"))))
     return _replayed(match)
 
 
@@ -54,11 +53,12 @@ def _replayed(match: Match) -> Stepper:
     """
     batch, controller = match.build()
     scenarios = [s for shard in match.shards(0, _RECORDED_EPISODES) for s in shard.scenarios()]
-    rollout = roll_out(batch, controller, scenarios, match.job.rollout.horizon or batch.horizon)
+    rollout = roll_out(batch, controller, scenarios, match.horizon or batch.horizon)
     batch.close()
     padded = rollout.padded(rollout.decision.actions)
     episodes = cycle(enumerate(zip(scenarios, rollout.lengths, strict=True)))
-    env: Any = gymnasium.make(match.job.env.id, **match.job.env.options).unwrapped  # type: ignore[arg-type]
+    plain: Any = match.recipe.build(plain=True)
+    env = plain.copies[0]
     advance = env.step
     if hasattr(env, "data") and hasattr(env, "frame_skip"):
         import mujoco

@@ -68,12 +68,15 @@ def _ours(job: Job, workers: int) -> Progress:
     import tempfile
 
     from rlsys.commands.train import Options, training
+    from rlsys.core.data import Parameters
     from rlsys.envs.recipe import EnvRecipe
-    from rlsys.policies.spec import Parameters, PolicySpec
+    from rlsys.policies.spec import PolicySpec
     from rlsys.store.folder import Folder
 
     def controller(parameters: Parameters) -> Policy:
-        policy = Policy(PolicySpec.of(job, EnvRecipe.of(job).build()))
+        policy = Policy(
+            PolicySpec.of(job.policy, EnvRecipe.of(job.env, job.folder).build(), job.folder, False)
+        )
         policy.load(parameters)
         return policy
 
@@ -112,7 +115,7 @@ def finish_time(job: Job, progress: Progress, launched: float) -> dict[str, Any]
         first_s = first_s or elapsed
         # Judging takes a while, so it is done each time that another 4% has passed.
         if elapsed >= 1.04 * judged_at:
-            judged_at, env = elapsed, EnvRecipe.of(job).build()
+            judged_at, env = elapsed, EnvRecipe.of(job.env, job.folder).build()
             flights = roll_out(env, controller(), scenarios, _FLIGHT_STEPS)
             best = min(best, -flights.returns.mean() / _FLIGHT_STEPS)
             judging_s = time.time() - launched - elapsed

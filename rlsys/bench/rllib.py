@@ -19,16 +19,16 @@ from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
+from rlsys.core.data import Parameters
 from rlsys.envs.batch import SingleEnv
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.spaces import is_image
 from rlsys.execution.connect import connect_for_good
 from rlsys.job.modules import search_beside
 from rlsys.job.schema import Job
-from rlsys.learning.setup import Setup
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.policy import Policy
-from rlsys.policies.spec import Parameters
+from rlsys.policies.spec import PolicySpec
 from rlsys.policies.torch_networks import CONVOLUTIONS
 
 # More environments to a runner are faster until about here.
@@ -68,7 +68,7 @@ def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
     connect_for_good()
     name = f"rlsys-{abs(hash(job.model_dump_json()))}"
     tune.register_env(name, partial(make_env, job))
-    with closing(EnvRecipe.of(job).build()) as env:
+    with closing(EnvRecipe.of(job.env, job.folder).build()) as env:
         pixels = is_image(env.observation_space)
         actions = gymnasium.spaces.flatdim(env.action_space)
     # RLlib needs a hidden layer, so a linear policy gets a narrow one that doesn't bend.
@@ -96,7 +96,7 @@ def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
             train_batch_size_per_learner=batch_steps,
             minibatch_size=min(batch_steps, _PIXEL_MINIBATCH) if pixels else batch_steps,
             num_epochs=1,
-            gamma=job.algorithm.discount,
+            gamma=job.algorithm.settings.get("discount", 0.99),
             use_kl_loss=False,
         )
         .debugging(seed=job.seed, log_level="ERROR")
@@ -152,9 +152,10 @@ def steps_sampled(result: dict[str, Any]) -> int:
 class Rival:
     """RLlib's PPO as a contender in the speed benchmark."""
 
-    def __init__(self, setup: Setup, runners: int, ours: Callable[[], Parameters]) -> None:
-        job = setup.job
-        self._policy, self._ours = Policy(setup.policy), ours
+    def __init__(
+        self, job: Job, spec: PolicySpec, runners: int, ours: Callable[[], Parameters]
+    ) -> None:
+        self._policy, self._ours = Policy(spec), ours
         logging.getLogger("ray").setLevel(logging.ERROR)
         wanted = job.rollout.episodes * (job.rollout.horizon or 200)
         self._config = ppo_config(job, runners, min(wanted, 8192))

@@ -61,7 +61,14 @@ def _measure(
             from rlsys.bench.rllib import Rival
 
             rival = stack.enter_context(
-                closing(Rival(subject.setup, subject.workers, lambda: subject.state.parameters))
+                closing(
+                    Rival(
+                        subject.job,
+                        subject.setup.task.policy,
+                        subject.workers,
+                        lambda: subject.state.parameters,
+                    )
+                )
             )
             contenders["rllib"] = rival.train
         speeds: dict[str, list[float]] = {who: [] for who in ("train", "bare", *contenders)}

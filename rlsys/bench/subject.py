@@ -4,7 +4,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from time import perf_counter, process_time
 from typing import Any
@@ -13,22 +12,22 @@ import psutil
 
 from rlsys.bench.bare import bare_speed
 from rlsys.commands.collect import shards_per_part
-from rlsys.commands.train import open_learner
 from rlsys.core.platform import peak_bytes
 from rlsys.core.scenarios import Purpose, split
+from rlsys.core.threads import single_threaded
 from rlsys.execution.crew import Crew
-from rlsys.job.load import with_overrides
-from rlsys.job.schema import MAX_EPISODES, Job
-from rlsys.learning.learner import algorithm_of
-from rlsys.learning.loop import iterate
-from rlsys.learning.worker import RolloutWorker
-from rlsys.rollout.episodes import Match
+from rlsys.execution.loop import Loop, first_checkpoint
+from rlsys.execution.trainer import Trainer
+from rlsys.job.schema import MAX_EPISODES, EvaluationConfig, Job
+from rlsys.rollout.matches import Match, Turn
 from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Pool, Work
 from rlsys.runtime.collector import Collector, Part
 from rlsys.runtime.launch import open_pool
+from rlsys.runtime.matches import as_trained
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.folder import Folder
+from rlsys.store.info_columns import Layout
 
 PHASES = ("simulator", "policy", "gradient", "language", "learner", "transfer")
 
@@ -38,15 +37,10 @@ class Subject:
         with closing(Preparation(job)) as prepared:
             prepared.start_from()
             self.setup, _ = prepared.resolve(use_ray=False)
-        self._endless = replace(
-            self.setup, job=with_overrides(job, {"steps": 2**62, "evaluation.every": 0})
-        )
-        self.job = job
+        self.job, self._language = prepared.job, prepared.language
         self.workers = workers
         self.on_cluster = on_cluster
-        self.state = algorithm_of(self.setup).first_state(
-            self.setup, prepared.policy, prepared.parameters
-        )
+        self.state = first_checkpoint(self.setup, prepared.parameters)
         self.returns: list[float] = []
         self.seconds: Counter[str] = Counter()
         self.worker_bytes = 0
@@ -55,7 +49,7 @@ class Subject:
 
     def train(self, seconds: float, iterations: int = 2) -> float:
         """Return the steps per second over at least so long, after warming up."""
-        with self._pool(partial(RolloutWorker, self._endless)) as pool:
+        with self._pool(partial(Trainer, self.setup)) as pool:
             return self._train(pool, seconds, iterations)
 
     def train_and_bare(self, seconds: float) -> tuple[float, float]:
@@ -63,7 +57,7 @@ class Subject:
 
         The same processes do both, so that a machine whose speed drifts favours neither.
         """
-        with self._pool(partial(_BareOrTraining, self._endless)) as pool:
+        with self._pool(partial(_BareOrTraining, self.setup)) as pool:
 
             def bare() -> float:
                 request = self._match(), seconds / 2
@@ -73,8 +67,9 @@ class Subject:
         return training, (before + after) / 2
 
     def _train(self, pool: Pool, seconds: float, iterations: int) -> float:
-        with open_learner(pool, self._endless, self.state) as apply:
-            loop = iterate(self._endless, pool, apply, self.state)
+        with single_threaded():
+            driver = Loop(self.setup, pool, EvaluationConfig())
+            loop = driver.run(self.state, 2**62)
             # With a lag, the second iteration is partly played while the learner starts.
             for _ in range(1 + 2 * self.job.rollout.lag):
                 warm = next(loop)
@@ -86,6 +81,7 @@ class Subject:
                 self.seconds.update({phase: iteration.timing.get(phase, 0) for phase in PHASES})
                 if elapsed >= seconds and self.state.iteration - first.iteration >= iterations:
                     break
+            driver.on.drop_ahead()
             count = self.state.iteration - first.iteration
             self.iteration_s, self.driver_cpu_s = (
                 elapsed / count,
@@ -98,7 +94,7 @@ class Subject:
     def collect(self, seconds: float, *, writing: bool) -> float:
         """Return the steps per second of collection, or of the same play with nothing written."""
         job, size = self.job, self.job.rollout.shard_size
-        with self._pool(partial(_ScratchCollector, self._match(), self.setup.language)) as pool:
+        with self._pool(partial(_ScratchCollector, self._match(), self._language)) as pool:
             shards = split(job.seed, Purpose.COLLECT, 0, 2 * size * pool.size, size)
             sample = min(pool.map(Work("sample", None, shards, "the benchmark")))
             each = max(1, round(seconds / sample.seconds))
@@ -128,8 +124,8 @@ class Subject:
         return {"worker": self.worker_bytes / 2**20, "driver": driver / 2**20}
 
     def _match(self) -> Match:
-        player = Learned("the policy", self.setup.policy, self.state.parameters)
-        return Match.of(with_overrides(self.job, {"evaluation.actions": "sampled"}), player)
+        player = Learned("the policy", self.setup.task.policy, self.state.parameters)
+        return as_trained(self.job, player)
 
     def _pool(self, factory: Any) -> Any:
         return _ready(Crew(factory, self.workers, self.job.runtime, self.on_cluster))
@@ -142,7 +138,7 @@ def _ready(crew: Crew) -> Iterator[Pool]:
         yield pool
 
 
-class _BareOrTraining(RolloutWorker):
+class _BareOrTraining(Trainer):
     def bare(self, request: tuple[Match, float], _: int) -> float:
         return bare_speed(*request)
 
@@ -153,15 +149,15 @@ class _ScratchCollector(Collector):
     def __init__(self, match: Match, language: Any) -> None:
         super().__init__(match, language, Folder(tempfile.gettempdir()), None)
 
-    def write_and_count(self, info_keys: list[str], part: Part) -> Generator[None, None, int]:
+    def write_and_count(self, info_keys: Layout, part: Part) -> Generator[None, None, int]:
         with tempfile.TemporaryDirectory(prefix="rlsys-bench-") as scratch:
             self._folder = Folder(scratch)
             written = yield from self.write(info_keys, part)
         return written.counts["steps"]
 
-    def play_and_count(self, _: list[str], part: Part) -> Generator[None, None, int]:
+    def play_and_count(self, _: Layout, part: Part) -> Generator[None, None, int]:
         steps = 0
         for shard in self._shards(part):
-            steps += len(self._play(shard).rewards)
+            steps += len(self.play(Turn(detail=True), shard).rewards)
             yield
         return steps

@@ -33,21 +33,18 @@ def command(
     Example: rlsys compare lqr stock --job helicopter
     """
     from rlsys.analysis.compare import compare
-    from rlsys.analysis.evaluate import play_match
-    from rlsys.rollout.episodes import Match
     from rlsys.runtime.launch import result_folder
-    from rlsys.runtime.matches import check_count, find_players, playing
+    from rlsys.runtime.matches import check_count, evaluated, find_players, playing
     from rlsys.store.results import stamped, write_result
 
     loaded, players = find_players([a, b], job, overrides_of(settings))
     count = check_count(
         "--scenarios", loaded.evaluation.scenarios if scenarios is None else scenarios, 2
     )
-    matches, folder = [Match.of(loaded, player) for player in players], result_folder(out)
-    with playing(matches, count, workers, address) as pool:
-        played = [play_match(pool, which, match, 0, count) for which, match in enumerate(matches)]
+    matches, folder = [evaluated(loaded, player) for player in players], result_folder(out)
     names = [player.name for player in players]
-    result = stamped("comparison", {"policies": names, **compare(*played)})
+    with playing([loaded], matches, count, workers, address) as arena:
+        result = stamped("comparison", {"policies": names, **compare(arena, count)})
     if folder:
         write_result(folder, result)
     rows = [

@@ -19,12 +19,13 @@ def command(
 
     Example: rlsys jobs helicopter > my-job.toml
     """
-    from rlsys.job.describe import as_toml
-    from rlsys.job.load import load_job, shipped_jobs
+    from rlsys.job.load import shipped_jobs
 
     if job:
-        loaded = load_job(job, overrides_of(settings))
-        emit(loaded.model_dump(), as_toml(loaded).rstrip(), as_json)
+        from rlsys.commands.jobs import in_full
+
+        loaded, text = in_full(job, overrides_of(settings))
+        emit(loaded.model_dump(), text.rstrip(), as_json)
         return
     # The first line of a shipped job says what it is for.
     purposes = {

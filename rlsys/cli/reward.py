@@ -60,7 +60,8 @@ def fit(
         raise InputError("Give both --actions and --descriptions, or neither.")
     require_free(out)
     unmatched: list[int] = []
-    with closing(EnvRecipe.of(load_job(job, overrides_of(settings))).build()) as env:
+    loaded = load_job(job, overrides_of(settings))
+    with closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
         if actions and descriptions:
             clips, unmatched = read_clips(actions, descriptions, action_names(env))
             model = fit_on_clips(env, clips, encoder or DEFAULT_ENCODER, seed)
@@ -125,7 +126,7 @@ def score(
     )
     assert loaded.language
     luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
-    with closing(EnvRecipe.of(loaded).build()) as env:
+    with closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
         names, taken = action_names(env), _given_moves(env, moves, actions, clip)
         # The published credit bounds the frequency potential, which makes it easier to read.
         reward = prepare(loaded.language.model_copy(update={"credit": "published"}), env)
@@ -133,7 +134,7 @@ def score(
             raise InputError("The potential is none. Give --potential ordered or frequency.")
         events = None
         if players:
-            policy = players[0].build(env, loaded.env.id, loaded.evaluation.actions == "greedy")
+            policy = players[0].build(env, loaded.env.id, loaded.evaluation.actions != "sampled")
             episode = roll_out(env, policy, [luck], loaded.evaluation.horizon or env.horizon)
             played, seen, _ = episode.language_inputs()
             taken, events = played[:, 0].tolist(), None if seen is None else seen[:, 0]

@@ -53,7 +53,7 @@ class Bundle:
 
     def add_job(self, job: Job, references: Iterable[str] = ()) -> None:
         """Add what a job needs, and the modules of other `module:name` references."""
-        named = [job.env.id, job.policy.body, job.algorithm.name, *references]
+        named = [*job.references, *references]
         spec = gymnasium.registry.get(job.env.id)
         self.add_modules([*named, spec and spec.entry_point], job.folder)
         self.pip.update(job.runtime.pip)

@@ -10,29 +10,32 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from rlsys.analysis.evaluate import cut_short
 from rlsys.core.errors import InputError
 from rlsys.core.files import MIB
 from rlsys.core.platform import describe_platform
 from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.core.signals import uninterrupted
+from rlsys.envs.check import check_env
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.describe import as_settings
-from rlsys.job.load import with_overrides
+from rlsys.job.load import continuing, with_overrides
 from rlsys.job.schema import Job
-from rlsys.rollout.episodes import Match
+from rlsys.job.secrets import refuse_literal_secrets
 from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Pool, Work
 from rlsys.runtime.collector import MAX_WIDENINGS, Collector, Part, Sample, restless_info
+from rlsys.runtime.guidance import Instruction
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.matches import check_count, check_matches, find_players, open_run
-from rlsys.runtime.preparation import Preparation
+from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, open_run
+from rlsys.runtime.preparation import own_code
 from rlsys.store.dataset import REQUIRED, Dataset, footer, part_name, require_replaceable
 from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout, widest
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest
-from rlsys.store.promise import check_promise, new_promise
-from rlsys.store.resume import require_same_results
+from rlsys.store.promise import CHANGED_CODE, break_promise, check_promise, new_promise
+from rlsys.store.resume import code_changed, require_same_results
 from rlsys.store.run import INPUTS
 
 logger = logging.getLogger("rlsys")
@@ -69,23 +72,29 @@ def collect(
     check_count("--episodes", episodes, 1)
     loaded, (player,) = find_players([policy], job, overrides)
     loaded = with_overrides(loaded, {"evaluation.actions": "greedy" if greedy else "sampled"})
-    match, folder = Match.of(loaded, player), Folder(out)
+    folder = Folder(out)
+    require_lasting(folder)
+    if earlier := holds_results(folder, "dataset", resume) and Dataset.open(folder.location):
+        loaded = continuing(loaded, earlier.job)
+    else:
+        refuse_literal_secrets(loaded.env.options, "env.options")
+    match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
     check_matches([match])
     workers = count_workers(workers, address, ceil(episodes / loaded.rollout.shard_size))
     who = player.parameters.digest() if isinstance(player, Learned) else player.name
     request = {"policy": who, "episodes": episodes, "greedy": greedy}
     words: list[object] = [policy, *(["--job", job] if job else []), *as_settings(overrides or {})]
     words += ["--episodes", episodes, *["--greedy"] * greedy, "--out", folder, "--resume"]
-    require_lasting(folder)
-    if resuming := holds_results(folder, "dataset", resume):
-        _require_same(Dataset.open(folder.location), loaded, request)
+    if earlier:
+        _require_same(earlier, loaded, request)
+        code_changed(earlier.content.get("code"), code, folder, loaded)
     run = open_run(policy)
     inherits = run and (run.job.language, run.job.env) == (loaded.language, loaded.env)
 
     with ExitStack() as stack:
-        prepared = stack.enter_context(closing(Preparation(loaded)))
-        if not resuming and not inherits:
-            prepared.start_from()
+        env = stack.enter_context(closing(match.recipe.build()))
+        if not earlier and not inherits:
+            instruction = Instruction(loaded, env)
         ledger = Ledger(folder)
         stack.callback(ledger.release)
         stack.enter_context(session(workers, address, [loaded], [player.reference]))
@@ -97,9 +106,7 @@ def collect(
             manifest = _without_damage(stored, ledger.tag)
         else:
             language = (
-                run.language()
-                if run and inherits
-                else prepared.resolve(use_ray=workers > 0)[0].language
+                run.language() if run and inherits else instruction.resolve(use_ray=workers > 0)[0]
             )
             inputs = {
                 f"{INPUTS}language/{k}": v
@@ -110,9 +117,16 @@ def collect(
         manifest.content.update(job=loaded.model_dump(), job_folder=str(loaded.folder))
         # Only a process that writes parts can break the promise.
         idle = manifest.content.get("complete")
-        check = partial(check_promise, new_promise() if idle else manifest.content["promise"])
+        promise = new_promise() if idle else manifest.content["promise"]
+        if code_changed(manifest.content.get("code"), code, folder, loaded):
+            break_promise(promise, CHANGED_CODE)
+        if impure := check_env(match.recipe).impure:
+            break_promise(promise, impure)
+        manifest.content["code"], check = code, partial(check_promise, promise)
         check("The driver", describe_platform(), None)
-        factory = partial(Collector, match, language, folder, ledger.claim, identity)
+        env.close()
+        discount = loaded.algorithm.settings.get("discount", 0.99)
+        factory = partial(Collector, match, language, folder, ledger.claim, identity, discount)
         reproduce = command_line("collect", *words, "--workers", 0)
         crew = Crew(factory, workers, loaded.runtime, bool(address), reproduce, check)
         pool = stack.enter_context(open_pool(crew))
@@ -125,7 +139,11 @@ def collect(
     parts = manifest.content["parts"].values()
     totals = {key: sum(part[key] for part in parts) for key in ("episodes", "steps", "dropped")}
     sizes = [entry["bytes"] for name, entry in manifest.files.items() if name.endswith(".parquet")]
-    return {"dataset": folder.name, **totals, "files": len(sizes), "bytes": sum(sizes)}
+    warnings = list(filter(None, [cut_short(sum(part.get("cut", 0) for part in parts))]))
+    for warning in warnings:
+        logger.warning(warning)
+    stored_bytes = {"files": len(sizes), "bytes": sum(sizes)}
+    return {"dataset": folder.name, **totals, **stored_bytes, "warnings": warnings}
 
 
 def shards_per_part(sample: Sample, shards: int, workers: int) -> int:

@@ -9,11 +9,12 @@ from rlsys.analysis.diagnose import REWARD, Pair, Question, diagnose, looks
 from rlsys.analysis.flights import Flights, Played
 from rlsys.analysis.logs import Logs, holds_logs
 from rlsys.core.errors import InputError, suggest
+from rlsys.envs.check import checked
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.load import with_overrides
-from rlsys.rollout.episodes import Match
+from rlsys.rollout.matches import Match
 from rlsys.rollout.players import BUILT_IN
-from rlsys.runtime.matches import check_count, find_players, playing
+from rlsys.runtime.matches import check_count, evaluated, find_players, playing
 from rlsys.store.results import stamped
 
 
@@ -41,7 +42,7 @@ def run_diagnosis(
         raise InputError(f"--margin cannot be {margin}. Give 0 or more, in the measure's units.")
     check_count("--max-scenarios", max_scenarios, 2)
     simulator, players = find_players([policy, *filter(None, [expert])], job, overrides)
-    with closing(EnvRecipe.of(simulator).build()) as env:
+    with closing(checked(EnvRecipe.of(simulator.env, simulator.folder)).build()) as env:
         logs = [Logs(name, env) if name else None for name in (policy_logs, expert_logs)]
     measure = measure or env.measure
     as_logged = _align(logs, measure)
@@ -56,20 +57,19 @@ def run_diagnosis(
         "simulator": simulator,
         "training": with_overrides(simulator, {"evaluation.horizon": training_horizon}),
     }
-    matches: list[Match] = []
+    matches: dict[tuple[str, int], Match] = {}
     sources: dict[str, list[Logs | int]] = {where: [] for where in jobs}
     for where, place in jobs.items():
         for who, logged in enumerate(logs):
             if logged and (where == "real" or who >= len(players)):
                 sources[where].append(logged)
                 continue
-            match = Match.of(place, players[who])
-            same = (i for i, m in enumerate(matches) if m.job == place and m.player is match.player)
-            sources[where].append(next(same, len(matches)))
-            if sources[where][-1] == len(matches):
-                matches.append(match)
-    with playing(matches, looks(max_scenarios)[0], workers, address) as pool:
-        played = [Played(pool, which, match) for which, match in enumerate(matches)]
+            key = place.model_dump_json(), who
+            matches.setdefault(key, evaluated(place, players[who]))
+            sources[where].append(list(matches).index(key))
+    first = looks(max_scenarios)[0]
+    with playing([*jobs.values()], [*matches.values()], first, workers, address) as arena:
+        played = [Played(arena, which) for which in range(len(matches))]
 
         def flights(source: Logs | int) -> Flights:
             return played[source] if isinstance(source, int) else source

@@ -1,24 +1,10 @@
-"""The functions behind `rlsys.evaluate` and `rlsys.load_policy`."""
+"""`rlsys evaluate`."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlsys.analysis.evaluate import play_match, summarise
-from rlsys.policies.policy import Policy
-from rlsys.rollout.episodes import Match
-from rlsys.runtime.matches import check_count, find_players, playing
-from rlsys.store.run import Run, split_checkpoint
-
-
-def load_policy(run: str | Path) -> Policy:
-    """Load a run's last policy, or with RUN@best or RUN@120 another. This needs no Ray."""
-    location, which = split_checkpoint(run)
-    spec, parameters = Run.open(location).policy(which)
-    policy = Policy(spec)
-    policy.load(parameters)
-    policy.reset()
-    return policy
+from rlsys.runtime.matches import check_count, evaluated, find_players, playing
 
 
 def evaluate(
@@ -38,6 +24,6 @@ def evaluate(
     """
     loaded, (player,) = find_players([policy], job, overrides)
     count = loaded.evaluation.scenarios if scenarios is None else scenarios
-    match = Match.of(loaded, player)
-    with playing([match], check_count("--scenarios", count, 2), workers, address) as pool:
-        return summarise(play_match(pool, 0, match, 0, count))
+    count = check_count("--scenarios", count, 2)
+    with playing([loaded], [evaluated(loaded, player)], count, workers, address) as arena:
+        return arena.summarise(0, arena.episodes(0, 0, count))

@@ -17,22 +17,28 @@ from typing import Any
 
 import numpy as np
 
+from rlsys.algorithms.catalog import settled
 from rlsys.analysis.bootstrap import interquartile_mean, stratified_interval
+from rlsys.analysis.evaluate import TRIAL_SCENARIOS
 from rlsys.commands.train import Options, training
 from rlsys.core.errors import InputError, suggest
+from rlsys.core.scenarios import Purpose, Shard
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.describe import toml_value
-from rlsys.job.load import build_job, dotted, load_job, with_overrides
+from rlsys.job.load import dotted, load_job, stored_job, with_overrides
 from rlsys.job.schema import Job
-from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
+from rlsys.rollout.episodes import Episodes, sampling_is_better
+from rlsys.rollout.matches import EpisodeWorker, Match, Turn
 from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Work
 from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
-from rlsys.runtime.preparation import Preparation
+from rlsys.runtime.matches import evaluated
+from rlsys.runtime.preparation import Preparation, own_code
 from rlsys.store.folder import Folder, below, entry_of
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest, latest
 from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
+from rlsys.store.resume import code_changed
 from rlsys.store.run import Run
 from rlsys.store.trials import TRIALS, EarlierTrials, model_hash, trial_name
 
@@ -87,13 +93,9 @@ class TrialWorker:
             }
             row["return"] = float(np.mean(last)) if last else None
             if evaluate:
-                match = Match.of(trial.job, Learned(result.run, *run.policy()))
-                parts = []
-                with closing(EpisodeWorker([match])) as worker:
-                    for shard in match.shards(0, trial.job.evaluation.scenarios):
-                        parts.append(worker.summarise(0, shard))
-                        yield
-                episodes = Episodes.join(parts).checked(trial.job, "the evaluation")
+                episodes = yield from _evaluate(
+                    evaluated(run.job, Learned(result.run, *run.policy())), run.job
+                )
                 row["evaluation_return"] = float(episodes.returns.mean())
                 row["evaluation_success_rate"] = episodes.success_rate
         except Exception as error:  # One trial's failure is a row of the table.
@@ -102,6 +104,26 @@ class TrialWorker:
 
     def close(self) -> None:
         pass
+
+
+def _evaluate(match: Match, job: Job) -> Generator[None, None, Episodes]:
+    """As `rlsys evaluate` does, but showing signs of life after each shard."""
+
+    def play(greedy: bool | None, shards: Sequence[Shard]) -> Generator[None, None, Episodes]:
+        parts = []
+        for shard in shards:
+            parts.append(worker.summarise(Turn(0, greedy), shard))
+            yield
+        return Episodes.join(parts)
+
+    with closing(EpisodeWorker([match])) as worker:
+        if (greedy := match.greedy) is None:
+            trial = match.shards(0, TRIAL_SCENARIOS, Purpose.SELECT)
+            greedy = not sampling_is_better(
+                (yield from play(True, trial)), (yield from play(False, trial))
+            )
+        episodes = yield from play(greedy, match.shards(0, job.evaluation.scenarios))
+    return episodes.checked(match.rollout.non_finite, "the evaluation")
 
 
 def run_sweep(
@@ -132,10 +154,16 @@ def run_sweep(
     require_lasting(folder)
     resuming = holds_results(folder, "sweep", resume)
     manifest = latest(folder, "sweep") if resuming else Manifest("sweep", {}, {"done": {}})
-    jobs = [with_overrides(base, cell.overrides) for cell in cells]
-    for each in jobs:
-        with closing(Preparation(each)) as prepared:
+    jobs, code = [], dict[str, str]()
+    for cell in cells:
+        with closing(Preparation(with_overrides(base, cell.overrides))) as prepared:
             prepared.start_from()
+        jobs.append(prepared.job)
+        code |= own_code(prepared.job)
+    # Another grid may need other modules, so only those that both have are compared.
+    known = manifest.content.get("code", {})
+    code_changed(code | known, known | code, folder, base)
+    manifest.content["code"] = known | code
     stated = [key for key, _ in dotted(base.model_dump(exclude_unset=True))]
     planned = _plan(folder, cells, jobs, seeds, stated)
     evaluate, done = metric.startswith("evaluation"), manifest.content["done"]
@@ -216,7 +244,7 @@ def _plan(
             tables = found[min(found)][1].model_dump() | job.model_dump(include={"seed", "runtime"})
             if job.language:
                 tables["language"]["model"] = job.language.model
-            own = seeded(build_job(tables, job.folder))
+            own = seeded(settled(stored_job(tables, job.folder)))
         for name, one in own.items():
             name = found[one.seed][0] if one.seed in found else name
             planned.append((cell, Trial(name, one, below(folder.location, f"{TRIALS}/{name}"))))

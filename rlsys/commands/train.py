@@ -8,26 +8,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlsys.algorithms.catalog import settled
+from rlsys.analysis.evaluate import cut_short
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform
 from rlsys.core.signals import uninterrupted
+from rlsys.core.threads import single_threaded
 from rlsys.execution.crew import Crew, count_workers
+from rlsys.execution.loop import Loop, first_checkpoint
+from rlsys.execution.trainer import Trainer
 from rlsys.job.describe import as_settings
-from rlsys.job.load import find_job, load_job
+from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.schema import Job
-from rlsys.learning.learner import Learner, algorithm_of
-from rlsys.learning.loop import Apply, iterate, overfitting
-from rlsys.learning.setup import Setup
-from rlsys.learning.worker import RolloutWorker
-from rlsys.rollout.pool import Pool
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.preparation import Preparation
-from rlsys.store.checkpoint import Iteration, State
+from rlsys.runtime.preparation import Preparation, own_code
+from rlsys.store.checkpoint import Iteration
 from rlsys.store.default_out import default_out
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger, holds_results
-from rlsys.store.promise import check_promise
-from rlsys.store.resume import last_whole_run, require_same_results, require_same_start
+from rlsys.store.promise import CHANGED_CODE, break_promise, check_gpu, check_promise, new_promise
+from rlsys.store.resume import (
+    code_changed,
+    last_whole_run,
+    require_same_results,
+    require_same_start,
+)
 from rlsys.store.run import Run
 from rlsys.store.run_writer import Journal, RunWriter, first_manifest
 
@@ -47,9 +52,11 @@ class TrainResult:
     dropped: int
     #: SHA-256 of the final weights and observation statistics.
     digest: str
-    #: Whether every process had the same software and arithmetic.
+    #: Whether every process had the same software, and what was played again gave the same bits.
     reproducible: bool
-    #: After Pegasus search, the mean return on the fixed scenarios and on unseen ones.
+    #: Why it is not reproducible, and whether episodes were cut for never ending.
+    warnings: list[str] = field(default_factory=list, kw_only=True)
+    #: After a search, the mean return on the fixed scenarios and on unseen ones.
     fixed_return: float | None = field(default=None, kw_only=True)
     unseen_return: float | None = field(default=None, kw_only=True)
 
@@ -111,84 +118,92 @@ class Options:
 def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration, None, TrainResult]:
     """Train, yielding after each iteration. However it ends, the iterations so far are stored."""
     require_lasting(folder)
-    if resuming := holds_results(folder, "run", options.resume):
+    earlier = Run.open(folder.location) if holds_results(folder, "run", options.resume) else None
+    job = continuing(job, earlier.job) if earlier else job
+    if earlier:
         # Before the claim, which would stop a driver that is at work.
-        run = Run.open(folder.location)
-        require_same_results(folder, run.job, job)
-        require_same_start(run, options.init_from)
+        require_same_start(earlier, options.init_from)
+        code_changed(earlier.content.get("code"), own_code(job), folder, job)
+        require_same_results(folder, settled(earlier.job), settled(job))
     with ExitStack() as stack:
         journal = stack.enter_context(_journal())
         prepared = stack.enter_context(closing(Preparation(job)))
-        shards = prepared.shards_per_iteration()
+        job, code, shards = prepared.job, own_code(job), len(prepared.algorithm.shards(0))
         workers = count_workers(options.workers, options.address, shards)
-        if not resuming:
+        if not earlier:
             prepared.start_from(options.init_from)
         ledger = Ledger(folder)
         stack.callback(ledger.release)
+        inputs: dict[str, bytes] = {}
         if holds_results(folder, "run", options.resume):
             run = last_whole_run(folder)
-            require_same_results(folder, run.job, job)
-            setup, state = prepared.restore(run), run.state()
-            inputs: dict[str, bytes] = {}
-            manifest = run.manifest
+            require_same_results(folder, settled(run.job), job)
+            setup, state, manifest = prepared.restore(run), run.state(), run.manifest
             logger.info(f"Resuming {folder} from the checkpoint of iteration {state.iteration}.")
-            if state.steps >= job.steps:
-                workers = 0
+            workers = workers if state.steps < job.steps else 0
             stack.enter_context(session(workers, options.address, [job]))
-        elif resuming:
+        elif earlier:
             raise InputError(f"The run in {folder} was deleted just now. Start again.")
         else:
             stack.enter_context(session(workers, options.address, [job]))
             setup, inputs = prepared.resolve(use_ray=workers > 0)
-            state = algorithm_of(setup).first_state(setup, prepared.policy, prepared.parameters)
+            with single_threaded():
+                state = first_checkpoint(setup, prepared.parameters)
             manifest = first_manifest({"init_from": prepared.origin})
+        prepared.close()  # A simulator may hold something that the workers need.
         if workers:
             require_shared(ledger, options.address, job)
         if workers > shards * (1 + job.rollout.lag):
             logger.warning(
                 f"There are more workers ({workers}) than shards in an iteration ({shards}), so "
-                "some will idle. Raise rollout.episodes or lower rollout.shard_size to use them."
+                "some will idle. Lower rollout.shard_size, or raise rollout.lanes or "
+                "rollout.episodes, to use them."
             )
+        # A run that has nothing left to play stays as it is, whoever opens it.
+        promise = manifest.content["promise"] if state.steps < job.steps else new_promise()
+        if state.steps < job.steps:
+            if code_changed(manifest.content.get("code"), code, folder, job):
+                break_promise(promise, CHANGED_CODE)
+            if prepared.findings.impure:
+                break_promise(promise, prepared.findings.impure)
+            manifest.content.update(code=code, exclusive=setup.task.recipe.exclusive)
         writer = RunWriter(ledger, manifest, job, prepared.policy, state, inputs, journal)
-        check = partial(check_promise, writer.content["promise"])
+        check = partial(check_promise, promise)
         check("The driver", describe_platform(), None)
-        factory = partial(RolloutWorker, setup)
-        crew = Crew(factory, workers, job.runtime, bool(options.address), options.reproduce, check)
+        on_cluster, gpus = bool(options.address), prepared.algorithm.gpus
+        crew = Crew(
+            partial(Trainer, setup),
+            workers,
+            job.runtime,
+            on_cluster,
+            options.reproduce,
+            check,
+            True,
+            gpus,
+        )
         pool = stack.enter_context(open_pool(crew))
-        apply = stack.enter_context(open_learner(pool, setup, state))
+        loop = Loop(setup, pool, job.evaluation, partial(break_promise, promise))
+        stack.enter_context(single_threaded())
         pool.wait_for_workers(1)
         try:
             with uninterrupted():
                 writer.checkpoint()
-            for iteration in iterate(setup, pool, apply, state):
+            for iteration in loop.run(state, job.steps):
                 with uninterrupted():
+                    check_gpu(promise, loop.on.gpu)
                     writer.record(iteration)
                 yield iteration
+            summary = loop.finish(state := writer.state)
         finally:
             with uninterrupted():
                 writer.checkpoint()
-        state = writer.state
-        values: dict[str, Any] = (
-            overfitting(setup, pool, state) if job.algorithm.name == "pegasus" else {}
-        )
+        if cut := cut_short(state.cut):
+            logger.warning(cut)
         counts = state.iteration, state.steps, state.episodes, state.successes, state.dropped
-        reproducible = not writer.content["promise"]["broken"]
-        return TrainResult(folder.name, *counts, state.parameters.digest(), reproducible, **values)
-
-
-@contextmanager
-def open_learner(pool: Pool, setup: Setup, state: State) -> Iterator[Apply]:
-    """Start the learner where the workers are: as an actor, or in this process."""
-    if not pool.remote:
-        learner = Learner(setup, state)
-        yield lambda iteration, batch: learner.apply(iteration, *pool.gather(batch))
-        return
-    from rlsys.execution.ray_pool import RayPool
-    from rlsys.execution.remote_learner import RemoteLearner
-
-    assert isinstance(pool, RayPool)
-    with closing(RemoteLearner(pool, setup, state)) as remote:
-        yield remote.apply
+        broken = writer.content["promise"]["broken"]
+        warnings = [f"Not reproducible: {reason}." for reason in broken] + ([cut] if cut else [])
+        digest = state.parameters.digest()
+        return TrainResult(folder.name, *counts, digest, not broken, warnings=warnings, **summary)
 
 
 @contextmanager

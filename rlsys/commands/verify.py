@@ -13,15 +13,16 @@ import rlsys
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
-from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
+from rlsys.execution.loop import Loop
+from rlsys.execution.trainer import Trainer
 from rlsys.job.load import with_overrides
-from rlsys.job.schema import Job
-from rlsys.learning.learner import Learner, algorithm_of
-from rlsys.learning.worker import RolloutWorker
+from rlsys.job.schema import EvaluationConfig, Job
+from rlsys.rollout.players import Scripted
 from rlsys.rollout.pool import Work
 from rlsys.runtime.dataset_replay import DatasetReplayer
 from rlsys.runtime.launch import open_pool, session
+from rlsys.runtime.matches import as_trained, check_matches
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.dataset import Dataset
 from rlsys.store.folder import Folder
@@ -69,7 +70,7 @@ def verify(
     elif differences := platform_differences(promise["platform"], describe_platform()):
         notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
     replayed = 0
-    if same_version and not problems and _can_replay(job, notes):
+    if same_version and not problems and _can_replay(job, isinstance(stored, Run), notes):
         with session(workers, address, [job]):
             crew = partial(Crew, workers=workers, config=job.runtime, on_cluster=bool(address))
             if isinstance(stored, Run):
@@ -83,9 +84,12 @@ def verify(
     return {"ok": not problems, **counts, "problems": problems, "notes": notes}
 
 
-def _can_replay(job: Job, notes: list[str]) -> bool:
+def _can_replay(job: Job, trained: bool, notes: list[str]) -> bool:
     try:
-        Preparation(job).close()
+        if trained:
+            Preparation(job).close()
+        else:
+            check_matches([as_trained(job, Scripted("random", job.folder))])
     except InputError as error:
         notes.append(f"No episode was replayed. {error}")
         return False
@@ -109,9 +113,9 @@ def _replay_run(run: Run, job: Job, crew: partial[Crew]) -> tuple[int, list[str]
     state = run.state(-2)
     with closing(Preparation(job)) as prepared:
         setup = prepared.restore(run)
-    with open_pool(crew(partial(RolloutWorker, setup))) as pool, single_threaded():
-        results = pool.map(algorithm_of(setup).work(setup, state.snapshots[0], state.iteration))
-        found = Learner(setup, state).apply(state.iteration, *results).metrics
+    team = crew(partial(Trainer, setup), learner_gpus=prepared.algorithm.gpus)
+    with open_pool(team) as pool, single_threaded():
+        found = next(Loop(setup, pool, EvaluationConfig()).run(state, state.steps + 1)).metrics
     stored = next((row for row in run.metrics() if row["iteration"] == found["iteration"]), None)
     if stored is None:
         return 0, []
@@ -126,7 +130,9 @@ def _replay_run(run: Run, job: Job, crew: partial[Crew]) -> tuple[int, list[str]
 def _replay_dataset(dataset: Dataset, job: Job, crew: partial[Crew]) -> tuple[int, list[str]]:
     names = sorted(name for name in dataset.manifest.files if name.endswith(".parquet"))
     picks = np.unique(np.linspace(0, len(names) - 1, min(_SAMPLED_FILES, len(names)), dtype=int))
-    factory = partial(DatasetReplayer, job, EnvRecipe.of(job), dataset.folder)
+    factory = partial(
+        DatasetReplayer, as_trained(job, Scripted("random", job.folder)), dataset.folder
+    )
     with open_pool(crew(factory)) as pool:
         results = pool.map(Work("replay", None, [names[pick] for pick in picks], "the replay"))
     return sum(count for count, _ in results), [fault for _, fault in results if fault]

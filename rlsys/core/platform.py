@@ -1,21 +1,14 @@
-"""What decides a worker's bits: its software, its processor, and its answer on a small shard."""
+"""What decides a worker's bits: its software and its processor."""
 
-import hashlib
 import platform
 import re
 import resource
-from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
-
 import rlsys
-from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.job.schema import Job
 
-PROBE_STEPS = 5
 _LIBRARIES = ("numpy", "gymnasium", "mujoco", "ale-py", "torch", "cma")
 
 
@@ -45,11 +38,3 @@ def platform_differences(recorded: dict[str, str], found: dict[str, str]) -> lis
         for key, value in recorded.items()
         if found.get(key) != value
     ]
-
-
-def probe_scenarios(job: Job) -> list[Scenario]:
-    return [Scenario(job.seed, Purpose.PROBE, i) for i in range(min(2, job.rollout.shard_size))]
-
-
-def fingerprint(arrays: Iterable[np.ndarray]) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

@@ -1,8 +1,10 @@
 """Pegasus (Ng and Jordan, 2000): all the luck of an episode is fixed before it is played."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,8 @@ class Purpose(IntEnum):
     PROBE = 2
     SEARCH = 3
     TRAIN = 4
+    #: Choosing between policies, after which they would flatter the one that was chosen.
+    SELECT = 5
 
 
 class Stream(IntEnum):
@@ -27,12 +31,20 @@ class Stream(IntEnum):
     POLICY = 4
     WEIGHTS = 5
     CANDIDATES = 6
+    LEARNER = 7
 
 
 # Reset seeds fit a C int, because many simulators accept nothing larger. Each purpose owns a
-# stretch of that range, and training owns the second half.
+# stretch of that range, given by its start and length, and never leaves it.
 _SEED_RANGE = 2**31
-SCENARIOS_PER_PURPOSE = 2**28
+_STRETCHES = {
+    Purpose.EVALUATE: (0, 2**28),
+    Purpose.COLLECT: (2**28, 2**28),
+    Purpose.PROBE: (2 * 2**28, 2**27),
+    Purpose.SELECT: (5 * 2**27, 2**27),
+    Purpose.SEARCH: (3 * 2**28, 2**28),
+    Purpose.TRAIN: (2**30, 2**30),
+}
 
 
 def stream(seed: int, which: Stream, *key: int) -> np.random.Generator:
@@ -57,10 +69,10 @@ class Scenario:
     def reset_seed(self) -> int:
         """The number to give the environment's `reset`.
 
-        Counting from a hashed start, unlike hashing each scenario, never repeats within a run.
+        Counting from a hashed start, unlike hashing each scenario, repeats as late as can be.
         """
-        start = _first_reset_seed(self.seed) + self.purpose * SCENARIOS_PER_PURPOSE
-        return (start + self.index) % _SEED_RANGE
+        start, length = _STRETCHES[self.purpose]
+        return (_first_reset_seed(self.seed) + start + self.index % length) % _SEED_RANGE
 
     def policy_stream(self) -> np.random.Generator:
         return stream(self.seed, Stream.POLICY, self.purpose, self.index)
@@ -85,39 +97,63 @@ class Shard:
         return f"scenarios {self.first} to {self.first + self.count - 1}"
 
 
-def split(seed: int, purpose: Purpose, first: int, count: int, shard_size: int) -> list[Shard]:
+@dataclass(frozen=True)
+class Shards(Sequence[Shard]):
+    """Shards that are made when they are asked for, since there may be millions."""
+
+    whole: Shard
+    size: int
+
+    def __len__(self) -> int:
+        return -(-self.whole.count // self.size)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        whole = self.whole
+        start = range(0, whole.count, self.size)[index]
+        count = min(self.size, whole.count - start)
+        return Shard(whole.seed, whole.purpose, whole.first + start, count)
+
+
+def split(seed: int, purpose: Purpose, first: int, count: int, shard_size: int) -> Shards:
     """Cut `count` scenarios into shards. Only the last may be smaller than `shard_size`."""
-    end = first + count
-    return [
-        Shard(seed, purpose, start, min(shard_size, end - start))
-        for start in range(first, end, shard_size)
-    ]
+    return Shards(Shard(seed, purpose, first, count), shard_size)
 
 
 class Noise:
     """One stream's draws for a batch of episodes, made a block of steps at a time.
 
-    A row's values at step t depend on its generator and on t alone.
+    A row's values at its step t depend on its generator and on t alone.
     """
 
     _BLOCK = 128
 
-    def __init__(
-        self, generators: list[np.random.Generator], width: int, horizon: int, *, normal: bool
-    ) -> None:
-        self._generators = generators
+    def __init__(self, count: int, width: int, horizon: int, *, normal: bool) -> None:
+        self._fills: list[Any] = [None] * count
         self._normal = normal
         self._steps = min(self._BLOCK, horizon + 1)
-        self._block = np.empty((len(generators), self._steps, width))
-        self._t = 0
+        self._block = np.empty((count, self._steps, width))
+        self._offsets = np.zeros(count, int)
+
+    def restart(
+        self, rows: Iterable[int], generators: Iterable[np.random.Generator], steps: int = 0
+    ) -> None:
+        """Give rows their new episodes' generators, of which so many steps are drawn already."""
+        for row, generator in zip(rows, generators, strict=True):
+            self._fills[row] = generator.standard_normal if self._normal else generator.random
+            for _ in range(1 + steps // self._steps):
+                self._fills[row](out=self._block[row])
+            self._offsets[row] = steps % self._steps
 
     def draw(self, live: np.ndarray) -> np.ndarray:
         """Return the next step's [len(live), width] draws, standard normal or uniform on [0, 1)."""
-        offset = self._t % self._steps
-        self._t += 1
-        if offset == 0:
-            for row in live.tolist():
-                generator = self._generators[row]
-                fill = generator.standard_normal if self._normal else generator.random
-                fill(out=self._block[row])
-        return self._block[live, offset]
+        offsets = self._offsets[live]
+        draws = self._block[live, offsets]
+        offsets += 1
+        if self._steps in offsets.tolist():
+            for row in live[offsets == self._steps].tolist():
+                self._fills[row](out=self._block[row])
+            offsets %= self._steps
+        self._offsets[live] = offsets
+        return draws

@@ -1,14 +1,9 @@
 """The one order in which the results of shards are combined."""
 
 from collections.abc import Sequence
-from typing import Protocol, Self, TypeVar
+from typing import Any, TypeVar
 
-
-class Mergeable(Protocol):
-    def merge(self, other: Self) -> Self: ...
-
-
-T = TypeVar("T", bound=Mergeable)
+T = TypeVar("T")
 
 
 def combine(results: Sequence[T]) -> T:
@@ -19,10 +14,19 @@ def combine(results: Sequence[T]) -> T:
     """
     level = list(results)
     while len(level) > 1:
-        pairs = [a.merge(b) for a, b in zip(level[::2], level[1::2], strict=False)]
+        pairs = [merge(a, b) for a, b in zip(level[::2], level[1::2], strict=False)]
         level = pairs + level[2 * len(pairs) :]
     return level[0]
 
 
-def add(a: dict[str, float], b: dict[str, float]) -> dict[str, float]:
-    return {key: a.get(key, 0) + b.get(key, 0) for key in {**a, **b}}
+def merge(a: Any, b: Any) -> Any:
+    """Use a result's own `merge`, or add: by key in dictionaries, and by place in sequences."""
+    if a is None or b is None:
+        return b if a is None else a
+    if hasattr(a, "merge"):
+        return a.merge(b)
+    if isinstance(a, dict):
+        return {key: merge(a.get(key), b.get(key)) for key in {**a, **b}}
+    if isinstance(a, list | tuple):
+        return getattr(a, "_make", type(a))(merge(x, y) for x, y in zip(a, b, strict=True))
+    return a + b

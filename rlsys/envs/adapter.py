@@ -1,79 +1,121 @@
 """Any Gymnasium environment behind the batched interface."""
 
-import random
 import sys
-from collections.abc import Callable, Sequence
-from numbers import Real
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from rlsys.core.chance import global_generators
 from rlsys.core.errors import InputError
-from rlsys.envs.batch import BatchEnv, Step
-from rlsys.envs.spaces import array_space, as_array
+from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
+from rlsys.envs.infos import gather_infos
+from rlsys.envs.spaces import array_space, as_array, fits, misfit
 
-_TRAINING_KEYS = ("is_success", "events")
+OLD_INTERFACE = (
+    "step() must return five values: observation, reward, terminated, truncated and info. Four "
+    "are the old Gym interface: return `done` as terminated, and add truncated after it."
+)
+RESET_INTERFACE = (
+    "reset() must take seed= and options=, and return the pair (observation, info), where info is "
+    "a dictionary. Begin with super().reset(seed=seed), and end with `return observation, {}`."
+)
+#: The batch that has this process's one simulator open, of those that are exclusive.
+_holder: list["GymnasiumBatch"] = []
+
+
+def vacate() -> None:
+    """Close the simulator that only one batch can have. That batch opens it anew when next used."""
+    while _holder:
+        _holder.pop().close()
 
 
 class GymnasiumBatch(BatchEnv):
-    """Keeps one copy of the environment for each episode of the largest batch so far."""
+    """Keeps one copy of the environment for each row, or if exclusive one for all."""
+
+    #: Whether to look closely at every observation, where a glance is the rule.
+    strict = False
 
     def __init__(
-        self, first: gymnasium.Env, make: Callable[[], gymnasium.Env], horizon: int
+        self,
+        first: gymnasium.Env,
+        make: Callable[[], gymnasium.Env],
+        horizon: int | None = None,
+        exclusive: bool = False,
     ) -> None:
         self._make = make
-        self._envs = [first]
+        self.copies: list[Any] = [first]
         self.observation_space = first.observation_space
         self.action_space = first.action_space
-        self.horizon = horizon
+        self.exclusive, self.restorable = exclusive, isinstance(first, Restorable)
         self.fps = float(first.metadata.get("render_fps") or self.fps)
-        own = first.unwrapped
-        self.event_names = tuple(getattr(own, "event_names", ()))
-        self.action_names = tuple(getattr(own, "action_names", ()))
+        # A built-in environment under a wrapper or a subclass keeps what it knows of itself.
+        self._inner = own.batch if isinstance(own := first.unwrapped, SingleEnv) else None
+        self.horizon = horizon or getattr(self._inner, "horizon", LAST_RESORT)
+        self.test_instructions = getattr(self._inner, "test_instructions", ())
+        self._belief_model = _attribute(first, "belief_model")
+        self.event_names = tuple(_attribute(first, "event_names", ()))
+        self.action_names = tuple(_attribute(first, "action_names", ()))
         for name in ("instruction", "measure"):
-            if isinstance(getattr(own, name, None), str):
-                setattr(self, name, getattr(own, name))
+            if isinstance(text := _attribute(first, name), str):
+                setattr(self, name, text)
         self._arrays = array_space(self.observation_space)
         self._discrete = isinstance(self.action_space, gymnasium.spaces.Discrete)
-        self._detail = False
-        self._warnings: list[np.ndarray] = []
+        self._isolated: dict[str, Callable[[int], Any]] = {}
+        if exclusive:
+            _holder.append(self)
 
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        while len(self._envs) < len(seeds):
-            self._envs.append(self._make())
-        self._detail = detail
-        _seed_global_generators(seeds[0])
-        observations = self._new_observations(len(seeds))
-        for row, seed in enumerate(seeds):
-            observations[row] = as_array(
-                self.observation_space, self._envs[row].reset(seed=seed)[0]
-            )
-        self._warnings = _mujoco_warnings(self._envs[: len(seeds)])
-        return observations
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        while len(self.copies) < count and not self.exclusive:
+            self.copies.append(self._make())
+        self._horizon, self._detail = horizon, detail
+        self._envs: list[Any] = [None] * count
+        self._warnings: list[np.ndarray | None] = [None] * count
+        #: For each row, the seed of the global generators at its next step.
+        self._luck = [0] * count
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        if self.exclusive and not self.copies:
+            vacate()
+            self.copies.append(self._make())
+            _holder.append(self)
+        observations = []
+        for row, seed in zip(rows.tolist(), seeds, strict=True):
+            self._envs[row] = env = self.copies[0 if self.exclusive else row]
+            if self._inner:
+                env.unwrapped.batch.horizon = self._horizon  # What a crash costs depends on it.
+            self._luck[row] = seed
+            self._reseed(row)
+            answer = env.reset(seed=seed)
+            if not (isinstance(answer, tuple) and len(answer) == 2 and _is_info(answer[1])):
+                raise InputError(
+                    f"The environment's reset() gave {answer!r:.80}. {RESET_INTERFACE}"
+                )
+            observations.append(answer[0])
+            self._warnings[row] = _mujoco_warnings(env)
+        return self._stack(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        count = len(live)
-        observations = self._new_observations(count)
-        rewards, terminated, truncated = (
-            np.empty(count),
-            np.empty(count, bool),
-            np.empty(count, bool),
-        )
-        infos = []
         # Environments get a copy, since some change their action in place.
-        moves = actions.tolist() if self._discrete else actions.copy()
-        space = self.observation_space
-        for i, row in enumerate(live.tolist()):
-            seen, rewards[i], terminated[i], truncated[i], info = self._envs[row].step(moves[i])
-            observations[i] = as_array(space, seen)
-            infos.append(info)
-        gathered = self._gather(infos)
-        gathered["truncated"] = truncated
-        if self._warnings:
-            counts = np.array([self._warnings[row] for row in live.tolist()])
-            gathered["diverged"] = counts.sum(axis=1) > 0
-        return Step(observations, rewards, terminated, gathered)
+        moves = zip(
+            live.tolist(), actions.tolist() if self._discrete else actions.copy(), strict=True
+        )
+        envs, answers = self._envs, []
+        for row, move in moves:
+            if self._isolated:
+                self._reseed(row)
+            answers.append(envs[row].step(move))
+        try:
+            seen, rewards, terminated, truncated, infos = zip(*answers, strict=True)
+        except (TypeError, ValueError):
+            raise InputError(f"The environment's {OLD_INTERFACE}") from None
+        info: dict[str, Any] = gather_infos(infos, len(self.event_names), self._detail)
+        info["truncated"] = _numbers(truncated, bool, "truncated")
+        if self._warnings[live[0]] is not None:
+            info["diverged"] = np.any([self._warnings[row] for row in live.tolist()], 1)
+        ended = _numbers(terminated, bool, "terminated")
+        return Step(self._stack(seen), _numbers(rewards, float, "reward"), ended, info)
 
     def render(self, row: int) -> np.ndarray:
         picture: Any = self._envs[row].render()
@@ -84,56 +126,89 @@ class GymnasiumBatch(BatchEnv):
             )
         return picture
 
+    def controller(self, name: str) -> Callable[[np.ndarray], np.ndarray] | None:
+        return self._inner.controller(name) if self._inner else None
+
     def belief_model(self) -> Any:
-        return getattr(self._envs[0].unwrapped, "belief_model", lambda: None)()
+        return self._belief_model() if self._belief_model else None
+
+    def save(self, row: int) -> Any:
+        return self._envs[row].save(), self._luck[row]
+
+    def restore(self, row: int, saved: Any) -> None:
+        self._envs[row].restore(saved[0])
+        self._luck[row] = saved[1]
+
+    def practice(self) -> list[BatchEnv]:
+        same = self._inner and self._inner.event_names == self.event_names
+        return self._inner.practice() if self._inner and same else []
+
+    def isolate(self, generators: set[str]) -> bool:
+        news = generators - self._isolated.keys()
+        self._isolated |= {name: global_generators()[name].seed for name in news}
+        return bool(news)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        while self.copies:
+            self.copies.pop().close()
 
-    def _new_observations(self, count: int) -> np.ndarray:
-        return np.empty((count, *self._arrays.shape), self._arrays.dtype)
+    def _reseed(self, row: int) -> None:
+        for seed in self._isolated.values():
+            seed(self._luck[row] * 0x9E3779B1 % 2**32)
+        self._luck[row] += 2**31 - 1
 
-    def _gather(self, infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
-        """Stack the entries that are wanted. One that an episode leaves out is zero."""
-        if self._detail:
-            keys = sorted(
-                {
-                    key
-                    for info in infos
-                    for key, value in info.items()
-                    if isinstance(key, str)
-                    and (isinstance(value, Real | np.bool_) or key == "events")
-                }
-                - {"diverged"}
-            )
-        else:
-            keys = [key for key in _TRAINING_KEYS if any(key in info for info in infos)]
-        gathered = {}
-        for key in keys:
-            if key != "events":
-                gathered[key] = np.array([info.get(key) or 0 for info in infos], float)
-            elif self.event_names:
-                nothing = np.zeros(len(self.event_names))
-                gathered[key] = np.array([info.get(key, nothing) for info in infos], np.float32)
-        return gathered
+    def _stack(self, seen: Sequence[Any]) -> np.ndarray:
+        space, arrays = self.observation_space, self._arrays
+        if self.strict:
+            self._require_declared(seen)
+        try:
+            rows = np.array(seen if space is arrays else [as_array(space, one) for one in seen])
+        except (ValueError, TypeError, KeyError, IndexError):
+            self._require_declared(seen)
+            raise
+        if rows.dtype == arrays.dtype and rows.shape[1:] == arrays.shape:
+            return rows
+        exact = np.dtype(arrays.dtype).kind == "f" or fits(rows, arrays.dtype)
+        if rows.shape[1:] != arrays.shape or not exact:
+            self._require_declared(seen)
+        return rows.astype(arrays.dtype).reshape(len(seen), *arrays.shape)
 
-
-def _seed_global_generators(seed: int) -> None:
-    """Make a shard pure even where the environment draws from a generator that it doesn't own."""
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+    def _require_declared(self, seen: Iterable[Any]) -> None:
+        for observation in seen:
+            if cause := misfit(self.observation_space, observation):
+                raise InputError(
+                    f"In the environment, {cause}. Declare observation_space as what is returned, "
+                    "or return what is declared."
+                )
 
 
-def _mujoco_warnings(envs: Sequence[gymnasium.Env]) -> list[np.ndarray]:
-    """Live views of the counts that are MuJoCo's only sign of having diverged and reset itself."""
-    mujoco = sys.modules.get("mujoco")
-    data: list[Any] = [getattr(env.unwrapped, "data", None) for env in envs]
-    if mujoco is None or not isinstance(data[0], mujoco.MjData):
-        return []
+def _attribute(env: gymnasium.Env, name: str, default: Any = None) -> Any:
+    """Return what the outermost wrapper that has it, or the environment, holds under a name."""
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
+
+
+def _is_info(value: Any) -> bool:
+    return value is None or isinstance(value, dict)
+
+
+def _numbers(values: Sequence[Any], kind: type, name: str) -> np.ndarray:
+    """Stack one number for each row. It may come in an array or a tensor of its own."""
+    try:
+        return np.array(values, kind).reshape(len(values))
+    except (TypeError, ValueError):
+        if all(np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf" for value in values):
+            return np.array([np.asarray(value).item() for value in values], kind)
+    raise InputError(
+        f"The environment's step() gave the {name} {values[0]!r:.80}. Return one {kind.__name__}."
+    )
+
+
+def _mujoco_warnings(env: gymnasium.Env) -> np.ndarray | None:
+    """A live view of the counts that are MuJoCo's only sign of having diverged and reset itself."""
+    mujoco, data = sys.modules.get("mujoco"), getattr(env.unwrapped, "data", None)
+    if mujoco is None or not isinstance(data, mujoco.MjData):
+        return None
     kinds = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
-    for one in data:
-        one.warning.number[kinds] = 0
-    return [one.warning.number[kinds] for one in data]
+    counts = data.warning.number[kinds]
+    counts[:] = 0
+    return counts

@@ -9,6 +9,21 @@ import numpy as np
 
 from rlsys.envs.spaces import from_array
 
+#: The step limit of an environment that has none. Results say when an episode meets it.
+LAST_RESORT = 100_000
+
+
+class Restorable(ABC):
+    """For an environment to inherit. Its episodes are then restored, and not played again."""
+
+    @abstractmethod
+    def save(self) -> Any:
+        """Return all that has changed since `reset`, as arrays, numbers, text and containers."""
+
+    @abstractmethod
+    def restore(self, saved: Any) -> None:
+        """Go exactly to what was saved. `reset` has just been called with that episode's seed."""
+
 
 class Step(NamedTuple):
     """One step of the episodes still running. Every array has a row for each of them.
@@ -20,7 +35,7 @@ class Step(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     # "is_success" (bool), "events" ([rows, len(event_names)]), "truncated" and "diverged" (bool)
-    # have a meaning to rlsys. Any other entry is one number a row, for `diagnose --measure`.
+    # have a meaning to rlsys. Any other entry is for datasets and `diagnose --measure`.
     info: dict[str, np.ndarray]
 
 
@@ -43,21 +58,37 @@ class BatchEnv(ABC):
     measure: str | None = None
     #: Frames per second of a replay.
     fps: float = 30.0
+    #: Instructions that test a reward model, which is therefore fitted on none of them.
+    test_instructions: tuple[str, ...] = ()
+    #: Whether all rows share one simulator, so that only the last to be restarted may be stepped.
+    exclusive = False
+    #: Whether `save` and `restore` work.
+    restorable = False
+
+    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
+        """Start one episode for each seed, and return their observations."""
+        self.prepare(len(seeds), horizon, detail)
+        return self.restart(np.arange(len(seeds)), seeds)
 
     @abstractmethod
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        """Start one episode for each seed, and return their [len(seeds), ...] observations.
-
-        Those of a space other than a Box are flattened, as `spaces.as_array` does.
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        """Make room for so many rows, each of which holds an episode.
 
         Args:
-            horizon: The most steps that will be taken.
+            horizon: The most steps that an episode will take.
             detail: Whether `info` must hold more than the entries that training reads.
         """
 
     @abstractmethod
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        """Start an episode in each of the ascending rows, and return their observations.
+
+        Those of a space other than a Box are flattened, as `spaces.as_array` does.
+        """
+
+    @abstractmethod
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        """Step the episodes numbered in `live`, which is ascending and only ever shrinks."""
+        """Step the episodes in the rows `live`, which is ascending."""
 
     @abstractmethod
     def render(self, row: int) -> np.ndarray:
@@ -70,6 +101,26 @@ class BatchEnv(ABC):
     def belief_model(self) -> Any:
         """Return the model from which a policy can filter the hidden state, if there is one."""
         return None
+
+    def save(self, row: int) -> Any:
+        """As `Restorable.save`."""
+        raise NotImplementedError
+
+    def restore(self, row: int, saved: Any) -> None:
+        """As `Restorable.restore`."""
+        raise NotImplementedError
+
+    def practice(self) -> list["BatchEnv"]:
+        """Return new environments in which random play shows more events than it does here."""
+        return []
+
+    def isolate(self, generators: set[str]) -> bool:
+        """Give each episode its own draws from these global generators. Say if that is news."""
+        return False
+
+    def turns(self, count: int) -> list[np.ndarray]:
+        """Return the groups of rows that can be stepped together."""
+        return list(np.arange(count).reshape(count if self.exclusive else 1, -1))
 
     def close(self) -> None:  # noqa: B027 (most environments hold nothing to release)
         """Release what the environment holds."""
@@ -90,6 +141,8 @@ class SingleEnv(gymnasium.Env):
         self.event_names = batch.event_names
         self.action_names = batch.action_names
         self.instruction = batch.instruction
+        self.measure = batch.measure
+        self.belief_model = batch.belief_model
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": batch.fps}
         self._steps = 0

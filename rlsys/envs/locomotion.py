@@ -45,27 +45,33 @@ class LocomotionBatch(GymnasiumBatch):
     """Gymnasium itself still draws the start, and plays whenever all of `info` is wanted."""
 
     def __init__(
-        self, first: gymnasium.Env, make: Callable[[], gymnasium.Env], horizon: int, gait: Gait
+        self,
+        first: gymnasium.Env,
+        make: Callable[[], gymnasium.Env],
+        horizon: int | None,
+        gait: Gait,
     ) -> None:
         super().__init__(first, make, horizon)
         self._stock: Any = first
         self._gait = gait
         self._batch: Any = None
 
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        if detail:
-            return super().reset(seeds, horizon, detail=True)
-        self._detail = False
-        if self._batch is None or self._batch.nsim != len(seeds):
-            self._batch = Batch(self._stock.model, len(seeds), nthread=1)
-        self._batch.reset(stage=0)
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        super().prepare(count if detail else 1, horizon, detail)
+        if not detail and (self._batch is None or self._batch.nsim != count):
+            self._batch = Batch(self._stock.model, count, nthread=1)
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        if self._detail:
+            return super().restart(rows, seeds)
+        self._batch.reset(rows, stage=0)
         fields = {name: self._batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart")}
-        observations = self._new_observations(len(seeds))
-        for row, seed in enumerate(seeds):
-            observations[row] = self._stock.reset(seed=seed)[0]
-            for name, rows in fields.items():
-                rows[row] = getattr(self._stock.data, name)
-        return observations
+        observations = []
+        for row, seed in zip(rows.tolist(), seeds, strict=True):
+            observations.append(self._stock.reset(seed=seed)[0])
+            for name, values in fields.items():
+                values[row] = getattr(self._stock.data, name)
+        return np.array(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         if self._detail:

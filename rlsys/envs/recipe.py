@@ -2,70 +2,108 @@
 
 import contextlib
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
+from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlsys.core.chance import seeded_globals
 from rlsys.core.errors import InputError, suggest
-from rlsys.envs.adapter import GymnasiumBatch
+from rlsys.envs.adapter import GymnasiumBatch, vacate
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.spaces import require_supported
 from rlsys.job.modules import import_module
-from rlsys.job.schema import Job
-
-DEFAULT_HORIZON = 1000
+from rlsys.job.schema import EnvConfig
+from rlsys.job.secrets import revealed, scrubbed
 
 
 @dataclass(frozen=True)
 class EnvRecipe:
     id: str
-    options: dict[str, Any]
+    #: With any secrets in them, so a recipe is never stored.
+    options: dict[str, Any] = field(repr=False)
     folder: Path
     # An environment that the calling program registered has no module for workers to import.
     spec: EnvSpec | None
+    #: Whether it is an Atari game that gets the standard preprocessing.
+    preprocess: bool = False
+    #: Whether a process can hold only one copy, as `check.checked` finds.
+    exclusive: bool = False
+    #: The options as the job has them.
+    written: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, job: Job) -> Self:
-        spec = gymnasium.registry.get(job.env.id)
-        return cls(job.env.id, job.env.options, job.folder, spec)
+    def of(cls, config: EnvConfig, folder: Path) -> Self:
+        atari = config.id.rpartition(":")[2].startswith("ALE/")
+        own_frames = config.options.keys() & {"frameskip", "obs_type"}
+        spec, options = gymnasium.registry.get(config.id), revealed(config.options)
+        preprocess = atari and config.preprocess and not own_frames
+        return cls(config.id, options, folder, spec, preprocess, written=config.options)
 
-    def build(self, render: bool = False) -> BatchEnv:
-        spec = self._find_spec()
+    @property
+    def built_in(self) -> bool:
+        """Whether it is one of our batched environments, with nothing of a user's around it."""
+        return self._comes_from("rlsys.envs.", SingleEnv)
+
+    def build(self, render: bool = False, *, plain: bool = False) -> BatchEnv:
+        """Args: `plain` asks for Gymnasium's own interface where there is a faster way."""
+        spec = self.find_spec()
         options = dict(self.options)
         horizon = options.pop("max_episode_steps", None) or spec.max_episode_steps
         if not isinstance(horizon, int | None):
             raise InputError(f"max_episode_steps cannot be {horizon!r}. Give a whole number.")
         if render:
             options["render_mode"] = "rgb_array"
-
-        def make() -> gymnasium.Env:
-            # Rollouts keep their own time limit, so that the job can set a longer one.
-            env = gymnasium.make(spec, max_episode_steps=-1, disable_env_checker=True, **options)
-            return env.env if isinstance(env, gymnasium.wrappers.OrderEnforcing) else env
-
+        make = partial(self._make, spec, options)
+        if self.exclusive:
+            vacate()
         try:
             env = make()
         except InputError:
             raise
         except Exception as error:
             raise InputError(self._explain(spec, error)) from error
-        if isinstance(env, SingleEnv):
+        if isinstance(env, SingleEnv) and self.built_in and not plain:
             env.batch.horizon = horizon or env.batch.horizon
             return env.batch
         require_supported(self.id, env.observation_space, env.action_space)
-        horizon = horizon or DEFAULT_HORIZON
-        as_it_comes = env is env.unwrapped and not (options or spec.kwargs)
-        if as_it_comes and type(env).__module__.startswith("gymnasium.envs.mujoco."):
+        if not (plain or options or spec.kwargs) and self._comes_from("gymnasium.envs.mujoco."):
             from rlsys.envs.locomotion import GAITS, LocomotionBatch
 
             if gait := GAITS.get(type(env).__module__.rpartition(".")[2]):
                 return LocomotionBatch(env, make, horizon, gait)
-        return GymnasiumBatch(env, make, horizon)
+        return GymnasiumBatch(env, make, horizon, self.exclusive)
 
-    def _find_spec(self) -> EnvSpec:
+    def creator(self) -> Any:
+        entry: Any = self.find_spec().entry_point
+        try:
+            return load_env_creator(entry) if isinstance(entry, str) else entry
+        except Exception as error:
+            raise InputError(self._explain(self.find_spec(), error)) from error
+
+    def _comes_from(self, package: str, kind: type = gymnasium.Env) -> bool:
+        """A fast path knows classes, not subclasses, wrappers, or functions that alter them."""
+        creator = self.creator()
+        known = isinstance(creator, type) and creator.__module__.startswith(package)
+        return known and issubclass(creator, kind) and not self.find_spec().additional_wrappers
+
+    def _make(self, spec: EnvSpec, options: dict[str, Any]) -> gymnasium.Env:
+        if self.preprocess:
+            options = {**options, "frameskip": 1, "obs_type": "grayscale"}
+        # Copies that draw a map as they are made must all draw the same one.
+        with seeded_globals(0):
+            # Rollouts keep their own time limit, so that the job can set a longer one.
+            env = gymnasium.make(spec, max_episode_steps=-1, disable_env_checker=True, **options)
+        env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
+        if self.preprocess:
+            env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
+        return env
+
+    def find_spec(self) -> EnvSpec:
         if self.spec:
             return self.spec
         module, _, name = self.id.rpartition(":")
@@ -82,15 +120,15 @@ class EnvRecipe:
     def _explain(self, spec: EnvSpec, error: Exception) -> str:
         if isinstance(error, TypeError) and "unexpected keyword" in str(error):
             with contextlib.suppress(ValueError, TypeError):
-                entry: Any = spec.entry_point
-                creator = load_env_creator(entry) if isinstance(entry, str) else entry
-                known = [name for name in inspect.signature(creator).parameters if name != "kwargs"]
+                parameters = inspect.signature(self.creator()).parameters
+                known = [name for name in parameters if name != "kwargs"]
                 for option in self.options:
                     if f"argument {option!r}" in str(error):
                         advice = suggest(option, known) if known else "Remove it."
                         return f"{self.id} has no option {option!r}. {advice}"
+        cause = scrubbed(str(error), self.written)
         return (
-            f"Cannot make the environment {self.id}: {type(error).__name__}: {error}. "
+            f"Cannot make the environment {self.id}: {type(error).__name__}: {cause}. "
             "Check env.options, and that what it needs is installed."
         )
 

@@ -21,10 +21,12 @@ class Sleepers(BatchEnv):
         self.action_space = spaces.Discrete(2)
         self._seconds = seconds
 
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        numbers = [stream(seed, Stream.START).uniform(-1, 1, 1) for seed in seeds]
-        self._numbers = np.array(numbers, np.float32)
-        return self._numbers.copy()
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        self._numbers = np.zeros((count, 1), np.float32)
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        self._numbers[rows] = [stream(seed, Stream.START).uniform(-1, 1, 1) for seed in seeds]
+        return self._numbers[rows]
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         time.sleep(self._seconds)

@@ -8,11 +8,18 @@ from gymnasium import Space, spaces
 from rlsys.core.errors import InputError
 
 
-def require_supported(name: str, observations: Space, actions: Space) -> None:
+def require_supported(name: str, observations: Space, actions: Any) -> None:
     if not isinstance(actions, spaces.Box | spaces.Discrete):
         raise InputError(
             f"{name} has the action space {actions}, but rlsys supports Box and Discrete "
             "actions only. Wrap the environment to give it one of those."
+        )
+    box: Any = actions
+    whole = isinstance(actions, spaces.Box) and box.dtype.kind in "iu"
+    if whole and not (box.is_bounded() and (1.0 * box.high - box.low < 2**31 - 1).all()):
+        raise InputError(
+            f"{name} has the action space {actions}, whose whole numbers have no real bounds, so "
+            "nothing says which to try. Give the Box the bounds that the task needs."
         )
     if isinstance(observations, spaces.Dict | spaces.Tuple):
         parts = observations.spaces
@@ -43,6 +50,33 @@ def from_array(space: Space, array: np.ndarray) -> Any:
     return array if isinstance(space, spaces.Box) else spaces.unflatten(space, array)
 
 
+def misfit(space: Any, value: Any, name: str = "the observation") -> str | None:
+    """Say how a value differs from its space, if taking it for one of the space would change it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys: Any = list(space.keys() if isinstance(space, spaces.Dict) else range(len(space)))
+        try:
+            parts = [(space[key], value[key], f"{name}[{key!r}]") for key in keys]
+        except (KeyError, IndexError, TypeError):
+            return f"{name} is declared as {outline(space)}, but is {value!r:.80}"
+        return next(filter(None, (misfit(*part) for part in parts)), None)
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        return f"{name} is declared as {outline(space)}, but is {value!r:.80}"
+    if array.squeeze().shape != tuple(side for side in space.shape if side != 1):
+        return f"{name} is declared with the shape {space.shape}, but has {array.shape}"
+    if space.dtype.kind != "f" and not fits(array, space.dtype):
+        return f"{name} is declared as {space.dtype}, but holds {array.dtype} values: {array!s:.80}"
+    if isinstance(space, spaces.Discrete) and not 0 <= array.item() - space.start < space.n:
+        return f"{name} is declared as {space}, but is {array}"
+    return None
+
+
+def fits(array: np.ndarray, dtype: Any) -> bool:
+    """Whether every value is one of a type of whole numbers."""
+    with np.errstate(invalid="ignore"):
+        return np.can_cast(array.dtype, dtype) or bool((array.astype(dtype) == array).all())
+
+
 def is_image(space: Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
 
@@ -55,6 +89,8 @@ def outline(space: Any) -> str:
         return f"Dict({', '.join(f'{key}: {outline(part)}' for key, part in space.items())})"
     if isinstance(space, spaces.Tuple):
         return f"Tuple({', '.join(map(outline, space))})"
+    if isinstance(space, spaces.Discrete):
+        return str(spaces.Discrete(int(space.n), start=int(space.start)))
     return str(space)
 
 

@@ -28,14 +28,16 @@ class Tigers(BatchEnv):
         self.horizon = horizon
         self._accuracy = accuracy
 
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        self._sides = np.array([stream(seed, Stream.START).integers(2) for seed in seeds])
-        self._hiding, self._hearing = (
-            Noise([stream(seed, which) for seed in seeds], 1, horizon, normal=False)
-            for which in (Stream.DYNAMICS, Stream.SENSORS)
-        )
-        self._heard = np.full(len(seeds), _NOTHING_HEARD)
-        return np.eye(3)[self._heard]
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        self._sides, self._heard = np.zeros((2, count), int)
+        self._hiding, self._hearing = (Noise(count, 1, horizon, normal=False) for _ in range(2))
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        self._sides[rows] = [stream(seed, Stream.START).integers(2) for seed in seeds]
+        self._hiding.restart(rows, (stream(seed, Stream.DYNAMICS) for seed in seeds))
+        self._hearing.restart(rows, (stream(seed, Stream.SENSORS) for seed in seeds))
+        self._heard[rows] = _NOTHING_HEARD
+        return np.eye(3)[self._heard[rows]]
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         sides, listening = self._sides[live], actions == LISTEN

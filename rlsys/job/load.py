@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import MIB, read_text
 from rlsys.job.schema import Job
+from rlsys.job.secrets import refuse_literal_secrets
 from rlsys.job.section import Section
 
 MAX_JOB_BYTES = MIB
@@ -55,7 +56,9 @@ def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Jo
             f"{path} is not valid TOML: {error}{line}. Write each line as key = value, with plain "
             "spaces, straight quotes around text, a decimal point, and # before a comment."
         ) from None
-    return build_job(tables, path.absolute().parent, overrides)
+    job = build_job(tables, path.absolute().parent, overrides)
+    refuse_literal_secrets(job.env.options, "env.options")
+    return job
 
 
 def build_job(
@@ -72,13 +75,58 @@ def build_job(
     try:
         job = Job.model_validate(merged)
     except ValidationError as error:
-        raise InputError("\n".join(map(_explain, error.errors()[:5]))) from None
+        raise explained(error) from None
     job._folder = folder
+    given = tables.get("algorithm")
+    if isinstance(given, dict) and given.get("name") != job.algorithm.name:
+        job._inherited = frozenset(k for k in given if f"algorithm.{k}" not in (overrides or {}))
     return job
 
 
 def with_overrides(job: Job, overrides: Mapping[str, Any] | None) -> Job:
-    return build_job(job.model_dump(), job.folder, overrides)
+    changed = build_job(job.model_dump(exclude_unset=True), job.folder, overrides)
+    changed._inherited |= job._inherited
+    if changed.env.options != job.env.options:
+        refuse_literal_secrets(changed.env.options, "env.options")
+    return changed
+
+
+def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
+    """Return the job that results were stored with, by this version or an earlier one."""
+    # The first version preprocessed nothing, and stored the keys of all its algorithms.
+    job = build_job({**tables, "env": {"preprocess": False, **tables["env"]}}, folder)
+    job._inherited = frozenset(job.algorithm.settings)
+    return job
+
+
+def continuing(job: Job, stored: Job) -> Job:
+    """Give the keys that a job leaves unset their stored values, whatever the defaults now are."""
+    filled = with_defaults(job, stored.model_dump(exclude={"runtime"}))
+    filled._inherited |= stored._inherited - job.algorithm.settings.keys()
+    return filled
+
+
+def with_defaults(job: Job, defaults: Mapping[str, Any]) -> Job:
+    """Give the keys that a job leaves unset the values in these tables."""
+
+    def merged(under: Any, over: Any) -> Any:
+        if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
+            return over
+        return {**under, **{key: merged(under.get(key), value) for key, value in over.items()}}
+
+    filled = build_job(merged(defaults, job.model_dump(exclude_unset=True)), job.folder)
+    filled._inherited = job._inherited
+    return filled
+
+
+def explained(error: ValidationError, section: str = "", known: Iterable[str] = ()) -> InputError:
+    """Say what is wrong with a job, or with one of its sections that has the `known` keys."""
+    names = [f"{section}.{name}" for name in known] + [
+        f"{title}.{name}".lstrip(".")
+        for title, kind in sections().items()
+        for name in kind.model_fields
+    ]
+    return InputError("\n".join(_explain(each, section, names) for each in error.errors()[:5]))
 
 
 def parse_overrides(settings: Iterable[str] | None) -> dict[str, Any]:
@@ -158,17 +206,14 @@ def _refuse_deep(value: Any, depth: int = 0) -> None:
             _refuse_deep(item, depth + 1)
 
 
-def _explain(error: Any) -> str:
-    key = ".".join(map(str, error["loc"]))
+def _explain(error: Any, section: str, known: list[str]) -> str:
+    key = ".".join(map(str, [section, *error["loc"]])).lstrip(".")
     if error["type"] == "extra_forbidden":
-        known = [
-            f"{section}.{name}".lstrip(".")
-            for section, kind in sections().items()
-            for name in kind.model_fields
-        ]
         misplaced = [name for name in known if name.rpartition(".")[2] == error["loc"][-1]]
         advice = f"Did you mean {misplaced[0]!r}?" if misplaced else suggest(key, known)
         return f"The job has an unknown key {key!r}. {advice}"
+    if error["type"] == "missing" and section:
+        return f"The job needs {key}. Add it under [{section}]."
     if error["type"] == "missing":
         return 'The job needs env.id. Add an [env] section with, say, id = "CartPole-v1".'
     if error["type"] == "model_type":

@@ -1,9 +1,9 @@
 """The keys of a job file. The job reference in the docs is generated from these descriptions."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator
 
 from rlsys.job.language import LanguageConfig
 from rlsys.job.section import Section
@@ -25,7 +25,14 @@ class EnvConfig(Section):
         "file's folder.",
     )
     options: dict[str, JsonValue] = Field(
-        default={}, description="Keyword arguments of the environment."
+        default={},
+        description="Keyword arguments of the environment. A secret is written "
+        '`{ from_env = "VARIABLE" }`, and is never stored.',
+    )
+    preprocess: bool = Field(
+        default=True,
+        description="Show an `ALE/` game as four stacked grey frames of 84×84, four frames apart, "
+        "after up to 30 idle ones. Setting the option `frameskip` or `obs_type` turns it off too.",
     )
 
 
@@ -72,15 +79,32 @@ class PolicyConfig(Section):
 class RolloutConfig(Section):
     """How training episodes are collected."""
 
-    episodes: int = Field(default=32, ge=1, le=MAX_EPISODES, description="Episodes per iteration.")
+    episodes: int = Field(
+        default=32,
+        ge=1,
+        le=MAX_EPISODES,
+        description="Episodes per iteration, for an algorithm that plays whole ones.",
+    )
+    lanes: int = Field(
+        default=32,
+        ge=1,
+        le=MAX_EPISODES,
+        description="Environments that run side by side, for an algorithm that plays segments.",
+    )
+    segment: int = Field(
+        default=64, ge=1, le=MAX_HORIZON, description="Steps of each lane in an iteration."
+    )
     shard_size: int = Field(
-        default=8, ge=1, le=MAX_SHARD_SIZE, description="Episodes that one worker steps as a batch."
+        default=8,
+        ge=1,
+        le=MAX_SHARD_SIZE,
+        description="Episodes or lanes that one worker steps as a batch.",
     )
     horizon: int | None = Field(
         default=None,
         ge=1,
         le=MAX_HORIZON,
-        description="Step limit of a training episode. By default the environment's, or 1,000 "
+        description="Step limit of a training episode. By default the environment's, or 100,000 "
         "if it has none.",
     )
     lag: int = Field(
@@ -97,72 +121,20 @@ class RolloutConfig(Section):
     )
 
 
-class AlgorithmConfig(Section):
-    """How the policy is improved."""
+class AlgorithmSection(Section):
+    """How the policy is improved. The other keys are the algorithm's own, which checks them."""
 
-    name: Literal["reinforce", "pegasus"] = Field(default="reinforce", description="The algorithm.")
-    estimator: Literal["returns-to-go", "textbook"] = Field(
-        default="returns-to-go",
-        description="REINFORCE: `textbook` is (Σ ∇log π)(Σ R), with no discount, baseline or "
-        "standardising.",
-    )
-    discount: float = Field(default=0.99, ge=0, le=1, description="REINFORCE: discount per step.")
-    baseline: Literal["mean", "value", "none"] = Field(
-        default="mean",
-        description="REINFORCE: the per-step mean of the shard's other episodes, a learned "
-        "value that bootstraps at time limits, or nothing.",
-    )
-    gae_lambda: float = Field(
-        default=1.0,
-        ge=0,
-        le=1,
-        description="REINFORCE: under 1, trust the learned value more (GAE).",
-    )
-    standardize: Literal["batch", "shard", "none"] = Field(
-        default="batch",
-        description="REINFORCE: over what advantages are standardised. `shard` needs one "
-        "backward pass where `batch` needs up to four.",
-    )
-    entropy: float = Field(
-        default=0.01, ge=0, description="REINFORCE: weight of the entropy bonus."
-    )
-    shaping_entropy: float = Field(
-        default=0.06,
-        ge=0,
-        description="REINFORCE: more entropy bonus for each unit of `language.scale` until the "
-        "task pays, so that a dense signal does not end exploration.",
-    )
-    learning_rate: float = Field(default=0.01, ge=0, description="REINFORCE: Adam's step size.")
-    momentum: float = Field(
-        default=0.9, ge=0, lt=1, description="REINFORCE: Adam's first decay rate."
-    )
-    value_learning_rate: float = Field(
-        default=0.01, ge=0, description="REINFORCE: Adam's step size for the learned value."
-    )
-    decay_steps: int | None = Field(
+    model_config = ConfigDict(extra="allow")
+
+    name: str | None = Field(
         default=None,
-        ge=1,
-        description="REINFORCE: the step size is divided by 1 + steps / decay_steps. Constant "
-        "by default.",
+        min_length=1,
+        description="One of those below, by default the first, or `module:Class` for your own.",
     )
-    scenarios: int = Field(
-        default=4, ge=1, le=MAX_SHARD_SIZE, description="Pegasus: the number of fixed scenarios."
-    )
-    population: int | None = Field(
-        default=None,
-        ge=4,
-        le=100_000,
-        description="Pegasus: candidates per iteration. By default CMA-ES chooses.",
-    )
-    step_size: float = Field(
-        default=0.1, gt=0, description="Pegasus: initial spread of the candidates."
-    )
-    diagonal_above: int = Field(
-        default=200,
-        ge=0,
-        le=5000,
-        description="Pegasus: policies with more weights than this get a diagonal covariance.",
-    )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
 
 
 class EvaluationConfig(Section):
@@ -174,8 +146,10 @@ class EvaluationConfig(Section):
     horizon: int | None = Field(
         default=None, ge=1, le=MAX_HORIZON, description="Step limit. By default the environment's."
     )
-    actions: Literal["greedy", "sampled"] = Field(
-        default="greedy", description="Take the most likely action, or sample as in training."
+    actions: Literal["auto", "greedy", "sampled"] = Field(
+        default="auto",
+        description="Take the most likely action, or sample as in training. `auto` samples only "
+        "if that is clearly better on 32 other scenarios.",
     )
     every: int = Field(
         default=0,
@@ -199,6 +173,11 @@ class RuntimeConfig(Section):
     checkpoint_every_s: float = Field(default=30.0, ge=0, description="Time between checkpoints.")
     keep_checkpoints: int = Field(
         default=3, ge=2, description="Recent checkpoints to keep, beside the best."
+    )
+    accept_changed_code: bool = Field(
+        default=False,
+        description="Resume although your own modules have changed. The result is then not "
+        "reproducible.",
     )
     cpus_per_worker: float = Field(default=1.0, gt=0, description="CPUs that each worker reserves.")
     resources: dict[str, Annotated[float, Field(gt=0)]] = Field(
@@ -224,12 +203,14 @@ class Job(Section):
     env: EnvConfig
     policy: PolicyConfig = PolicyConfig()
     rollout: RolloutConfig = RolloutConfig()
-    algorithm: AlgorithmConfig = AlgorithmConfig()
+    algorithm: AlgorithmSection = AlgorithmSection()
     evaluation: EvaluationConfig = EvaluationConfig()
     language: LanguageConfig | None = None
     runtime: RuntimeConfig = RuntimeConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    #: Keys of [algorithm] that were written for another algorithm than the one now named.
+    _inherited: frozenset[str] = PrivateAttr(default=frozenset())
 
     @property
     def folder(self) -> Path:
@@ -237,16 +218,10 @@ class Job(Section):
         return self._folder
 
     @property
+    def references(self) -> list[str]:
+        """What may name the user's own code, as `module:name`."""
+        return [self.env.id, self.policy.body, self.algorithm.name or ""]
+
+    @property
     def shaped(self) -> bool:
         return self.language is not None and self.language.potential != "none"
-
-    @model_validator(mode="after")
-    def _search_is_plain(self) -> Self:
-        if self.algorithm.name == "pegasus" and self.shaped:
-            raise ValueError(
-                'Pegasus search takes no language reward; set language.potential = "none", or '
-                "use REINFORCE"
-            )
-        if self.algorithm.name == "pegasus" and self.rollout.lag:
-            raise ValueError("Pegasus search cannot lag; set rollout.lag = 0")
-        return self

@@ -14,9 +14,6 @@ from rlsys.core.errors import InputError
 from rlsys.core.files import cache_folder, write_atomically
 from rlsys.core.threads import single_threaded
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.montezuma.env import MontezumaBatch, practice_rooms
-from rlsys.envs.montezuma.events import EVENT_NAMES
-from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.language.clips import DescribedClip
 from rlsys.language.frequency import fit_frequency
 from rlsys.language.model import ModelCard, RewardModel, load_model
@@ -43,9 +40,8 @@ def action_names(env: BatchEnv) -> tuple[str, ...]:
     return tuple(env.action_names) or tuple(map(str, range(int(env.action_space.n))))
 
 
-def held_out_sentences() -> set[str]:
-    """The built-in instructions test the reader, so it trains on none of them or their steps."""
-    instructions = [task.instruction for task in TASKS.values() if task.instruction]
+def held_out_sentences(instructions: Sequence[str]) -> set[str]:
+    """The instructions that test the reader, and their steps. It trains on none of them."""
     return {*instructions, *(step.text for text in instructions for step in parse_steps(text))}
 
 
@@ -75,7 +71,8 @@ def fit_by_rule(
     loaded = load_encoder(encoder)
     with single_threaded():
         if "ordered" in potentials:
-            fitted, exact = fit_reader(env.event_names, loaded, seed, held_out_sentences())
+            held_out = held_out_sentences(env.test_instructions)
+            fitted, exact = fit_reader(env.event_names, loaded, seed, held_out)
             weights |= fitted
             facts["ordered"] = {"data": "steps captioned by rule", "accuracy": exact}
         if "frequency" in potentials:
@@ -97,7 +94,9 @@ def default_model(env: BatchEnv, potential: str) -> RewardModel:
     """Return the model for a job that names none. It is fitted once, and then cached."""
     _require_events(env)
     content: list[object] = [potential, DEFAULT_ENCODER, action_names(env), tuple(env.event_names)]
-    if potential == "frequency" and tuple(env.event_names) != EVENT_NAMES:
+    content.append(env.test_instructions)
+    # A user's environment may change under the same names, which its clips show.
+    if potential == "frequency" and not env.test_instructions:
         content += [(clip.actions.tolist(), clip.sentence) for clip in _record(env, 0)]
     path = cache_folder("reward-models") / f"{cache_key(content)}.safetensors"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -119,8 +118,7 @@ def cache_key(content: object) -> str:
 @cache
 def _source_digest() -> bytes:
     sources = sorted(Path(__file__).parent.glob("*.py"))
-    text = b"".join(source.read_bytes() for source in sources)
-    return hashlib.sha256(text + repr(sorted(held_out_sentences())).encode()).digest()
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 
 def _require_events(env: BatchEnv) -> None:
@@ -133,12 +131,9 @@ def _require_events(env: BatchEnv) -> None:
 
 
 def _record(env: BatchEnv, seed: int) -> list[DescribedClip]:
-    count = len(action_names(env))
-    if tuple(env.event_names) != EVENT_NAMES:
-        return record_clips([env], count, seed)
-    rooms: list[MontezumaBatch] = practice_rooms()
+    rooms = env.practice()
     try:
-        return record_clips(rooms, count, seed)
+        return record_clips(rooms or [env], len(action_names(env)), seed)
     finally:
         for room in rooms:
             room.close()

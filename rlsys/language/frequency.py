@@ -122,8 +122,10 @@ class FrequencyPotential:
 
     def __call__(self, actions: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
         """Return the [T, B] potential after each step, from the actions and their mask."""
-        choices = np.arange(len(self.weights["actions.0.weight"]))
-        counts = history.sum((actions[..., None] == choices).astype(np.float32))[mask]
+        choices = range(len(self.weights["actions.0.weight"]))
+        counts = np.stack(
+            [history.sum((actions == a).astype(np.float32))[mask] for a in choices], axis=1
+        )
         frequencies = counts / counts.sum(axis=1, keepdims=True)
         logits = related_logit(self.weights, frequencies, self.weights["meaning"])
         potentials = np.zeros(mask.shape)

@@ -1,10 +1,11 @@
 """Running sums and maxima over time, which can be fed a whole episode or a step at a time."""
 
 from collections import deque
+from typing import Any, Self
 
 import numpy as np
 
-from rlsys.core.discounting import discounted_sums
+from rlsys.core.statistics import discounted_sums
 
 
 class History:
@@ -14,12 +15,20 @@ class History:
     made in the same order on each stretch, with `turn` between them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, lengths: np.ndarray | None = None) -> None:
+        """Args: `lengths` are the real steps of each episode in a stretch, by default all."""
         self._carried: deque[np.ndarray] = deque()
-        self._to_carry: deque[np.ndarray] = deque()
+        #: What the next stretch will start from.
+        self.to_carry: deque[np.ndarray] = deque()
+        self._ends: Any = -1 if lengths is None else (lengths - 1, np.arange(len(lengths)))
+
+    def resumed(self, carried: np.ndarray) -> Self:
+        """Go on from the [values, episodes] that another history left to carry."""
+        self.to_carry = deque(carried)
+        return self
 
     def turn(self) -> None:
-        self._carried, self._to_carry = self._to_carry, deque()
+        self._carried, self.to_carry = self.to_carry, deque()
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         return self._carry(values.cumsum(axis=0) + self._last())
@@ -44,5 +53,5 @@ class History:
         return self._carried.popleft() if self._carried else 0.0
 
     def _carry(self, values: np.ndarray) -> np.ndarray:
-        self._to_carry.append(values[-1].copy())
+        self.to_carry.append(values[self._ends].copy())
         return values

@@ -58,7 +58,7 @@ class RewardModel:
 
 def require_free(path: Path) -> None:
     """Refuse, before any fitting, a place where the model cannot or should not be written."""
-    if path.exists():
+    if os.path.lexists(path):
         raise InputError(f"{path} exists already. Give another --out, or remove it.")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):

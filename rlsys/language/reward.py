@@ -1,7 +1,7 @@
 """The language reward of one run: an instruction, read once by a reward model."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ from rlsys.language.history import History
 from rlsys.language.model import RewardModel, Versioned, check_format, load_model
 from rlsys.language.ordered import OrderedPotential, Reading
 from rlsys.language.reader import read_steps
-from rlsys.language.steps import parse_steps
+from rlsys.language.steps import Clause, parse_steps
 
 _RECORD = "language.json"
 _WEIGHTS = "language.safetensors"
@@ -122,11 +122,13 @@ class LanguageReward:
         return events
 
 
-def prepare(config: LanguageConfig, env: BatchEnv) -> LanguageReward | None:
-    """Read the job's instruction with its reward model. Return None if it asks for no shaping."""
+def prepare(
+    config: LanguageConfig, env: BatchEnv, plan: Sequence[str] = ()
+) -> LanguageReward | None:
+    """Read a plan's steps, or else the instruction. Return None if no shaping is asked for."""
     if config.potential == "none":
         return None
-    instruction = config.instruction or env.instruction
+    instruction = ", then ".join(plan) or config.instruction or env.instruction
     if instruction is None:
         raise InputError("This task has no instruction of its own. Set language.instruction.")
     try:
@@ -139,7 +141,8 @@ def prepare(config: LanguageConfig, env: BatchEnv) -> LanguageReward | None:
     else:
         model = load_model(config.model)
         potential = _potential_of(model, config, env)
-    reward = _read_cached(model, instruction, potential, config.credit == "published")
+    steps = [Clause(step.lower(), 1, False) for step in plan] or parse_steps(instruction)
+    reward = _read_cached(model, instruction, steps, potential, config.credit == "published")
     lost = [reading.text for reading in reward.readings if not reading.events]
     if potential == "ordered" and len(lost) == len(reward.readings):
         logger.warning(
@@ -175,11 +178,11 @@ def _potential_of(model: RewardModel, config: LanguageConfig, env: BatchEnv) -> 
 
 
 def _read_cached(
-    model: RewardModel, instruction: str, potential: str, bounded: bool
+    model: RewardModel, instruction: str, steps: list[Clause], potential: str, bounded: bool
 ) -> LanguageReward:
     """A cached reading spares a repeated launch the seconds that importing transformers takes."""
     digest = model.digest()
-    folder = cache_folder("readings") / cache_key([digest, instruction, potential, bounded])
+    folder = cache_folder("readings") / cache_key([digest, instruction, steps, potential, bounded])
     try:
         return LanguageReward.from_files(
             {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -191,9 +194,7 @@ def _read_cached(
     with single_threaded():
         if potential == "ordered":
             names = model.card.event_names
-            read = OrderedPotential(
-                names, read_steps(model.weights, names, encoder, parse_steps(instruction))
-            )
+            read = OrderedPotential(names, read_steps(model.weights, names, encoder, steps))
         else:
             read = FrequencyPotential.of(model.weights, encoder, instruction.lower(), bounded)
     reward = LanguageReward(instruction, digest, read)

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
-from rlsys.envs.recipe import DEFAULT_HORIZON
 from rlsys.job.language import LanguageConfig
 from rlsys.language.history import History
 from rlsys.language.reward import prepare
@@ -59,7 +58,8 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
             raise InputError(
                 f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}"
             ) from None
-        language = prepare(config, GymnasiumBatch(env, lambda: env, DEFAULT_HORIZON))
+        batch = GymnasiumBatch(env, lambda: env)
+        language, self._no_events = prepare(config, batch), np.zeros(len(batch.event_names))
         if language is None:
             raise InputError('The potential "none" adds nothing. Leave the wrapper out.')
         self.language, self.scale, self.discount = language, scale, discount
@@ -74,8 +74,7 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        nothing = np.zeros(len(getattr(self.unwrapped, "event_names", ())))
-        events = np.asarray(info.get("events", nothing))[None, None]
+        events = np.asarray(info.get("events", self._no_events))[None, None]
         actions = np.full((1, 1), int(action) - self._first_action)
         potential = float(self.language.advance(actions, events, _ONE_STEP, self._history)[0, 0])
         added = self.scale * (self.discount * potential - self._potential)

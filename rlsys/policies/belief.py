@@ -3,6 +3,7 @@
 An environment supplies the model as a dictionary of arrays, from `belief_model()`.
 """
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -16,13 +17,17 @@ class Filter(Protocol):
     width: int
     #: Whether the belief lies within [0, 1], and so needs no standardising.
     bounded: bool
+    #: Everything that it remembers, with a row for each episode.
+    state: dict[str, np.ndarray]
 
-    def reset(self, episodes: int) -> None: ...
+    def first_state(self, episodes: int) -> dict[str, np.ndarray]: ...
 
-    def observe(self, observations: np.ndarray, live: np.ndarray) -> np.ndarray:
-        """Take in one step's observations, and return the [len(live), width] beliefs."""
+    def observe(self, observations: np.ndarray, live: np.ndarray) -> None: ...
 
     def advance(self, actions: np.ndarray, live: np.ndarray) -> None: ...
+
+    def beliefs(self, live: np.ndarray) -> np.ndarray:
+        """Return [len(live), width]."""
 
 
 class KalmanFilter:
@@ -37,28 +42,44 @@ class KalmanFilter:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.width = 2 * len(model["mean"])
-        self.reset(0)
+        self.state = self.first_state(0)
 
-    def reset(self, episodes: int) -> None:
-        self._means = np.tile(self._model["mean"], (episodes, 1))
-        # The covariance doesn't depend on what is observed, so the batch shares one.
-        self._covariance = self._model["covariance"]
+    def first_state(self, episodes: int) -> dict[str, np.ndarray]:
+        return {
+            "means": np.tile(self._model["mean"], (episodes, 1)),
+            "covariances": np.tile(self._model["covariance"], (episodes, 1, 1)),
+            "ages": np.zeros(episodes, int),
+        }
 
-    def observe(self, observations: np.ndarray, live: np.ndarray) -> np.ndarray:
+    def observe(self, observations: np.ndarray, live: np.ndarray) -> None:
         h, d, r = (self._model[key] for key in "HdR")
-        seen = h @ self._covariance
-        gain = np.linalg.solve(seen @ h.T + r, seen)
-        means = self._means[live]
-        means += (observations.reshape(len(live), -1) - means @ h.T - d) @ gain
-        self._means[live] = means
-        covariance = self._covariance - seen.T @ gain
-        self._covariance = (covariance + covariance.T) / 2
-        return np.hstack([means, np.broadcast_to(self._covariance.diagonal(), means.shape)])
+        for alike, rows, covariance in self._by_age(live):
+            seen = h @ covariance
+            gain = np.linalg.solve(seen @ h.T + r, seen)
+            means = self.state["means"][rows]
+            means += (observations[alike].reshape(len(rows), -1) - means @ h.T - d) @ gain
+            covariance = covariance - seen.T @ gain
+            self.state["means"][rows] = means
+            self.state["covariances"][rows] = (covariance + covariance.T) / 2
 
     def advance(self, actions: np.ndarray, live: np.ndarray) -> None:
         a, b, c, q = (self._model[key] for key in "ABcQ")
-        self._means[live] = self._means[live] @ a.T + actions.reshape(len(live), -1) @ b.T + c
-        self._covariance = a @ self._covariance @ a.T + q
+        means = self.state["means"]
+        means[live] = means[live] @ a.T + actions.reshape(len(live), -1) @ b.T + c
+        for _, rows, covariance in self._by_age(live):
+            self.state["covariances"][rows] = a @ covariance @ a.T + q
+        self.state["ages"][live] += 1
+
+    def beliefs(self, live: np.ndarray) -> np.ndarray:
+        variances = self.state["covariances"].diagonal(0, 1, 2)
+        return np.hstack([self.state["means"][live], variances[live]])
+
+    def _by_age(self, live: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The covariance doesn't depend on what is observed, so episodes of one age share it."""
+        ages = self.state["ages"][live]
+        for age in set(ages.tolist()):
+            rows = live[alike := ages == age]
+            yield alike, rows, self.state["covariances"][rows[0]]
 
 
 class BayesFilter:
@@ -74,24 +95,25 @@ class BayesFilter:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.width = len(model["start"])
-        self.reset(0)
+        self.state = self.first_state(0)
 
-    def reset(self, episodes: int) -> None:
-        self._beliefs = np.tile(self._model["start"], (episodes, 1))
-        self._actions = np.full(episodes, -1)
+    def first_state(self, episodes: int) -> dict[str, np.ndarray]:
+        beliefs = np.tile(self._model["start"], (episodes, 1))
+        return {"beliefs": beliefs, "actions": np.full(episodes, -1)}
 
-    def observe(self, observations: np.ndarray, live: np.ndarray) -> np.ndarray:
-        actions = self._actions[live]
-        if (actions >= 0).all():
-            likelihoods = self._model["emission"][actions, :, observations.argmax(axis=1)]
-            joint = self._beliefs[live] * likelihoods
-            self._beliefs[live] = joint / joint.sum(axis=1, keepdims=True)
-        return self._beliefs[live]
+    def observe(self, observations: np.ndarray, live: np.ndarray) -> None:
+        acted = self.state["actions"][live] >= 0
+        rows, seen = live[acted], observations.argmax(axis=1)[acted]
+        joint = self.beliefs(rows) * self._model["emission"][self.state["actions"][rows], :, seen]
+        self.state["beliefs"][rows] = joint / joint.sum(axis=1, keepdims=True)
 
     def advance(self, actions: np.ndarray, live: np.ndarray) -> None:
         moves = self._model["transition"][actions]
-        self._beliefs[live] = np.einsum("bs,bst->bt", self._beliefs[live], moves)
-        self._actions[live] = actions
+        self.state["beliefs"][live] = np.einsum("bs,bst->bt", self.beliefs(live), moves)
+        self.state["actions"][live] = actions
+
+    def beliefs(self, live: np.ndarray) -> np.ndarray:
+        return self.state["beliefs"][live]
 
 
 def build_filter(model: Model) -> Filter:

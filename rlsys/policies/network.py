@@ -3,24 +3,29 @@
 Steps of a batch are *packed*: in the order of a [T, B] mask's true entries, time first.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from math import prod
 from typing import Protocol
 
 import numpy as np
 
+#: From a slope of the outputs to the gradient of Σ slope · outputs.
+Backward = Callable[[np.ndarray], np.ndarray]
+
 
 class Network(Protocol):
     #: The named parts of the flat weight vector, in order.
     shapes: dict[str, tuple[int, ...]]
+    #: [episodes, width], what each remembers. The width is 0 in a body without memory.
+    memory: np.ndarray
 
     def initial(self, generator: np.random.Generator) -> np.ndarray: ...
 
     def load(self, weights: np.ndarray) -> None: ...
 
     def reset(self, episodes: int) -> None:
-        """Clear the memory, if there is any."""
+        """Give so many episodes an empty memory."""
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         """Return the outputs for one step of the episodes numbered in `live`."""
@@ -32,6 +37,11 @@ class Network(Protocol):
         self, inputs: np.ndarray, mask: np.ndarray, slopes: Sequence[np.ndarray]
     ) -> np.ndarray:
         """Return [len(slopes), weights]: the gradient of Σ slope · outputs, for each slope."""
+
+    def differentiate(
+        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Backward]:
+        """Return the outputs of a few packed steps, whose columns start with the given memory."""
 
 
 def unflatten(weights: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
@@ -77,7 +87,7 @@ class Perceptron:
         self._layers = [(matrix, bias[..., None, :]) for matrix, bias in self._split(weights)]
 
     def reset(self, episodes: int) -> None:
-        pass
+        self.memory = np.zeros((episodes, 0), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         matrix, bias = self._layers[-1]
@@ -92,21 +102,29 @@ class Perceptron:
         self, inputs: np.ndarray, mask: np.ndarray, slopes: Sequence[np.ndarray]
     ) -> np.ndarray:
         totals = np.zeros((len(slopes), self._size), np.float32)
-        parts = [self._split(total) for total in totals]
         for rows in chunks(len(inputs), self._CHUNK):
-            activations = self._activations(inputs[rows])
-            bends = [1 - hidden**2 for hidden in activations[1:]]
-            ones = np.ones(len(activations[0]), np.float32)
-            for slope, layers in zip(slopes, parts, strict=True):
-                delta = slope[rows]
-                for layer in reversed(range(len(layers))):
-                    matrix, bias = layers[layer]
-                    matrix += activations[layer].T @ delta
-                    bias += ones @ delta
-                    if layer:
-                        delta = delta @ self._layers[layer][0].T
-                        delta *= bends[layer - 1]
+            _, backward = self.differentiate(inputs[rows], mask)
+            for slope, total in zip(slopes, totals, strict=True):
+                total += backward(slope[rows])
         return totals
+
+    def differentiate(
+        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Backward]:
+        layers, activations = self._layers, self._activations(inputs)
+        bends = [1 - hidden * hidden for hidden in activations[1:]]
+        ones = np.ones(len(inputs), np.float32)
+
+        def backward(delta: np.ndarray) -> np.ndarray:
+            parts = []
+            for layer in reversed(range(len(layers))):
+                parts += [ones @ delta, (activations[layer].T @ delta).ravel()]
+                if layer:
+                    delta = np.dot(delta, layers[layer][0].T)
+                    delta *= bends[layer - 1]
+            return np.concatenate(parts[::-1])
+
+        return activations[-1] @ layers[-1][0] + layers[-1][1], backward
 
     def _activations(self, inputs: np.ndarray) -> list[np.ndarray]:
         activations = [inputs]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ class RandomController:
             self._span += not np.issubdtype(space.dtype, np.floating)
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
-        streams = [scenario.policy_stream() for scenario in scenarios]
-        self._noise = Noise(streams, len(self._low), horizon, normal=False)
+        self._noise = Noise(len(scenarios), len(self._low), horizon, normal=False)
+        self._noise.restart(range(len(scenarios)), (each.policy_stream() for each in scenarios))
 
     def act(self, observations: np.ndarray, live: np.ndarray) -> Decision:
         values = self._low + self._span * self._noise.draw(live)
@@ -108,9 +109,9 @@ class Recorded(Certain):
 
     def __init__(self, actions: Sequence[np.ndarray]) -> None:
         self._actions = actions
-        self._t = 0
+
+    def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
+        self._moves = [chain(actions, repeat(actions[-1])) for actions in self._actions]
 
     def act(self, observations: np.ndarray, live: np.ndarray) -> Decision:
-        episodes = [self._actions[row] for row in live]
-        self._t += 1
-        return Decision(np.stack([moves[min(self._t, len(moves)) - 1] for moves in episodes]))
+        return Decision(np.stack([next(self._moves[row]) for row in live]))

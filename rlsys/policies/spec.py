@@ -1,9 +1,8 @@
-"""A policy's form and its learned numbers, as plain data that can be sent and stored."""
+"""A policy's form, as plain data that can be sent and stored."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from gymnasium import Space
@@ -11,18 +10,8 @@ from gymnasium import Space
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import is_image, outline
-from rlsys.job.schema import Job, PolicyConfig
+from rlsys.job.schema import PolicyConfig
 from rlsys.policies.belief import Model
-
-
-class Parameters(NamedTuple):
-    #: The body's weights followed by the head's, float32.
-    weights: np.ndarray
-    #: The running moments of the inputs, or of none if they are not standardised.
-    moments: np.ndarray
-
-    def digest(self) -> str:
-        return hashlib.sha256(self.weights.tobytes() + self.moments.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -37,22 +26,19 @@ class PolicySpec:
     folder: Path
 
     @classmethod
-    def of(cls, job: Job, env: BatchEnv) -> Self:
-        config, belief = job.policy, None
+    def of(cls, config: PolicyConfig, env: BatchEnv, folder: Path, deterministic: bool) -> Self:
+        belief = None
         if config.belief:
             if (model := env.belief_model()) is None:
                 raise InputError(
-                    f"policy.belief needs a model to filter with, and {job.env.id} has no "
+                    "policy.belief needs a model to filter with, and the environment has no "
                     'belief_model(). Add one, or use policy.body = "recurrent".'
                 )
             belief = {key: np.ascontiguousarray(value, float) for key, value in model.items()}
         if config.body == "auto":
             body = "cnn" if is_image(env.observation_space) and not belief else "mlp"
             config = config.model_copy(update={"body": body})
-        deterministic = job.algorithm.name == "pegasus"
-        return cls(
-            config, env.observation_space, env.action_space, belief, deterministic, job.folder
-        )
+        return cls(config, env.observation_space, env.action_space, belief, deterministic, folder)
 
     def require_fit(self, name: str, env: BatchEnv, env_id: str) -> None:
         """Refuse an environment whose spaces are not those that the policy was made for."""

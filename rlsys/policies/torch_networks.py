@@ -1,6 +1,7 @@
 """The bodies that run on torch: convolutional, recurrent, and the user's own."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from rlsys.core.errors import InputError
-from rlsys.policies.network import chunks, unflatten
+from rlsys.policies.network import Backward, chunks, unflatten
 
+Prepare = Callable[[np.ndarray], np.ndarray]
 #: Channels, kernel and stride of each convolution: the small network of Mnih et al. (2016).
 CONVOLUTIONS = ((16, 8, 4), (32, 4, 2))
 
@@ -19,11 +21,20 @@ class TorchNetwork:
 
     _CHUNK = 64
 
-    def __init__(self, build: Callable[[], nn.Module]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[[], nn.Module], prepare: Prepare = np.asarray) -> None:
+        """Args: `prepare` makes floats of inputs. Images stay bytes until then, to save memory."""
+        self._build, self._prepare, self._device = build, prepare, "cpu"
         self._module = self._seeded(0)
         self._tensors = _float_tensors(self._module)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
+
+    def move_to(self, device: str) -> None:
+        """Compute on a device from now on, with kernels that always give the same bits."""
+        if device != "cpu":
+            os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+            torch.use_deterministic_algorithms(True)
+            torch.backends.cudnn.benchmark = False
+        self._device, self._tensors = device, _float_tensors(self._module.to(device))
 
     def initial(self, generator: np.random.Generator) -> np.ndarray:
         tensors = _float_tensors(self._seeded(int(generator.integers(2**63))))
@@ -32,43 +43,58 @@ class TorchNetwork:
     def load(self, weights: np.ndarray) -> None:
         with torch.no_grad():
             for name, part in unflatten(weights, self.shapes).items():
-                self._tensors[name].copy_(torch.tensor(part))
+                self._tensors[name].copy_(torch.from_numpy(part))
 
     def reset(self, episodes: int) -> None:
-        pass
+        self.memory = np.zeros((episodes, 0), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return self._module(_tensor(inputs)).numpy()
+            return self._module(self._tensor(inputs)).numpy()
 
     def outputs(self, inputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return torch.cat([outputs for _, outputs in self._pieces(inputs, mask)]).numpy()
+            parts = [self.differentiate(inputs[rows], mask)[0] for rows in self._pieces(inputs)]
+        return np.concatenate(parts)
 
     def gradients(
         self, inputs: np.ndarray, mask: np.ndarray, slopes: Sequence[np.ndarray]
     ) -> np.ndarray:
         size = sum(tensor.numel() for tensor in self._tensors.values())
         totals = np.zeros((len(slopes), size), np.float32)
-        learned = {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
-        for rows, outputs in self._pieces(inputs, mask):
+        for rows in self._pieces(inputs):
+            _, backward = self.differentiate(inputs[rows], mask)
             for slope, total in zip(slopes, totals, strict=True):
-                gradients = torch.autograd.grad(
-                    outputs,
-                    list(learned.values()),
-                    torch.from_numpy(slope[rows]),
-                    retain_graph=True,
-                    materialize_grads=True,
-                )
-                parts = unflatten(total, self.shapes)
-                for name, gradient in zip(learned, gradients, strict=True):
-                    parts[name] += gradient.numpy()
+                total += backward(slope[rows])
         return totals
 
-    def _pieces(self, inputs: np.ndarray, mask: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
-        size = self._CHUNK if inputs.ndim > 2 else 32 * self._CHUNK
-        for rows in chunks(len(inputs), size):
-            yield rows, self._module(_tensor(inputs[rows]))
+    def differentiate(
+        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Backward]:
+        outputs = self._forward(inputs, mask, memory)
+
+        def backward(slope: np.ndarray) -> np.ndarray:
+            tensors = list(self._tensors.values())
+            learned = [tensor for tensor in tensors if tensor.requires_grad]
+            given = torch.from_numpy(slope).to(self._device)
+            found = iter(
+                torch.autograd.grad(
+                    outputs, learned, given, retain_graph=True, materialize_grads=True
+                )
+            )
+            parts = [next(found) if t.requires_grad else torch.zeros_like(t) for t in tensors]
+            return torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
+
+        return outputs.detach().cpu().numpy(), backward
+
+    def _forward(self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None) -> Tensor:
+        return self._module(self._tensor(inputs))
+
+    def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
+        return chunks(len(inputs), self._CHUNK if inputs.ndim > 2 else 32 * self._CHUNK)
+
+    def _tensor(self, inputs: np.ndarray) -> Tensor:
+        return torch.from_numpy(self._prepare(inputs)).to(self._device)
 
     def _seeded(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
@@ -77,28 +103,33 @@ class TorchNetwork:
 
 
 class RecurrentNetwork(TorchNetwork):
-    """A GRU, trained by backpropagation through whole episodes."""
+    """A GRU, trained by backpropagation through time."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
         super().__init__(lambda: _Recurrent(inputs, hidden, outputs))
         self._width = hidden[0]
-        self._memory = torch.zeros(0)
+        # There is nothing here that training mode changes, and cuDNN differentiates in no other.
+        self._module.train()
 
     def reset(self, episodes: int) -> None:
-        self._memory = torch.zeros(1, episodes, self._width)
+        self.memory = np.zeros((episodes, self._width), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
-        rows = torch.from_numpy(live)
         with torch.no_grad():
-            outputs, memory = self._module(_tensor(inputs)[None], self._memory[:, rows])
-        self._memory[:, rows] = memory
+            outputs, memory = self._module(
+                *map(self._tensor, (inputs[None], self.memory[None, live]))
+            )
+        self.memory[live] = memory[0].numpy()
         return outputs[0].numpy()
 
-    def _pieces(self, inputs: np.ndarray, mask: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+    def _forward(self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None) -> Tensor:
         padded = np.zeros(mask.shape + inputs.shape[1:], np.float32)
         padded[mask] = inputs
-        outputs, _ = self._module(torch.from_numpy(padded), None)
-        yield slice(None), outputs[torch.from_numpy(mask)]
+        start = None if memory is None else self._tensor(memory[None])
+        return self._module(self._tensor(padded), start)[0][self._tensor(mask)]
+
+    def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
+        return [slice(None)]
 
 
 class _Recurrent(nn.Module):
@@ -136,10 +167,14 @@ class Convolutional(nn.Module):
 
 
 def user_network(
-    build: Callable[..., nn.Module], name: str, shape: tuple[int, ...], outputs: int
+    build: Callable[..., nn.Module],
+    name: str,
+    shape: tuple[int, ...],
+    outputs: int,
+    prepare: Prepare,
 ) -> TorchNetwork:
     try:
-        network = TorchNetwork(lambda: build(shape, outputs))
+        network = TorchNetwork(lambda: build(shape, outputs), prepare)
         found = network.step(np.zeros((2, *shape), np.float32), np.arange(2)).shape
         if found != (2, outputs) or not network.shapes:
             raise ValueError(f"it has no weights, or gave the shape {found} for two observations")
@@ -164,9 +199,3 @@ def _dense(sizes: Sequence[int], outputs: int, activation: type[nn.Module]) -> n
 def _float_tensors(module: nn.Module) -> dict[str, Tensor]:
     tensors = {**dict(module.named_parameters()), **dict(module.named_buffers())}
     return {name: tensor for name, tensor in tensors.items() if tensor.is_floating_point()}
-
-
-def _tensor(inputs: np.ndarray) -> Tensor:
-    """Images stay bytes until here, which keeps a shard's memory to a quarter."""
-    tensor = torch.from_numpy(inputs)
-    return tensor.float().mul_(1 / 255) if inputs.dtype == np.uint8 else tensor

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ import numpy as np
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shard
 from rlsys.report.frames import Take, fitted, picture_path
-from rlsys.rollout.episodes import EpisodeWorker, Match
+from rlsys.rollout.matches import EpisodeWorker, Turn
 from rlsys.rollout.play import roll_out
 
 if TYPE_CHECKING:
@@ -38,13 +37,9 @@ class Shot:
 
 
 class Camera(EpisodeWorker):
-    def __init__(self, matches: Sequence[Match]) -> None:
-        super().__init__(matches)
-        self._filmed = matches
-
     def frame_rate(self, _: None, side: int) -> float:
         """Return the environment's frames per second, having checked that it can draw."""
-        match = self._filmed[side]
+        match = self.matches[side]
         try:
             with (
                 warnings.catch_warnings(action="ignore"),  # Gymnasium's would precede our error.
@@ -58,14 +53,14 @@ class Camera(EpisodeWorker):
             if isinstance(cause, InputError):
                 raise
             raise InputError(
-                f"{match.job.env.id} cannot be drawn ({type(cause).__name__}: {cause}). It must "
+                f"{match.recipe.id} cannot be drawn ({type(cause).__name__}: {cause}). It must "
                 'take render_mode="rgb_array" and return an RGB array from render(), and what it '
                 "draws with must be installed."
             ) from None
 
     def rehearse(self, language: "LanguageReward | None", shot: Shot) -> Take:
         """Play as an evaluation does, drawing nothing, to learn how the episode goes."""
-        rollout, row = self.play(shot.side, shot.shard, keep_observations=False), shot.row
+        rollout, row = self.play(Turn(shot.side), shot.shard, False), shot.row
         length, successes = int(rollout.lengths[row]), rollout.successes
         steps = potentials = None
         if language:
@@ -77,7 +72,7 @@ class Camera(EpisodeWorker):
             steps = language.current_steps(actions, events, mask)
             potentials = language.potentials(actions, events, mask)[:, 0]
         return Take(
-            self._filmed[shot.side].player.name,
+            self.matches[shot.side].player.name,
             float(rollout.returns[row]),
             np.append(0, rollout.padded(rollout.rewards)[:length, row].cumsum()),
             None if successes is None else bool(successes[row]),
@@ -89,20 +84,20 @@ class Camera(EpisodeWorker):
     def film(self, request: tuple[Path, Sequence[set[int]]], shot: Shot) -> float:
         """Play again, saving in a folder the pictures of each side's steps. Return the return."""
         folder, wanted = request[0], set(request[1][shot.side])
-        match, steps = self._filmed[shot.side], count()
+        match = self.matches[shot.side]
         env, controller = match.build(render=True)
 
-        def watch(live: np.ndarray) -> None:
-            if (step := next(steps)) in wanted:
+        def watch(step: int, live: np.ndarray) -> None:
+            if step in request[1][shot.side] and shot.row in live:
                 keep(step)
 
         def keep(step: int) -> None:
-            wanted.remove(step)
+            wanted.discard(step)
             path = picture_path(folder, shot.side, step)
             fitted(env.render(shot.row)).save(path, compress_level=1)
 
         with closing(env):
-            horizon = match.job.evaluation.horizon or env.horizon
+            horizon = match.horizon or env.horizon
             scenarios = shot.shard.scenarios()
             rollout = roll_out(
                 env,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlsys.job.describe import toml_value
+from rlsys.job.secrets import masked
 from rlsys.report.plots import Line
 from rlsys.store.run import Run
 
@@ -32,7 +33,9 @@ class Record:
         """Every dotted key of the job that has a value, and the weights that it began from."""
         origin = self.run.content.get("init_from")
         start = {"init_from": f"{origin['run']} ({origin['digest'][:8]})"} if origin else {}
-        return _flattened(self.run.job.model_dump()) | start
+        tables = self.run.job.model_dump()
+        tables["env"]["options"] = masked(tables["env"]["options"])
+        return _flattened(tables) | start
 
     def total(self, counter: str) -> int:
         return int(self.metrics[counter][-1]) if self.metrics else 0

@@ -5,10 +5,10 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 from functools import cache
-
-import gymnasium
+from typing import cast
 
 from rlsys.core.errors import InputError
+from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.recipe import EnvRecipe
 
 _TRIAL = """
@@ -22,8 +22,8 @@ def opengl_settings(recipe: EnvRecipe) -> dict[str, str]:
     """Return the environment variables under which an environment, once built, can draw."""
     if "gymnasium.envs.mujoco.mujoco_rendering" not in sys.modules:
         return {}
-    with closing(gymnasium.make(recipe.spec or recipe.id, **recipe.options)) as env:
-        if not hasattr(env.unwrapped, "mujoco_renderer"):
+    with closing(recipe.build(plain=True)) as env:
+        if not hasattr(cast(GymnasiumBatch, env).copies[0].unwrapped, "mujoco_renderer"):
             return {}
     chosen = os.environ.get("MUJOCO_GL")
     usual = ["egl", "osmesa", "glfw"] if sys.platform == "linux" else ["glfw"]

@@ -1,16 +1,19 @@
 """The step loop: one controller plays one batch of scenarios to the end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from math import isfinite
-from time import perf_counter
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
+from rlsys.core.chance import with_seeded_globals
 from rlsys.core.scenarios import Scenario
-from rlsys.envs.batch import BatchEnv, Step
+from rlsys.core.statistics import discounted_sums
+from rlsys.core.tree import combine
+from rlsys.envs.batch import LAST_RESORT, BatchEnv
+from rlsys.envs.infos import stack
 from rlsys.policies.controller import Controller, Decision
+from rlsys.rollout.stepping import Stepper
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,41 @@ class Rollout:
     terminated: np.ndarray
     #: What was not finite, for each episode that ended for that reason.
     faults: dict[int, str]
-    seconds: dict[str, float]
+    seconds: dict[str, float] = field(compare=False)
+    #: From the job's `Shaper`, or zeros: what to add to the rewards, and a second advantage.
+    bonus: np.ndarray
+    credit: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence["Rollout"]) -> "Rollout":
+        """Put the episodes of several rollouts side by side."""
+        longest = max(len(part.mask) for part in parts)
+        mask = np.hstack([np.pad(p.mask, ((0, longest - len(p.mask)), (0, 0))) for p in parts])
+        steps = np.argsort(np.concatenate([p.mask.nonzero()[0] for p in parts]), kind="stable")
+        seen = np.argsort(np.concatenate([p.observed.nonzero()[0] for p in parts]), kind="stable")
+        observations = np.concatenate([part.observations for part in parts])
+        starts = np.cumsum([0, *(len(part.scenarios) for part in parts)]).tolist()
+        infos = _join([part.info for part in parts], [part.rewards for part in parts])
+
+        def packed(arrays: Sequence[Any]) -> Any:
+            return None if arrays[0] is None else np.concatenate(arrays)[steps]
+
+        return cls(
+            [scenario for part in parts for scenario in part.scenarios],
+            mask,
+            observations[seen] if len(observations) else observations,
+            Decision(*map(packed, zip(*(part.decision for part in parts), strict=True))),
+            packed([part.rewards for part in parts]),
+            {key: values[steps] for key, values in infos.items()},
+            np.concatenate([part.terminated for part in parts]),
+            {
+                at + row: p.faults[row]
+                for at, p in zip(starts, parts, strict=False)
+                for row in p.faults
+            },
+            combine([part.seconds for part in parts]),
+            *map(packed, zip(*((part.bonus, part.credit) for part in parts), strict=True)),
+        )
 
     @property
     def lengths(self) -> np.ndarray:
@@ -57,6 +94,11 @@ class Rollout:
         said = self.padded(self.info["is_success"])
         return said[self.lengths - 1, np.arange(said.shape[1])].astype(bool)
 
+    @property
+    def cut(self) -> int:
+        """How many episodes met the limit that an environment without one is given."""
+        return int(((self.lengths == LAST_RESORT) & ~self.terminated).sum())
+
     def totals(self, packed: np.ndarray) -> np.ndarray:
         """Sum packed steps by episode, in an order that doesn't depend on the rest of the batch."""
         return np.bincount(self.mask.nonzero()[1], packed, self.mask.shape[1])
@@ -66,6 +108,10 @@ class Rollout:
         padded = np.zeros(self.mask.shape + packed.shape[1:], packed.dtype)
         padded[self.mask] = packed
         return padded
+
+    def to_go(self, packed: np.ndarray, discount: float) -> np.ndarray:
+        """Return each step's discounted sum, from there to its episode's end."""
+        return discounted_sums(self.padded(packed), discount)[self.mask]
 
     def language_inputs(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """The padded actions, events and mask by which a language reward judges the episodes."""
@@ -97,6 +143,8 @@ class Rollout:
             self.terminated[keep],
             {},
             self.seconds,
+            self.bonus[steps],
+            self.credit[steps],
         )
 
 
@@ -108,106 +156,74 @@ def roll_out(
     *,
     detail: bool = False,
     keep_observations: bool = True,
-    watch: Callable[[np.ndarray], None] | None = None,
+    watch: Callable[[int, np.ndarray], None] | None = None,
 ) -> Rollout:
     """Play every scenario until it ends. Finished episodes leave the batch.
 
     Args:
-        detail: Whether to gather all of the environment's numeric `info`.
-        watch: Called with the episodes that have just been reset or stepped.
+        detail: Whether to gather all of the environment's `info`.
+        watch: Called with the steps so far, and the episodes that have just been reset or stepped.
     """
-    started = perf_counter()
-    observations = env.reset(
-        [scenario.reset_seed for scenario in scenarios], horizon, detail=detail
-    )
-    simulating = perf_counter() - started
-    controller.begin(scenarios, horizon)
-    count = len(scenarios)
-    live = np.arange(count)
-    lengths, terminated = np.full(count, horizon), np.zeros(count, bool)
-    faults: dict[int, str] = {}
-    seen = [observations if keep_observations else observations[:0]]
-    decisions, rewards, infos = [], [], []
-    broken = _note(faults, live, "non-finite observation", observations)
-    if watch:
-        watch(live)
 
-    for t in range(horizon):
-        decision = controller.act(observations, live)
-        actions = decision.actions
-        chosen = actions if decision.outputs is None else decision.outputs
-        if _note(faults, live, "non-finite action", chosen):
-            # A simulator must not be handed these, and the episode ends with this step anyway.
-            broken, actions = True, np.nan_to_num(actions, posinf=0, neginf=0)
-        before = perf_counter()
-        step = env.step(actions, live)
-        simulating += perf_counter() - before
+    def play() -> Rollout:
+        env.prepare(len(scenarios), horizon, detail)
+        controller.begin(scenarios, horizon)
+        parts = [play_turn(rows) for rows in env.turns(len(scenarios))]
+        return parts[0] if len(parts) == 1 else Rollout.join(parts)
+
+    def play_turn(live: np.ndarray) -> Rollout:
+        first, count, stepper = int(live[0]), len(live), Stepper(env)
+        own = scenarios[first : first + count]
+        observations = stepper.restart(live, own)
+        lengths, terminated = np.full(count, horizon), np.zeros(count, bool)
+        seen = [observations if keep_observations else observations[:0]]
+        decisions, rewards, infos = [], [], []
         if watch:
-            watch(live)
-        observations = step.observations
-        ended = step.terminated
-        if "truncated" in step.info:
-            ended = ended | step.info.pop("truncated")
-        if _note_step(faults, live, step) or broken:
-            broken, ended = False, ended | np.isin(live, list(faults))
-        if keep_observations:
-            seen.append(observations)
-        decisions.append(decision)
-        rewards.append(step.rewards)
-        infos.append(step.info)
-        if np.count_nonzero(ended):
-            lengths[live[ended]] = t + 1
-            terminated[live[step.terminated]] = True
-            live, observations = live[~ended], observations[~ended]
-            if not len(live):
-                break
+            watch(0, live)
+        for t in range(1, horizon + 1):
+            decision = controller.act(observations, live)
+            step, ended = stepper.step(decision, live)
+            if watch:
+                watch(t, live)
+            observations = step.observations
+            if keep_observations:
+                seen.append(observations)
+            decisions.append(decision)
+            rewards.append(step.rewards)
+            infos.append(step.info)
+            if np.count_nonzero(ended):
+                lengths[live[ended] - first] = t
+                terminated[live[step.terminated] - first] = True
+                live, observations = live[~ended], observations[~ended]
+                if not len(live):
+                    break
+        joined = [None if p[0] is None else np.concatenate(p) for p in zip(*decisions, strict=True)]
+        return Rollout(
+            own,
+            np.arange(len(rewards))[:, None] < lengths,
+            np.concatenate(seen),
+            Decision(*joined),  # type: ignore[arg-type]
+            np.concatenate(rewards, dtype=float),
+            _join(infos, rewards),
+            terminated,
+            {row - first: fault for row, fault in stepper.faults.items()},
+            stepper.seconds(),
+            *np.zeros((2, lengths.sum())),
+        )
 
-    joined = [None if p[0] is None else np.concatenate(p) for p in zip(*decisions, strict=True)]
-    return Rollout(
-        scenarios,
-        np.arange(len(rewards))[:, None] < lengths,
-        np.concatenate(seen),
-        Decision(*joined),  # type: ignore[arg-type]
-        np.concatenate(rewards, dtype=float),
-        _join(infos, rewards),
-        terminated,
-        faults,
-        {"simulator": simulating, "policy": perf_counter() - started - simulating},
-    )
-
-
-def _note_step(faults: dict[int, str], live: np.ndarray, step: Step) -> bool:
-    diverged = step.info.pop("diverged", None)
-    found = diverged is not None and bool(np.count_nonzero(diverged))
-    if found:
-        for row in live[diverged].tolist():
-            faults.setdefault(row, "diverged MuJoCo state")
-    found |= _note(faults, live, "non-finite observation", step.observations)
-    return _note(faults, live, "non-finite reward", step.rewards) or found
-
-
-def _note(faults: dict[int, str], live: np.ndarray, what: str, values: np.ndarray) -> bool:
-    """Record the episodes whose row of `values` is not finite, and say whether there are any."""
-    if values.dtype.kind != "f":
-        return False
-    flat = values.reshape(-1)
-    if isfinite(np.vdot(flat, flat)):  # One quick call, which is all that a healthy step pays.
-        return False
-    rows = live[~np.isfinite(values).reshape(len(live), -1).all(axis=1)].tolist()
-    for row in rows:
-        faults.setdefault(row, what)
-    return bool(rows)
+    return with_seeded_globals(scenarios[0].reset_seed, play, env.isolate)
 
 
 def _join(infos: list[dict[str, np.ndarray]], rewards: list[np.ndarray]) -> dict[str, np.ndarray]:
-    """Pack each entry of `info`. It is zero on the steps that left it out."""
-    examples = {key: values for info in infos for key, values in info.items()}
-    return {
-        key: np.concatenate(
-            [
-                info[key] if key in info else np.zeros((len(rows), *like.shape[1:]), like.dtype)
-                for info, rows in zip(infos, rewards, strict=True)
-            ]
-        )
-        for key, like in sorted(examples.items())
-    }
+    """Pack each entry of `info`. It is zero or empty on the steps that left it out."""
+    joined: dict[str, np.ndarray] = {}
+    for key in sorted({key for info in infos for key in info}):
+        parts = [info.get(key) for info in infos]
+        if len({None if p is None else (p.shape[1:], p.dtype == object) for p in parts}) == 1:
+            joined[key] = np.concatenate(parts)  # type: ignore[arg-type]
+        else:
+            pairs = zip(parts, rewards, strict=True)
+            joined[key] = stack(
+                [v for p, r in pairs for v in ([None] * len(r) if p is None else p)]
+            )
+    return joined

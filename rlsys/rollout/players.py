@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
 from rlsys.job.modules import import_callable
 from rlsys.policies.controller import Controller
 from rlsys.policies.policy import Policy
 from rlsys.policies.scripted import BatchFunction, RandomController, UserFunction
-from rlsys.policies.spec import Parameters, PolicySpec
+from rlsys.policies.spec import PolicySpec
 
 BUILT_IN = ("random", "stock", "lqr")
 
@@ -19,6 +20,8 @@ class Learned:
     name: str
     spec: PolicySpec
     parameters: Parameters
+    #: How many of the first evaluation scenarios took part in choosing it.
+    chosen_on: int = 0
 
     @property
     def reference(self) -> str:
@@ -38,6 +41,7 @@ class Scripted:
 
     name: str
     folder: Path
+    chosen_on = 0
 
     @property
     def reference(self) -> str:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError, RunError
-from rlsys.core.platform import PROBE_STEPS, fingerprint, probe_scenarios
-from rlsys.core.scenarios import Shard, split
-from rlsys.rollout.episodes import Match, non_finite
-from rlsys.rollout.play import Rollout, roll_out
+from rlsys.core.scenarios import Shard, Shards
+from rlsys.rollout.matches import EpisodeWorker, Match, Turn
+from rlsys.rollout.play import Rollout
+from rlsys.rollout.probe import probe
 from rlsys.store.dataset import (
     Columns,
     PartWriter,
@@ -66,7 +67,7 @@ class Written(NamedTuple):
     layout: Layout
 
 
-class Collector:
+class Collector(EpisodeWorker):
     def __init__(
         self,
         match: Match,
@@ -74,6 +75,7 @@ class Collector:
         folder: Folder,
         claim: str | None,
         identity: str = "",
+        discount: float = 1.0,
     ) -> None:
         """
         Args:
@@ -82,10 +84,9 @@ class Collector:
         """
         if claim and not folder.has(claim):
             raise InputError(f"This node cannot reach {folder}. Mount it on every node.")
-        self._job = match.job
-        self._env, self._controller = match.build()
-        self._horizon = match.job.rollout.horizon or self._env.horizon
-        self._language = language
+        super().__init__([match])
+        self._match, self._env, self._controller = match, self.envs[0], self.controller(Turn())
+        self._language, self._discount = language, discount
         self._folder = folder
         self._identity = identity
         #: All entries seen so far. Knowing of one beforehand saves playing a part twice.
@@ -94,7 +95,7 @@ class Collector:
 
     def sample(self, _: None, shard: Shard) -> Sample:
         started = perf_counter()
-        rollout = self._play(shard)
+        rollout = self.play(Turn(detail=True), shard)
         seconds = perf_counter() - started
         size = 2 * rollout.observations.nbytes + 8 * 12 * len(rollout.rewards)
         size += sum(map(size_of, rollout.info.values()))
@@ -117,19 +118,17 @@ class Collector:
     def _write(
         self, layout: Layout, part: Part, *, widening: bool
     ) -> Generator[None, None, Written]:
-        counts, name = {"episodes": 0, "steps": 0, "dropped": 0}, part_name(part.index)
+        counts, name = {"episodes": 0, "steps": 0, "dropped": 0, "cut": 0}, part_name(part.index)
         fits = True
         with closing(PartWriter()) as writer:
             for shard in self._shards(part):
-                played = self._play(shard)
-                if (fault := played.first_fault()) and self._job.rollout.non_finite == "stop":
-                    raise non_finite(fault, "the collection")
-                rollout = played.without_faults()
+                rollout = self.finite(shard, "the collection")
                 counts["episodes"] += len(rollout.scenarios)
                 counts["steps"] += len(rollout.rewards)
-                counts["dropped"] += len(played.faults)
+                counts["dropped"] += shard.count - len(rollout.scenarios)
+                counts["cut"] += rollout.cut
                 # Once the layout is outgrown, the rest is played only to see what else it needs.
-                fits = self._widened(played) == layout or not widening
+                fits = self._widened(rollout) == layout or not widening
                 if fits and rollout.scenarios:
                     writer.add(self._columns(rollout, layout))
                 yield
@@ -147,28 +146,17 @@ class Collector:
         return self._layout
 
     def probe(self) -> str:
-        horizon = min(self._horizon, PROBE_STEPS)
-        rollout = roll_out(self._env, self._controller, probe_scenarios(self._job), horizon)
-        return fingerprint([rollout.observations, rollout.rewards, rollout.decision.actions])
-
-    def close(self) -> None:
-        self._env.close()
-
-    def _shards(self, part: Part) -> list[Shard]:
-        whole = part.scenarios
-        return split(
-            whole.seed, whole.purpose, whole.first, whole.count, self._job.rollout.shard_size
+        return fingerprint(
+            probe(self._env, self._controller, self._match.seed, self._match.rollout)
         )
 
-    def _play(self, shard: Shard) -> Rollout:
-        return roll_out(self._env, self._controller, shard.scenarios(), self._horizon, detail=True)
+    def _shards(self, part: Part) -> Shards:
+        return Shards(part.scenarios, self._match.rollout.shard_size)
 
     def _columns(self, rollout: Rollout, layout: Layout) -> Columns:
         shaping = np.zeros(len(rollout.rewards))
         if self._language:
             potentials = self._language.potentials(*rollout.language_inputs())
-            shaping = (self._job.algorithm.discount * potentials[1:] - potentials[:-1])[
-                rollout.mask
-            ]
+            shaping = (self._discount * potentials[1:] - potentials[:-1])[rollout.mask]
         chances = self._controller.log_probability(rollout.decision)
         return to_columns(rollout, chances, shaping, layout)

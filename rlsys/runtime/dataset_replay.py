@@ -5,25 +5,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.job.schema import Job
 from rlsys.policies.scripted import Recorded
+from rlsys.rollout.matches import Match
 from rlsys.rollout.play import roll_out
 from rlsys.store.dataset import REQUIRED, to_array, to_columns
 from rlsys.store.folder import Folder
 
 
 class DatasetReplayer:
-    def __init__(self, job: Job, recipe: EnvRecipe, folder: Folder) -> None:
-        self._job = job
-        self._env = recipe.build()
+    def __init__(self, match: Match, folder: Folder) -> None:
+        self._match = match
+        self._env = match.recipe.build()
         self._folder = folder
 
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
         """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
         file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
         table = file.read_row_group(file.num_row_groups - 1, columns=list(REQUIRED))
-        shards = to_array(table["eps_id"]) // self._job.rollout.shard_size
+        shards = to_array(table["eps_id"]) // self._match.rollout.shard_size
         table = table.slice(int(np.searchsorted(shards, shards[-1])))
         stored = {column: to_array(table[column]) for column in REQUIRED}
         indices, starts = np.unique(stored["eps_id"], return_index=True)
@@ -31,8 +30,8 @@ class DatasetReplayer:
         rollout = roll_out(
             self._env,
             Recorded(np.split(actions, starts[1:])),
-            [Scenario(self._job.seed, Purpose.COLLECT, index) for index in indices.tolist()],
-            self._job.rollout.horizon or self._env.horizon,
+            [Scenario(self._match.seed, Purpose.COLLECT, index) for index in indices.tolist()],
+            self._match.horizon or self._env.horizon,
         )
         unused = np.zeros(len(rollout.rewards))
         found = to_columns(rollout, unused, unused, {})

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlsys.analysis.evaluate import Arena
 from rlsys.core.errors import InputError, suggest
+from rlsys.envs.check import checked
+from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
-from rlsys.rollout.episodes import EpisodeWorker, Match
+from rlsys.rollout.matches import EpisodeWorker, Match
 from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
-from rlsys.rollout.pool import Pool
 from rlsys.runtime.launch import open_pool, session
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
@@ -45,11 +48,30 @@ def find_players(
     else:
         raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
     return loaded, [
-        Learned(without_secrets(str(name)), *run.policy(split_checkpoint(name)[1]))
-        if run
-        else Scripted(str(name), loaded.folder)
+        _learned(str(name), run) if run else Scripted(str(name), loaded.folder)
         for name, run in zip(names, runs, strict=True)
     ]
+
+
+def _learned(name: str, run: Run) -> Learned:
+    which = split_checkpoint(name)[1]
+    # That version chose its best policy on the evaluation scenarios themselves.
+    chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
+    chosen_on = run.job.evaluation.scenarios if chosen else 0
+    return Learned(without_secrets(name), *run.policy(which), chosen_on)
+
+
+def evaluated(job: Job, player: Player) -> Match:
+    """Return a player in a job's environment, as the job evaluates it."""
+    draws = isinstance(player, Learned) and not player.spec.deterministic
+    greedy = {"auto": None if draws else True, "greedy": True, "sampled": False}
+    recipe, config = checked(EnvRecipe.of(job.env, job.folder)), job.evaluation
+    return Match(recipe, player, job.seed, job.rollout, config.horizon, greedy[config.actions])
+
+
+def as_trained(job: Job, player: Player, greedy: bool = False) -> Match:
+    """Return a player in episodes as long as those of training."""
+    return replace(evaluated(job, player), horizon=job.rollout.horizon, greedy=greedy)
 
 
 def check_count(option: str, count: int, least: int) -> int:
@@ -65,14 +87,18 @@ def check_matches(matches: Sequence[Match]) -> None:
 
 @contextmanager
 def playing(
-    matches: Sequence[Match], scenarios: int, workers: int | None, address: str | None
-) -> Iterator[Pool]:
-    """Check the matches, and start workers that can play any of them."""
+    jobs: Sequence[Job],
+    matches: Sequence[Match],
+    scenarios: int,
+    workers: int | None,
+    address: str | None,
+) -> Iterator[Arena]:
+    """Check the matches of some jobs, and start workers that can play any of them."""
     check_matches(matches)
     shards = sum(len(match.shards(0, scenarios)) for match in matches)
     workers = count_workers(workers, address, shards)
-    jobs, names = [match.job for match in matches], [match.player.reference for match in matches]
+    names = [match.player.reference for match in matches]
     advice = "repeat the command with --workers 0"
     crew = Crew(partial(EpisodeWorker, matches), workers, jobs[0].runtime, bool(address), advice)
     with session(workers, address, jobs, names), open_pool(crew) as pool:
-        yield pool
+        yield Arena(pool, matches)

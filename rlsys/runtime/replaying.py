@@ -5,28 +5,39 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlsys.analysis.evaluate import Arena
 from rlsys.cluster.private import environment
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform, platform_differences
-from rlsys.core.scenarios import Purpose, Shard, split
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.check import checked
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.job.schema import Job
+from rlsys.job.schema import Job, RuntimeConfig
 from rlsys.report.camera import Camera, Shot
 from rlsys.report.destination import check_destination, save
 from rlsys.report.frames import Schedule, Take, compose
 from rlsys.report.movie import SUFFIXES, encode
 from rlsys.report.opengl import opengl_settings
-from rlsys.rollout.episodes import Episodes, Match, evaluation_shards
+from rlsys.rollout.matches import Match, Turn
 from rlsys.rollout.pool import Work
 from rlsys.runtime.launch import open_pool, session
-from rlsys.runtime.matches import check_count, check_matches, find_players, open_run, playing
+from rlsys.runtime.matches import (
+    as_trained,
+    check_count,
+    check_matches,
+    evaluated,
+    find_players,
+    open_run,
+    playing,
+)
+from rlsys.runtime.preparation import Preparation
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
 
@@ -87,15 +98,15 @@ def replay(
     names = [policy] if beside is None else [policy, beside]
     loaded, players = find_players(names, job, overrides)
     runs = [open_run(name) for name in names]
+    matches = [(as_trained if training else evaluated)(loaded, player) for player in players]
     if training:
-        loaded, shards, among = _training_episodes(loaded, runs[0], policy, scenarios)
+        shards, among = _training_episodes(loaded, runs[0], policy, scenarios)
     else:
         count = loaded.evaluation.scenarios if scenarios is None else scenarios
-        shards = evaluation_shards(loaded, 0, check_count("--scenarios", count, 1))
+        shards = matches[0].shards(0, check_count("--scenarios", count, 1))
         among = "evaluation"
     wanted = _check_scenario(scenario, shards, among)
     count_workers(workers, address, len(shards))
-    matches = [Match.of(loaded, player) for player in players]
     check_matches(matches)
     differences = _platform_differences(runs)
     headless = {name: os.environ.get(name, value) for name, value in _HEADLESS.items()}
@@ -103,10 +114,11 @@ def replay(
         with session(0, None, []), open_pool(_here(matches[:1])) as pool:
             (fps,) = pool.map(Work("frame_rate", None, [0], "the replay"))
         language = _language(loaded, runs)
-        if isinstance(wanted, str):
-            number = _extreme(wanted, matches[0], shards, workers, address)
-        else:
-            number = wanted
+        if not isinstance(wanted, str) and not address:
+            workers = workers or 0  # Choosing how to act is little work.
+        with playing([loaded], matches, len(shards) * shards[0].count, workers, address) as arena:
+            matches = [replace(m, greedy=arena.greedy(side)) for side, m in enumerate(matches)]
+            number = _extreme(wanted, arena, shards) if isinstance(wanted, str) else wanted
         shard = next(shard for shard in shards if number < shard.first + shard.count)
         shots = [Shot(side, shard, number) for side in range(len(matches))]
         suffix = path.suffix.lower() if path else ".gif"
@@ -161,25 +173,22 @@ def _check_scenario(scenario: int | str | None, shards: Sequence[Shard], among: 
 
 def _training_episodes(
     job: Job, run: Run | None, name: str | Path, scenarios: int | None
-) -> tuple[Job, list[Shard], str]:
-    """Return a job that evaluates as `job` trains, and the shards that the checkpoint played."""
+) -> tuple[Sequence[Shard], str]:
+    """Return the shards that the checkpoint played, and what to call them."""
     if run is None:
         raise InputError(f"{name} was never trained. Name a run's folder, or drop --training.")
     if scenarios is not None:
         raise InputError("--scenarios counts evaluation scenarios. Drop it, or drop --training.")
-    rollout, which = job.rollout, split_checkpoint(name)[1]
-    played = job.evaluation.model_copy(update={"horizon": rollout.horizon, "actions": "sampled"})
-    job = job.model_copy(update={"evaluation": played})
-    if job.algorithm.name == "pegasus":
-        return job, [Shard(job.seed, Purpose.SEARCH, 0, job.algorithm.scenarios)], "the search"
-    last = run.content["checkpoints"][-1]
+    which, last = split_checkpoint(name)[1], run.content["checkpoints"][-1]
     named = {"last": last, "best": run.content["best"] or last}
-    before = (named[which]["iteration"] if which in named else int(which)) + rollout.lag
+    before = (named[which]["iteration"] if which in named else int(which)) + job.rollout.lag
+    with closing(Preparation(job)) as prepared:
+        shards = prepared.algorithm.episodes_of(before)
+    if shards[0].purpose is Purpose.SEARCH:
+        return shards, "the search"
     if before >= last["iteration"]:
         logger.warning(f"The run stopped before iteration {before + 1}: this is how it would go.")
-    first = before * rollout.episodes
-    shards = split(job.seed, Purpose.TRAIN, first, rollout.episodes, rollout.shard_size)
-    return job, shards, f"iteration {before + 1}"
+    return shards, f"iteration {before + 1}"
 
 
 def _platform_differences(runs: Sequence[Run | None]) -> list[str]:
@@ -207,18 +216,13 @@ def _language(job: Job, runs: Sequence[Run | None]) -> "LanguageReward | None":
         return None
     from rlsys.language.reward import prepare
 
-    with closing(EnvRecipe.of(job).build()) as env:
+    with closing(checked(EnvRecipe.of(job.env, job.folder)).build()) as env:
         return prepare(job.language, env)
 
 
-def _extreme(
-    which: str, match: Match, shards: Sequence[Shard], workers: int | None, address: str | None
-) -> int:
+def _extreme(which: str, arena: Arena, shards: Sequence[Shard]) -> int:
     """Return the best or worst scenario. Of equal returns, the shorter episode is the better."""
-    with playing([match], sum(shard.count for shard in shards), workers, address) as pool:
-        episodes = Episodes.join(
-            pool.map(Work("summarise", 0, shards, f"the choice of the {which}"))
-        )
+    episodes = arena.play(Turn(0, arena.greedy(0)), shards)
     if episodes.fault:
         logger.warning(f"Left out {episodes.dropped} episodes, the first for a {episodes.fault}.")
     if not len(episodes.returns):
@@ -228,7 +232,7 @@ def _extreme(
 
 
 def _here(matches: Sequence[Match]) -> Crew:
-    return Crew(partial(Camera, matches), 0, matches[0].job.runtime)
+    return Crew(partial(Camera, matches), 0, RuntimeConfig())
 
 
 def _shoot(

@@ -10,10 +10,9 @@ from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
 from rlsys.job.load import find_job, load_job, parse_overrides, with_overrides
 from rlsys.job.schema import Job
-from rlsys.rollout.episodes import Match
 from rlsys.rollout.players import BUILT_IN, Scripted
 from rlsys.runtime.launch import vanishing_out
-from rlsys.runtime.matches import check_matches
+from rlsys.runtime.matches import check_matches, evaluated
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.folder import Folder, is_uri
 from rlsys.store.manifest import MANIFESTS, latest
@@ -112,10 +111,13 @@ class Staging:
             *(n for key in _POLICIES if (n := self.parameters.get(key)) in BUILT_IN),
         ]
         try:
-            with closing(Preparation(job)) as prepared:
-                if command == "train":
+            # A resume takes what its job leaves unset from a run that only the cluster may see.
+            if command == "train" and (job.algorithm.name or not self.parameters.get("resume")):
+                with closing(Preparation(job)) as prepared:
                     prepared.start_from()
-            check_matches([Match.of(job, Scripted(name, job.folder)) for name in scripted])
+            check_matches(
+                [evaluated(job, Scripted(name, job.folder)) for name in scripted or ["random"]]
+            )
         except InputError as error:
             if not job.runtime.pip or not isinstance(error.__cause__, ImportError):
                 raise

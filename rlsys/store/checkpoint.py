@@ -1,68 +1,41 @@
 """All that training has learned, and its form as safetensors."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import load, save
 
+from rlsys.core.data import Parameters, is_tensor
 from rlsys.envs import spaces
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.network import unflatten
-from rlsys.policies.spec import Parameters, PolicySpec
+from rlsys.policies.spec import PolicySpec
 from rlsys.store.versions import require_version
 
-VERSION = 1
-_NONE = np.zeros(0, np.float32)
-_COUNTS = ("iteration", "steps", "episodes", "successes", "dropped", "updates", "empty")
-
-
-class Snapshot(NamedTuple):
-    """The learned state that workers need. Parts that a job doesn't use are empty."""
-
-    weights: np.ndarray
-    moments: np.ndarray
-    value_weights: np.ndarray = _NONE
-    #: The centre and the unit of the learned value's output.
-    value_scale: np.ndarray = _NONE
-    shaping_weight: np.ndarray = np.array(0.0)
-    #: What the weight of shaping would be if it had never stalled.
-    exploration: np.ndarray = np.array(0.0)
-    #: [1 + population, P]: the body's weights, then those that search is trying.
-    candidates: np.ndarray = _NONE
-
-    @property
-    def parameters(self) -> Parameters:
-        return Parameters(self.weights, self.moments)
+VERSION = 2
+COUNTS = ("iteration", "steps", "episodes", "successes", "dropped", "cut", "empty")
 
 
 @dataclass(frozen=True)
-class State:
-    #: The snapshot of the next iteration and, with a lag, of the one after.
-    snapshots: tuple[Snapshot, ...]
-    #: What the algorithm keeps besides: the optimiser's state and the fading of shaping.
-    arrays: dict[str, np.ndarray]
-    values: dict[str, float]
+class Checkpoint:
+    """A run between two iterations."""
+
+    parameters: Parameters
+    #: The algorithm's state and the shaper's, as plain data.
+    learned: Any
+    shaping: dict[str, float]
     iteration: int = 0
     steps: int = 0
     episodes: int = 0
     successes: int = 0
     dropped: int = 0
-    updates: int = 0
+    cut: int = 0
     #: Iterations in a row of which every episode was dropped.
     empty: int = 0
-
-    @property
-    def parameters(self) -> Parameters:
-        return self.snapshots[-1].parameters
-
-    def followed_by(self, snapshot: Snapshot) -> Self:
-        return replace(self, snapshots=(*self.snapshots[1:], snapshot))
-
-    def is_finite(self) -> bool:
-        return all(np.isfinite(part).all() for part in (*self.snapshots[-1], *self.arrays.values()))
 
 
 class Best(NamedTuple):
@@ -76,27 +49,81 @@ class Best(NamedTuple):
 class Iteration(NamedTuple):
     """What a run records of one iteration."""
 
-    state: State
+    state: Checkpoint
     metrics: dict[str, Any]
     timing: dict[str, float]
     measured: Best | None
 
 
-def state_to_bytes(state: State) -> bytes:
-    tensors = {f"algorithm.{name}": array for name, array in state.arrays.items()}
-    for index, snapshot in enumerate(state.snapshots):
-        tensors |= {f"snapshot{index}.{name}": part for name, part in snapshot._asdict().items()}
-    counts = {name: getattr(state, name) for name in _COUNTS}
-    header = {"counts": counts, "values": state.values, "snapshots": len(state.snapshots)}
-    return _pack(tensors, header)
+def state_to_bytes(state: Checkpoint) -> bytes:
+    tensors: dict[str, np.ndarray] = {}
+    names: dict[int, tuple[str, Any]] = {}
+
+    def outline(tree: Any) -> Any:
+        """Move the arrays out. Any other node becomes a JSON value, or a pair [type, content]."""
+        if isinstance(tree, dict):
+            return ["dict", [[key, outline(part)] for key, part in tree.items()]]
+        if isinstance(tree, list | tuple):
+            return [type(tree).__name__, list(map(outline, tree))]
+        if is_tensor(tree):
+            return ["tensor", outline(tree.numpy())]
+        if isinstance(tree, bytes):
+            return ["bytes", outline(np.frombuffer(tree, np.uint8))]
+        if isinstance(tree, np.generic):
+            return ["scalar", outline(np.asarray(tree))]
+        if isinstance(tree, np.ndarray):
+            name, _ = names.setdefault(id(tree), (str(len(names)), tree))
+            tensors[name] = tree
+            return ["array", name]
+        return tree
+
+    tree = outline([getattr(state, field.name) for field in fields(state)])
+    return _pack(tensors, {"tree": tree})
 
 
-def state_from_bytes(data: bytes) -> State:
+def state_from_bytes(data: bytes) -> Checkpoint:
     tensors, header = _unpack(data)
-    snapshots = tuple(
-        Snapshot(**_under(f"snapshot{index}.", tensors)) for index in range(header["snapshots"])
-    )
-    return State(snapshots, _under("algorithm.", tensors), header["values"], **header["counts"])
+    if header["version"] == 1:
+        return _from_version_1(tensors, header)
+
+    def filled(node: Any) -> Any:
+        if not isinstance(node, list):
+            return node
+        match node:
+            case "dict", pairs:
+                return {key: filled(part) for key, part in pairs}
+            case "array", name:
+                return tensors[name]
+            case "tensor", array:
+                return import_module("torch").tensor(filled(array))
+            case "bytes", array:
+                return filled(array).tobytes()
+            case "scalar", array:
+                return filled(array)[()]
+        parts = list(map(filled, node[1]))
+        kinds: Any = {"list": list, "tuple": tuple, "Parameters": Parameters._make}
+        return kinds[node[0]](parts)
+
+    return Checkpoint(*filled(header["tree"]))
+
+
+def _from_version_1(tensors: dict[str, np.ndarray], header: dict[str, Any]) -> Checkpoint:
+    """It held a queue of snapshots beside named arrays and numbers, which keep their names."""
+    snapshots: list[dict[str, Any]] = []
+    for index in range(header["snapshots"]):
+        parts: dict[str, Any] = _under(f"snapshot{index}.", tensors)
+        snapshots.append(
+            {"policy": Parameters(parts.pop("weights"), parts.pop("moments")), **parts}
+        )
+    arrays, counts = _under("algorithm.", tensors), header["counts"]
+    learned = {
+        **{f"{k}_averages" if k in ("policy", "value") else k: v for k, v in arrays.items()},
+        **snapshots[-1],
+        **header["values"],
+        "updates": counts.pop("updates"),
+        "waiting": snapshots[0] if len(snapshots) > 1 else None,
+    }
+    return Checkpoint(learned["policy"], learned, header["values"], **counts)
 
 
 def policy_to_bytes(
@@ -117,6 +144,8 @@ def policy_to_bytes(
 
 def policy_from_bytes(data: bytes, folder: Path) -> tuple[PolicySpec, Parameters]:
     tensors, header = _unpack(data)
+    if header["version"] == 1 and spaces.is_image(spaces.from_json(header["observation_space"])):
+        header["observation_space"].update(low=0, high=255)  # It scaled every image so.
     spec = PolicySpec(
         PolicyConfig(**header["config"]),
         spaces.from_json(header["observation_space"]),

@@ -7,6 +7,9 @@ from rlsys.core.platform import platform_differences
 
 logger = logging.getLogger("rlsys")
 
+CHANGED_CODE = "its code was changed before a resume"
+_MOST_REASONS = 20
+
 
 def new_promise() -> dict[str, Any]:
     return {"platform": None, "probe": None, "broken": []}
@@ -25,8 +28,16 @@ def check_promise(
             "randomness that reset(seed) doesn't fix"
         )
     if reasons:
-        logger.warning(
-            f"{who} differs from the run: {'; '.join(reasons)}. "
-            "The same bits are no longer promised."
-        )
-        promise["broken"] = sorted({*promise["broken"], *reasons})
+        break_promise(promise, *reasons, who=who)
+
+
+def break_promise(promise: dict[str, Any], *reasons: str, who: str | None = None) -> None:
+    if not set(reasons) <= set(promise["broken"]):
+        cause = f"{who} differs from the run" if who else "This is not reproducible"
+        logger.warning(f"{cause}: {'; '.join(reasons)}. The same bits are no longer promised.")
+    promise["broken"] = sorted({*promise["broken"], *reasons})[:_MOST_REASONS]
+
+
+def check_gpu(promise: dict[str, Any], gpu: str | None) -> None:
+    if gpu and promise.setdefault("gpu", gpu) != gpu:
+        break_promise(promise, f"gpu is {gpu}, not {promise['gpu']}", who="The learner")

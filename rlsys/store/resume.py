@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.core.errors import InputError
+from rlsys.job.code import require_same_code
 from rlsys.job.load import differences
 from rlsys.job.schema import Job
+from rlsys.job.secrets import scrubbed
 from rlsys.store.folder import Folder, without_secrets
 from rlsys.store.history import loss, span
 from rlsys.store.manifest import DamageError, latest, manifests
@@ -18,16 +20,26 @@ logger = logging.getLogger("rlsys")
 
 def require_same_results(folder: Folder, stored: Job, job: Job) -> None:
     """Refuse a change to the job that would make it another run."""
+    changes = differences(stored, job)
     refused = [
-        f"{key} (from {old!r} to {new!r})"
-        for key, (old, new) in differences(stored, job).items()
-        if not _harmless(key, old, new)
+        scrubbed(f"{key} (from {old!r} to {new!r})", stored.env.options)
+        for key, (old, new) in changes.items()
+        if not _harmless(key, old, new) and f"{key}.from_env" not in changes
     ]
     if refused:
         raise InputError(
             f"Cannot resume {folder}: its results would change with {', '.join(refused[:6])}. "
             "Undo that, or start a new --out, with --init-from to keep the weights."
         )
+
+
+def code_changed(
+    stored: dict[str, str] | None, found: dict[str, str], folder: Folder, job: Job
+) -> bool:
+    """Refuse to go on with other code, unless the job accepts that."""
+    if not job.runtime.accept_changed_code:
+        require_same_code(stored, found, str(folder))
+    return stored not in (None, found)
 
 
 def require_same_start(run: Run, init_from: str | Path | None) -> None:
@@ -43,6 +55,7 @@ def require_same_start(run: Run, init_from: str | Path | None) -> None:
 def _harmless(key: str, old: Any, new: Any) -> bool:
     return (
         key.startswith("runtime.")
+        or key.endswith(".from_env")
         or (key == "steps" and new > old)
         or (key == "rollout.non_finite" and new == "drop")
         # The file may have moved, as it does on every submission. Its content is compared apart.

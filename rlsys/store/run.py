@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
-from rlsys.job.load import build_job
+from rlsys.job.load import stored_job
 from rlsys.job.schema import Job
-from rlsys.policies.spec import Parameters, PolicySpec
-from rlsys.store.checkpoint import State, policy_from_bytes, state_from_bytes
+from rlsys.policies.spec import PolicySpec
+from rlsys.store.checkpoint import Checkpoint, policy_from_bytes, state_from_bytes
 from rlsys.store.folder import Folder
 from rlsys.store.history import LOGS, METRICS, in_series, loss
 from rlsys.store.manifest import DamageError, Manifest, latest
@@ -37,7 +38,7 @@ class Stored:
         self.folder = folder
         self.manifest = manifest
         self.content = manifest.content
-        self.job: Job = build_job(self.content["job"], Path(self.content["job_folder"]))
+        self.job: Job = stored_job(self.content["job"], Path(self.content["job_folder"]))
         #: Files that were read to be checked, each kept until it is first asked for.
         self.checked: dict[str, bytes] = {}
 
@@ -86,7 +87,7 @@ class Run(Stored):
             )
         return policy_from_bytes(self.read(kept[iteration]), self.job.folder)
 
-    def state(self, position: int = -1) -> State:
+    def state(self, position: int = -1) -> Checkpoint:
         return state_from_bytes(self.read(self.content["checkpoints"][position]["learner"]))
 
     def metrics(self) -> list[dict[str, Any]]:

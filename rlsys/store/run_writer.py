@@ -6,11 +6,11 @@ import time
 from math import isfinite
 from typing import Any
 
+from rlsys.core.data import Parameters
 from rlsys.job.describe import as_toml
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
-from rlsys.policies.spec import Parameters
-from rlsys.store.checkpoint import Best, Iteration, State, policy_to_bytes, state_to_bytes
+from rlsys.store.checkpoint import Best, Checkpoint, Iteration, policy_to_bytes, state_to_bytes
 from rlsys.store.history import BOARD, LOGS, METRICS, SERIES, due, file_name, joined, loss, span
 from rlsys.store.ledger import Ledger
 from rlsys.store.manifest import DamageError, Manifest
@@ -48,7 +48,7 @@ class RunWriter:
         manifest: Manifest,
         job: Job,
         policy: Policy,
-        state: State,
+        state: Checkpoint,
         inputs: dict[str, bytes],
         journal: Journal,
     ) -> None:

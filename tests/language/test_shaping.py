@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-
-from rlsys.job.language import LanguageConfig
 from rlsys.learning.shaping import (
     exploration,
     initial_fade,
@@ -9,6 +7,8 @@ from rlsys.learning.shaping import (
     shaping_terms,
     shaping_weight,
 )
+
+from rlsys.job.language import LanguageConfig
 
 POTENTIALS = np.array([[0.0, 0.0], [1.0, 0.5], [3.0, 0.5]])
 MASK = np.array([[True, True], [True, False]])

@@ -5,15 +5,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-
-from rlsys.core.discounting import discounted_sums
-from rlsys.core.tree import combine
-from rlsys.job.load import load_job
 from rlsys.learning.adam import adam_step
 from rlsys.learning.learner import Learner
 from rlsys.learning.reinforce import Reinforce, batch_gradient
 from rlsys.learning.returns import less_mean_of_others, value_advantages
 from rlsys.learning.worker import RolloutWorker
+
+from rlsys.core.statistics import discounted_sums
+from rlsys.core.tree import combine
+from rlsys.job.load import load_job
 from rlsys.runtime.preparation import Preparation
 
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsys.core.moments import deviation, merge_moments, moments_of
+from rlsys.core.statistics import deviation, merge_moments, moments_of
 from rlsys.policies.heads import Categorical, Gaussian
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.population import Population

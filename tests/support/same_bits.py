@@ -8,12 +8,12 @@ from pathlib import Path
 import gymnasium
 import pyarrow.parquet as pq
 import toys
+from rlsys.learning.worker import RolloutWorker
 
 import rlsys
 from rlsys.commands import collect as collecting
 from rlsys.commands import train as training
 from rlsys.execution.connect import connect
-from rlsys.learning.worker import RolloutWorker
 from rlsys.store.run import Run
 
 

@@ -60,39 +60,38 @@ class Helicopters(BatchEnv):
         self._noise_std = options.sensor_noise * _SENSOR_SCALE
         self._trails: dict[int, deque[np.ndarray]] = {}
 
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        count, options = len(seeds), self._options
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
         if self._batch.nsim != count:
             self._batch = Batch(self._model, count, nthread=1)
-        batch = self._batch
-        batch.reset(stage=mujoco.mjtStage.mjSTAGE_NONE.value)
         self._qpos, self._qvel, self._act, self._ctrl = map(
-            batch.bind, ("qpos", "qvel", "act", "ctrl")
+            self._batch.bind, ("qpos", "qvel", "act", "ctrl")
         )
-        self._t, self._steps, self._detail = 0, horizon, detail
-        self._gusts = np.zeros((count, 6))
-        self._gust_noise = Noise(
-            [stream(s, Stream.DYNAMICS) for s in seeds], 6, horizon, normal=True
-        )
+        self._t, self._steps, self._detail = np.zeros(count, int), horizon, detail
+        self._gusts, self._winds = np.zeros((count, 6)), np.zeros((3, count))
+        self._phases, self._delayed = np.zeros(count), np.zeros((count, self._options.delay, 4))
+        self._gust_noise = Noise(count, 6, horizon, normal=True)
+        self._sensors = Noise(count, 12, horizon, normal=True)
+        self._trails.clear()
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        options = self._options
+        self._batch.reset(rows, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+        self._t[rows] = self._gusts[rows] = 0
+        self._gust_noise.restart(rows, (stream(seed, Stream.DYNAMICS) for seed in seeds))
         if options.sensor_noise:
-            self._sensors = Noise(
-                [stream(s, Stream.SENSORS) for s in seeds], 12, horizon, normal=True
-            )
+            self._sensors.restart(rows, (stream(seed, Stream.SENSORS) for seed in seeds))
         if options.wind or self._moving:
             luck = np.array([stream(seed, Stream.START).random(3) for seed in seeds]).T
-            self._winds = options.wind * np.vstack([2 * luck[:2] - 1, np.zeros(count)])
-            self._phases = 2 * np.pi * luck[2]
+            self._winds[:2, rows] = options.wind * (2 * luck[:2] - 1)
+            self._phases[rows] = 2 * np.pi * luck[2]
         if self._moving:
-            position, velocity = target(options.task, self._phases, 0)
-            self._qpos[:, :3], self._qvel[:, :3] = (position + SUBSTEP_S * velocity).T, velocity.T
+            position, velocity = target(options.task, self._phases[rows], 0)
+            self._qpos[rows, :3] = (position + SUBSTEP_S * velocity).T
+            self._qvel[rows, :3] = velocity.T
         # Until its first command arrives, a delayed helicopter holds its height.
         hold = [0, 0, 0, -options.gravity / (options.dynamics.gain_collective or np.inf)]
-        self._delayed = deque(
-            np.tile(np.clip(hold, -1, 1), (count, 1)) for _ in range(options.delay)
-        )
-        self._trails.clear()
-        live = np.arange(count)
-        return self._sensed(self._measure(slice(None))[0], live)
+        self._delayed[rows] = np.clip(hold, -1, 1)
+        return self._sensed(self._measure(rows)[0], rows)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         options = self._options
@@ -100,9 +99,8 @@ class Helicopters(BatchEnv):
         actions = np.minimum(np.maximum(actions, -1.0), 1.0)
         applied = actions
         if options.delay:
-            self._delayed.append(np.zeros((self._batch.nsim, 4)))
-            self._delayed[-1][rows] = actions
-            applied = self._delayed.popleft()[rows]
+            waiting = np.concatenate([self._delayed[rows], actions[:, None]], axis=1)
+            applied, self._delayed[rows] = waiting[:, 0], waiting[:, 1:]
         controls = GUST_MEMORY * self._gusts[rows] + self._gust_std * self._gust_noise.draw(live)
         self._gusts[rows] = controls
         controls[:, 2:] += self._gains * applied[:, _ACTION_ORDER]
@@ -112,22 +110,22 @@ class Helicopters(BatchEnv):
             controls[:, :2] -= (self._drags[:2] * wind_body[:2]).T
         self._ctrl[rows] = controls
         info = step_batch(self._batch, live, SUBSTEPS)
-        self._t += 1
+        self._t[rows] += 1
 
         seen, crashed = self._measure(rows)
         squares = seen * seen
         rewards = -(squares * self._weights).sum(axis=1)
         if options.reward.action:
             rewards -= options.reward.action * (actions * actions).sum(axis=1)
-        penalty = -CRASH_COST * max(0, self._steps - self._t)
-        rewards[crashed] = penalty
+        if np.count_nonzero(crashed):
+            rewards[crashed] = -CRASH_COST * np.maximum(0, self._steps - self._t[live[crashed]])
         info["is_success"] = ~crashed
         if self._detail:
             terms = (squares * self._weights).reshape(-1, 4, 3).sum(axis=2).T
             costs = dict(zip(_TERMS, terms, strict=True))
             costs["action"] = options.reward.action * (actions * actions).sum(axis=1)
             info |= {f"reward_{name}": np.where(crashed, 0, -cost) for name, cost in costs.items()}
-            info["reward_crash"] = np.where(crashed, penalty, 0.0)
+            info["reward_crash"] = np.where(crashed, rewards, 0.0)
             info["closeness"] = np.where(crashed, 0, 1 / (1 + 10 * squares.sum(axis=1)))
         return Step(self._sensed(seen, live), rewards, crashed, info)
 
@@ -142,7 +140,7 @@ class Helicopters(BatchEnv):
         trail = self._trails.setdefault(row, deque(maxlen=150))
         trail.append(position)
         inverted = self._options.task == "inverted"
-        return draw(np.array(trail).T, self._qpos[row, 3:], goal, route, self._t, inverted)
+        return draw(np.array(trail).T, self._qpos[row, 3:], goal, route, self._t[row], inverted)
 
     def controller(self, name: str) -> Callable[[np.ndarray], np.ndarray]:
         return controller(name, self._options)
@@ -160,7 +158,9 @@ class Helicopters(BatchEnv):
         state[3] = qpos[4:]
         flat = state.reshape(12, -1)
         if self._moving:
-            position, velocity = target(self._options.task, self._phases[rows], self._t * STEP_S)
+            position, velocity = target(
+                self._options.task, self._phases[rows], self._t[rows] * STEP_S
+            )
             state[1] -= position
         crashed = (np.abs(flat) > LIMITS[:, None]).any(axis=0) | (
             np.abs(qpos[3]) < _MIN_QUATERNION_W

@@ -6,7 +6,9 @@ RADIUS_M = 5.0
 PERIOD_S = 40.0
 
 
-def target(task: str, phases: np.ndarray, time_s: float) -> tuple[np.ndarray, np.ndarray]:
+def target(
+    task: str, phases: np.ndarray, time_s: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the world position and velocity, each [3, len(phases)], on a circle or an eight."""
     rate = 2 * np.pi / PERIOD_S
     angles = phases + rate * time_s

@@ -25,6 +25,8 @@ class MontezumaBatch(BatchEnv):
     event_names = EVENT_NAMES
     action_names = emulator.ACTION_NAMES
     fps = 60 / emulator.FRAME_SKIP
+    test_instructions = tuple(task.instruction for task in TASKS.values() if task.instruction)
+    restorable = True
 
     def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
         self._task: Task = task if isinstance(task, Task) else find_task(task)
@@ -65,28 +67,38 @@ class MontezumaBatch(BatchEnv):
         self._start_frames: np.ndarray = np.zeros(FRAME_STACK, np.uint8)
         for frame in self._start_frames:
             draw_frame(ale, frame)
-        self._stepped: bool = False
 
-    def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
-        count = len(seeds)
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
         while len(self._emulators) < count:
             self._emulators.append(emulator.acquire())
-        for ale in self._emulators[:count]:
-            ale.restoreState(self._start)
-        self._noise = Noise(
-            [stream(seed, Stream.STICKY) for seed in seeds], 1, horizon, normal=False
-        )
-        self._scenes = [self._start_scene] * count
-        self._held = np.zeros(count, int)
+        self._noise = Noise(count, 1, horizon, normal=False)
+        self._scenes, self._frames = [self._start_scene] * count, [self._start_frames] * count
+        self._seeds, self._t, self._held = np.zeros((3, count), int)
         self._detail = detail
-        self._stepped = False
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        for row in rows.tolist():
+            self._emulators[row].restoreState(self._start)
+            self._scenes[row], self._frames[row] = self._start_scene, self._start_frames
+        self._noise.restart(rows, (stream(seed, Stream.STICKY) for seed in seeds))
+        self._seeds[rows], self._t[rows], self._held[rows] = seeds, 0, 0
         if self._pixels:
-            self._frames = [self._start_frames] * count
-            return np.stack(self._frames)
-        return features(self._scenes)
+            return np.stack([self._start_frames] * len(rows))
+        return features([self._start_scene] * len(rows))
+
+    def save(self, row: int) -> Any:
+        frames = self._frames[row] if self._pixels else None
+        state = self._emulators[row].cloneState().serialize()
+        return state, int(self._t[row]), int(self._held[row]), frames
+
+    def restore(self, row: int, saved: Any) -> None:
+        data, t, self._held[row], self._frames[row] = saved
+        self._emulators[row].restoreState(ALEState(data))
+        self._scenes[row], self._t[row] = read_scene(self._emulators[row].getRAM().tobytes()), t
+        self._noise.restart([row], [stream(int(self._seeds[row]), Stream.STICKY)], t)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        self._stepped = True
+        self._t[live] += 1
         if not 0 <= actions.min() <= actions.max() < len(self.action_names):
             wrong = actions.min() if actions.min() < 0 else actions.max()
             raise ValueError(f"Action {wrong} does not exist. Give one from 0 to 17.")
@@ -110,7 +122,9 @@ class MontezumaBatch(BatchEnv):
                 if whole_game
                 else success or scene.lives < before.lives or scene.room != before.room
             )
-        info = {"is_success": np.array(won), "events": unpack_events(events)}
+        info = {"events": unpack_events(events)}
+        if not whole_game:  # That has no goal, so shaping fades by the score.
+            info["is_success"] = np.array(won)
         if self._detail:
             info |= self._details(scenes, scores)
         observations = self._next_frames(rows) if self._pixels else features(scenes)
@@ -118,7 +132,12 @@ class MontezumaBatch(BatchEnv):
         return Step(observations, rewards, np.array(ended), info)
 
     def render(self, row: int) -> np.ndarray:
-        return self._emulators[row].getScreenRGB() if self._stepped else self._start_picture.copy()
+        return self._emulators[row].getScreenRGB() if self._t[row] else self._start_picture.copy()
+
+    def practice(self) -> list[BatchEnv]:
+        """Return every task's room, with no goal in it."""
+        starts = {tuple(task.start.items()): task for task in TASKS.values()}
+        return [MontezumaBatch(Task(t.room, t.ram, None, None), 0.0) for t in starts.values()]
 
     def close(self) -> None:
         emulator.release(self._emulators)
@@ -149,12 +168,6 @@ class MontezumaBatch(BatchEnv):
             # A copy, because the caller may write to what it is given.
             self._frames[row] = stack.copy()
         return stacks
-
-
-def practice_rooms() -> list[MontezumaBatch]:
-    """Return rooms with no goal in them, in which to record clips for a reward model."""
-    starts = {tuple(task.start.items()): task for task in TASKS.values()}
-    return [MontezumaBatch(Task(task.room, task.ram, None, None), 0.0) for task in starts.values()]
 
 
 class MontezumaEnv(SingleEnv):

@@ -1,0 +1,1 @@
+"""The `Algorithm` interface, and the algorithms that come with rlsys."""

@@ -1,0 +1,43 @@
+"""`rlsys.rollouts`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlsys.core.scenarios import Purpose
+from rlsys.execution.crew import count_workers
+from rlsys.rollout.matches import Episode
+from rlsys.rollout.pool import Work
+from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, playing
+
+
+def rollouts(
+    policy: str | Path,
+    job: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    episodes: int,
+    greedy: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Iterator[Episode]:
+    """Yield in order the episodes that `collect` would store. Workers play only a little ahead.
+
+    The input is checked at once. Workers start with the first episode, and stop after the last or
+    when the iterator is closed or dropped.
+    """
+    loaded, (player,) = find_players([policy], job, overrides)
+    match = as_trained(loaded, player, greedy)
+    shards = match.shards(0, check_count("episodes", episodes, 1), Purpose.COLLECT)
+    check_matches([match])
+    count_workers(workers, address, len(shards))
+
+    def played() -> Iterator[Episode]:
+        with playing([loaded], [match], episodes, workers, address) as arena:
+            stream: Any = arena.pool.stream(Work("episodes", None, shards, "the rollouts"))
+            with closing(stream):
+                for shard in stream:
+                    yield from shard
+
+    return played()

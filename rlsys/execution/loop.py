@@ -1,0 +1,175 @@
+"""The training loop, for any algorithm."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from numbers import Real
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rlsys.algorithms.interface import Metrics, NothingKeptError, State
+from rlsys.core.chance import seeded_globals
+from rlsys.core.data import Parameters, is_tensor, plain_copy
+from rlsys.core.errors import InputError, RunError
+from rlsys.core.scenarios import Purpose, split
+from rlsys.core.statistics import deviation
+from rlsys.execution.audit import Auditor
+from rlsys.execution.executor import PoolExecutor
+from rlsys.execution.trainer import Setup
+from rlsys.job.schema import EvaluationConfig
+from rlsys.rollout.episodes import sampling_is_better
+from rlsys.rollout.pool import Pool
+from rlsys.rollout.shaper import Guidance
+from rlsys.rollout.tally import Tally
+from rlsys.store.checkpoint import Best, Checkpoint, Iteration
+
+MAX_EMPTY_ITERATIONS = 20
+_TOTALS = ("steps", "episodes", "successes", "dropped")
+
+
+def first_checkpoint(setup: Setup, parameters: Parameters) -> Checkpoint:
+    with seeded_globals(setup.task.seed):
+        learned = _checked(setup.build().first_state(parameters), parameters)
+    shaper = setup.task.shaper
+    return Checkpoint(learned["policy"], learned, shaper.first_state() if shaper else {})
+
+
+class Loop:
+    """Args: `broken` hears each reason not to promise the same bits. None spares the audits."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        pool: Pool,
+        evaluation: EvaluationConfig,
+        broken: Callable[[str], None] | None = None,
+    ) -> None:
+        self._algorithm, self._task, self._pool = setup.build(), setup.task, pool
+        self._evaluation, self._broken = evaluation, broken
+        self._auditor = Auditor(pool) if broken else None
+        self.on = PoolExecutor(pool, self._algorithm)
+
+    def run(self, state: Checkpoint, steps: int) -> Iterator[Iteration]:
+        """Train from `state` until so many steps are reached."""
+        clock, every = perf_counter(), self._evaluation.every
+        while state.steps < steps:
+            before, (state, metrics, tally) = state, self._iterate(state)
+            measured = None
+            if not every:
+                played_after = max(0, before.iteration - self._task.rollout.lag)
+                score = metrics.get(self._algorithm.score)
+                measured = Best(self._algorithm.player(before.learned), played_after, score)
+            elif state.iteration % every == 0:
+                metrics |= self._evaluate(state)
+                measured = Best(state.parameters, state.iteration, metrics["evaluation_return"])
+            if tally.broken and self._broken:
+                self._broken(tally.broken)
+            if self._auditor and self._auditor.due(perf_counter() - clock):
+                self._audit()
+            started, clock = clock, perf_counter()
+            timing = {"wall": clock - started, "workers": self._pool.size, **tally.seconds}
+            yield Iteration(state, metrics, timing, measured)
+
+    def finish(self, state: Checkpoint) -> Metrics:
+        """Audit the last work, and return what the algorithm has to say of the result."""
+        self.on.drop_ahead()
+        self._audit()
+        self.on.begin(state.iteration, state.steps, Guidance())
+        return self._algorithm.summary(state.learned, self.on, self._shards(Purpose.EVALUATE))
+
+    def _iterate(self, state: Checkpoint) -> tuple[Checkpoint, Metrics, Tally]:
+        on, shaper, where = self.on, self._task.shaper, f"iteration {state.iteration + 1}"
+        on.begin(
+            state.iteration, state.steps, shaper.guidance(state.shaping) if shaper else Guidance()
+        )
+        try:
+            with seeded_globals(on.seed("iterate")):
+                answer = self._algorithm.iterate(plain_copy(state.learned), on)
+            if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
+                raise InputError("The algorithm's iterate() must return the pair (state, metrics).")
+            learned, own = _checked(answer[0], state.parameters), answer[1]
+        except NothingKeptError:
+            learned, own = state.learned, {}
+            on.drop_ahead()  # It was started for a state that has not come about.
+        tally = on.end()
+        if not tally.counts.get("steps"):
+            raise RunError(f"Nothing was played in {where}. Have a method in `on.map` call `play`.")
+        if not all(np.isfinite(part).all() for part in learned["policy"]):
+            raise RunError(
+                f"Stopped by non-finite weights, after {where}. Lower algorithm.learning_rate, or "
+                "make the rewards smaller."
+            )
+        empty = 0 if tally.kept else state.empty + bool(tally.fault)
+        if empty >= MAX_EMPTY_ITERATIONS:
+            raise RunError(
+                f"Every episode of the last {MAX_EMPTY_ITERATIONS} iterations was dropped, in "
+                f"{where} for a {tally.fault}. Fix its cause."
+            )
+        shaping, faded = shaper.update(state.shaping, tally) if shaper else ({}, {})
+        totals = {key: getattr(state, key) + int(tally.counts.get(key, 0)) for key in _TOTALS}
+        cut = state.cut + int(tally.counts.get("cut", 0))
+        state = Checkpoint(
+            learned["policy"], learned, shaping, state.iteration + 1, **totals, cut=cut, empty=empty
+        )
+        ours = {"iteration": state.iteration, **totals, **_outcomes(tally), **faded}
+        if taken := sorted(own.keys() & {*ours, "return_std", "length", "success_rate"}):
+            raise InputError(
+                f"rlsys logs {', '.join(taken)} itself. Rename the algorithm's metric."
+            )
+        return state, ours | {name: _number(name, value) for name, value in own.items()}, tally
+
+    def _evaluate(self, state: Checkpoint) -> Metrics:
+        config, shards = self._evaluation, self._shards(Purpose.SELECT)
+        play = partial(self.on.evaluate, state.parameters, shards, config.horizon)
+        self.on.iteration = state.iteration
+        episodes = play(config.actions != "sampled")
+        if config.actions == "auto" and self._algorithm.samples:
+            sampled = play(False)
+            episodes = sampled if sampling_is_better(episodes, sampled) else episodes
+        return {
+            "evaluation_return": float(episodes.returns.mean()),
+            "evaluation_length": float(episodes.lengths.mean()),
+            "evaluation_success_rate": episodes.success_rate,
+        }
+
+    def _audit(self) -> None:
+        if self._auditor and self._broken and self.on.marked:
+            fault, self.on.marked = self._auditor.audit(*self.on.marked), None
+            if fault:
+                self._auditor = None
+                self._broken(fault)
+
+    def _shards(self, purpose: Purpose) -> Any:
+        task = self._task
+        return split(task.seed, purpose, 0, self._evaluation.scenarios, task.rollout.shard_size)
+
+
+def _checked(learned: Any, like: Parameters) -> State:
+    policy = learned.get("policy") if isinstance(learned, dict) else None
+    if not isinstance(policy, Parameters) or [*map(np.shape, policy)] != [*map(np.shape, like)]:
+        raise InputError(
+            'An algorithm\'s state must be a dictionary whose "policy" holds the Parameters of the '
+            "job's policy, shaped as those that it began with."
+        )
+    policy = Parameters(np.asarray(policy.weights, np.float32), np.asarray(policy.moments, float))
+    return plain_copy({**learned, "policy": policy})
+
+
+def _outcomes(tally: Tally) -> Metrics:
+    if not tally.kept:
+        return {"return": None}
+    (mean, length), spread = tally.outcomes[1].tolist(), float(deviation(tally.outcomes)[0])
+    metrics = {"return": mean, "return_std": spread, "length": length}
+    if "successes" in tally.counts:
+        metrics["success_rate"] = tally.counts["successes"] / tally.kept
+    return metrics
+
+
+def _number(name: str, value: Any) -> float | None:
+    value = (
+        value.item() if is_tensor(value) or isinstance(value, np.ndarray | np.generic) else value
+    )
+    if not isinstance(value, Real | None):
+        raise InputError(f"The algorithm's metric {name!r} is {value!r:.80}. Give one number.")
+    return float(value) if value is not None and np.isfinite(float(value)) else None

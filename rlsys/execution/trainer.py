@@ -1,0 +1,153 @@
+"""What each worker and the learner hold in training: an algorithm, whose methods they call."""
+
+import sys
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, NothingKeptError, Task
+from rlsys.core.chance import with_seeded_globals
+from rlsys.core.data import Parameters, detached, fingerprint
+from rlsys.core.scenarios import Shard, Stream, stream
+from rlsys.core.tree import combine
+from rlsys.policies.policy import Policy
+from rlsys.rollout.episodes import Episodes
+from rlsys.rollout.play import roll_out
+from rlsys.rollout.pool import Reply
+from rlsys.rollout.probe import probe
+from rlsys.rollout.tally import Tally
+
+
+@dataclass(frozen=True)
+class Setup:
+    kind: type[Algorithm]
+    config: AlgorithmConfig
+    task: Task
+
+    def build(self) -> Algorithm:
+        return self.kind(self.config, self.task)
+
+
+class Call(NamedTuple):
+    method: str
+    shared: Any
+    #: Of the global generators, for an algorithm that draws from them.
+    seed: int
+
+
+@dataclass(frozen=True)
+class Item:
+    position: int
+    item: Any
+    #: Whether its result is fingerprinted, for an audit to compare with.
+    marked: bool
+
+    def __str__(self) -> str:
+        return str(self.item)[:100]
+
+
+class Note(NamedTuple):
+    """What the driver hears of a call."""
+
+    own: Any
+    tally: Tally
+    empty: bool
+    fingerprint: str | None
+
+
+class Slot(NamedTuple):
+    """Stands among the learner's arguments for one of the results that it is sent."""
+
+    number: int
+
+
+class Trainer:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.algorithm = setup.build()
+        # Whatever its body needs is loaded now, and so is limited to one thread with the rest.
+        self._policies = {False: self.algorithm.policy}
+
+    def call(self, call: Call, item: Item) -> Reply:
+        return _call(self.algorithm, call, item)
+
+    def again(self, call: Call, item: Item) -> str | None:
+        """Return the fingerprint of a call that is made with new environments and no caches."""
+        try:
+            with closing(self._setup.build()) as fresh:
+                return _call(fresh, call, item).note.fingerprint
+        except MemoryError:
+            raise
+        except Exception:  # The run itself has been fine, and need not end for this.
+            return None
+
+    def learn(self, call: Call, *inputs: Any) -> tuple[Any, float, str | None]:
+        """Also return the time that it took, and the GPU if one was used."""
+        started = perf_counter()
+        kept = [[v for v in i if v is not None] if isinstance(i, list) else i for i in inputs]
+        arguments = [kept[a.number] if isinstance(a, Slot) else a for a in call.shared]
+        method = getattr(self.algorithm, call.method)
+        result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
+        return detached(result), perf_counter() - started, _gpu_in_use()
+
+    def merge(self, _: None, *results: Any) -> Any:
+        return with_seeded_globals(0, lambda: combine(deepcopy(results)))
+
+    def evaluate(self, request: tuple[Parameters, int | None, bool], shard: Shard) -> Episodes:
+        """Play with the given parameters and horizon, greedily or not."""
+        (parameters, horizon, greedy), env = request, self.algorithm.env
+        if greedy not in self._policies:
+            self._policies[greedy] = Policy(self._setup.task.policy, greedy=greedy)
+        policy, horizon = self._policies[greedy], horizon or env.horizon
+        policy.load(parameters)
+        return Episodes.of(
+            roll_out(env, policy, shard.scenarios(), horizon, keep_observations=False)
+        )
+
+    def probe(self) -> str:
+        """Fingerprint a few steps and their backward pass, under weights that are not zero."""
+        task, policy = self._setup.task, self.algorithm.policy
+        generator = stream(task.seed, Stream.WEIGHTS, 2)
+        weights, moments = policy.initial(generator)
+        nudge = 0.01 * generator.standard_normal(len(weights), np.float32)
+        policy.load(Parameters(weights + nudge, moments))
+        rollout = probe(self.algorithm.env, policy, task.seed, task.rollout)
+        actions, outputs, _ = rollout.decision
+        assert outputs is not None
+        inputs = policy.inputs(policy.features(rollout.observations, actions, rollout.mask))
+        backward = policy.network.gradients(inputs[rollout.acted_on], rollout.mask, [outputs])
+        return fingerprint([rollout, backward])
+
+    def close(self) -> None:
+        self.algorithm.close()
+
+
+def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
+    def once() -> Reply:
+        algorithm.tally = Tally()
+        try:
+            # Copies may be changed, and are aligned alike however they travelled.
+            return Reply.of(getattr(algorithm, call.method)(*deepcopy((call.shared, item.item))))
+        except NothingKeptError:
+            return Reply(None, None)
+
+    started = perf_counter()
+    value, own = with_seeded_globals(call.seed + item.position, once)
+    tally = algorithm.tally
+    rest = perf_counter() - started - sum(tally.seconds.values())
+    mark = fingerprint([value, own, tally]) if item.marked else None
+    tally = tally.merge(Tally(seconds={"gradient": rest}))
+    return Reply(
+        detached(value), Note(own, tally, value is None and "dropped" in tally.counts, mark)
+    )
+
+
+def _gpu_in_use() -> str | None:
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
+    return None

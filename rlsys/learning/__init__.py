@@ -1,1 +1,0 @@
-"""REINFORCE, Pegasus search, the learner and the training loop."""

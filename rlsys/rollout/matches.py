@@ -1,0 +1,138 @@
+"""A player in an environment, and the worker that plays such matches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlsys.core.scenarios import Purpose, Shard, Shards, split
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.job.schema import RolloutConfig
+from rlsys.policies.controller import Controller
+from rlsys.rollout.episodes import Episodes, non_finite
+from rlsys.rollout.play import Rollout, roll_out
+from rlsys.rollout.players import Player
+
+
+@dataclass(frozen=True)
+class Match:
+    recipe: EnvRecipe
+    player: Player
+    seed: int
+    rollout: RolloutConfig
+    #: The step limit, or None for the environment's.
+    horizon: int | None
+    #: Whether a learned policy takes its most likely actions. None if that is still to be chosen.
+    greedy: bool | None
+
+    def build(self, *, render: bool = False) -> tuple[BatchEnv, Controller]:
+        env = self.recipe.build(render)
+        return env, self.player.build(env, self.recipe.id, self.greedy is not False)
+
+    def shards(self, first: int, count: int, purpose: Purpose = Purpose.EVALUATE) -> Shards:
+        return split(self.seed, purpose, first, count, self.rollout.shard_size)
+
+
+class Turn(NamedTuple):
+    """What a call asks of an `EpisodeWorker`."""
+
+    #: The position of the match.
+    which: int = 0
+    #: In place of the match's own choice.
+    greedy: bool | None = None
+    #: Whether all of `info` is wanted.
+    detail: bool = False
+    most_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One episode of T steps."""
+
+    #: [T + 1, ...]. Those of a space other than a Box are flattened, with Discrete parts one-hot.
+    observations: np.ndarray
+    actions: np.ndarray
+    #: [T], the task's alone.
+    rewards: np.ndarray
+    #: [T], of each action. 0 for a policy that leaves nothing to chance.
+    log_probabilities: np.ndarray
+    #: [T, ...] for each entry of the environment's `info`.
+    info: dict[str, np.ndarray]
+    #: Whether the task ended, as opposed to being cut short.
+    terminated: bool
+    scenario: int
+    #: With which the environment's `reset` repeats the episode.
+    seed: int
+
+
+class EpisodeWorker:
+    """Evaluation, collection, replays and `rlsys.rollouts` all play through this."""
+
+    def __init__(self, matches: Sequence[Match]) -> None:
+        self.matches = matches
+        self.envs: list[BatchEnv] = []
+        self._controllers: dict[tuple[int, bool], Controller] = {}
+        for which, match in enumerate(matches):
+            self.envs.append(match.recipe.build())
+            self.controller(Turn(which))
+
+    def controller(self, turn: Turn) -> Controller:
+        match = self.matches[turn.which]
+        key = turn.which, (match.greedy if turn.greedy is None else turn.greedy) is not False
+        if key not in self._controllers:
+            self._controllers[key] = match.player.build(self.envs[key[0]], match.recipe.id, key[1])
+        return self._controllers[key]
+
+    def play(self, turn: Turn, shard: Shard, keep_observations: bool = True) -> Rollout:
+        env = self.envs[turn.which]
+        horizon = self.matches[turn.which].horizon or env.horizon
+        return roll_out(
+            env,
+            self.controller(turn),
+            shard.scenarios(),
+            min(horizon, turn.most_steps or horizon),
+            detail=turn.detail,
+            keep_observations=keep_observations,
+        )
+
+    def finite(self, shard: Shard, where: str) -> Rollout:
+        """Play the first match in detail. Leave out what is not finite, if the job allows that."""
+        played = self.play(Turn(detail=True), shard)
+        if (fault := played.first_fault()) and self.matches[0].rollout.non_finite == "stop":
+            raise non_finite(fault, where)
+        return played.without_faults()
+
+    def episodes(self, _: None, shard: Shard) -> list[Episode]:
+        rollout = self.finite(shard, "the rollouts")
+        return list(_apart(rollout, self.controller(Turn()).log_probability(rollout.decision)))
+
+    def summarise(self, turn: Turn, shard: Shard) -> Episodes:
+        return Episodes.of(self.play(turn, shard, keep_observations=False))
+
+    def trace(self, turn: Turn, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """Return the numbers of the steps, and the flat observations after them."""
+        rollout = self.play(turn, shard)
+        after = rollout.observations[shard.count :]
+        return rollout.mask.nonzero()[0], after.reshape(len(after), -1)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+def _apart(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]:
+    places, count = rollout.padded(np.arange(len(rollout.rewards))), len(rollout.scenarios)
+    for row, (scenario, length) in enumerate(zip(rollout.scenarios, rollout.lengths, strict=True)):
+        steps = places[:length, row]
+        yield Episode(
+            rollout.observations[np.append(row, count + steps)],
+            rollout.decision.actions[steps],
+            rollout.rewards[steps],
+            log_probabilities[steps],
+            {key: values[steps] for key, values in rollout.info.items()},
+            bool(rollout.terminated[row]),
+            scenario.index,
+            scenario.reset_seed,
+        )
