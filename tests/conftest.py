@@ -32,6 +32,7 @@ def job_file(tmp_path):
             "steps": 1200,
             "env": {"id": env, "options": options},
             "rollout": {"episodes": 8, "shard_size": 2},
+            "algorithm": {"name": "reinforce"},
         }
         for key, value in (tables or {}).items():
             job[key] = {**job.get(key, {}), **value} if isinstance(value, dict) else value

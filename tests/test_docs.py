@@ -13,7 +13,7 @@ import typer
 from commands import ROOT, finish, run, run_json, start
 
 from rlsys.cli import app
-from rlsys.job.describe import reference
+from rlsys.commands.jobs import reference
 
 PAGES = [ROOT / "README.md", ROOT / "cluster" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

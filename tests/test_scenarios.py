@@ -33,7 +33,8 @@ def test_shards_hold_every_scenario_once(first, count, size):
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=4), st.integers(0, 300))
 def test_noise_depends_on_neither_the_horizon_nor_the_rest_of_the_batch(lengths, slack):
     generators = [stream(row, Stream.DYNAMICS) for row in range(len(lengths))]
-    noise = Noise(generators, 2, max(lengths) + slack, normal=True)
+    noise = Noise(len(lengths), 2, max(lengths) + slack, normal=True)
+    noise.restart(range(len(lengths)), generators)
     expected = [
         stream(row, Stream.DYNAMICS).standard_normal((300, 2)) for row in range(len(lengths))
     ]

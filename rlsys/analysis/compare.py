@@ -7,14 +7,20 @@ import numpy as np
 from rlsys.analysis.evaluate import Arena
 from rlsys.analysis.intervals import mean_interval, unpaired_interval
 from rlsys.core.errors import RunError
+from rlsys.rollout.episodes import Episodes
 
 _SHOWN = 5
 
 
-def compare(arena: Arena, count: int) -> dict[str, Any]:
+def compare_in(arena: Arena, count: int) -> dict[str, Any]:
     """Play the arena's two matches on so many scenarios."""
     a, b = (arena.episodes(which, 0, count) for which in (0, 1))
     sides = {"a": arena.summarise(0, a), "b": arena.summarise(1, b)}
+    warnings = [warning for side in sides.values() for warning in side["warnings"]]
+    return {**compare(a, b), **sides, "warnings": warnings}
+
+
+def compare(a: Episodes, b: Episodes) -> dict[str, Any]:
     scenarios, in_a, in_b = np.intersect1d(a.scenarios, b.scenarios, return_indices=True)
     if len(scenarios) < 2:
         raise RunError("Too few scenarios are finite for both policies. Raise --scenarios.")
@@ -35,6 +41,4 @@ def compare(arena: Arena, count: int) -> dict[str, Any]:
             {"scenario": int(scenarios[i]), "a": float(first[i]), "b": float(second[i])}
             for i in widest
         ],
-        **sides,
-        "warnings": [warning for side in sides.values() for warning in side["warnings"]],
     }

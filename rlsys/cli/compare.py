@@ -32,7 +32,7 @@ def command(
 
     Example: rlsys compare lqr stock --job helicopter
     """
-    from rlsys.analysis.compare import compare
+    from rlsys.analysis.compare import compare_in
     from rlsys.runtime.launch import result_folder
     from rlsys.runtime.matches import check_count, evaluated, find_players, playing
     from rlsys.store.results import stamped, write_result
@@ -44,7 +44,7 @@ def command(
     matches, folder = [evaluated(loaded, player) for player in players], result_folder(out)
     names = [player.name for player in players]
     with playing([loaded], matches, count, workers, address) as arena:
-        result = stamped("comparison", {"policies": names, **compare(arena, count)})
+        result = stamped("comparison", {"policies": names, **compare_in(arena, count)})
     if folder:
         write_result(folder, result)
     rows = [

@@ -5,8 +5,10 @@ from commands import run_json
 from rlsys.analysis.bootstrap import interquartile_mean, stratified_interval
 from rlsys.analysis.compare import compare
 from rlsys.job.load import load_job
-from rlsys.rollout.episodes import Episodes, EpisodeWorker, Match
+from rlsys.rollout.episodes import Episodes
+from rlsys.rollout.matches import EpisodeWorker, Turn
 from rlsys.rollout.players import Scripted
+from rlsys.runtime.matches import evaluated
 
 
 def test_intervals_cover_a_known_difference_95_percent_of_the_time(job_file):
@@ -15,10 +17,10 @@ def test_intervals_cover_a_known_difference_95_percent_of_the_time(job_file):
         load_job(job_file("toys:Constant-v0", {"rollout": {"shard_size": 20}}, arms=[low, 3]))
         for low in (1, 0)
     ]
-    matches = [Match.of(job, Scripted("random", job.folder)) for job in jobs]
+    matches = [evaluated(job, Scripted("random", job.folder)) for job in jobs]
     worker = EpisodeWorker(matches)
     results = [
-        compare(worker.summarise(0, shard), worker.summarise(1, shard))
+        compare(worker.summarise(Turn(0), shard), worker.summarise(Turn(1), shard))
         for shard in matches[0].shards(0, 8000)
     ]
     covered = [low <= 2.5 <= high for low, high in (result["interval"] for result in results)]

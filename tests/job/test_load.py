@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsys import InputError
+from rlsys.algorithms.catalog import settled
 from rlsys.job.describe import as_settings, as_toml
 from rlsys.job.load import load_job, parse_overrides, shipped_jobs
 
@@ -11,8 +12,9 @@ CLEAN = '# Caf\u00e9\nseed = 3\n[env]\nid = "CartPole-v1"\n'
 
 @pytest.mark.parametrize("name", shipped_jobs())
 def test_a_shipped_job_printed_in_full_reads_back_the_same(name, tmp_path):
-    (tmp_path / "full.toml").write_text(as_toml(load_job(name)))
-    assert load_job(tmp_path / "full.toml").model_dump() == load_job(name).model_dump()
+    job = settled(load_job(name))
+    (tmp_path / "full.toml").write_text(as_toml(job))
+    assert settled(load_job(tmp_path / "full.toml")).model_dump() == job.model_dump()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -31,7 +33,7 @@ def test_a_job_reads_the_same_however_it_was_saved(encoding, ending, tmp_path):
         (CLEAN + "[Rollout]\nepisodes = 3", "Did you mean 'rollout'"),
         (CLEAN + '[rollout]\nepisodes = "many"', "rollout.episodes cannot be 'many'"),
         (CLEAN + "[rollout]\nepisodes = 0", "greater than or equal to 1"),
-        (CLEAN + "[algorithm]\nlearning_rate = nan", "finite"),
+        (CLEAN + "[algorithm]\nname = 'ppo'\nlearning_rate = nan", "finite"),
         (CLEAN + "[algorithm]\nlearning_rate = 0,1", "decimal point"),
         (CLEAN + '[policy]\nbody = "big"', "use one of linear"),
         (CLEAN + '[algorithm]\nname = "pegasus"\n[language]', "no language reward"),
@@ -47,7 +49,7 @@ def test_a_job_reads_the_same_however_it_was_saved(encoding, ending, tmp_path):
 def test_a_bad_job_gets_a_message_that_names_the_cause(text, message, tmp_path):
     (tmp_path / "job.toml").write_text(text)
     with pytest.raises(InputError, match=message):
-        load_job(tmp_path / "job.toml")
+        settled(load_job(tmp_path / "job.toml"))
 
 
 def test_a_missing_job_suggests_a_shipped_one():

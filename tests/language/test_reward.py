@@ -38,7 +38,7 @@ def env():
 
 @pytest.fixture(scope="module")
 def courier():
-    return EnvRecipe.of(load_job("courier")).build()
+    return EnvRecipe.of(load_job("courier").env, Path()).build()
 
 
 def final(env, instruction, moves, **options):
@@ -90,7 +90,7 @@ def test_real_wording_is_grounded_in_events(env, instruction, meant):
 
 
 def test_the_built_in_instructions_are_never_trained_on():
-    held_out = held_out_sentences()
+    held_out = held_out_sentences(MontezumaBatch.test_instructions)
     with_them, without = (
         set(step_captions(EVENT_NAMES, 100, np.random.default_rng(0), excluded)[0])
         for excluded in ((), held_out)
@@ -124,7 +124,10 @@ def test_what_an_environment_lacks_is_named():
         ("helicopter", "hover", "discrete actions"),
     ]:
         with pytest.raises(InputError, match=cause):
-            prepare(LanguageConfig(instruction=instruction), EnvRecipe.of(load_job(job)).build())
+            prepare(
+                LanguageConfig(instruction=instruction),
+                EnvRecipe.of(load_job(job).env, Path()).build(),
+            )
 
 
 def test_a_repeated_launch_and_a_worker_import_no_torch(env):

@@ -12,15 +12,13 @@ from commands import run, run_json
 from PIL import Image, ImageSequence
 
 import rlsys
-from rlsys.analysis.evaluate import play_match
 from rlsys.core.errors import InputError
 from rlsys.policies.scripted import Recorded
 from rlsys.report import opengl
 from rlsys.report.camera import Camera, Shot
 from rlsys.report.frames import Schedule, fitted
 from rlsys.report.movie import encode
-from rlsys.rollout.episodes import Match
-from rlsys.runtime import replaying
+from rlsys.runtime import matches, replaying
 from rlsys.runtime.matches import find_players, playing
 from rlsys.runtime.replaying import replay
 from rlsys.store.run import Run
@@ -64,9 +62,9 @@ def steps_shown(gif, x):
 
 def evaluated(policy, job=None, overrides=None):
     loaded, (player,) = find_players([policy], job, overrides)
-    match, count = Match.of(loaded, player), loaded.evaluation.scenarios
-    with playing([match], count, 0, None) as pool:
-        return play_match(pool, 0, match, 0, count).returns
+    match, count = matches.evaluated(loaded, player), loaded.evaluation.scenarios
+    with playing([loaded], [match], count, 0, None) as arena:
+        return arena.episodes(0, 0, count).returns
 
 
 def test_an_episode_has_the_return_of_its_evaluation_to_the_bit(tmp_path):
@@ -237,7 +235,7 @@ class Guide:
 
 def test_montezuma_shows_each_step_of_the_instruction_and_the_potential(montezuma):
     stored = Run.open(montezuma)
-    match = Match.of(stored.job, Guide())
+    match = matches.evaluated(stored.job, Guide())
     with closing(Camera([match])) as camera:
         take = camera.rehearse(stored.language(), Shot(0, match.shards(0, 1)[0], 0))
     steps, potentials = take.instruction_steps, take.potentials

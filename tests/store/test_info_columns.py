@@ -71,7 +71,7 @@ def test_every_entry_gets_an_exact_column_however_the_parts_are_cut(
     query = "select sum(info_is_success) from read_parquet(?)"
     assert duckdb.execute(query, [f"{out}/*.parquet"]).fetchone() == (20,)
     assert verify(out)["ok"]
-    episodes = Logs(str(out), EnvRecipe.of(Dataset.open(out).job).build()).episodes(8)
+    episodes = Logs(str(out), EnvRecipe.of(Dataset.open(out).job.env, out).build()).episodes(8)
     assert episodes.success_rate == 0.25
     assert episodes.totals["costs.fuel"] == pytest.approx([1.0] * 8)
 

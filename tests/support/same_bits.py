@@ -8,19 +8,19 @@ from pathlib import Path
 import gymnasium
 import pyarrow.parquet as pq
 import toys
-from rlsys.learning.worker import RolloutWorker
 
 import rlsys
 from rlsys.commands import collect as collecting
 from rlsys.commands import train as training
 from rlsys.execution.connect import connect
+from rlsys.execution.trainer import Trainer
 from rlsys.store.run import Run
 
 
-class Dawdler(RolloutWorker):
-    def gradient(self, *arguments):
+class Dawdler(Trainer):
+    def call(self, *arguments):
         time.sleep(random.SystemRandom().uniform(0, 0.02))
-        return super().gradient(*arguments)
+        return super().call(*arguments)
 
 
 class OnlyInThisProgram(toys.Walk):
@@ -51,7 +51,7 @@ JOBS = [
 
 def main(folder):
     gymnasium.register("Mine-v0", OnlyInThisProgram)
-    training.RolloutWorker = Dawdler
+    training.Trainer = Dawdler
     collecting._PART_BYTES = 1
     with connect(None, 3):
         for number, (job, overrides) in enumerate(JOBS):

@@ -1,37 +1,32 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from rlsys.learning.adam import adam_step
-from rlsys.learning.learner import Learner
-from rlsys.learning.reinforce import Reinforce, batch_gradient
-from rlsys.learning.returns import less_mean_of_others, value_advantages
-from rlsys.learning.worker import RolloutWorker
 
-from rlsys.core.statistics import discounted_sums
+import rlsys
+from rlsys.algorithms.adam import adam_step
+from rlsys.algorithms.returns import value_advantages
+from rlsys.core.statistics import discounted_sums, less_mean_of_others
 from rlsys.core.tree import combine
 from rlsys.job.load import load_job
+from rlsys.rollout.shaper import Guidance
 from rlsys.runtime.preparation import Preparation
+from rlsys.store.run import Run
 
 
 class Trainer:
-    def __init__(self, path, **overrides):
-        prepared = Preparation(
-            load_job(path, {k.replace("__", "."): v for k, v in overrides.items()})
-        )
-        self.setup, _ = prepared.resolve(use_ray=False)
-        self.state = Reinforce.first_state(self.setup, prepared.policy, prepared.parameters)
-        self.worker = RolloutWorker(self.setup)
-
-    def results(self, iteration=0, state=None):
-        work = Reinforce.work(self.setup, (state or self.state).snapshots[0], iteration)
-        return [self.worker.gradient(work.shared, shard) for shard in work.items]
+    def __init__(self, path, algorithm=None, **overrides):
+        overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+        overrides |= {f"algorithm.{key}": value for key, value in (algorithm or {}).items()}
+        prepared = Preparation(load_job(path, overrides))
+        self.algorithm = prepared.algorithm
+        self.state = self.algorithm.first_state(prepared.parameters)
 
     def gradient(self, iteration=0):
-        return batch_gradient(self.setup, self.state.snapshots[0], combine(self.results(iteration)))
+        shared = {**self.state, "shaping_weight": 0, "exploration": 0}, Guidance()
+        sums = [self.algorithm.gradient(shared, s) for s in self.algorithm.shards(iteration)]
+        return self.algorithm.mean_gradient(combine(sums), Guidance())
 
 
 @pytest.mark.parametrize(
@@ -47,7 +42,7 @@ def test_estimators_match_the_closed_form_gradient(algorithm, job_file):
         rollout={"episodes": 8000, "shard_size": 4, "horizon": 2},
         algorithm={**algorithm, "discount": 1.0, "entropy": 0.0, "standardize": "none"},
     )
-    trainer.state.snapshots[0].weights[2:] = np.log([0.25, 0.75])
+    trainer.state["policy"].weights[2:] = np.log([0.25, 0.75])
     gradient, variance = trainer.gradient()
     assert np.sqrt(variance) < 0.1
     np.testing.assert_allclose(gradient, [-0.75, 0.75] * 2, atol=1.5 * np.sqrt(variance))
@@ -79,25 +74,26 @@ def test_the_logged_variance_is_that_of_the_gradient_and_baselines_lower_it(job_
 
 
 @pytest.mark.parametrize(("ends", "worth"), [(False, 10), (True, 1)])
-def test_the_learned_value_bootstraps_at_time_limits_only(ends, worth, job_file):
+def test_the_learned_value_bootstraps_at_time_limits_only(ends, worth, job_file, tmp_path):
     # A reward of 1 for ever is worth 10 at this discount. Five steps of it are worth 4.1 at most.
-    trainer = Trainer(
-        job_file("toys:Constant-v0", ends=ends), algorithm={"baseline": "value", "discount": 0.9}
-    )
-    learner, state = Learner(trainer.setup, trainer.state), trainer.state
-    for iteration in range(200):
-        state = learner.apply(iteration, *trainer.results(iteration, state)).state
-    assert state.snapshots[0].value_scale[0] == pytest.approx(worth, rel=0.05)
+    settings = {
+        "steps": 1600 if ends else 8000,
+        "algorithm": {"baseline": "value", "discount": 0.9},
+    }
+    rlsys.train(job_file("toys:Constant-v0", settings, ends=ends), workers=0, out=tmp_path / "run")
+    centre, _ = Run.open(tmp_path / "run").state().learned["value_scale"]
+    assert centre == pytest.approx(worth, rel=0.05)
 
 
-def test_a_repeated_update_does_nothing(job_file):
-    trainer = Trainer(job_file())
-    learner, results = Learner(trainer.setup, trainer.state), trainer.results()
-    first, again = learner.apply(0, *results), learner.apply(0, *results)
-    assert again.state.iteration == 1
-    assert again.state.parameters.digest() == first.state.parameters.digest()
-    with pytest.raises(ValueError, match="out of turn"):
-        learner.apply(5, *results)
+def test_a_shard_of_one_episode_has_the_baseline_of_the_last_iteration(job_file, tmp_path):
+    def variance(baseline):
+        algorithm = {"baseline": baseline, "standardize": "none", "learning_rate": 0.0}
+        tables = {"algorithm": algorithm, "rollout": {"shard_size": 1}}
+        job = job_file("toys:Constant-v0", tables, arms=[100, 101])
+        rows = Run.open(rlsys.train(job, workers=0, out=tmp_path / baseline).run).metrics()
+        return np.mean([row["gradient_variance"] for row in rows[1:]])
+
+    assert variance("mean") < variance("none") / 1000
 
 
 @given(st.integers(1, 70), st.sampled_from([2, 4, 16]))
@@ -139,8 +135,7 @@ def test_adam_matches_torchs():
     np.testing.assert_allclose(weights, reference.detach(), atol=1e-6)
 
 
-def test_weights_that_are_not_finite_are_neither_sent_nor_kept(job_file):
-    trainer = Trainer(job_file())
-    total = combine(trainer.results())
-    with pytest.raises(RuntimeError, match="non-finite weights, after iteration 1"):
-        Learner(trainer.setup, trainer.state).apply(0, replace(total, sums=total.sums * np.nan))
+def test_weights_that_are_not_finite_are_neither_sent_nor_kept(job_file, tmp_path):
+    with pytest.raises(rlsys.RunError, match="non-finite weights, after iteration 1"):
+        rlsys.train(job_file(), {"algorithm.learning_rate": 1e300}, workers=0, out=tmp_path / "run")
+    assert Run.open(tmp_path / "run").state().iteration == 0

@@ -1,0 +1,65 @@
+"""A policy's body together with a learned value, on one flat vector of weights."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from rlsys.policies.policy import Policy
+
+#: From slopes by the outputs and by the values, to the gradients of the body and of the value.
+Backward = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class ActorCritic:
+    """A CNN or a GRU costs too much to have twice, so the value is one more output of it.
+    Any other body gets a second network of its own kind.
+    """
+
+    def __init__(self, policy: Policy, device: str = "cpu") -> None:
+        self.shared = policy.spec.config.body in ("cnn", "recurrent")
+        width = policy.head.width
+        self._networks = [
+            policy.build_network(n) for n in ([width + 1] if self.shared else [width, 1])
+        ]
+        for network in self._networks:
+            getattr(network, "move_to", str)(device)
+        if self.shared:
+            # The last layer's last row is the value's. Every other weight is the policy's.
+            own = policy.network.shapes
+            self._is_body = np.concatenate(
+                [
+                    np.arange(prod(shape)) < prod(own[n])
+                    for n, shape in self._networks[0].shapes.items()
+                ]
+            )
+            self._value_at = np.flatnonzero(~self._is_body)
+            self._joint = np.zeros(len(self._is_body), np.float32)
+
+    def initial_value(self, generator: np.random.Generator) -> np.ndarray:
+        if self.shared:
+            return np.zeros(len(self._value_at), np.float32)
+        return self._networks[1].initial(generator)
+
+    def load(self, body: np.ndarray, value: np.ndarray) -> None:
+        if self.shared:
+            self._joint[self._is_body], self._joint[self._value_at] = body, value
+            self._networks[0].load(self._joint)
+        else:
+            self._networks[0].load(body)
+            self._networks[1].load(value)
+
+    def differentiate(
+        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, Backward]:
+        """Return the outputs and the values of packed steps, as `Network.differentiate` does."""
+        outputs, backward = self._networks[0].differentiate(inputs, mask, memory)
+        if not self.shared:
+            values, theirs = self._networks[1].differentiate(inputs, mask, memory)
+            return outputs, values[:, 0], lambda a, b: (backward(a), theirs(b[:, None]))
+
+        def both(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            gradient = backward(np.column_stack([by_outputs, by_values]))
+            return gradient[self._is_body], gradient[self._value_at]
+
+        return outputs[:, :-1], outputs[:, -1], both
