@@ -6,6 +6,7 @@ Importing this package registers its Gymnasium environments.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rlsys.core import import_path  # noqa: F401 (first, to keep stray files from hiding modules)
 from rlsys.core.errors import InputError, RunError
 from rlsys.envs.registry import register_environments
 

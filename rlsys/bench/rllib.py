@@ -26,6 +26,7 @@ from rlsys.envs.spaces import is_image
 from rlsys.execution.connect import connect_for_good
 from rlsys.job.modules import search_beside
 from rlsys.job.schema import Job
+from rlsys.job.secrets import revealed
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
@@ -39,7 +40,7 @@ _PIXEL_MINIBATCH = 128
 def make_env(job: Job, _: Any = None) -> gymnasium.Env:
     """Make a job's environment as RLlib wants it: flat floats, or images with channels last."""
     search_beside(job.folder)
-    options: dict[str, Any] = job.env.options
+    options = revealed(job.env.options)
     env = gymnasium.make(job.env.id, disable_env_checker=True, **options)
     if isinstance(own := env.unwrapped, SingleEnv):
         # Our own training doesn't pay for the detailed info either.
@@ -106,7 +107,7 @@ def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
 def bc_config(job: Job, dataset: str) -> BCConfig:
     """Behaviour cloning on a dataset of `rlsys collect`, which RLlib reads as it is."""
     connect_for_good()
-    with closing(gymnasium.make(job.env.id, **job.env.options)) as env:  # type: ignore[arg-type]
+    with closing(gymnasium.make(job.env.id, **revealed(job.env.options))) as env:
         spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     return (
         BCConfig()

@@ -76,6 +76,10 @@ def main() -> None:
         reserve_stdout()
     try:
         app(prog_name="rlsys")
+    except MemoryError as error:
+        from rlsys.execution.memory import shortage
+
+        sys.exit(f"Error: {shortage(error)}")
     except (InputError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -131,7 +131,7 @@ def _report(recipe: EnvRecipe, pipe: Connection) -> None:
             )
             pipe.send((str(error), cause))
         except Exception as error:
-            pipe.send(scrubbed(f"raised {type(error).__name__}: {error}", recipe.written))
+            pipe.send(scrubbed(f"raised {type(error).__name__}: {error}", recipe.options))
         pipe.send(None)
     finally:
         os._exit(0)
@@ -151,7 +151,7 @@ def _examine(recipe: EnvRecipe) -> Iterator[Findings]:
         try:
             trial.env.prepare(2, trial.env.horizon, False)
         except Exception as error:
-            cause = scrubbed(str(error), recipe.written)
+            cause = scrubbed(str(error), recipe.options)
             findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
         yield findings
         beside = not findings.exclusive

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -24,8 +24,8 @@ from rlsys.job.secrets import revealed, scrubbed
 @dataclass(frozen=True)
 class EnvRecipe:
     id: str
-    #: With any secrets in them, so a recipe is never stored.
-    options: dict[str, Any] = field(repr=False)
+    #: As the job has them. A secret is looked up only where the environment is made.
+    options: dict[str, Any]
     folder: Path
     # An environment that the calling program registered has no module for workers to import.
     spec: EnvSpec | None
@@ -33,16 +33,13 @@ class EnvRecipe:
     preprocess: bool = False
     #: Whether a process can hold only one copy, as `check.checked` finds.
     exclusive: bool = False
-    #: The options as the job has them.
-    written: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
         atari = config.id.rpartition(":")[2].startswith("ALE/")
         own_frames = config.options.keys() & {"frameskip", "obs_type"}
-        spec, options = gymnasium.registry.get(config.id), revealed(config.options)
         preprocess = atari and config.preprocess and not own_frames
-        return cls(config.id, options, folder, spec, preprocess, written=config.options)
+        return cls(config.id, config.options, folder, gymnasium.registry.get(config.id), preprocess)
 
     @property
     def built_in(self) -> bool:
@@ -52,7 +49,7 @@ class EnvRecipe:
     def build(self, render: bool = False, *, plain: bool = False) -> BatchEnv:
         """Args: `plain` asks for Gymnasium's own interface where there is a faster way."""
         spec = self.find_spec()
-        options = dict(self.options)
+        options = revealed(self.options)
         horizon = options.pop("max_episode_steps", None) or spec.max_episode_steps
         if not isinstance(horizon, int | None):
             raise InputError(f"max_episode_steps cannot be {horizon!r}. Give a whole number.")
@@ -126,7 +123,7 @@ class EnvRecipe:
                     if f"argument {option!r}" in str(error):
                         advice = suggest(option, known) if known else "Remove it."
                         return f"{self.id} has no option {option!r}. {advice}"
-        cause = scrubbed(str(error), self.written)
+        cause = scrubbed(str(error), self.options)
         return (
             f"Cannot make the environment {self.id}: {type(error).__name__}: {cause}. "
             "Check env.options, and that what it needs is installed."

@@ -83,7 +83,7 @@ class Staff:
         self.members: dict[int, Member] = {}
         #: Who owes each receipt that is next to come.
         self.awaited: dict[Any, Member] = {}
-        self._factory = self.learner_factory = ray.put(crew.factory)
+        self._factory = ray.put(crew.factory)
         self._farewells = Farewells()
         self._learner_false_starts: list[set[str]] = []
         self._shunned: frozenset[str] = frozenset()
@@ -150,8 +150,7 @@ class Staff:
             member.node, address, member.pid = answer
             member.name += f" (process {member.pid} on {address})"
             member.phase = Phase.BUILDING
-            factory = self.learner_factory if learner else self._factory
-            self.expect(member, None, member.actor.build.remote(factory))
+            self.expect(member, None, member.actor.build.remote(self._factory))
             return
         if member.phase is Phase.BUILDING:
             member.platform, answer = answer, None

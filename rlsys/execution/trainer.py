@@ -91,7 +91,8 @@ class Trainer:
         kept = [[v for v in i if v is not None] if isinstance(i, list) else i for i in inputs]
         arguments = [kept[a.number] if isinstance(a, Slot) else a for a in call.shared]
         method = getattr(self.algorithm, call.method)
-        result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
+        with np.errstate(all="ignore"):  # What is not finite gets an error of its own.
+            result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
         return detached(result), perf_counter() - started, _gpu_in_use()
 
     def merge(self, _: None, *results: Any) -> Any:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import MIB, read_text
+from rlsys.job.modules import SHIPPED
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
 from rlsys.job.section import Section
@@ -21,10 +22,7 @@ MAX_NESTING = 16
 
 
 def shipped_jobs() -> dict[str, Path]:
-    # A wheel holds the jobs inside the package, and a checkout beside it.
-    package = Path(__file__).parents[1]
-    folder = package / "jobs" if (package / "jobs").is_dir() else package.parent / "jobs"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda path: path.stem)}
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"), key=lambda path: path.stem)}
 
 
 def find_job(name: str | Path) -> Path:

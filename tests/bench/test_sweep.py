@@ -71,7 +71,7 @@ def test_a_sweep_of_format_1_resumes_without_training_its_trials_again(tmp_path)
     files = sorted((out / before["run"]).rglob("*"))
     # The sample had a learning rate of its own, which stands for a default that has changed.
     job = tmp_path / "job.toml"
-    job.write_text('steps = 1\n[env]\nid = "CartPole-v1"')
+    job.write_text('steps = 1\n[env]\nid = "CartPole-v1"\n[algorithm]\nname = "reinforce"')
     cells = grid_cells({"algorithm.discount": [0.9, 0.8]})
     rows = run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"]
     assert rows[0] == before

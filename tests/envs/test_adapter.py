@@ -11,7 +11,7 @@ import rlsys
 )
 def test_defaults_learn_with_every_supported_space(seen, actions, tmp_path):
     job = tmp_path / "job.toml"
-    job.write_text('steps = 2500\n[env]\nid = "toys:Echo-v0"')
+    job.write_text('steps = 12000\n[env]\nid = "toys:Echo-v0"')
     options = {"seen": seen, "actions": actions}
     rlsys.train(job, {"env.options": options}, workers=0, out=tmp_path / "run")
     policy, env = rlsys.load_policy(tmp_path / "run"), toys.Echo(**options)

@@ -114,11 +114,12 @@ def test_the_kalman_filter_recovers_hidden_velocities():
 
     clear, blurred = make(), make(sensor_noise=0.02, hide_velocities=True)
     belief, row = KalmanFilter(blurred.batch.belief_model()), np.arange(1)
-    belief.reset(1)
+    belief.state = belief.first_state(1)
     truth, seen = clear.reset(seed=3)[0], blurred.reset(seed=3)[0]
     errors, speeds = [], []
     for _ in range(300):
-        estimate = belief.observe(seen[None], row)[0]
+        belief.observe(seen[None], row)
+        estimate = belief.beliefs(row)[0]
         errors.append(estimate[:3] - truth[:3])
         speeds.append(truth[:3])
         action = clear.batch.controller("stock")(truth[None])

@@ -37,13 +37,13 @@ def info_of(shard, rows):
 
 @pytest.fixture
 def rich(monkeypatch):
-    play = Collector._play
+    play = Collector.play
 
-    def play_richly(self, shard):
-        rollout = play(self, shard)
+    def play_richly(self, turn, shard):
+        rollout = play(self, turn, shard)
         return replace(rollout, info=info_of(shard.first // 2 % 4, len(rollout.rewards)))
 
-    monkeypatch.setattr(Collector, "_play", play_richly)
+    monkeypatch.setattr(Collector, "play", play_richly)
 
 
 def test_every_entry_gets_an_exact_column_however_the_parts_are_cut(

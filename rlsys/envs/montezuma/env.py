@@ -123,7 +123,7 @@ class MontezumaBatch(BatchEnv):
                 else success or scene.lives < before.lives or scene.room != before.room
             )
         info = {"events": unpack_events(events)}
-        if not whole_game:  # That has no goal, so shaping fades by the score.
+        if self._detail or not whole_game:  # That has no goal, so its shaping fades by the score.
             info["is_success"] = np.array(won)
         if self._detail:
             info |= self._details(scenes, scores)
