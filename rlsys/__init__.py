@@ -7,71 +7,90 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rlsys.core import import_path  # noqa: F401 (first, to keep stray files from hiding modules)
-from rlsys.core.errors import InputError, RunError
+from rlsys.core.errors import InputError as InputError
+from rlsys.core.errors import RunError as RunError
 from rlsys.envs.registry import register_environments
 
-if TYPE_CHECKING:
-    from rlsys.algorithms.autograd import TorchPolicy
-    from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor
-    from rlsys.commands.collect import collect
-    from rlsys.commands.evaluate import evaluate
-    from rlsys.commands.load import load_policy
-    from rlsys.commands.rollouts import rollouts
-    from rlsys.commands.train import TrainResult, train
-    from rlsys.core.data import Parameters
-    from rlsys.envs.batch import Restorable
-    from rlsys.policies.policy import Policy
-    from rlsys.rollout.matches import Episode
-    from rlsys.rollout.play import Rollout
-    from rlsys.rollout.shaper import Shaper
-
 __version__ = "0.2.0"
-__all__ = [
-    "Algorithm",
-    "AlgorithmConfig",
-    "Episode",
-    "Executor",
-    "InputError",
-    "Parameters",
-    "Policy",
-    "Restorable",
-    "Rollout",
-    "RunError",
-    "Shaper",
-    "TorchPolicy",
-    "TrainResult",
-    "collect",
-    "evaluate",
-    "load_policy",
-    "rollouts",
-    "train",
-]
 
-# Imported on first use, so that `rlsys --help` stays quick.
+# Imported on first use, so that `rlsys --help` stays quick. No name may be a subpackage's, since
+# importing that would replace it.
 _HOMES = {
-    "collect": "rlsys.commands.collect",
-    "evaluate": "rlsys.commands.evaluate",
-    "load_policy": "rlsys.commands.load",
-    "rollouts": "rlsys.commands.rollouts",
-    "Algorithm": "rlsys.algorithms.interface",
-    "AlgorithmConfig": "rlsys.algorithms.interface",
-    "Executor": "rlsys.algorithms.interface",
-    "Episode": "rlsys.rollout.matches",
-    "Parameters": "rlsys.core.data",
-    "Restorable": "rlsys.envs.batch",
-    "Rollout": "rlsys.rollout.play",
-    "Shaper": "rlsys.rollout.shaper",
-    "TorchPolicy": "rlsys.algorithms.autograd",
-    "Policy": "rlsys.policies.policy",
-    "train": "rlsys.commands.train",
-    "TrainResult": "rlsys.commands.train",
+    "TorchPolicy": "algorithms.autograd",
+    "Algorithm": "algorithms.interface",
+    "AlgorithmConfig": "algorithms.interface",
+    "Executor": "algorithms.interface",
+    "benchmark": "bench.command",
+    "benchmark_reward": "bench.language",
+    "submit": "cli.submit",
+    "start_cluster": "commands.cluster",
+    "collect": "commands.collect",
+    "compare": "commands.compare",
+    "demo": "commands.demo",
+    "diagnose": "commands.diagnose",
+    "evaluate": "commands.evaluate",
+    "sweep": "commands.grid",
+    "jobs": "commands.jobs",
+    "load_policy": "commands.load",
+    "make_report": "commands.report",
+    "fit_reward": "commands.reward",
+    "score_reward": "commands.reward",
+    "rollouts": "commands.rollouts",
+    "TrainResult": "commands.train",
+    "train": "commands.train",
+    "verify": "commands.verify",
+    "Parameters": "core.data",
+    "Restorable": "envs.batch",
+    "Policy": "policies.policy",
+    "Episode": "rollout.matches",
+    "Rollout": "rollout.play",
+    "Reply": "rollout.pool",
+    "Shaper": "rollout.shaper",
+    "replay": "runtime.replaying",
 }
 
+if TYPE_CHECKING:
+    from rlsys.algorithms.autograd import TorchPolicy as TorchPolicy
+    from rlsys.algorithms.interface import Algorithm as Algorithm
+    from rlsys.algorithms.interface import AlgorithmConfig as AlgorithmConfig
+    from rlsys.algorithms.interface import Executor as Executor
+    from rlsys.bench.command import benchmark as benchmark
+    from rlsys.bench.language import benchmark_reward as benchmark_reward
+    from rlsys.cli.submit import submit as submit
+    from rlsys.commands.cluster import start_cluster as start_cluster
+    from rlsys.commands.collect import collect as collect
+    from rlsys.commands.compare import compare as compare
+    from rlsys.commands.demo import demo as demo
+    from rlsys.commands.diagnose import diagnose as diagnose
+    from rlsys.commands.evaluate import evaluate as evaluate
+    from rlsys.commands.grid import sweep as sweep
+    from rlsys.commands.jobs import jobs as jobs
+    from rlsys.commands.load import load_policy as load_policy
+    from rlsys.commands.report import make_report as make_report
+    from rlsys.commands.reward import fit_reward as fit_reward
+    from rlsys.commands.reward import score_reward as score_reward
+    from rlsys.commands.rollouts import rollouts as rollouts
+    from rlsys.commands.train import TrainResult as TrainResult
+    from rlsys.commands.train import train as train
+    from rlsys.commands.verify import verify as verify
+    from rlsys.core.data import Parameters as Parameters
+    from rlsys.envs.batch import Restorable as Restorable
+    from rlsys.policies.policy import Policy as Policy
+    from rlsys.rollout.matches import Episode as Episode
+    from rlsys.rollout.play import Rollout as Rollout
+    from rlsys.rollout.pool import Reply as Reply
+    from rlsys.rollout.shaper import Shaper as Shaper
+    from rlsys.runtime.replaying import replay as replay
+else:
+    __all__ = ["InputError", "RunError", *_HOMES]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rlsys' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rlsys' has no attribute {name!r}")
+        return getattr(import_module(f"rlsys.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_HOMES]
 
 
 register_environments()

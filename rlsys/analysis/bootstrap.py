@@ -1,8 +1,9 @@
 """Interquartile means with stratified bootstrap intervals (Agarwal et al., 2021)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlsys.analysis.intervals import Interval
 
@@ -15,15 +16,19 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
 
 
-def stratified_interval(
-    strata: Sequence[np.ndarray], statistic: Callable[[np.ndarray], np.ndarray] = interquartile_mean
-) -> Interval:
-    """Return the 95% interval of a statistic, resampling the runs of each stratum apart.
+def resampled(
+    strata: Iterable[ArrayLike], count: int, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Return [count, runs] for each stratum, drawn from its own runs alone."""
+    return [generator.choice(np.asarray(runs), (count, np.size(runs))) for runs in strata]
 
-    Args:
-        statistic: From [resamples, all runs] to [resamples].
-    """
-    generator = np.random.default_rng(0)
-    resampled = np.hstack([generator.choice(runs, (_RESAMPLES, len(runs))) for runs in strata])
-    low, high = np.percentile(statistic(resampled), [2.5, 97.5])
+
+def percentile_interval(statistics: np.ndarray) -> Interval:
+    low, high = np.percentile(statistics, [2.5, 97.5])
     return float(low), float(high)
+
+
+def stratified_interval(strata: Sequence[np.ndarray]) -> Interval:
+    """Return the 95% interval of the interquartile mean of all the runs."""
+    draws = resampled(strata, _RESAMPLES, np.random.default_rng(0))
+    return percentile_interval(interquartile_mean(np.hstack(draws)))

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlsys.analysis.bootstrap import percentile_interval, resampled
 from rlsys.commands.sweep import Cell, run_sweep
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import read_text
@@ -78,7 +79,9 @@ def _task_number(cell: str) -> Any:
     return whole_number(cell.lower().removeprefix("task").strip(" :)"))
 
 
-def choose_instructions(path: str | Path | None, tasks: str | None) -> dict[int, list[str]]:
+def choose_instructions(
+    path: str | Path | None, tasks: str | Sequence[int] | None
+) -> dict[int, list[str]]:
     """Return the file's instructions or the built-in ones, for a list of tasks or for all."""
     instructions = _BUILT_IN if path is None else read_instructions(path)
     if tasks is None:
@@ -110,23 +113,30 @@ def wrong_instructions(instructions: Mapping[int, list[str]]) -> dict[str, dict[
     return swaps
 
 
-def run_benchmark(
-    instructions: Mapping[int, list[str]],
-    arms: str,
-    seeds: int,
+def benchmark_reward(
+    overrides: Mapping[str, Any] | None = None,
+    *,
     out: str | Path,
-    overrides: Mapping[str, Any],
-    **sweep_options: Any,
+    instructions: str | Path | None = None,
+    arms: str | Sequence[str] = "none,published,frequency,ordered",
+    tasks: str | Sequence[int] | None = None,
+    seeds: int = 3,
+    steps: int = 30_000,
+    resume: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
     """Train the `montezuma` job for each arm, task, instruction and seed, and compare the arms."""
-    chosen = _pick(arms, "arm", list(ARMS))
-    swaps = wrong_instructions(instructions) if "wrong" in chosen else {}
+    by_task, chosen = choose_instructions(instructions, tasks), _pick(arms, "arm", list(ARMS))
+    overrides = {"steps": steps, **(overrides or {})}
+    swaps = wrong_instructions(by_task) if "wrong" in chosen else {}
     cells = []
     for arm in chosen:
         own = {
             k: v for k, v in ARMS[arm].items() if k not in overrides or k == "language.potential"
         }
-        for task, texts in instructions.items():
+        for task, texts in by_task.items():
             for text in [None] if arm == "none" else texts:
                 given = swaps[text][task] if text and arm == "wrong" else text
                 changes = {"env.options.task": task, "language.instruction": given, **own}
@@ -139,10 +149,13 @@ def run_benchmark(
         overrides,
         metric="successes",
         across=("task", "instruction"),
-        **sweep_options,
+        resume=resume,
+        workers=workers,
+        address=address,
+        on_progress=on_progress,
     )
     return {
-        "instructions": {str(task): texts for task, texts in instructions.items()},
+        "instructions": {str(task): texts for task, texts in by_task.items()},
         "arms": compare_arms(sweep["rows"]),
         "table": sweep["table"],
         "failed": sweep["failed"],
@@ -160,16 +173,16 @@ def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]
             runs[row["arm"]][str(row["task"])].append(row["successes"])
     generator = np.random.default_rng(0)
     arms: dict[str, dict[str, Any]] = {}
-    resampled = {}
+    totals = {}
     for arm, tasks in runs.items():
         means = {task: float(np.mean(counts)) for task, counts in tasks.items()}
         if all(len(counts) > 1 for counts in tasks.values()):
-            draws = [generator.choice(c, (_RESAMPLES, len(c))).mean(axis=1) for c in tasks.values()]
-            resampled[arm] = np.sum(draws, axis=0)
+            draws = resampled(tasks.values(), _RESAMPLES, generator)
+            totals[arm] = np.sum([each.mean(axis=1) for each in draws], axis=0)
         arms[arm] = {
             "tasks": means,
             "total": sum(means.values()),
-            "total_interval": _interval(resampled[arm]) if arm in resampled else None,
+            "total_interval": percentile_interval(totals[arm]) if arm in totals else None,
             "learned": sum(mean >= LEARNED for mean in means.values()),
         }
     for arm, summary in arms.items():
@@ -177,18 +190,15 @@ def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]
             "none" in arms and arms["none"]["total"] and runs[arm].keys() == runs["none"].keys()
         )
         summary["ratio"] = summary["total"] / arms["none"]["total"] if comparable else None
-        spread = comparable and {arm, "none"} <= resampled.keys() and resampled["none"].all()
+        spread = comparable and {arm, "none"} <= totals.keys() and totals["none"].all()
         summary["ratio_interval"] = (
-            _interval(resampled[arm] / resampled["none"]) if spread else None
+            percentile_interval(totals[arm] / totals["none"]) if spread else None
         )
     return arms
 
 
-def _interval(samples: np.ndarray) -> list[float]:
-    return np.quantile(samples, [0.025, 0.975]).tolist()
-
-
-def _pick(text: str, what: str, known: list[str]) -> list[str]:
+def _pick(given: str | Sequence[Any], what: str, known: list[str]) -> list[str]:
+    text = " ".join(map(str, np.atleast_1d(given)))
     words = list(dict.fromkeys(re.findall(r"[^\s,;]+", text.lower())))
     for word in words or [""]:
         if word not in known:

@@ -1,21 +1,12 @@
 """`rlsys bench`."""
 
-import importlib.util
-import logging
 from typing import Annotated, Any
 
 import typer
 
+import rlsys
 from rlsys.cli.options import Address, Settings, complete_job, overrides_of
 from rlsys.cli.output import Json, emit, table
-from rlsys.core.errors import InputError
-
-SPEED_JOBS = (
-    "bench-helicopter",
-    "bench-montezuma",
-    "montezuma-pixels",
-    "bench-hopper",
-)
 
 
 def command(
@@ -28,15 +19,13 @@ def command(
     scaling: Annotated[
         bool, typer.Option("--scaling", help="Measure scaling over worker counts, up to --workers.")
     ] = False,
-    chaos: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Strike one run with N faults.")
-    ] = 0,
+    chaos: Annotated[int, typer.Option(metavar="N", help="Strike one run with N faults.")] = 0,
     race: Annotated[
         bool, typer.Option("--race", help="Time a helicopter from launch to a good hover.")
     ] = False,
     rllib: Annotated[bool, typer.Option(help="Include RLlib, if it is installed.")] = True,
-    seconds: Annotated[float, typer.Option(min=0.01, help="Length of each measurement.")] = 3.0,
-    repeats: Annotated[int, typer.Option(min=1, help="Turns that each contender gets.")] = 3,
+    seconds: Annotated[float, typer.Option(help="Length of each measurement.")] = 3.0,
+    repeats: Annotated[int, typer.Option(help="Turns that each contender gets.")] = 3,
     out: Annotated[str | None, typer.Option(help="A folder for result.json and a plot.")] = None,
     settings: Settings = None,
     workers: Annotated[
@@ -49,58 +38,20 @@ def command(
 
     Example: rlsys bench bench-helicopter --out results/bench
     """
-    from rlsys.execution.crew import count_workers
-    from rlsys.runtime.launch import result_folder
-    from rlsys.store.results import require_free, write_result
-
-    overrides, folder = overrides_of(settings), result_folder(out)
-    workers = count_workers((32 if scaling else 2) if workers is None else workers, address, 0)
-    if (modes := scaling + bool(chaos) + race) > 1 or (
-        modes and (len(job or ()) > 1 or not workers)
-    ):
-        raise InputError(
-            "Give one of --scaling, --chaos and --race, with one job and some workers."
-        )
-    if folder and not (chaos or race):
-        require_free(folder, "plot.png")
-    if address and (chaos or race):
-        raise InputError("--chaos and --race start their own processes here. Drop --address.")
-    # RLlib starts a stock Ray if there is none, and Ray Tune needs pandas.
-    if rllib and not (workers and all(map(importlib.util.find_spec, ("tree", "pandas", "lz4")))):
-        logging.getLogger("rlsys").info(
-            'RLlib is left out. It needs workers, and the "rllib" extra.'
-        )
-        rllib = False
-    if scaling:
-        from rlsys.bench.scaling import measure_scaling
-
-        name = job[0] if job else "bench-sleep"
-        result = measure_scaling(name, overrides, seconds=seconds, workers=workers, address=address)
-    elif chaos:
-        from rlsys.bench.chaos import run_chaos
-
-        result = run_chaos(
-            job[0] if job else "helicopter", overrides, faults=chaos, workers=workers
-        )
-    elif race:
-        from rlsys.bench.race import run_race
-
-        name = job[0] if job else "helicopter"
-        result = run_race(name, overrides, repeats=repeats, rllib=rllib, workers=workers)
-    else:
-        from rlsys.bench.speed import measure_speed
-
-        turns: dict[str, Any] = {"seconds": seconds, "repeats": repeats, "rllib": rllib}
-        result = measure_speed(
-            job or SPEED_JOBS, overrides, **turns, workers=workers, address=address
-        )
+    result = rlsys.benchmark(
+        job,
+        overrides_of(settings),
+        scaling=scaling,
+        chaos=chaos,
+        race=race,
+        rllib=rllib,
+        seconds=seconds,
+        repeats=repeats,
+        out=out,
+        workers=workers,
+        address=address,
+    )
     emit(result, _TEXTS[result["kind"]](result), as_json)
-    if folder:
-        write_result(folder, result)
-    if folder and result["kind"] in ("bench", "scaling"):
-        from rlsys.report.charts import result_png
-
-        folder.create("plot.png", result_png(result))
     if result.get("same_digest") is False:
         raise typer.Exit(1)
 

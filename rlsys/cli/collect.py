@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import (
     Address,
     JobOption,
@@ -34,11 +35,10 @@ def command(
 
     Example: rlsys collect lqr --job helicopter --episodes 1000 --out data/lqr
     """
-    from rlsys.commands.collect import collect
     from rlsys.report.progress import Progress
 
     with Progress("episodes") as progress:
-        result = collect(
+        result = rlsys.collect(
             policy,
             job,
             overrides_of(settings),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import (
     POLICY_HELP,
     Address,
@@ -32,21 +33,17 @@ def command(
 
     Example: rlsys compare lqr stock --job helicopter
     """
-    from rlsys.analysis.compare import compare_in
-    from rlsys.runtime.launch import result_folder
-    from rlsys.runtime.matches import check_count, evaluated, find_players, playing
-    from rlsys.store.results import stamped, write_result
-
-    loaded, players = find_players([a, b], job, overrides_of(settings))
-    count = check_count(
-        "--scenarios", loaded.evaluation.scenarios if scenarios is None else scenarios, 2
+    result = rlsys.compare(
+        a,
+        b,
+        job,
+        overrides_of(settings),
+        scenarios=scenarios,
+        out=out,
+        workers=workers,
+        address=address,
     )
-    matches, folder = [evaluated(loaded, player) for player in players], result_folder(out)
-    names = [player.name for player in players]
-    with playing([loaded], matches, count, workers, address) as arena:
-        result = stamped("comparison", {"policies": names, **compare_in(arena, count)})
-    if folder:
-        write_result(folder, result)
+    names = result["policies"]
     rows = [
         (f"A: {names[0]}", result["a"]["return"], result["a"]["interval"]),
         (f"B: {names[1]}", result["b"]["return"], result["b"]["interval"]),

@@ -1,16 +1,16 @@
 """`rlsys demo`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import Settings, Workers, overrides_of
 from rlsys.cli.output import Json, emit, table
 
 
 def command(
-    out: Annotated[Path | None, typer.Option(help="Default: a new folder under runs/.")] = None,
+    out: Annotated[str | None, typer.Option(help="Default: a new folder under runs/.")] = None,
     settings: Settings = None,
     workers: Workers = None,
     as_json: Json = False,
@@ -19,17 +19,14 @@ def command(
 
     Example: rlsys demo
     """
-    from rlsys.commands.demo import run_demo
-    from rlsys.execution.crew import count_workers
     from rlsys.report.progress import Progress
-    from rlsys.store.default_out import default_out
 
     with Progress() as progress:
-        result = run_demo(
-            out or default_out("demo", resume=False),
+        result = rlsys.demo(
             overrides_of(settings),
-            count_workers(workers, None, 2),
-            lambda job, metrics: progress.trained(job.steps, metrics),
+            out=out,
+            workers=workers,
+            on_iteration=lambda job, metrics: progress.trained(job.steps, metrics),
         )
     figures = table(("", "", "rlsys", "baseline", ""), result["rows"])
     where = f"Runs: {result['runs']}\nReport, with curves and replays: {result['report']}"

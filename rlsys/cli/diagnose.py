@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import rlsys
 from rlsys.cli.options import (
     Address,
     JobOption,
@@ -58,28 +59,22 @@ def command(
 
     Example: rlsys diagnose runs/hover --expert stock --real env.options.delay=2
     """
-    from rlsys.commands.diagnose import run_diagnosis
-    from rlsys.runtime.launch import result_folder
-    from rlsys.store.results import write_result
-
-    folder = result_folder(out)
-    result = run_diagnosis(
+    result = rlsys.diagnose(
         policy,
-        expert,
-        overrides_of([*(real or ()), *(more_real or ())]),
         job,
         overrides_of(settings),
+        expert=expert,
+        real=overrides_of([*(real or ()), *(more_real or ())]),
         policy_logs=policy_logs,
         expert_logs=expert_logs,
         measure=measure,
         aggregate=aggregate,
         margin=margin,
         max_scenarios=max_scenarios,
+        out=out,
         workers=workers,
         address=address,
     )
-    if folder:
-        write_result(folder, result)
     emit(result, _explain(result), as_json)
 
 

@@ -1,5 +1,6 @@
 """`rlsys evaluate`."""
 
+import rlsys
 from rlsys.cli.options import (
     Address,
     JobOption,
@@ -25,9 +26,7 @@ def command(
 
     Example: rlsys evaluate lqr --job helicopter --scenarios 64
     """
-    from rlsys.commands.evaluate import evaluate
-
-    result = evaluate(
+    result = rlsys.evaluate(
         policy, job, overrides_of(settings), scenarios=scenarios, workers=workers, address=address
     )
     names = {"return": "mean return", "interval": "95% interval"}

@@ -19,17 +19,11 @@ def command(
 
     Example: rlsys jobs helicopter > my-job.toml
     """
-    from rlsys.job.load import shipped_jobs
+    from rlsys.commands.jobs import in_full, jobs
 
     if job:
-        from rlsys.commands.jobs import in_full
-
         loaded, text = in_full(job, overrides_of(settings))
         emit(loaded.model_dump(), text.rstrip(), as_json)
         return
-    # The first line of a shipped job says what it is for.
-    purposes = {
-        name: path.read_text("utf-8").splitlines()[0].lstrip("# ").split(". ")[0].rstrip(".")
-        for name, path in shipped_jobs().items()
-    }
-    emit({"jobs": purposes}, table(("job", "purpose"), purposes.items()), as_json)
+    result = jobs()
+    emit(result, table(("job", "purpose"), result["jobs"].items()), as_json)

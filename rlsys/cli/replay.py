@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import (
     Address,
     JobOption,
@@ -43,9 +44,7 @@ def command(
 
     Example: rlsys replay runs/hover --scenario worst --beside stock --out hover.gif
     """
-    from rlsys.runtime.replaying import replay
-
-    made = replay(
+    made = rlsys.replay(
         policy,
         job,
         overrides_of(settings),

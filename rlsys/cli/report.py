@@ -1,11 +1,11 @@
 """`rlsys report`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.output import Json, emit
 
 
@@ -27,13 +27,5 @@ def command(
 
     Example: rlsys report runs/hover runs/hover-2 --replays
     """
-    from rlsys.report.page import write_report
-
-    result = write_report(paths, out, _replays if replays else None)
+    result = rlsys.make_report(paths, out=out, replays=replays)
     emit(result, f"Wrote {Path(result['out']).absolute()}", as_json)
-
-
-def _replays(runs: Sequence[str]) -> dict[str, bytes]:
-    from rlsys.runtime.replaying import replays_of
-
-    return replays_of(runs)

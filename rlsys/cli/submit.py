@@ -1,18 +1,21 @@
-"""`rlsys submit`."""
+"""`rlsys submit`, and its function, which takes a command line and so needs the parser."""
 
+import json
+import logging
+import shlex
 import sys
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from rlsys.cli.output import RESULT_MARK, Json, emit
-from rlsys.core.errors import InputError, suggest
+from rlsys.core.errors import InputError, RunError, suggest
 
 _LOCAL_ONLY = ("submit", "cluster")
 
 
 def command(
-    context: typer.Context,
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="An rlsys command.")],
     address: Annotated[str, typer.Option(help="The cluster's Jobs API, such as http://HOST:8265.")],
     no_wait: Annotated[
@@ -24,16 +27,7 @@ def command(
 
     Example: rlsys submit --address http://HEAD:8265 -- train cartpole --out s3://bucket/run
     """
-    from rlsys.execution.jobs_api import JobsClient
-    from rlsys.runtime.staging import Staging
-
-    path, remote, parameters = _parse(context, words)
-    staging = Staging(path[0], parameters)
-    if as_json := as_json or bool(parameters.get("as_json")):
-        staging.parameters["as_json"] = True
-    client = JobsClient(address)
-    arguments = [*path, *_unparse(remote, staging.parameters)]
-    job_id = client.submit(arguments, staging.bundle)
+    client, job_id, as_json = _send(words, address, as_json)
     if no_wait:
         emit({"job_id": job_id}, job_id, as_json)
         return
@@ -53,10 +47,53 @@ def command(
         raise
 
 
-def _parse(context: typer.Context, words: list[str]) -> tuple[list[str], Any, dict[str, Any]]:
+def submit(command: str | Sequence[object], *, address: str, wait: bool = True) -> dict[str, Any]:
+    """Run a command line on a cluster, and return its result. Its log goes to the `rlsys` logger.
+
+    Args:
+        address: The cluster's Jobs API, such as http://HOST:8265.
+        wait: If not, return the `job_id` at once.
+    """
+    words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    client, job_id, _ = _send(words, address, as_json=True)
+    if not wait:
+        return {"job_id": job_id}
+    result, cause = None, "See its log."
+
+    def hear(line: str) -> None:
+        nonlocal result, cause
+        if line.startswith(RESULT_MARK):
+            result = json.loads(line.removeprefix(RESULT_MARK))
+            return
+        logging.getLogger("rlsys").info(line)
+        if line.startswith(("Error: ", f"The job {job_id} ")):
+            cause = line.removeprefix("Error: ")
+
+    status = client.follow(job_id, hear)
+    if result is None:
+        raise (InputError if status == 2 else RunError)(f"The job {job_id} failed. {cause}")
+    return result
+
+
+def _send(words: list[str], address: str, as_json: bool) -> tuple[Any, str, bool]:
+    """Return the client, the job's id, and whether the command will print JSON."""
+    from rlsys.execution.jobs_api import JobsClient
+    from rlsys.runtime.staging import Staging
+
+    path, remote, parameters = _parse(words)
+    parameters["as_json"] = as_json = as_json or bool(parameters.get("as_json"))
+    staging = Staging(path[0], parameters)
+    client = JobsClient(address)
+    arguments = [*path, *_unparse(remote, staging.parameters)]
+    return client, client.submit(arguments, staging.bundle), as_json
+
+
+def _parse(words: list[str]) -> tuple[list[str], Any, dict[str, Any]]:
     """Read the words as the command line itself would, which also checks them."""
-    found: Any = context.find_root().command
-    path, rest = [], words[words[0] == "rlsys" :]
+    from rlsys.cli import app
+
+    found: Any = typer.main.get_command(app)
+    path, rest = [], words[words[:1] == ["rlsys"] :]
     while hasattr(found, "commands"):
         known = [name for name in found.commands if name not in _LOCAL_ONLY]
         name, *rest = rest or [""]
@@ -64,7 +101,13 @@ def _parse(context: typer.Context, words: list[str]) -> tuple[list[str], Any, di
             raise InputError(f"There is no command {name!r} to submit. {suggest(name, known)}")
         path.append(name)
         found = found.commands[name]
-    return path, found, found.make_context(" ".join(["rlsys", *path]), rest).params
+    name = " ".join(["rlsys", *path])
+    try:
+        return path, found, found.make_context(name, rest).params
+    except Exception as error:  # Typer has no one name for its usage errors in all its versions.
+        if not hasattr(error, "format_message"):
+            raise
+        raise InputError(f"{error.format_message().rstrip('.')}. See `{name} --help`.") from None
 
 
 def _unparse(remote: Any, parameters: dict[str, Any]) -> list[str]:

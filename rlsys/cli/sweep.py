@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, overrides_of
 from rlsys.cli.output import Json, emit, table
 
@@ -36,16 +37,15 @@ def command(
 
     Example: rlsys sweep cartpole --grid algorithm.learning_rate=[0.003,0.01] --out sweeps/rate
     """
-    from rlsys.commands.sweep import grid_cells, run_sweep
     from rlsys.report.progress import Progress
 
     with Progress("trials") as progress:
-        result = run_sweep(
+        result = rlsys.sweep(
             job,
-            grid_cells(overrides_of(grid)),
-            seeds,
-            out,
             overrides_of(settings),
+            out=out,
+            grid=overrides_of(grid),
+            seeds=seeds,
             metric=metric,
             across=across or (),
             resume=resume,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, overrides_of
 from rlsys.cli.output import Json, emit
 
@@ -27,11 +28,10 @@ def command(
 
     Example: rlsys train helicopter --set seed=1 --out runs/hover
     """
-    from rlsys.commands.train import train
     from rlsys.report.progress import Progress
 
     with Progress() as progress:
-        result = train(
+        result = rlsys.train(
             job,
             overrides_of(settings),
             workers=workers,

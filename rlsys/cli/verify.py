@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import rlsys
 from rlsys.cli.options import Address, Settings, Workers, overrides_of
 from rlsys.cli.output import Json, emit
 
@@ -20,9 +21,7 @@ def command(
 
     Example: rlsys verify runs/hover
     """
-    from rlsys.commands.verify import verify
-
-    result = verify(location, overrides_of(settings), workers=workers, address=address)
+    result = rlsys.verify(location, overrides_of(settings), workers=workers, address=address)
     for message in (*result["problems"], *result["notes"]):
         print(message, file=sys.stderr)
     text = (

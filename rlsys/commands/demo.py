@@ -8,9 +8,13 @@ from typing import Any
 
 from rlsys.commands.evaluate import evaluate
 from rlsys.commands.train import train
+from rlsys.core.errors import InputError
+from rlsys.execution.crew import count_workers
 from rlsys.report.page import write_report
 from rlsys.runtime.launch import session
 from rlsys.runtime.replaying import replay
+from rlsys.store.default_out import default_out
+from rlsys.store.folder import is_uri
 
 logger = logging.getLogger("rlsys")
 
@@ -24,18 +28,23 @@ _RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def run_demo(
-    out: Path,
-    overrides: Mapping[str, Any],
-    workers: int,
-    on_iteration: Callable[[Any, dict[str, Any]], None],
+def demo(
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    on_iteration: Callable[[Any, dict[str, Any]], None] | None = None,
 ) -> dict[str, Any]:
     """Return the `report`, and `rows` of (what, unit, result, baseline, its result)."""
+    workers = count_workers(workers, None, 2)
+    if is_uri(str(out)):
+        raise InputError("The demo writes its report beside its runs. Give a local --out.")
+    out = Path(out).expanduser() if out else default_out("demo", resume=False)
     results = {}
     with session(workers, None, []):
         for name, (job, own) in _RUNS.items():
             logger.info(f"Training {name}.")
-            settings = {**overrides, **own}
+            settings = {**(overrides or {}), **own}
             results[name] = train(
                 job, settings, workers=workers, out=out / name, on_iteration=on_iteration
             )

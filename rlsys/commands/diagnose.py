@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from rlsys.analysis.diagnose import REWARD, Pair, Question, diagnose, looks
+from rlsys.analysis.diagnose import REWARD, Pair, Question, looks
+from rlsys.analysis.diagnose import diagnose as answer
 from rlsys.analysis.flights import Flights, Played
 from rlsys.analysis.logs import Logs, holds_logs
 from rlsys.core.errors import InputError, suggest
@@ -14,36 +15,49 @@ from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.load import with_overrides
 from rlsys.rollout.matches import Match
 from rlsys.rollout.players import BUILT_IN
+from rlsys.runtime.launch import result_folder
 from rlsys.runtime.matches import check_count, evaluated, find_players, playing
-from rlsys.store.results import stamped
+from rlsys.store.results import stamped, write_result
 
 
-def run_diagnosis(
+def diagnose(
     policy: str | Path,
-    expert: str | None,
-    real: Mapping[str, Any],
     job: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
-    policy_logs: str | None = None,
-    expert_logs: str | None = None,
+    expert: str | Path | None = None,
+    real: Mapping[str, Any] | None = None,
+    policy_logs: str | Path | None = None,
+    expert_logs: str | Path | None = None,
     measure: str | None = None,
-    aggregate: Any = None,
+    aggregate: Literal["sum", "mean"] | None = None,
     margin: float | None = None,
     max_scenarios: int = 1024,
+    out: str | Path | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
-    if expert and expert not in BUILT_IN and not expert_logs and holds_logs(expert):
+    """Find whether a bad policy is the fault of the simulator, the reward or the algorithm.
+
+    Args:
+        expert: A policy that does well, or a dataset of its real flights.
+        real: Overrides that make the job's environment the real one.
+        measure: The `info` entry by whose sum or mean an episode does well.
+        margin: How far under the expert's score is still well. By default a tenth of it.
+    """
+    folder, real = result_folder(out), dict(real or {})
+    if expert and expert not in BUILT_IN and not expert_logs and holds_logs(str(expert)):
         expert, expert_logs = None, expert
     if not expert and not expert_logs:
         raise InputError("There is no expert to compare with. Give --expert or --expert-logs.")
     if margin is not None and not 0 <= margin < float("inf"):
         raise InputError(f"--margin cannot be {margin}. Give 0 or more, in the measure's units.")
+    if aggregate not in (None, "sum", "mean"):
+        raise InputError(f"--aggregate cannot be {aggregate!r}. Give sum or mean.")
     check_count("--max-scenarios", max_scenarios, 2)
     simulator, players = find_players([policy, *filter(None, [expert])], job, overrides)
     with closing(checked(EnvRecipe.of(simulator.env, simulator.folder)).build()) as env:
-        logs = [Logs(name, env) if name else None for name in (policy_logs, expert_logs)]
+        logs = [Logs(str(name), env) if name else None for name in (policy_logs, expert_logs)]
     measure = measure or env.measure
     as_logged = _align(logs, measure)
     training_horizon = simulator.rollout.horizon or env.horizon
@@ -76,9 +90,12 @@ def run_diagnosis(
 
         pairs = {where: Pair(*map(flights, both)) for where, both in sources.items()}
         settings = measure, aggregate, margin, max_scenarios, env.observation_names
-        result = diagnose(Question(pairs["real"], pairs["simulator"], pairs["training"], *settings))
+        found = answer(Question(pairs["real"], pairs["simulator"], pairs["training"], *settings))
     names = {"policy": players[0].name, "expert": players[-1].name if expert else "logs"}
-    return stamped("diagnosis", {**result, **names, "real": dict(real)})
+    result = stamped("diagnosis", {**found, **names, "real": real})
+    if folder:
+        write_result(folder, result)
+    return result
 
 
 def _align(logs: list[Logs | None], measure: str | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from rlsys.core.errors import InputError
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.spaces import is_image
 from rlsys.job.describe import as_toml, toml_value
-from rlsys.job.load import dotted, load_job, sections
+from rlsys.job.load import dotted, load_job, sections, shipped_jobs
 from rlsys.job.schema import Job
 from rlsys.job.section import Section
 
@@ -23,6 +23,20 @@ prints a job with all its defaults, and `--set KEY=VALUE` overrides one dotted k
 as TOML or else as text. A job file may have up to 1 MiB and nest 16 deep. `make reference` writes
 this page from the schema.
 """
+
+
+def jobs(
+    job: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return the shipped `jobs` with their purposes, or one job's tables with all its defaults."""
+    if job:
+        return in_full(job, overrides)[0].model_dump()
+    # The first line of a shipped job says what it is for.
+    purposes = {
+        name: path.read_text("utf-8").splitlines()[0].lstrip("# ").split(". ")[0].rstrip(".")
+        for name, path in shipped_jobs().items()
+    }
+    return {"jobs": purposes}
 
 
 def in_full(name: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[Job, str]:

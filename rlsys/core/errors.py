@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from math import inf
 
 
 class InputError(ValueError):
@@ -10,6 +11,12 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work started and could not finish. Exit status 1."""
+
+
+def require_within(option: str, value: float, least: float, most: float = inf) -> None:
+    if not least <= value <= most or value == inf:
+        wanted = f"{least} or more" if most == inf else f"from {least} to {most:,}"
+        raise InputError(f"{option} cannot be {value}. Give {wanted}.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

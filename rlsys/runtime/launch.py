@@ -47,7 +47,7 @@ def require_lasting(folder: Folder) -> None:
         raise vanishing_out(folder.name)
 
 
-def result_folder(out: str | None) -> Folder | None:
+def result_folder(out: str | Path | None) -> Folder | None:
     """Check, before the work, the folder that is to hold its result."""
     if out is None:
         return None

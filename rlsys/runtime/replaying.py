@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlsys.analysis.evaluate import Arena
 from rlsys.cluster.private import environment
-from rlsys.core.errors import InputError, RunError
+from rlsys.core.errors import InputError, RunError, require_within
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.check import checked
@@ -38,7 +38,6 @@ from rlsys.runtime.matches import (
     playing,
 )
 from rlsys.runtime.preparation import Preparation
-from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
 
 if TYPE_CHECKING:
@@ -137,22 +136,8 @@ def replay(
     return Replay(movie, f"{who}: scenario {number} of {among}{rank}", summary)
 
 
-def replays_of(runs: Sequence[str]) -> dict[str, bytes]:
-    """Return a short GIF of each run, by its caption. One that can't be drawn is left out."""
-    gifs = {}
-    for run in runs:
-        try:
-            made = replay(run, frames=100, workers=0)
-        except InputError as error:
-            logger.warning(f"No replay of {without_secrets(run)}: {error}")
-        else:
-            gifs[made.caption] = made.movie
-    return gifs
-
-
 def _check_window(start: int, stop: int | None, frames: int) -> None:
-    if not 2 <= frames <= MAX_FRAMES:
-        raise InputError(f"--frames cannot be {frames}. Give from 2 to {MAX_FRAMES:,}.")
+    require_within("--frames", frames, 2, MAX_FRAMES)
     if start < 0 or (stop is not None and stop <= start):
         raise InputError("No steps lie between --start and --stop. Give 0 ≤ start < stop.")
 

@@ -3,7 +3,6 @@ import pytest
 from commands import run, run_json
 
 import rlsys
-from rlsys.commands.diagnose import run_diagnosis
 
 TRAINING = {
     "steps": 16_000,
@@ -41,7 +40,7 @@ def log(policy, job, real, out, seed=0):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_planted_fault_is_found_live_and_from_logs(fault, trained, tmp_path):
     policy, real, job = trained(fault), FAULTS[fault][1], tmp_path / "run0" / "job.toml"
-    live = run_diagnosis(policy, "toys:gentle", real, measure="near", workers=0)
+    live = rlsys.diagnose(policy, expert="toys:gentle", real=real, measure="near", workers=0)
     assert live["verdict"] == fault
     if fault == "reward":
         assert live["terms"][0]["term"] == "effort"
@@ -50,17 +49,16 @@ def test_the_planted_fault_is_found_live_and_from_logs(fault, trained, tmp_path)
     flown = log(policy, job, real, tmp_path / "flown", seed=1)
     # An expert who is known only from logs flies as well for real as the simulator allows.
     expert = log("toys:gentle", job, {}, tmp_path / "expert", seed=2)
-    logged = run_diagnosis(policy, expert, {}, policy_logs=flown, measure="near", workers=0)
+    logged = rlsys.diagnose(policy, expert=expert, policy_logs=flown, measure="near", workers=0)
     assert logged["verdict"] == fault
     assert not logged["checks"][0]["paired"]
 
 
 def test_a_close_call_is_inconclusive(job_file):
-    result = run_diagnosis(
+    result = rlsys.diagnose(
         "random",
-        "toys:towards_zero",
-        {},
         job_file(stride=0.001),
+        expert="toys:towards_zero",
         measure="near",
         margin=0.0045,
         max_scenarios=8,
@@ -92,7 +90,7 @@ def test_mismatches_are_named(trained, job_file, tmp_path):
 
     def refused(message, expert="toys:gentle", **options):
         with pytest.raises(rlsys.InputError, match=message):
-            run_diagnosis(policy, expert, {}, workers=0, **options)
+            rlsys.diagnose(policy, expert=expert, workers=0, **options)
 
     refused("'nearr' is no entry.*Did you mean 'near'", measure="nearr")
     refused("stock flies the helicopter", "stock")

@@ -1,13 +1,18 @@
+import inspect
 import json
 import os
+import pkgutil
 import pty
+import re
 import subprocess
 import sys
 
 import pytest
 import typer
-from commands import run, run_json
+from commands import ROOT, run, run_json
+from typer.testing import CliRunner
 
+import rlsys
 from rlsys.cli import app
 
 
@@ -18,10 +23,76 @@ def leaves(command, path=()):
         yield from leaves(child, (*path, name))
 
 
+COMMANDS = dict(leaves(typer.main.get_command(app)))
+
+
 def test_every_commands_help_has_an_example():
-    commands = dict(leaves(typer.main.get_command(app)))
-    assert len(commands) >= 15
-    assert [name for name, command in commands.items() if f"rlsys {name}" not in command.help] == []
+    assert len(COMMANDS) >= 15
+    assert [name for name, command in COMMANDS.items() if f"rlsys {name}" not in command.help] == []
+
+
+# Options that a function has under another name, or has no use for.
+RENAMED = {"settings": "overrides", "words": "command", "no_wait": "wait", "more_real": "real"}
+PRINTING = {"as_json"}
+PLANNING = [name for name in COMMANDS if name.split()[0] in ("plan", "serve")]
+PENDING = pytest.mark.xfail(strict=True, reason="The planner's commands have no functions yet.")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[PENDING] * (name in PLANNING)) for name in COMMANDS]
+)
+def test_every_command_is_a_documented_function_with_all_its_options(name):
+    page = (ROOT / "docs" / "python.md").read_text()
+    ((called, listed),) = re.findall(rf"^\| `rlsys {name}` \| `(\w+)\((.*?)\)`", page, re.MULTILINE)
+    function = getattr(rlsys, called)
+    parameters = inspect.signature(function).parameters
+    assert function.__doc__
+    assert re.findall(r"\w+", listed) == list(parameters)
+    options = {RENAMED.get(option.name, option.name) for option in COMMANDS[name].params}
+    assert options - PRINTING <= parameters.keys()
+
+
+def test_every_public_name_loads_and_is_no_subpackages():
+    assert all(callable(getattr(rlsys, name)) for name in rlsys.__all__)
+    assert not {module.name for module in pkgutil.iter_modules(rlsys.__path__)} & {*rlsys.__all__}
+
+
+def test_functions_return_what_json_prints(tmp_path):
+    def printed(*words):
+        done = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
+        return json.loads(done.stdout)
+
+    def plain(result):
+        return json.loads(json.dumps(result))
+
+    assert rlsys.jobs() == printed("jobs")
+    assert plain(rlsys.jobs("tiger", {"seed": 3})) == printed("jobs", "tiger", "--set", "seed=3")
+    short, out = {"evaluation.horizon": 5}, tmp_path / "compared"
+    compared = rlsys.compare("lqr", "stock", "helicopter", short, scenarios=2, out=out, workers=0)
+    words = "--job", "helicopter", "--set", "evaluation.horizon=5", "--scenarios", 2, "--workers", 0
+    assert plain(compared) == printed("compare", "lqr", "stock", *words)
+    assert plain(compared) == json.loads((out / "result.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: rlsys.benchmark("cartpole", repeats=0), "--repeats cannot be 0"),
+        (lambda: rlsys.benchmark(seconds=float("nan")), "--seconds cannot be nan"),
+        (lambda: rlsys.start_cluster(nodes=17).__enter__(), "Give from 1 to 16"),
+        (lambda: rlsys.diagnose("lqr", expert="stock", aggregate="max"), "Give sum or mean"),
+        (lambda: rlsys.sweep("cartpole", grid={"steps": 5}, out="s"), "Cannot sweep steps"),
+        (lambda: rlsys.benchmark_reward(tasks=[4, 16], out="b"), "no task '16'"),
+        (lambda: rlsys.fit_reward(seed=-1), "--seed cannot be -1"),
+        (lambda: rlsys.score_reward("go left", moves=["LEFT", "LFET"]), "Did you mean 'LEFT'"),
+        (lambda: rlsys.submit("train cartpole --ot x", address="none://"), "No such option"),
+        (lambda: rlsys.submit([], address="none://"), "no command"),
+    ],
+)
+def test_functions_check_what_the_parser_would(call, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(rlsys.InputError, match=message):
+        call()
 
 
 @pytest.mark.parametrize(

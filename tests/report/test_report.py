@@ -16,7 +16,6 @@ from toys import Control
 
 import rlsys
 from rlsys.bench.speed import measure_speed
-from rlsys.commands.diagnose import run_diagnosis
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.errors import InputError
 from rlsys.report.blocks import Plots, Shares, Table
@@ -24,7 +23,6 @@ from rlsys.report.charts import result_plots, result_png
 from rlsys.report.curves import Record, group_runs
 from rlsys.report.page import write_report
 from rlsys.report.run_sections import run_sections
-from rlsys.runtime.replaying import replays_of
 from rlsys.store.folder import Folder
 from rlsys.store.results import read_result, write_result
 from rlsys.store.run import Run
@@ -159,7 +157,7 @@ def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
     settings = {"steps": 1, "language.potential": "none"}
     run_sweep("cartpole", cells, 2, tmp_path / "sweep", settings, workers=0)
     paths = [tmp_path / HOSTILE, tmp_path / "sweep", SAMPLES / "scaling.json"]
-    write_report(paths, tmp_path / "report.html", replays_of)
+    rlsys.make_report(paths, out=tmp_path / "report.html", replays=True)
     (tmp_path / "inspector.html").write_text(INSPECTOR)
     flags = CHROMIUM_FLAGS.split()
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
@@ -191,7 +189,9 @@ def test_every_kind_of_result_is_rendered(job_file, tmp_path):
     turns = {"seconds": 0.01, "repeats": 2, "rllib": False}
     bench = measure_speed([str(job)], {}, **turns, workers=0, address=None)
     real = {"env.options.delay": 1}
-    diagnosis = run_diagnosis("random", "toys:gentle", real, job, {}, max_scenarios=32, workers=0)
+    diagnosis = rlsys.diagnose(
+        "random", job, expert="toys:gentle", real=real, max_scenarios=32, workers=0
+    )
     write_result(Folder(folder / "bench"), bench)
     write_result(Folder(folder / "diagnosis"), diagnosis)
     words = "compare", "toys:gentle", "random", "--job", job, "--workers", 0
@@ -230,7 +230,7 @@ def test_a_run_with_no_iteration_yet_has_a_page(job_file, tmp_path):
     Control(tmp_path / "control").plant(0, "raise", once=False)
     with pytest.raises(rlsys.RunError):
         rlsys.train(job_file(control=str(tmp_path / "control")), workers=0, out=tmp_path / "r")
-    assert write_report([tmp_path / "r"], tmp_path / "r.html", replays_of)["replays"] == 0
+    assert rlsys.make_report(tmp_path / "r", out=tmp_path / "r.html", replays=True)["replays"] == 0
     assert "0 of 1,200" in text_of(tmp_path / "r.html")
 
 

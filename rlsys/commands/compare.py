@@ -1,0 +1,34 @@
+"""`rlsys compare`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rlsys.analysis.compare import compare_in
+from rlsys.runtime.launch import result_folder
+from rlsys.runtime.matches import check_count, evaluated, find_players, playing
+from rlsys.store.results import stamped, write_result
+
+
+def compare(
+    a: str | Path,
+    b: str | Path,
+    job: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    scenarios: int | None = None,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Play two policies on the same scenarios. The `difference` is a's return less b's."""
+    loaded, players = find_players([a, b], job, overrides)
+    count = loaded.evaluation.scenarios if scenarios is None else scenarios
+    count = check_count("--scenarios", count, 2)
+    matches, folder = [evaluated(loaded, player) for player in players], result_folder(out)
+    with playing([loaded], matches, count, workers, address) as arena:
+        found = compare_in(arena, count)
+    result = stamped("comparison", {"policies": [player.name for player in players], **found})
+    if folder:
+        write_result(folder, result)
+    return result

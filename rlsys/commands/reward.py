@@ -1,0 +1,130 @@
+"""`rlsys reward fit` and `rlsys reward score`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlsys.core.errors import InputError, require_within, suggest
+from rlsys.core.files import write_atomically
+from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.job.load import load_job
+from rlsys.language.clips import parse_actions, read_actions, read_clips
+from rlsys.language.fitting import action_names, fit_by_rule, fit_on_clips
+from rlsys.language.model import require_free
+from rlsys.language.recording import play_actions
+from rlsys.language.reward import prepare
+from rlsys.language.scoring import describe, intended_events
+from rlsys.lm.pretrained import DEFAULT_ENCODER
+from rlsys.rollout.play import roll_out
+from rlsys.runtime.matches import find_players
+
+Moves = str | Sequence[str | int] | None
+
+
+def fit_reward(
+    job: str | Path = "montezuma",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    actions: str | Path | None = None,
+    descriptions: str | Path | None = None,
+    out: str | Path = "reward-model.safetensors",
+    encoder: str | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Fit a reward model on the clips in two files, or else on captions made by rule."""
+    if (actions is None) != (descriptions is None):
+        raise InputError("Give both --actions and --descriptions, or neither.")
+    require_within("--seed", seed, 0)
+    require_free(out := Path(out))
+    unmatched: list[int] = []
+    loaded = load_job(job, overrides)
+    with closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
+        if actions and descriptions:
+            clips, unmatched = read_clips(actions, descriptions, action_names(env))
+            model = fit_on_clips(env, clips, encoder or DEFAULT_ENCODER, seed)
+        else:
+            model = fit_by_rule(env, ("ordered", "frequency"), encoder or DEFAULT_ENCODER, seed)
+    write_atomically(out, model.to_bytes())
+    parts = model.card.potentials
+    return {
+        "model": str(out),
+        "sha256": model.digest(),
+        "potentials": parts,
+        "unmatched": unmatched,
+    }
+
+
+def score_reward(
+    instruction: str,
+    job: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    moves: Moves = None,
+    actions: str | Path | None = None,
+    clip: str | None = None,
+    play: bool = False,
+    run: str | Path | None = None,
+    scenario: int = 0,
+    model: str | Path | None = None,
+    potential: str | None = None,
+) -> dict[str, Any]:
+    """Return how an instruction is read, and its potential along some moves.
+
+    The moves are `moves`, a `clip` of the file `actions`, or an episode of a `run`.
+
+    Args:
+        play: Play them in the job's environment, and don't take each to work.
+    """
+    if sum(source is not None for source in (moves, actions or clip, run)) > 1:
+        raise InputError("Give only one of --moves, --actions with --clip, and --run.")
+    require_within("--scenario", scenario, 0)
+    given = {"instruction": instruction, "potential": potential, "model": model and str(model)}
+    overrides = dict(overrides or {}) | {
+        f"language.{key}": value for key, value in given.items() if value is not None
+    }
+    overrides["language.goal"] = None
+    loaded, players = (
+        find_players([run], job, overrides)
+        if run
+        else (load_job(job or "montezuma", overrides), [])
+    )
+    assert loaded.language
+    luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
+    with closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
+        names, taken = action_names(env), _given_moves(env, moves, actions, clip)
+        # The published credit bounds the frequency potential, which makes it easier to read.
+        reward = prepare(loaded.language.model_copy(update={"credit": "published"}), env)
+        if reward is None:
+            raise InputError("The potential is none. Give --potential ordered or frequency.")
+        events = None
+        if players:
+            policy = players[0].build(env, loaded.env.id, loaded.evaluation.actions != "sampled")
+            episode = roll_out(env, policy, [luck], loaded.evaluation.horizon or env.horizon)
+            played, seen, _ = episode.language_inputs()
+            taken, events = played[:, 0].tolist(), None if seen is None else seen[:, 0]
+        elif play and taken and env.event_names:
+            events = play_actions(env, taken, luck.reset_seed)
+            taken = taken[: len(events)]
+        elif env.event_names:
+            events = intended_events(taken, names, env.event_names)
+    return describe(reward, taken, events, names)
+
+
+def _given_moves(
+    env: BatchEnv, moves: Moves, actions: str | Path | None, clip: str | None
+) -> list[int]:
+    if actions and clip:
+        clips = read_actions(actions, action_names(env))
+        if clip.lower() not in clips:
+            raise InputError(f"{actions} has no clip {clip!r}. {suggest(clip, clips)}")
+        return clips[clip.lower()].tolist()
+    if actions or clip:
+        raise InputError("Give both --actions and --clip.")
+    text = moves if isinstance(moves, str) else ",".join(map(str, () if moves is None else moves))
+    try:
+        return parse_actions(text, action_names(env))
+    except ValueError as error:
+        raise InputError(f"--moves: {error}") from None
