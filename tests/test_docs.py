@@ -7,11 +7,13 @@ import shlex
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import typer
 from commands import ROOT, finish, run, run_json, start
 
+import rlsys
 from rlsys.cli import app
 from rlsys.commands.jobs import reference
 
@@ -41,6 +43,24 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 def test_the_job_reference_is_current():
     assert (ROOT / "docs" / "jobs.md").read_text() == reference(), "Run `make reference`."
+
+
+def test_the_architecture_lists_the_folders_in_the_enforced_order():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    rows = re.findall(r"^\| (`\w+/`.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    layers = [" | ".join(re.findall(r"\w+", row)) for row in rows]
+    assert layers == contracts["contracts"][0]["layers"]
+
+
+def test_the_algorithm_on_its_page_learns(tmp_path):
+    (tmp_path / "plain_gradient.py").write_text(blocks("docs/your-algorithm.md", "python")[0])
+    job, returns = tmp_path / "job.toml", []
+    job.write_text(
+        'env.id = "CartPole-v1"\nalgorithm.name = "plain_gradient:Plain"\nsteps = 10_000'
+    )
+    options = {"workers": 0, "out": tmp_path / "run"}
+    rlsys.train(job, **options, on_iteration=lambda _, row: returns.append(row["return"]))
+    assert returns[-1] > 1.5 * returns[0]
 
 
 def test_the_readmes_commands_run(tmp_path):
