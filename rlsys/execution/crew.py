@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rlsys.core.errors import InputError
+from rlsys.core.errors import InputError, require_within
 from rlsys.job.schema import RuntimeConfig
 
 MAX_WORKERS = 10_000
@@ -38,9 +38,7 @@ def count_workers(workers: int | None, address: str | None, shards: int) -> int:
     if workers is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return min(shards, MAX_WORKERS if address else cores or 1)
-    limit = MAX_WORKERS if address else MAX_LOCAL_WORKERS
-    if not 0 <= workers <= limit:
-        raise InputError(f"--workers cannot be {workers}. Give a number from 0 to {limit:,}.")
+    require_within("--workers", workers, 0, MAX_WORKERS if address else MAX_LOCAL_WORKERS)
     if workers == 0 and address:
         raise InputError("--workers 0 runs in this process, not on --address. Drop one of the two.")
     return workers

@@ -4,8 +4,10 @@ import json
 import logging
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 from rlsys.cluster.bundle import Bundle
@@ -31,24 +33,20 @@ class JobsClient:
         self._host = require_listening(self.address, default_port)
         from ray.job_submission import JobSubmissionClient
 
-        class Impatient(JobSubmissionClient):
-            def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-                timeout = _UPLOAD_TIMEOUT_S if method == "PUT" else _REQUEST_TIMEOUT_S
-                return super()._do_request(method, endpoint, **{"timeout": timeout, **options})
-
         for name in ("dashboard_sdk", "job.sdk"):
             logging.getLogger(f"ray.dashboard.modules.{name}").setLevel(logging.WARNING)
         logging.getLogger("ray._private.runtime_env.packaging").setLevel(logging.WARNING)
         # Ray would let either of these win over the address that the user gave.
         with environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):
-            self._client = self._explained(lambda: Impatient(self.address))
+            self._client = self._explained(lambda: JobSubmissionClient(self.address))
 
     def submit(self, arguments: Sequence[str], bundle: Bundle) -> str:
         with bundle.runtime_env({ARGUMENTS: json.dumps(list(arguments)).encode()}) as runtime_env:
             runtime_env["env_vars"] |= TIME_TO_STOP
             entrypoint = f"exec {self._python(bool(bundle.pip))} rlsys/cli/submitted.py"
             return self._explained(
-                lambda: self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
+                lambda: self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env),
+                _UPLOAD_TIMEOUT_S,
             )
 
     def follow(self, job_id: str, on_line: Callable[[str], None]) -> int:
@@ -56,8 +54,8 @@ class JobsClient:
         shown, heard = 0, time.monotonic()
         while True:
             try:
-                info = self._client.get_job_info(job_id)
-                log = self._client.get_job_logs(job_id)
+                info = _answered(lambda: self._client.get_job_info(job_id))
+                log = _answered(lambda: self._client.get_job_logs(job_id))
             except Exception as error:
                 if time.monotonic() - heard > _LOST_AFTER_S:
                     raise RunError(
@@ -90,9 +88,9 @@ class JobsClient:
             return f'"$(command -v {shlex.quote(sys.executable)} || echo python)"'
         return "python"
 
-    def _explained(self, request: Callable[[], Any]) -> Any:
+    def _explained(self, request: Callable[[], Any], timeout_s: float = _REQUEST_TIMEOUT_S) -> Any:
         try:
-            return request()
+            return _answered(request, timeout_s)
         except Exception as error:
             if "Authentication" in f"{type(error).__name__} {error}":
                 raise InputError(
@@ -104,3 +102,19 @@ class JobsClient:
                 f"{str(error).strip().splitlines()[0][:300]} Give the head's dashboard, by "
                 "default http://HOST:8265."
             ) from None
+
+
+def _answered(request: Callable[[], Any], timeout_s: float = _REQUEST_TIMEOUT_S) -> Any:
+    """Ray's client would wait for ever on a silent head, so it is left to a thread."""
+    answer: Future[Any] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(request())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    if not wait([answer], timeout_s).done:
+        raise TimeoutError(f"It gave no answer for {timeout_s:g} s.")
+    return answer.result()

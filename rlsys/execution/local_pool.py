@@ -1,15 +1,11 @@
 """`--workers 0`: the same worker, in this process, where a debugger can follow it."""
 
 import contextlib
-import random
-import sys
 import traceback
 from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
@@ -31,11 +27,6 @@ class LocalPool(Pool):
     """Makes each call when its result is first read. The one worker is also the learner."""
 
     def __init__(self, crew: Crew, stack: contextlib.ExitStack) -> None:
-        # Shards seed the global generators, which belong to the calling program.
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_rng_state, torch.get_rng_state())
         with reporting_shortage("Starting the worker"):
             self._worker = stack.enter_context(contextlib.closing(crew.factory()))
         stack.enter_context(single_threaded())

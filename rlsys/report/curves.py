@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlsys.job.describe import toml_value
+from rlsys.job.load import dotted
 from rlsys.job.secrets import masked
 from rlsys.report.plots import Line
 from rlsys.store.run import Run
@@ -35,7 +36,7 @@ class Record:
         start = {"init_from": f"{origin['run']} ({origin['digest'][:8]})"} if origin else {}
         tables = self.run.job.model_dump()
         tables["env"]["options"] = masked(tables["env"]["options"])
-        return _flattened(tables) | start
+        return {k: toml_value(v) for k, v in dotted(tables) if v is not None} | start
 
     def total(self, counter: str) -> int:
         return int(self.metrics[counter][-1]) if self.metrics else 0
@@ -139,16 +140,6 @@ def _deciding(record: Record) -> dict[str, str]:
         for key, value in record.settings.items()
         if key != "seed" and not key.startswith("runtime.")
     }
-
-
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{key}.")
-        elif value is not None:
-            flat[prefix + key] = toml_value(value)
-    return flat
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:

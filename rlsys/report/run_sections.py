@@ -171,18 +171,14 @@ def _jobs(groups: dict[str, list[Group]]) -> Section:
     if len(by_env) > 1 and (table := _differences(records)):
         blocks.append(replace(table, title="What differs across environments"))
     for record in records:
-        where = ", ".join(f"{key} {value}" for key, value in _platform(record).items())
+        where = ", ".join(f"{key} {value}" for key, value in record.run.platform.items())
         text = f"# {where}\n\n{as_toml(record.run.job)}"
         blocks.append(Listing(f"The job of {record.name}", text))
     return Section("Jobs", blocks)
 
 
-def _platform(record: Record) -> dict[str, str]:
-    return record.run.content["promise"]["platform"] or {}
-
-
 def _differences(records: Sequence[Record]) -> Table | None:
-    settings = [record.settings | _platform(record) for record in records]
+    settings = [record.settings | record.run.platform for record in records]
     if not (keys := differing(settings)):
         return None
     rows = [

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.core.errors import InputError
-from rlsys.store.folder import Folder, is_uri, without_secrets
+from rlsys.store.folder import Folder, below, without_secrets
 from rlsys.store.manifest import MANIFESTS, latest
 from rlsys.store.results import read_result
 from rlsys.store.run import Run, split_checkpoint
@@ -72,9 +72,8 @@ def _run(location: str) -> Run | None:
 
 def _subfolders(location: str, under: str = "") -> list[str]:
     folder = Folder(location)
-    base, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
     return [
-        f"{base.rstrip('/')}/{name}{mark}{query}"
+        below(location, name)
         for name in folder.names(under)
         if ((folder.path / name).is_dir() if folder.path else not name.endswith(".json"))
     ]

@@ -164,14 +164,12 @@ def _training_episodes(
         raise InputError(f"{name} was never trained. Name a run's folder, or drop --training.")
     if scenarios is not None:
         raise InputError("--scenarios counts evaluation scenarios. Drop it, or drop --training.")
-    which, last = split_checkpoint(name)[1], run.content["checkpoints"][-1]
-    named = {"last": last, "best": run.content["best"] or last}
-    before = (named[which]["iteration"] if which in named else int(which)) + job.rollout.lag
+    before = run.iteration(split_checkpoint(name)[1]) + job.rollout.lag
     with closing(Preparation(job)) as prepared:
         shards = prepared.algorithm.episodes_of(before)
     if shards[0].purpose is Purpose.SEARCH:
         return shards, "the search"
-    if before >= last["iteration"]:
+    if before >= run.iteration():
         logger.warning(f"The run stopped before iteration {before + 1}: this is how it would go.")
     return shards, f"iteration {before + 1}"
 
@@ -179,8 +177,7 @@ def _training_episodes(
 def _platform_differences(runs: Sequence[Run | None]) -> list[str]:
     found: list[str] = []
     for run in filter(None, runs):
-        recorded = run.content["promise"]["platform"] or {}
-        if differences := platform_differences(recorded, describe_platform()):
+        if differences := platform_differences(run.platform, describe_platform()):
             logger.warning(
                 f"The hardware or versions differ from those of {run.folder}: "
                 f"{'; '.join(differences)}. The episode may not go as it did there."

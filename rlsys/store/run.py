@@ -43,9 +43,14 @@ class Stored:
         self.checked: dict[str, bytes] = {}
 
     @property
+    def platform(self) -> dict[str, str]:
+        """The software and the processor that it began on."""
+        return self.content["promise"]["platform"] or {}
+
+    @property
     def made_by(self) -> str | None:
         """The version of rlsys that began it."""
-        return (self.content["promise"]["platform"] or {}).get("rlsys")
+        return self.platform.get("rlsys")
 
     def read(self, name: str) -> bytes:
         return self.checked.pop(name, None) or self.manifest.read(self.folder, name)
@@ -75,11 +80,14 @@ class Run(Stored):
         kept = [*self.content["checkpoints"], *filter(None, [self.content["best"]])]
         return {entry["iteration"]: entry["policy"] for entry in kept}
 
-    def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
-        """Load the "last" or the "best" policy, or that of an iteration."""
-        kept, last = self.checkpoints(), self.content["checkpoints"][-1]
+    def iteration(self, which: str = "last") -> int:
+        """Return that of the "last" checkpoint, the "best", or one that is named by its number."""
+        last = self.content["checkpoints"][-1]
         named = {"last": last, "best": self.content["best"] or last}
-        iteration = named[which]["iteration"] if which in named else int(which)
+        return named[which]["iteration"] if which in named else int(which)
+
+    def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
+        kept, iteration = self.checkpoints(), self.iteration(which)
         if iteration not in kept:
             raise InputError(
                 f"{self.folder} keeps no checkpoint of iteration {iteration}. Choose from: last, "
@@ -97,7 +105,7 @@ class Run(Stored):
     def timings(self) -> list[dict[str, float]]:
         """Return a row for each iteration, from the last time that it was played."""
         rows = {row["iteration"]: row for row in self._logged("timings")}
-        last = self.content["checkpoints"][-1]["iteration"]
+        last = self.iteration()
         return [rows[iteration] for iteration in sorted(rows) if iteration <= last]
 
     def events(self) -> list[dict[str, Any]]:

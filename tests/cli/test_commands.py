@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import typer
 from commands import ROOT, run, run_json
@@ -72,6 +73,16 @@ def test_functions_return_what_json_prints(tmp_path):
     words = "--job", "helicopter", "--set", "evaluation.horizon=5", "--scenarios", 2, "--workers", 0
     assert plain(compared) == printed("compare", "lqr", "stock", *words)
     assert plain(compared) == json.loads((out / "result.json").read_text())
+
+
+def test_a_programs_own_draws_between_episodes_are_not_taken_back():
+    np.random.seed(0)  # noqa: NPY002
+    drawn = [
+        np.random.random()  # noqa: NPY002
+        for _ in range(2)
+        for _ in rlsys.rollouts("random", "cartpole", episodes=2, workers=0)
+    ]
+    assert drawn == np.random.RandomState(0).random(4).tolist()
 
 
 @pytest.mark.parametrize(
