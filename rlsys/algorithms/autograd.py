@@ -1,5 +1,6 @@
 """Any policy as a torch module, for algorithms that write their loss with autograd."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from rlsys.core.data import Parameters
 from rlsys.core.statistics import merge_moments
+from rlsys.policies.heads import restricted
 from rlsys.policies.policy import Policy
 from rlsys.rollout.play import Rollout
 
@@ -27,8 +29,12 @@ class TorchPolicy(torch.nn.Module):
         self._policy, self._rollout = policy, rollout
         policy.load(self.learned())
         self._inputs = policy.inputs(features)[rollout.acted_on]
-        #: [steps, width]: the observations that were acted on, flat and standardised.
-        self.inputs = torch.from_numpy(self._inputs).flatten(1).float()
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """[steps, width]: the observations that were acted on, flat and standardised."""
+        self._policy.load(self.learned())
+        return torch.from_numpy(self._policy.floats(self._inputs)).flatten(1).float()
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """Return the log-probability of each step's action, and the entropy there."""
@@ -47,7 +53,7 @@ class _Steps(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         head, samples = policy.head, rollout.decision.samples
         assert samples is not None
-        outputs = policy.network.outputs(inputs, rollout.mask)
+        outputs = restricted(policy.network.outputs(inputs, rollout.mask), rollout.action_masks)
         entropy, slopes = head.entropy(outputs)
         context.slopes = np.hstack(head.score(outputs, samples)), np.hstack(slopes)
         context.given = policy, inputs, rollout.mask, weights.detach().numpy().copy()

@@ -18,6 +18,7 @@ from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.core.statistics import deviation, merge_moments, moments_of
 from rlsys.core.tree import combine
 from rlsys.policies.actor_critic import ActorCritic
+from rlsys.policies.heads import restricted
 from rlsys.policies.network import Perceptron, chunks
 from rlsys.policies.policy import Policy
 from rlsys.rollout.lanes import Lanes, LaneShard, Style
@@ -104,6 +105,8 @@ class Samples(NamedTuple):
     advantages: np.ndarray
     #: In the value's own units.
     targets: np.ndarray
+    #: Which outputs the action masks allowed, or None if they all were.
+    allowed: np.ndarray | None = None
 
 
 def clipped_slopes(ratios: np.ndarray, advantages: np.ndarray, clip: float) -> np.ndarray:
@@ -295,7 +298,8 @@ class PPO(Algorithm):
             state["value_scale"], found[1, 2], spread[2], rate
         )
         at, samples = segment.at.ravel(), np.concatenate(segment.samples)
-        before = policy.head.log_probability(outputs[at], samples)
+        allowed = None if segment.allowed.all() else np.concatenate(segment.allowed)
+        before = policy.head.log_probability(restricted(outputs[at], allowed), samples)
         staleness = np.exp(
             np.minimum(before - segment.log_probabilities.ravel(), np.log(_MOST_WEIGHT))
         )
@@ -304,6 +308,7 @@ class PPO(Algorithm):
         data = Samples(
             look, segment.memory, at, samples, before, np.float32(advantages), np.float32(targets)
         )
+        data = data._replace(allowed=allowed)
         return data, moments, 1 - (spread[0] / spread[2]) ** 2 if spread[2] else None
 
     def _summed(self, part: Callable[..., Any], batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -328,6 +333,8 @@ class PPO(Algorithm):
         steps = batch[mask := batch >= 0]
         samples, memory = data.samples[steps], data.memory[data.at[batch[0]]]
         outputs, values, backward = model.differentiate(data.look(data.at[steps]), mask, memory)
+        if data.allowed is not None:
+            outputs = restricted(outputs, data.allowed[steps])
         change = np.minimum(head.log_probability(outputs, samples) - data.before[steps], 20)
         ratios = np.exp(change)
         slopes = np.float32(clipped_slopes(ratios, data.advantages[steps], config.clip))

@@ -128,12 +128,13 @@ class Reinforce(Algorithm):
         newest |= {"shaping_weight": on.guidance.weight, "exploration": on.guidance.exploration}
         # With a lag, this iteration is played by what was newest an iteration ago.
         played = state["waiting"] or newest
-        gradients = on.map(self.gradient, (played, on.guidance), self.shards(on.iteration))
+        heeded = _heeded(played, on.guidance)
+        gradients = on.map(self.gradient, (played, heeded), self.shards(on.iteration))
         if self.task.rollout.lag:
-            on.ahead(self.gradient, (newest, on.guidance), self.shards(on.iteration + 1))
-        state, metrics = on.learn(
-            self.update, state, on.reduce(gradients), _heeded(played, on.guidance), on.steps
-        )
+            on.ahead(
+                self.gradient, (newest, _heeded(newest, on.guidance)), self.shards(on.iteration + 1)
+            )
+        state, metrics = on.learn(self.update, state, on.reduce(gradients), heeded, on.steps)
         return {**state, "waiting": newest if self.task.rollout.lag else None}, metrics
 
     def player(self, state: State) -> Parameters:
@@ -146,7 +147,7 @@ class Reinforce(Algorithm):
         while (kept := played.without_faults()).scenarios:
             rollout, shaping = self.shape(kept)
             with np.errstate(all="ignore"):
-                found = self._estimate(shared[0], _heeded(*shared), rollout, shard.count == 1)
+                found = self._estimate(shared[0], shared[1], rollout, shard.count == 1)
             if found.finite:
                 self.tally = self.tally.merge(shaping)
                 break

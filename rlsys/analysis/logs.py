@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from rlsys.analysis.flights import TRACED_EPISODES, TRACED_STEPS, Traces
 from rlsys.core.errors import InputError
+from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import array_space
 from rlsys.rollout.episodes import Episodes
@@ -106,7 +107,7 @@ class Logs:
             raise InputError(f"The logs {where} lack the column(s) {', '.join(missing)}. Add them.")
         widths = {
             "obs": prod(array_space(env.observation_space).shape),
-            "actions": prod(env.action_space.shape or ()),
+            "actions": prod(Actions(env.action_space).shape),
         }
         if first := next(file.iter_batches(1, columns=list(widths)), None):
             for column, width in widths.items():

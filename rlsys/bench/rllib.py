@@ -27,10 +27,10 @@ from rlsys.execution.connect import connect_for_good
 from rlsys.job.modules import search_beside
 from rlsys.job.schema import Job
 from rlsys.job.secrets import revealed
+from rlsys.policies.encoders import CONVOLUTIONS
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
-from rlsys.policies.torch_networks import CONVOLUTIONS
 
 # More environments to a runner are faster until about here.
 _MAX_ENVS_PER_RUNNER = 64

@@ -57,7 +57,7 @@ class Bundle:
         spec = gymnasium.registry.get(job.env.id)
         self.add_modules([*named, spec and spec.entry_point], job.folder)
         self.pip.update(job.runtime.pip)
-        self._variables.update(secrets.variables(job.env.options))
+        self._variables.update(secrets.variables(job.env.arguments))
         for name in job.runtime.files:
             if not _inside(name) or not (job.folder / name).exists():
                 raise InputError(
@@ -65,7 +65,7 @@ class Bundle:
                     "path relative to the job file, without '..'."
                 )
             self.add(job.folder / name, Path(name))
-        for _, name in secrets.leaves(job.env.options):
+        for _, name in secrets.leaves(job.env.arguments):
             if isinstance(name, str) and name.strip("./"):
                 self._add_option(name, job.folder)
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from rlsys.algorithms.catalog import BUILT_IN, find_algorithm, name_of, settled
 from rlsys.core.errors import InputError
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.envs.spaces import is_image
+from rlsys.envs.spaces import has_pictures
 from rlsys.job.describe import as_toml, toml_value
 from rlsys.job.load import dotted, load_job, sections, shipped_jobs
 from rlsys.job.schema import Job
@@ -46,7 +46,7 @@ def in_full(name: str | Path, overrides: Mapping[str, Any] | None = None) -> tup
     with suppress(InputError):
         recipe = EnvRecipe.of(job.env, job.folder)
         with closing(recipe.build()) as env:
-            traits = is_image(env.observation_space), recipe.preprocess
+            traits = has_pictures(env.observation_space), recipe.preprocess
     job = settled(job, *traits)
     return job, as_toml(job, find_algorithm(name_of(job), job.folder).Config)
 

@@ -1,17 +1,20 @@
 """Any Gymnasium environment behind the batched interface."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 
 from rlsys.core.chance import global_generators
 from rlsys.core.errors import InputError
+from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
 from rlsys.envs.infos import gather_infos
-from rlsys.envs.spaces import array_space, as_array, fits, misfit
+from rlsys.envs.observations import Observations
 
 OLD_INTERFACE = (
     "step() must return five values: observation, reward, terminated, truncated and info. Four "
@@ -21,6 +24,7 @@ RESET_INTERFACE = (
     "reset() must take seed= and options=, and return the pair (observation, info), where info is "
     "a dictionary. Begin with super().reset(seed=seed), and end with `return observation, {}`."
 )
+MASK = "action_mask"
 #: The batch that has this process's one simulator open, of those that are exclusive.
 _holder: list["GymnasiumBatch"] = []
 
@@ -34,17 +38,18 @@ def vacate() -> None:
 class GymnasiumBatch(BatchEnv):
     """Keeps one copy of the environment for each row, or if exclusive one for all."""
 
-    #: Whether to look closely at every observation, where a glance is the rule.
-    strict = False
-
     def __init__(
         self,
         first: gymnasium.Env,
-        make: Callable[[], gymnasium.Env],
+        make: Callable[..., gymnasium.Env],
         horizon: int | None = None,
         exclusive: bool = False,
+        *,
+        masks: bool = True,
+        limited: bool = False,
     ) -> None:
-        self._make = make
+        """Args: `limited` says that copies hold a step limit, which `make(limit=...)` sets."""
+        self._make, self._limit = make, horizon if limited else None
         self.copies: list[Any] = [first]
         self.observation_space = first.observation_space
         self.action_space = first.action_space
@@ -60,13 +65,24 @@ class GymnasiumBatch(BatchEnv):
         for name in ("instruction", "measure"):
             if isinstance(text := _attribute(first, name), str):
                 setattr(self, name, text)
-        self._arrays = array_space(self.observation_space)
-        self._discrete = isinstance(self.action_space, gymnasium.spaces.Discrete)
+        self.observations = Observations(self.observation_space)
+        self._stack, self.actions = self.observations.stack, Actions(self.action_space)
+        self._maskable = masks and self.actions.flags > 0
+        keys = self.observation_space if isinstance(self.observation_space, spaces.Dict) else {}
+        self.observed_masks = self._maskable and MASK in keys.keys()  # noqa: SIM118
+        self._asks = self._maskable and first.has_wrapper_attr("action_masks")
+        #: The mask that came with each row's last observation, if one did.
+        self._given: dict[int, Any] = {}
         self._isolated: dict[str, Callable[[int], Any]] = {}
         if exclusive:
             _holder.append(self)
 
     def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        if self._limit and self._limit != max(horizon, self.horizon):
+            self.close()
+            self._limit = max(horizon, self.horizon)
+            self._make = partial(self._make, limit=self._limit)
+        self._given.clear()
         while len(self.copies) < count and not self.exclusive:
             self.copies.append(self._make())
         self._horizon, self._detail = horizon, detail
@@ -93,14 +109,13 @@ class GymnasiumBatch(BatchEnv):
                     f"The environment's reset() gave {answer!r:.80}. {RESET_INTERFACE}"
                 )
             observations.append(answer[0])
+            if self._maskable:
+                self._note_mask(row, *answer)
             self._warnings[row] = _mujoco_warnings(env)
         return self._stack(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        # Environments get a copy, since some change their action in place.
-        moves = zip(
-            live.tolist(), actions.tolist() if self._discrete else actions.copy(), strict=True
-        )
+        moves = zip(live.tolist(), self.actions.moves(actions), strict=True)
         envs, answers = self._envs, []
         for row, move in moves:
             if self._isolated:
@@ -115,7 +130,15 @@ class GymnasiumBatch(BatchEnv):
         if self._warnings[live[0]] is not None:
             info["diverged"] = np.any([self._warnings[row] for row in live.tolist()], 1)
         ended = _numbers(terminated, bool, "terminated")
+        if self._maskable and (self._given or self.observed_masks or any(infos)):
+            for noted in zip(live.tolist(), seen, infos, strict=True):
+                self._note_mask(*noted)
         return Step(self._stack(seen), _numbers(rewards, float, "reward"), ended, info)
+
+    def masks(self, live: np.ndarray) -> np.ndarray | None:
+        if not (self._given or self._asks):
+            return None
+        return self.actions.masks([self._mask(row) for row in live.tolist()])
 
     def render(self, row: int) -> np.ndarray:
         picture: Any = self._envs[row].render()
@@ -133,11 +156,13 @@ class GymnasiumBatch(BatchEnv):
         return self._belief_model() if self._belief_model else None
 
     def save(self, row: int) -> Any:
-        return self._envs[row].save(), self._luck[row]
+        mask = self.actions.mask(self._given[row]) if row in self._given else None
+        return self._envs[row].save(), self._luck[row], mask
 
     def restore(self, row: int, saved: Any) -> None:
         self._envs[row].restore(saved[0])
         self._luck[row] = saved[1]
+        self._keep_mask(row, saved[2])
 
     def practice(self) -> list[BatchEnv]:
         same = self._inner and self._inner.event_names == self.event_names
@@ -157,29 +182,23 @@ class GymnasiumBatch(BatchEnv):
             seed(self._luck[row] * 0x9E3779B1 % 2**32)
         self._luck[row] += 2**31 - 1
 
-    def _stack(self, seen: Sequence[Any]) -> np.ndarray:
-        space, arrays = self.observation_space, self._arrays
-        if self.strict:
-            self._require_declared(seen)
-        try:
-            rows = np.array(seen if space is arrays else [as_array(space, one) for one in seen])
-        except (ValueError, TypeError, KeyError, IndexError):
-            self._require_declared(seen)
-            raise
-        if rows.dtype == arrays.dtype and rows.shape[1:] == arrays.shape:
-            return rows
-        exact = np.dtype(arrays.dtype).kind == "f" or fits(rows, arrays.dtype)
-        if rows.shape[1:] != arrays.shape or not exact:
-            self._require_declared(seen)
-        return rows.astype(arrays.dtype).reshape(len(seen), *arrays.shape)
+    def _note_mask(self, row: int, observation: Any, info: Any) -> None:
+        if self.observed_masks and isinstance(observation, Mapping):
+            self._keep_mask(row, observation.get(MASK))
+        else:
+            self._keep_mask(row, info.get(MASK) if info else None)
 
-    def _require_declared(self, seen: Iterable[Any]) -> None:
-        for observation in seen:
-            if cause := misfit(self.observation_space, observation):
-                raise InputError(
-                    f"In the environment, {cause}. Declare observation_space as what is returned, "
-                    "or return what is declared."
-                )
+    def _keep_mask(self, row: int, mask: Any) -> None:
+        if mask is None:
+            self._given.pop(row, None)
+        else:
+            self._given[row] = mask
+
+    def _mask(self, row: int) -> Any:
+        if row in self._given or not self._asks:
+            return self._given.get(row)
+        method = self._envs[row].get_wrapper_attr("action_masks")
+        return method() if callable(method) else method
 
 
 def _attribute(env: gymnasium.Env, name: str, default: Any = None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from rlsys.envs.spaces import from_array
+from rlsys.envs.observations import Observations
 
 #: The step limit of an environment that has none. Results say when an episode meets it.
 LAST_RESORT = 100_000
@@ -64,6 +64,8 @@ class BatchEnv(ABC):
     exclusive = False
     #: Whether `save` and `restore` work.
     restorable = False
+    #: Whether its action masks are the `action_mask` entry of its observations.
+    observed_masks = False
 
     def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
         """Start one episode for each seed, and return their observations."""
@@ -83,12 +85,16 @@ class BatchEnv(ABC):
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         """Start an episode in each of the ascending rows, and return their observations.
 
-        Those of a space other than a Box are flattened, as `spaces.as_array` does.
+        These are rows, as `Observations.stack` makes them.
         """
 
     @abstractmethod
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        """Step the episodes in the rows `live`, which is ascending."""
+        """Step the episodes in the rows `live`, which is ascending, by rows of `Actions`."""
+
+    def masks(self, live: np.ndarray) -> np.ndarray | None:
+        """Return [len(live), flags], true for what may be chosen now. None allows everything."""
+        return None
 
     @abstractmethod
     def render(self, row: int) -> np.ndarray:
@@ -145,7 +151,7 @@ class SingleEnv(gymnasium.Env):
         self.belief_model = batch.belief_model
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": batch.fps}
-        self._steps = 0
+        self._steps, self._observations = 0, Observations(batch.observation_space)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -155,7 +161,7 @@ class SingleEnv(gymnasium.Env):
             seed = int(self.np_random.integers(2**31))
         self._steps = 0
         first = self.batch.reset([seed], self.batch.horizon, detail=self.detail)[0]
-        return from_array(self.observation_space, first), {}
+        return self._observations.one(first), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self.batch.step(np.asarray(action)[None], self._ROW)
@@ -166,7 +172,7 @@ class SingleEnv(gymnasium.Env):
         truncated = bool(info.pop("truncated", False)) or self._steps >= self.batch.horizon
         terminated = bool(step.terminated[0])
         reward = float(step.rewards[0])
-        observation = from_array(self.observation_space, step.observations[0])
+        observation = self._observations.one(step.observations[0])
         return observation, reward, terminated, truncated and not terminated, info
 
     def render(self) -> Any:

@@ -65,7 +65,8 @@ def check_env(recipe: EnvRecipe) -> Findings:
     spec = recipe.find_spec()
     if recipe.built_in:
         return Findings()
-    key = id(spec), json.dumps([recipe.options, recipe.preprocess], sort_keys=True)
+    settings = [recipe.arguments, recipe.preprocess, recipe.masks]
+    key = id(spec), json.dumps(settings, sort_keys=True)
     if key not in _known:
         found = _in_child(recipe)
         # A fault that struck once may not strike again.
@@ -131,7 +132,7 @@ def _report(recipe: EnvRecipe, pipe: Connection) -> None:
             )
             pipe.send((str(error), cause))
         except Exception as error:
-            pipe.send(scrubbed(f"raised {type(error).__name__}: {error}", recipe.options))
+            pipe.send(scrubbed(f"raised {type(error).__name__}: {error}", recipe.arguments))
         pipe.send(None)
     finally:
         os._exit(0)
@@ -151,7 +152,7 @@ def _examine(recipe: EnvRecipe) -> Iterator[Findings]:
         try:
             trial.env.prepare(2, trial.env.horizon, False)
         except Exception as error:
-            cause = scrubbed(str(error), recipe.options)
+            cause = scrubbed(str(error), recipe.arguments)
             findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
         yield findings
         beside = not findings.exclusive
@@ -189,7 +190,7 @@ class _Trial(contextlib.AbstractContextManager):
 
     def first(self) -> list[bytes]:
         """Play for a moment, with an eye on the interface."""
-        self.env.strict, trace, deadline = True, [], float("inf")
+        self.env.observations.strict, trace, deadline = True, [], float("inf")
         try:
             for step in self._steps(0, 1):
                 trace.append(step)
@@ -205,7 +206,7 @@ class _Trial(contextlib.AbstractContextManager):
             if not trace and any(word in str(error) for word in ("unpack", "'seed'", "'options'")):
                 raise InputError(f"The environment's {RESET_INTERFACE}") from None
             raise
-        self.env.strict = False
+        self.env.observations.strict = False
         return trace
 
     def play(self, steps: int, beside: bool) -> list[bytes]:
@@ -217,15 +218,14 @@ class _Trial(contextlib.AbstractContextManager):
         env, live = self.env, np.array([row])
         if row == 0:
             env.prepare(count, env.horizon, False)
-        dice = gymnasium.vector.utils.batch_space(env.action_space, 64)
-        dice.seed(row)
-        actions = (action for _ in iter(int, 1) for action in dice.sample())
+        dice, size = np.random.default_rng(row), (1, len(env.actions.low))
         for episode in range(row, 2**20, 2):
             yield env.restart(
                 live, [Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed]
             ).tobytes()
             for _ in range(env.horizon):
-                seen, reward, ended, info = env.step(np.array([next(actions)]), live)
+                actions, _ = env.actions.uniform(dice.random(size), env.masks(live))
+                seen, reward, ended, info = env.step(actions, live)
                 yield b"".join(part.tobytes() for part in (seen, reward, ended, info["truncated"]))
                 if ended[0] or info["truncated"][0]:
                     break

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +15,11 @@ from rlsys.core.chance import seeded_globals
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.adapter import GymnasiumBatch, vacate
 from rlsys.envs.batch import BatchEnv, SingleEnv
+from rlsys.envs.lookup import find_spec
 from rlsys.envs.spaces import require_supported
-from rlsys.job.modules import import_module
-from rlsys.job.schema import EnvConfig
+from rlsys.envs.wrapping import listed, wrapped
+from rlsys.job.makers import NAMESPACE
+from rlsys.job.schema import WRAPPERS, EnvConfig
 from rlsys.job.secrets import revealed, scrubbed
 
 
@@ -33,13 +35,33 @@ class EnvRecipe:
     preprocess: bool = False
     #: Whether a process can hold only one copy, as `check.checked` finds.
     exclusive: bool = False
+    wrappers: list[dict[str, Any]] = field(default_factory=list)
+    masks: bool = True
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
         atari = config.id.rpartition(":")[2].startswith("ALE/")
         own_frames = config.options.keys() & {"frameskip", "obs_type"}
-        preprocess = atari and config.preprocess and not own_frames
-        return cls(config.id, config.options, folder, gymnasium.registry.get(config.id), preprocess)
+        own = own_frames or listed(config.wrappers, "AtariPreprocessing")
+        preprocess, spec = (
+            atari and config.preprocess and not own,
+            gymnasium.registry.get(config.id),
+        )
+        return cls(
+            config.id,
+            config.options,
+            folder,
+            spec,
+            preprocess,
+            False,
+            config.wrappers,
+            config.masks,
+        )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As `EnvConfig.arguments`."""
+        return {**self.options, WRAPPERS: self.wrappers}
 
     @property
     def built_in(self) -> bool:
@@ -49,13 +71,18 @@ class EnvRecipe:
     def build(self, render: bool = False, *, plain: bool = False) -> BatchEnv:
         """Args: `plain` asks for Gymnasium's own interface where there is a faster way."""
         spec = self.find_spec()
-        options = revealed(self.options)
+        options = revealed(self.arguments)
+        around = options.pop(WRAPPERS)
         horizon = options.pop("max_episode_steps", None) or spec.max_episode_steps
+        if own_limit := listed(around, "TimeLimit"):
+            horizon = own_limit.get("max_episode_steps")
         if not isinstance(horizon, int | None):
             raise InputError(f"max_episode_steps cannot be {horizon!r}. Give a whole number.")
         if render:
             options["render_mode"] = "rgb_array"
-        make = partial(self._make, spec, options)
+        # Rollouts keep the time limit themselves, but a wrapper may need it beneath itself.
+        limited = bool(around and horizon and not own_limit)
+        make = partial(self._make, spec, options, around, limit=horizon if limited else -1)
         if self.exclusive:
             vacate()
         try:
@@ -73,7 +100,7 @@ class EnvRecipe:
 
             if gait := GAITS.get(type(env).__module__.rpartition(".")[2]):
                 return LocomotionBatch(env, make, horizon, gait)
-        return GymnasiumBatch(env, make, horizon, self.exclusive)
+        return GymnasiumBatch(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
 
     def creator(self) -> Any:
         entry: Any = self.find_spec().entry_point
@@ -86,33 +113,52 @@ class EnvRecipe:
         """A fast path knows classes, not subclasses, wrappers, or functions that alter them."""
         creator = self.creator()
         known = isinstance(creator, type) and creator.__module__.startswith(package)
-        return known and issubclass(creator, kind) and not self.find_spec().additional_wrappers
+        bare = not (self.wrappers or self.find_spec().additional_wrappers)
+        return known and issubclass(creator, kind) and bare
 
-    def _make(self, spec: EnvSpec, options: dict[str, Any]) -> gymnasium.Env:
+    def _make(
+        self, spec: EnvSpec, options: dict[str, Any], around: list[dict[str, Any]], limit: Any
+    ) -> Any:
         if self.preprocess:
             options = {**options, "frameskip": 1, "obs_type": "grayscale"}
         # Copies that draw a map as they are made must all draw the same one.
         with seeded_globals(0):
-            # Rollouts keep their own time limit, so that the job can set a longer one.
-            env = gymnasium.make(spec, max_episode_steps=-1, disable_env_checker=True, **options)
-        env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
-        if self.preprocess:
-            env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
+            if spec.namespace == NAMESPACE:
+                env = self._called(spec.entry_point, options)
+                env = wrappers.TimeLimit(env, limit) if limit > 0 else env
+            else:
+                env = gymnasium.make(spec, limit, disable_env_checker=True, **options)
+                env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
+            if self.preprocess:
+                env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
+            for entry in around:
+                try:
+                    env = wrapped(env, entry, self.folder)
+                except Exception as error:
+                    env.close()
+                    if isinstance(error, InputError):
+                        raise
+                    cause = scrubbed(f"{type(error).__name__}: {error}", self.arguments)
+                    raise InputError(
+                        f"Cannot wrap {self.id} in {entry['id']}: {cause}. Check its arguments and "
+                        "its place in env.wrappers, where the innermost comes first."
+                    ) from error
+        return env
+
+    def _called(self, make: Any, options: dict[str, Any]) -> Any:
+        """Return what a function makes. It need not take a render mode."""
+        options, parameters = dict(options), inspect.signature(make).parameters.values()
+        takes = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)
+        mode = None if takes else options.pop("render_mode", None)
+        env = make(**options)
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.id} gave {env!r:.80}. Have it return a Gymnasium environment.")
+        if mode:
+            env.unwrapped.render_mode = mode
         return env
 
     def find_spec(self) -> EnvSpec:
-        if self.spec:
-            return self.spec
-        module, _, name = self.id.rpartition(":")
-        if module or name.startswith("ALE/"):
-            import_module(module or "ale_py", self.folder)
-        versions = [spec for spec in gymnasium.registry.values() if name == _unversioned(spec)]
-        if name in gymnasium.registry or versions:
-            return gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0)
-        raise InputError(
-            f"There is no environment {name!r}. {suggest(name, gymnasium.registry)} For one of "
-            'your own, write env.id = "module:Id", where the module registers Id.'
-        )
+        return self.spec or find_spec(self.id, self.folder)
 
     def _explain(self, spec: EnvSpec, error: Exception) -> str:
         if isinstance(error, TypeError) and "unexpected keyword" in str(error):
@@ -123,12 +169,8 @@ class EnvRecipe:
                     if f"argument {option!r}" in str(error):
                         advice = suggest(option, known) if known else "Remove it."
                         return f"{self.id} has no option {option!r}. {advice}"
-        cause = scrubbed(str(error), self.options)
+        cause = scrubbed(str(error), self.arguments)
         return (
             f"Cannot make the environment {self.id}: {type(error).__name__}: {cause}. "
             "Check env.options, and that what it needs is installed."
         )
-
-
-def _unversioned(spec: EnvSpec) -> str:
-    return spec.id.removesuffix(f"-v{spec.version}")

@@ -1,5 +1,7 @@
 """The spaces that rlsys supports, as arrays and as JSON."""
 
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,47 +9,80 @@ from gymnasium import Space, spaces
 
 from rlsys.core.errors import InputError
 
+_NUMBERS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+_OWN_WRAPPER = "with a wrapper of your own in env.wrappers"
+#: The characters of a text whose space does not say how long it may be.
+_TEXT_LENGTH = 128
 
-def require_supported(name: str, observations: Space, actions: Any) -> None:
-    if not isinstance(actions, spaces.Box | spaces.Discrete):
-        raise InputError(
-            f"{name} has the action space {actions}, but rlsys supports Box and Discrete "
-            "actions only. Wrap the environment to give it one of those."
+
+def leaves(space: Any) -> dict[tuple[Any, ...], Any]:
+    """Return the spaces in any nesting of Dicts and Tuples, by the keys that lead to them."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return {(): space}
+    parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+    return {(key, *path): leaf for key, part in parts for path, leaf in leaves(part).items()}
+
+
+def part_of(value: Any, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def assembled(space: Space, parts: Iterator[Any]) -> Any:
+    """Nest a value for each of the space's `leaves`."""
+    if isinstance(space, spaces.Dict):
+        return {key: assembled(part, parts) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple([assembled(part, parts) for part in space])
+    return next(parts)
+
+
+def require_supported(name: str, observations: Space, actions: Space) -> None:
+    for part in leaves(actions).values() or [actions]:
+        if not isinstance(part, _NUMBERS):
+            raise InputError(
+                f"{name} has the actions {part}, but rlsys supports Box, Discrete, MultiDiscrete "
+                f"and MultiBinary, also in a Dict or Tuple. Give it those, {_OWN_WRAPPER}."
+            )
+        box: Any = part
+        whole = isinstance(part, spaces.Box) and box.dtype.kind in "iu"
+        if whole and not (box.is_bounded() and (1.0 * box.high - box.low < 2**31 - 1).all()):
+            raise InputError(
+                f"{name} has the actions {part}, whose whole numbers have no real bounds, so "
+                "nothing says which to try. Give the Box the bounds that the task needs."
+            )
+    if (odd := _unreadable(observations)) is None:
+        return
+    advice = f"Give it those, {_OWN_WRAPPER}."
+    parts = observations.items() if isinstance(observations, spaces.Dict) else ()
+    if isinstance(odd, spaces.OneOf) and observations.is_np_flattenable:
+        advice = 'Add { id = "gymnasium.wrappers:FlattenObservation" } to env.wrappers.'
+    elif keys := [key for key, part in parts if _unreadable(part) is None]:
+        advice += (
+            ' Or leave that part out, by adding { id = "gymnasium.wrappers:FilterObservation", '
+            f"filter_keys = {json.dumps(keys)} }} there."
         )
-    box: Any = actions
-    whole = isinstance(actions, spaces.Box) and box.dtype.kind in "iu"
-    if whole and not (box.is_bounded() and (1.0 * box.high - box.low < 2**31 - 1).all()):
-        raise InputError(
-            f"{name} has the action space {actions}, whose whole numbers have no real bounds, so "
-            "nothing says which to try. Give the Box the bounds that the task needs."
-        )
-    if isinstance(observations, spaces.Dict | spaces.Tuple):
-        parts = observations.spaces
-        for part in parts.values() if isinstance(parts, dict) else parts:
-            require_supported(name, part, actions)
-    elif not isinstance(observations, spaces.Box | spaces.Discrete):
-        raise InputError(
-            f"{name} observes a {observations}, but rlsys supports Box, Discrete, Dict and Tuple "
-            "observations only. Wrap the environment, with FlattenObservation for one."
-        )
+    raise InputError(
+        f"{name} observes {odd}, but rlsys reads Box, Discrete, MultiDiscrete, MultiBinary and "
+        f"Text, also in a Dict or Tuple. {advice}"
+    )
+
+
+def _unreadable(space: Space) -> Space | None:
+    parts = leaves(space).values() or [space]
+    return next((p for p in parts if not (isinstance(p, _NUMBERS) or is_text(p))), None)
 
 
 def array_space(space: Space) -> spaces.Box:
-    """The space of `as_array`'s results."""
+    """A Box itself, or else the space of all but text, flattened and with choices one-hot."""
     if isinstance(space, spaces.Box):
         return space
-    flat = spaces.flatten_space(space)
-    assert isinstance(flat, spaces.Box)
-    return spaces.Box(flat.low.astype(float), flat.high.astype(float), dtype=np.float64)
-
-
-def as_array(space: Space, observation: Any) -> Any:
-    """Leave a Box's observation as it is, and flatten any other, with Discrete parts one-hot."""
-    return observation if isinstance(space, spaces.Box) else spaces.flatten(space, observation)
-
-
-def from_array(space: Space, array: np.ndarray) -> Any:
-    return array if isinstance(space, spaces.Box) else spaces.unflatten(space, array)
+    flat: Any = [spaces.flatten_space(p) for p in leaves(space).values() if not is_text(p)]
+    low, high = (
+        np.concatenate([[], *(getattr(part, side) for part in flat)]) for side in ("low", "high")
+    )
+    return spaces.Box(low, high, dtype=np.float64)
 
 
 def misfit(space: Any, value: Any, name: str = "the observation") -> str | None:
@@ -59,6 +94,10 @@ def misfit(space: Any, value: Any, name: str = "the observation") -> str | None:
         except (KeyError, IndexError, TypeError):
             return f"{name} is declared as {outline(space)}, but is {value!r:.80}"
         return next(filter(None, (misfit(*part) for part in parts)), None)
+    if is_text(space):
+        return (
+            None if isinstance(value, str) else f"{name} is declared as text, but is {value!r:.80}"
+        )
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         return f"{name} is declared as {outline(space)}, but is {value!r:.80}"
@@ -66,8 +105,11 @@ def misfit(space: Any, value: Any, name: str = "the observation") -> str | None:
         return f"{name} is declared with the shape {space.shape}, but has {array.shape}"
     if space.dtype.kind != "f" and not fits(array, space.dtype):
         return f"{name} is declared as {space.dtype}, but holds {array.dtype} values: {array!s:.80}"
-    if isinstance(space, spaces.Discrete) and not 0 <= array.item() - space.start < space.n:
-        return f"{name} is declared as {space}, but is {array}"
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        picked = array.reshape(space.shape).astype(int) - space.start
+        options = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if ((picked < 0) | (picked >= options)).any():
+            return f"{name} is declared as {space}, but is {array}"
     return None
 
 
@@ -81,6 +123,44 @@ def is_image(space: Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
 
 
+def picture_axes(shape: tuple[int, ...]) -> list[int]:
+    """Order a picture's axes as frames and channels, if it has any, and then height and width."""
+    axes = list(range(len(shape)))
+    if len(shape) > 2:
+        first, middle, last = shape[-3:]
+        if middle != last and (last < first or first == middle):
+            axes.insert(-2, axes.pop())
+    return axes
+
+
+def is_picture(space: Space) -> bool:
+    """Whether it is an image, or another bounded Box that has the shape of one or of a stack."""
+    if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
+        return False
+    if len(space.shape) > 2 and space.dtype == np.uint8:
+        return True
+    bounded = max(np.abs(bound.astype(float)).max() for bound in (space.low, space.high)) < 1e30
+    return bounded and min(space.shape[axis] for axis in picture_axes(space.shape)[-2:]) >= 16
+
+
+def has_pictures(space: Space) -> bool:
+    return any(map(is_picture, leaves(space).values()))
+
+
+def is_small(picture: spaces.Box) -> bool:
+    height, width = (picture.shape[axis] for axis in picture_axes(picture.shape)[-2:])
+    return height * width < 48 * 48 or min(height, width) < 16
+
+
+def is_text(space: Space) -> bool:
+    """Whether it is Gymnasium's Text, or another space of strings."""
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
+def text_length(space: Space) -> int:
+    return int(getattr(space, "max_length", _TEXT_LENGTH)) or 1
+
+
 def outline(space: Any) -> str:
     """Describe a space without its bounds. A policy fits any space with the same outline."""
     if isinstance(space, spaces.Box):
@@ -91,7 +171,12 @@ def outline(space: Any) -> str:
         return f"Tuple({', '.join(map(outline, space))})"
     if isinstance(space, spaces.Discrete):
         return str(spaces.Discrete(int(space.n), start=int(space.start)))
-    return str(space)
+    if isinstance(space, spaces.MultiDiscrete):
+        start = f", start={space.start.tolist()}" if space.start.any() else ""
+        return f"MultiDiscrete({space.nvec.tolist()}{start})"
+    if isinstance(space, spaces.MultiBinary):
+        return f"MultiBinary{space.shape}"
+    return "Text" if is_text(space) else str(space)
 
 
 def to_json(space: Any) -> dict[str, Any]:
@@ -101,6 +186,13 @@ def to_json(space: Any) -> dict[str, Any]:
         return {"type": "Dict", "parts": [[key, to_json(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [to_json(part) for part in space]}
+    if isinstance(space, spaces.MultiDiscrete):
+        options = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "dtype": np.dtype(space.dtype).name, **options}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": space.shape}
+    if is_text(space):
+        return {"type": "Text", "max_length": text_length(space)}
     low, high = (
         bound.flat[0].item() if (bound == bound.flat[0]).all() else bound.tolist()
         for bound in (space.low, space.high)
@@ -121,5 +213,11 @@ def from_json(data: dict[str, Any]) -> Space:
         return spaces.Dict([(key, from_json(part)) for key, part in data["parts"]])
     if data["type"] == "Tuple":
         return spaces.Tuple(map(from_json, data["parts"]))
+    if data["type"] == "MultiDiscrete":
+        return spaces.MultiDiscrete(data["nvec"], data["dtype"], start=data["start"])
+    if data["type"] == "MultiBinary":
+        return spaces.MultiBinary(data["shape"])
+    if data["type"] == "Text":
+        return spaces.Text(data["max_length"])
     low, high = (np.full(data["shape"], data[side], data["dtype"]) for side in ("low", "high"))
     return spaces.Box(low, high, dtype=data["dtype"])

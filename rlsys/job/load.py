@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import MIB, read_text
+from rlsys.job.makers import maker_id
 from rlsys.job.modules import SHIPPED
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
@@ -55,7 +56,7 @@ def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Jo
             "spaces, straight quotes around text, a decimal point, and # before a comment."
         ) from None
     job = build_job(tables, path.absolute().parent, overrides)
-    refuse_literal_secrets(job.env.options, "env.options")
+    refuse_literal_secrets(job.env.arguments, "env.options")
     return job
 
 
@@ -84,15 +85,17 @@ def build_job(
 def with_overrides(job: Job, overrides: Mapping[str, Any] | None) -> Job:
     changed = build_job(job.model_dump(exclude_unset=True), job.folder, overrides)
     changed._inherited |= job._inherited
-    if changed.env.options != job.env.options:
-        refuse_literal_secrets(changed.env.options, "env.options")
+    if changed.env.arguments != job.env.arguments:
+        refuse_literal_secrets(changed.env.arguments, "env.options")
     return changed
 
 
 def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
     """Return the job that results were stored with, by this version or an earlier one."""
-    # The first version preprocessed nothing, and stored the keys of all its algorithms.
-    job = build_job({**tables, "env": {"preprocess": False, **tables["env"]}}, folder)
+    # The first version had none of these, and stored the keys of all its algorithms.
+    env = {"preprocess": False, "masks": False, **tables["env"]}
+    policy = {"encoders": False, **tables.get("policy", {})}
+    job = build_job({**tables, "env": env, "policy": policy}, folder)
     job._inherited = frozenset(job.algorithm.settings)
     return job
 
@@ -174,6 +177,7 @@ def sections() -> dict[str, type[Section]]:
 
 def _override(tables: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
+    value = maker_id(value) if key == "env.id" and callable(value) else value
     for parent in parents:
         if tables.get(parent) is None:
             tables[parent] = {}

@@ -11,6 +11,8 @@ from rlsys.job.section import Section
 MAX_HORIZON = 10_000_000
 MAX_EPISODES = 10_000_000
 MAX_SHARD_SIZE = 65_536
+#: Under which the wrappers stand among `EnvConfig.arguments`.
+WRAPPERS = "env.wrappers"
 BODIES = ("linear", "mlp", "cnn", "recurrent")
 
 
@@ -22,7 +24,7 @@ class EnvConfig(Section):
     id: str = Field(
         min_length=1,
         description="A Gymnasium id. `module:Id` imports the module first, also from the job "
-        "file's folder.",
+        "file's folder. `module:function` calls a function that makes the environment.",
     )
     options: dict[str, JsonValue] = Field(
         default={},
@@ -34,6 +36,35 @@ class EnvConfig(Section):
         description="Show an `ALE/` game as four stacked grey frames of 84×84, four frames apart, "
         "after up to 30 idle ones. Setting the option `frameskip` or `obs_type` turns it off too.",
     )
+    wrappers: list[dict[str, JsonValue]] = Field(
+        default=[],
+        max_length=64,
+        description='Innermost first, each as `{ id = "module:Name", argument = value }`. '
+        "Gymnasium's own need no module.",
+    )
+    masks: bool = Field(
+        default=True, description="Never take an action that the environment's mask forbids."
+    )
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _named_in_full(cls, wrappers: Any) -> Any:
+        if not isinstance(wrappers, list):
+            return wrappers
+        tables = [each if isinstance(each, dict) else {"id": each} for each in wrappers]
+        if not all(isinstance(each.get("id"), str) and each["id"] for each in tables):
+            raise ValueError('give each an id, as in [{ id = "gymnasium.wrappers:ClipAction" }]')
+        return [{**each, "id": _with_module(each["id"])} for each in tables]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """All that is passed to the environment and its wrappers, and so may hold secrets."""
+        return {**self.options, WRAPPERS: self.wrappers}
+
+
+def _with_module(name: str) -> str:
+    module, _, last = name.rpartition(".")
+    return name if ":" in name else f"{module or 'gymnasium.wrappers'}:{last}"
 
 
 class PolicyConfig(Section):
@@ -42,7 +73,13 @@ class PolicyConfig(Section):
     body: str = Field(
         default="auto",
         description="`linear`, `mlp`, `cnn`, `recurrent`, or `module:name` for a torch module "
-        "built by `name(observation_shape, outputs)`. `auto` is `cnn` for images, else `mlp`.",
+        "built by `name(observation_shape, outputs)`. "
+        "`auto` is `cnn` where there are images, else `mlp`.",
+    )
+    encoders: bool = Field(
+        default=True,
+        description="Give each part of an observation its own encoder, in a `cnn` or `recurrent` "
+        "body. Without them, all but a lone image is flattened.",
     )
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
         default=[64], min_length=1, max_length=16, description="Units in each hidden layer."
@@ -220,7 +257,8 @@ class Job(Section):
     @property
     def references(self) -> list[str]:
         """What may name the user's own code, as `module:name`."""
-        return [self.env.id, self.policy.body, self.algorithm.name or ""]
+        wrappers = [str(wrapper["id"]) for wrapper in self.env.wrappers]
+        return [self.env.id, *wrappers, self.policy.body, self.algorithm.name or ""]
 
     @property
     def shaped(self) -> bool:

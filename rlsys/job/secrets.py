@@ -36,7 +36,7 @@ def revealed(options: Mapping[str, Any]) -> dict[str, Any]:
             return value
         if (name := _variable(key, value)) not in _environment():
             raise InputError(
-                f"env.options.{key} comes from the environment variable {name}, which is not "
+                f"{_in_job(key)} comes from the environment variable {name}, which is not "
                 f"set. Set it, as in `export {name}=...`."
             )
         return _environment()[name]
@@ -54,8 +54,9 @@ def refuse_literal_secrets(options: Mapping[str, Any], where: str) -> None:
     variables(options)
     for key, value in leaves(options):
         if _secrets(key, value):
+            named = key if key == _in_job(key) else f"{key} in {where}"
             raise InputError(
-                f"{key} in {where} holds a secret, which would be stored with the results and "
+                f"{named} holds a secret, which would be stored with the results and "
                 "shown in reports. Put the whole value in an environment variable, and write "
                 '{ from_env = "VARIABLE" } in its place.'
             )
@@ -135,10 +136,14 @@ def _variable(key: str, table: dict[str, Any]) -> str:
     name = table["from_env"]
     if len(table) > 1 or not isinstance(name, str) or not name.isidentifier():
         raise InputError(
-            f'Cannot read env.options.{key}. Write {{ from_env = "VARIABLE" }}, with the name of '
+            f'Cannot read {_in_job(key)}. Write {{ from_env = "VARIABLE" }}, with the name of '
             "an environment variable and nothing else."
         )
     return name
+
+
+def _in_job(key: str) -> str:
+    return key if key.startswith("env.wrappers") else f"env.options.{key}"
 
 
 def _words(name: str) -> str:

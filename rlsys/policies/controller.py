@@ -7,6 +7,9 @@ import numpy as np
 
 from rlsys.core.scenarios import Scenario
 
+#: As `BatchEnv.masks` gives them.
+Masks = np.ndarray | None
+
 
 class Decision(NamedTuple):
     actions: np.ndarray
@@ -19,8 +22,8 @@ class Controller(Protocol):
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
         """Start a batch of episodes."""
 
-    def act(self, observations: np.ndarray, live: np.ndarray) -> Decision:
-        """Choose the actions of the episodes numbered in `live`."""
+    def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
+        """Choose allowed actions for the episodes numbered in `live`."""
 
     def log_probability(self, decision: Decision) -> np.ndarray:
         """Return the log-probability of each action. A certain one has 0."""

@@ -4,10 +4,27 @@
 scaled to an action. Derivatives come in pairs: by the outputs, and by the head's own weights.
 """
 
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
+
+from rlsys.envs.actions import Actions
 
 Derivative = tuple[np.ndarray, np.ndarray]
+#: The output for an option that a mask forbids. Its probability and its derivatives are exactly 0.
+FORBIDDEN = np.float32(-1e12)
+
+
+def restricted(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """Apply [N, flags] action masks. A head's first outputs are those of its choices."""
+    if masks is None:
+        return outputs
+    outputs = outputs.copy()
+    outputs[:, : masks.shape[1]][~masks] = FORBIDDEN
+    return outputs
 
 
 class Categorical:
@@ -95,6 +112,100 @@ class Gaussian:
         entropy = (self.weights + np.log(2 * np.pi * np.e) / 2).sum()
         slope = np.zeros_like(outputs), np.full_like(outputs, self._learn)
         return np.full(len(outputs), entropy), slope
+
+
+class Composite:
+    """Independent parts: a Categorical for each choice, and then one Gaussian for all Boxes.
+
+    A sample holds the number of each choice's option, and then the Gaussian's draws.
+    """
+
+    def __init__(self, space: Space, noise: float, learn_noise: bool) -> None:
+        self._actions = actions = Actions(space)
+        self._flags, self._choices = actions.flags, len(actions.options)
+        bounds = (bound[~actions.chosen] for bound in (actions.low, actions.high))
+        self._normal = Gaussian(spaces.Box(*bounds, dtype=np.float64), noise, learn_noise)
+        self.width, self.normal_noise = self._flags + self._normal.width, self._normal.width > 0
+        # Choices with equally many options are computed together.
+        self._groups = []
+        for options in sorted(set(actions.options.tolist())):
+            choices = np.flatnonzero(actions.options == options)
+            columns = (actions.starts[choices, None] + np.arange(options)).ravel()
+            self._groups.append((Categorical(spaces.Discrete(options)), choices, columns))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._normal.weights
+
+    @weights.setter
+    def weights(self, weights: np.ndarray) -> None:
+        self._normal = copy(self._normal)  # A copy of this head must not change the original.
+        self._normal.weights = weights
+
+    def mode(self, outputs: np.ndarray) -> np.ndarray:
+        samples = np.zeros((len(outputs), self._choices), np.float32)
+        for head, choices, _, logits in self._parts(outputs):
+            samples[:, choices] = head.mode(logits).reshape(len(outputs), -1)
+        return np.hstack([samples, outputs[:, self._flags :]])
+
+    def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        uniform, flags = noise[:, : self._flags], self._flags
+        if self.normal_noise and flags:
+            from scipy.special import ndtr
+
+            uniform = ndtr(uniform)
+        drawn = self._normal.sample(outputs[:, flags:], noise[:, flags:])
+        perturbed = np.hstack([outputs[:, :flags] - np.log(-np.log(uniform)), drawn])
+        return self.mode(perturbed).astype(np.float32)
+
+    def actions(self, samples: np.ndarray) -> np.ndarray:
+        actions, chosen = self._actions, self._actions.chosen
+        values = np.empty((len(samples), len(chosen)))
+        values[:, chosen] = actions.low[chosen] + samples[:, : self._choices]
+        if self.normal_noise:
+            values[:, ~chosen] = self._normal.actions(samples[:, self._choices :])
+        return actions.rows(np.where(actions.whole, np.nan_to_num(values).round(), values))
+
+    def log_probability(self, outputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        total = self._normal.log_probability(outputs[:, self._flags :], samples[:, self._choices :])
+        for head, choices, _, logits in self._parts(outputs):
+            each = head.log_probability(logits, samples[:, choices].astype(int).ravel())
+            total += each.reshape(len(outputs), -1).sum(axis=1)
+        return total
+
+    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Derivative:
+        """The derivative of the samples' log-probability."""
+        slope, rest = np.empty_like(outputs), slice(self._flags, None)
+        slope[:, rest], own = self._normal.score(outputs[:, rest], samples[:, self._choices :])
+        for head, choices, columns, logits in self._parts(outputs):
+            each, _ = head.score(logits, samples[:, choices].astype(int).ravel())
+            slope[:, columns] = each.reshape(len(outputs), -1)
+        return slope, own
+
+    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Derivative]:
+        slope = np.zeros_like(outputs)
+        total, (_, own) = self._normal.entropy(outputs[:, self._flags :])
+        for head, _, columns, logits in self._parts(outputs):
+            entropy, (each, _) = head.entropy(logits)
+            total += entropy.reshape(len(outputs), -1).sum(axis=1)
+            slope[:, columns] = each.reshape(len(outputs), -1)
+        return total, (slope, own)
+
+    def _parts(self, outputs: np.ndarray) -> Iterator[tuple[Categorical, Any, Any, np.ndarray]]:
+        """Yield each group with its [N · choices, options] logits."""
+        for head, choices, columns in self._groups:
+            yield head, choices, columns, outputs[:, columns].reshape(-1, head.width)
+
+
+Head = Categorical | Gaussian | Composite
+
+
+def build_head(space: Space, noise: float, learn_noise: bool) -> Head:
+    if isinstance(space, spaces.Discrete):
+        return Categorical(space)
+    if isinstance(space, spaces.Box):
+        return Gaussian(space, noise, learn_noise)
+    return Composite(space, noise, learn_noise)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """The learned policy: belief filter, input scaling, body and head."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -11,14 +12,18 @@ from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Noise, Purpose, Scenario
 from rlsys.core.statistics import deviation, moments_of, no_moments
+from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT
-from rlsys.envs.spaces import array_space, as_array, is_image, outline
+from rlsys.envs.observations import Observations, numbers
+from rlsys.envs.spaces import array_space, is_image, is_picture, is_small, is_text, misfit, outline
 from rlsys.job.modules import import_callable
+from rlsys.job.schema import PolicyConfig
 from rlsys.policies.belief import build_filter
-from rlsys.policies.controller import Decision
-from rlsys.policies.heads import Categorical, Gaussian
+from rlsys.policies.controller import Decision, Masks
+from rlsys.policies.heads import build_head, restricted
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.spec import PolicySpec
+from rlsys.policies.text import TEXT_WIDTH, text_vectors
 
 MAX_WEIGHTS = 200_000_000
 _CLIP = np.float32(10)
@@ -37,16 +42,26 @@ class Policy:
         self.spec = spec
         self._seed, self._episodes = seed, 0
         self.greedy = greedy or spec.deterministic
-        config, actions = spec.config, spec.action_space
+        config, space = spec.config, cast(Any, spec.observation_space)
         self._filter = build_filter(spec.belief) if spec.belief else None
-        self._observations = arrays = array_space(spec.observation_space)
-        self._image = is_image(self._observations) and not self._filter
+        self._observations = Observations(space, any_length=True)
+        self._actions, parts = Actions(spec.action_space), self._observations.parts
+        #: The pictures that have encoders of their own, and the texts, by their fields' names.
+        self._pictures = {} if self._filter else _encoded_pictures(config, space, parts)
+        self._texts = [name for name, part in parts.items() if is_text(part)]
+        # A perceptron learns little from small codes unless they are standardised.
+        coded = config.encoders and config.body in ("linear", "mlp")
+        self._image = is_image(space) and not (self._filter or self._pictures)
+        self._image = self._image and not (coded and is_small(space))
+        others = spaces.Tuple(part for name, part in parts.items() if name not in self._pictures)
+        arrays = array_space(others if self._pictures else space)
         if self._filter:
             self._shape: tuple[int, ...] = (self._filter.width,)
             bounded = np.full(self._shape, self._filter.bounded)
         else:
-            self._shape = self._observations.shape
-            bounded = ((self._observations.low >= 0) & (self._observations.high <= 1)).ravel()
+            bounded = ((arrays.low >= 0) & (arrays.high <= 1)).ravel()
+            bounded = np.append(bounded, np.ones(TEXT_WIDTH * len(self._texts), bool))
+            self._shape = bounded.shape if self._texts else arrays.shape
         self._width = prod(self._shape)
         self._standardised = ~bounded & (config.normalize and not self._image)
         self._tracked = self._width if self._standardised.any() else 0
@@ -57,12 +72,7 @@ class Policy:
                 f"{self._width} inputs. Give one for each, or none for images."
             )
         self._factors = np.array(config.input_scale, np.float32) if config.input_scale else None
-        self.head: Categorical | Gaussian
-        if isinstance(actions, spaces.Discrete):
-            self.head = Categorical(actions)
-        else:
-            assert isinstance(actions, spaces.Box)
-            self.head = Gaussian(actions, config.noise, config.learn_noise)
+        self.head = build_head(spec.action_space, config.noise, config.learn_noise)
         self._first_head_weights = self.head.weights
         self.network = self.build_network(self.head.width)
         self.shapes = {**self.network.shapes, "head": self.head.weights.shape}
@@ -77,18 +87,20 @@ class Policy:
             low, high = (bound.astype(np.float32) for bound in (arrays.low, arrays.high))
             self._darkest, self._span = low if low.any() else None, np.maximum(high - low, 1)
             self._per_level = 1 / self._span
+        self._ranges = [_range(picture) for picture in self._pictures.values()]
         self._noise: Noise | None = None
         self._clear_memory(1)
 
-    def __call__(self, observation: Any) -> Any:
-        array = np.array(as_array(self.spec.observation_space, observation))
-        if array.shape != self._observations.shape:
-            raise InputError(
-                f"The policy takes one observation of {outline(self.spec.observation_space)}, "
-                f"not the shape {array.shape}."
-            )
-        action = self.act(array.astype(self._observations.dtype)[None], _ONE_ROW).actions[0]
-        return int(action) if isinstance(self.head, Categorical) else action
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
+        """Args: `mask` has a flag for each option, or a tuple of them for each part."""
+        space = self.spec.observation_space
+        if cause := misfit(space, observation):
+            raise InputError(f"The policy takes one observation of {outline(space)}: {cause}.")
+        if mask is None and self.spec.observed_masks:
+            mask = observation["action_mask"]
+        masks = None if mask is None else self._actions.masks([mask])
+        decision = self.act(self._observations.stack([observation]), _ONE_ROW, masks)
+        return self._actions.moves(decision.actions)[0]
 
     def reset(self) -> None:
         self.begin([Scenario(self._seed, Purpose.EVALUATE, self._episodes)], LAST_RESORT)
@@ -99,21 +111,30 @@ class Policy:
         body, hidden = self.spec.config.body, self.spec.config.hidden
         if body in ("linear", "mlp"):
             return Perceptron(self._width, hidden if body == "mlp" else (), outputs)
-        if body == "cnn" and len(self._shape) != 3:
+        if body == "cnn" and len(self._shape) != 3 and not self._pictures:
             raise InputError(
                 f'policy.body = "cnn" needs images, but observations have the shape '
                 f'{self._shape}. Use "mlp".'
             )
         from rlsys.policies import torch_networks as on_torch
 
+        if self._pictures:
+            texts = [TEXT_WIDTH] * len(self._texts)
+            widths, pictures = [self._width - sum(texts), *texts], list(self._pictures.values())
+            encoder = partial(on_torch.Encoder, widths, pictures)
+            if body == "recurrent":
+                return on_torch.RecurrentNetwork(encoder, hidden, outputs, self.floats)
+            return on_torch.TorchNetwork(
+                lambda: on_torch.encoded(encoder(), hidden, outputs), self.floats
+            )
         if body == "recurrent":
             return on_torch.RecurrentNetwork(self._width, hidden, outputs)
         if body == "cnn":
             return on_torch.TorchNetwork(
-                lambda: on_torch.Convolutional(self._shape, hidden, outputs), self._floats
+                lambda: on_torch.Convolutional(self._shape, hidden, outputs), self.floats
             )
         build = import_callable(body, self.spec.folder)
-        return on_torch.user_network(build, body, self._shape, outputs, self._floats)
+        return on_torch.user_network(build, body, self._shape, outputs, self.floats)
 
     def initial(self, generator: np.random.Generator) -> Parameters:
         weights = np.concatenate([self.network.initial(generator), self._first_head_weights])
@@ -159,8 +180,8 @@ class Policy:
         """All that it remembers, a row for each episode. These arrays are the ones in use."""
         return {"body": self.network.memory, **(self._filter.state if self._filter else {})}
 
-    def act(self, observations: np.ndarray, live: np.ndarray) -> Decision:
-        return self.decide(self.sense(observations, live), live)
+    def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
+        return self.decide(self.sense(observations, live), live, masks)
 
     def sense(self, observations: np.ndarray, live: np.ndarray, *, new: bool = True) -> np.ndarray:
         """Return the features of observations, which unless `new` were taken in already."""
@@ -174,10 +195,11 @@ class Policy:
         self,
         features: np.ndarray,
         live: np.ndarray,
+        masks: Masks = None,
         colour: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Decision:
         """Args: `colour` changes the independent noise of the given rows into another."""
-        outputs = self.network.step(self.inputs(features), live)
+        outputs = restricted(self.network.step(self.inputs(features), live), masks)
         if self._noise:
             noise = self._noise.draw(live)
             samples = self.head.sample(outputs, colour(noise, live) if colour else noise)
@@ -227,21 +249,42 @@ class Policy:
 
     def moments(self, features: np.ndarray) -> np.ndarray:
         """Return what `features` add to the running statistics."""
-        return moments_of(features.reshape(len(features), -1)) if self._tracked else no_moments(0)
+        return moments_of(self._vectors(features)) if self._tracked else no_moments(0)
 
     def inputs(self, features: np.ndarray) -> np.ndarray:
-        """Scale features for the body."""
-        if self._image and not self._flat:
+        """Scale features for the body. A torch body takes pictures as they are, to save memory."""
+        if self._pictures or (self._image and not self._flat):
             return features
         if self._image:
             return (self._levels(features) / self._span).reshape(len(features), -1)
-        inputs = features.reshape(len(features), -1).astype(np.float32, copy=False)
+        inputs = self._scaled(features)
+        return inputs if self._flat else inputs.reshape(-1, *self._shape)
+
+    def floats(self, inputs: np.ndarray) -> np.ndarray:
+        """Finish `inputs`: scale pictures so that their space's bounds are 0 and 1."""
+        if not self._pictures:
+            return self._levels(inputs) * self._per_level if inputs.dtype == np.uint8 else inputs
+        parts = [self._scaled(inputs)] if inputs.dtype.names else []
+        for name, (low, per_level) in zip(self._pictures, self._ranges, strict=True):
+            picture = inputs[name] if inputs.dtype.names else inputs
+            parts.append(((picture - low) * per_level).reshape(len(inputs), -1))
+        return np.concatenate(parts, 1, dtype=np.float32)
+
+    def _vectors(self, features: np.ndarray) -> np.ndarray:
+        """Return all but the pictures that have encoders, flat."""
+        if not features.dtype.names:
+            return features.reshape(len(features), -1)
+        sentences = [text_vectors(features[name]) for name in self._texts]
+        return np.hstack([numbers(features, self._pictures), *sentences])
+
+    def _scaled(self, features: np.ndarray) -> np.ndarray:
+        inputs = self._vectors(features).astype(np.float32, copy=False)
         if self._tracked:
             inputs = (inputs - self._mean) * self._gain
             np.minimum(np.maximum(inputs, -self._limit, out=inputs), self._limit, out=inputs)
         if self._factors is not None:
             inputs = inputs * self._factors
-        return inputs if self._flat else inputs.reshape(-1, *self._shape)
+        return inputs
 
     def _clear_memory(self, episodes: int) -> None:
         self.network.reset(episodes)
@@ -251,6 +294,16 @@ class Policy:
     def _levels(self, images: np.ndarray) -> np.ndarray:
         return images if self._darkest is None else images - self._darkest
 
-    def _floats(self, inputs: np.ndarray) -> np.ndarray:
-        """Scale images so that their space's bounds are 0 and 1."""
-        return self._levels(inputs) * self._per_level if inputs.dtype == np.uint8 else inputs
+
+def _encoded_pictures(config: PolicyConfig, space: Any, parts: dict[str, Any]) -> dict[str, Any]:
+    if not config.encoders or config.body not in ("cnn", "recurrent"):
+        return {}
+    if config.body == "cnn" and is_image(space) and not is_small(space):
+        return {}  # The plain convolutions are its encoder.
+    return {name: part for name, part in parts.items() if is_picture(part)}
+
+
+def _range(picture: spaces.Box) -> tuple[np.float32, np.float32]:
+    """Return the darkest value, and the share of the whole range that each level above it is."""
+    low, high = float(picture.low.min()), float(picture.high.max())
+    return np.float32(low), np.float32(1 / (high - low or 1))

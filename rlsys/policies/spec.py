@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.spaces import is_image, outline
+from rlsys.envs.spaces import has_pictures, is_image, outline
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.belief import Model
 
@@ -24,6 +24,8 @@ class PolicySpec:
     deterministic: bool
     #: Where a body of the user's own is looked for.
     folder: Path
+    #: Whether it heeds the `action_mask` entry of the observations that it is called with.
+    observed_masks: bool = False
 
     @classmethod
     def of(cls, config: PolicyConfig, env: BatchEnv, folder: Path, deterministic: bool) -> Self:
@@ -36,9 +38,11 @@ class PolicySpec:
                 )
             belief = {key: np.ascontiguousarray(value, float) for key, value in model.items()}
         if config.body == "auto":
-            body = "cnn" if is_image(env.observation_space) and not belief else "mlp"
+            visual = has_pictures if config.encoders else is_image
+            body = "cnn" if visual(env.observation_space) and not belief else "mlp"
             config = config.model_copy(update={"body": body})
-        return cls(config, env.observation_space, env.action_space, belief, deterministic, folder)
+        spaces = env.observation_space, env.action_space
+        return cls(config, *spaces, belief, deterministic, folder, env.observed_masks)
 
     def require_fit(self, name: str, env: BatchEnv, env_id: str) -> None:
         """Refuse an environment whose spaces are not those that the policy was made for."""

@@ -3,17 +3,17 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlsys.core.errors import InputError
+from rlsys.policies.encoders import Encoder, convolutions
 from rlsys.policies.network import Backward, chunks, unflatten
 
 Prepare = Callable[[np.ndarray], np.ndarray]
-#: Channels, kernel and stride of each convolution: the small network of Mnih et al. (2016).
-CONVOLUTIONS = ((16, 8, 4), (32, 4, 2))
 
 
 class TorchNetwork:
@@ -91,10 +91,15 @@ class TorchNetwork:
         return self._module(self._tensor(inputs))
 
     def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
-        return chunks(len(inputs), self._CHUNK if inputs.ndim > 2 else 32 * self._CHUNK)
+        return chunks(
+            len(inputs), self._CHUNK * (1 if inputs.ndim > 2 or inputs.dtype.names else 32)
+        )
 
     def _tensor(self, inputs: np.ndarray) -> Tensor:
-        return torch.from_numpy(self._prepare(inputs)).to(self._device)
+        return self._on_device(self._prepare(inputs))
+
+    def _on_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
 
     def _seeded(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
@@ -105,8 +110,15 @@ class TorchNetwork:
 class RecurrentNetwork(TorchNetwork):
     """A GRU, trained by backpropagation through time."""
 
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
-        super().__init__(lambda: _Recurrent(inputs, hidden, outputs))
+    def __init__(
+        self,
+        inputs: int | Callable[[], Encoder],
+        hidden: Sequence[int],
+        outputs: int,
+        prepare: Prepare = np.asarray,
+    ) -> None:
+        """Args: `inputs` is their width, or else what builds their encoder."""
+        super().__init__(lambda: _Recurrent(inputs, hidden, outputs), prepare)
         self._width = hidden[0]
         # There is nothing here that training mode changes, and cuDNN differentiates in no other.
         self._module.train()
@@ -117,24 +129,30 @@ class RecurrentNetwork(TorchNetwork):
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             outputs, memory = self._module(
-                *map(self._tensor, (inputs[None], self.memory[None, live]))
+                self._encoded(inputs)[None], self._on_device(self.memory[None, live])
             )
         self.memory[live] = memory[0].numpy()
         return outputs[0].numpy()
 
     def _forward(self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None) -> Tensor:
-        padded = np.zeros(mask.shape + inputs.shape[1:], np.float32)
-        padded[mask] = inputs
-        start = None if memory is None else self._tensor(memory[None])
-        return self._module(self._tensor(padded), start)[0][self._tensor(mask)]
+        encoded, taken = self._encoded(inputs), self._on_device(mask)
+        padded = encoded.new_zeros(*mask.shape, encoded.shape[1])
+        padded[taken] = encoded
+        start = None if memory is None else self._on_device(memory[None])
+        return self._module(padded, start)[0][taken]
+
+    def _encoded(self, inputs: np.ndarray) -> Tensor:
+        return self._module.get_submodule("encoder")(self._tensor(inputs))
 
     def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
         return [slice(None)]
 
 
 class _Recurrent(nn.Module):
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+    def __init__(self, inputs: Any, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
+        self.encoder: Any = inputs() if callable(inputs) else nn.Identity()
+        inputs = self.encoder.width if callable(inputs) else inputs
         self.memory = nn.GRU(inputs, hidden[0])
         # The head also sees the input, so reacting needs no path through the memory.
         self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
@@ -151,19 +169,17 @@ class Convolutional(nn.Module):
         super().__init__()
         self._channels_last = shape[2] < shape[0]
         channels, height, width = (shape[2], *shape[:2]) if self._channels_last else shape
-        self.features = nn.Sequential()
-        for filters, kernel, stride in CONVOLUTIONS:
-            if min(height, width) < 2 * kernel:
-                kernel, stride = min(3, height, width), 1
-            self.features.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
-            channels = filters
-            height, width = ((side - kernel) // stride + 1 for side in (height, width))
-        self.head = _dense([channels * height * width, *hidden], outputs, nn.ReLU)
+        self.features, size = convolutions(channels, height, width)
+        self.head = _dense([size, *hidden], outputs, nn.ReLU)
 
     def forward(self, images: Tensor) -> Tensor:
         if self._channels_last:
             images = images.permute(0, 3, 1, 2)
         return self.head(self.features(images).flatten(1))
+
+
+def encoded(encoder: Encoder, hidden: Sequence[int], outputs: int) -> nn.Module:
+    return nn.Sequential(encoder, _dense([encoder.width, *hidden], outputs, nn.ReLU))
 
 
 def user_network(

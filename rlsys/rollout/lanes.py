@@ -5,7 +5,7 @@ worker can rebuild by playing each episode's actions again, or by restoring what
 """
 
 import zlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from math import sqrt
 from time import perf_counter
@@ -18,7 +18,9 @@ from rlsys.core.data import plain_copy
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.core.tree import combine
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
+from rlsys.envs.observations import float_fields
 from rlsys.job.schema import RolloutConfig
+from rlsys.policies.heads import FORBIDDEN
 from rlsys.policies.policy import Policy
 from rlsys.rollout.segments import Frames, Segment, pieces
 from rlsys.rollout.shaper import Shaper, Stretch
@@ -126,7 +128,7 @@ class Lanes:
             self.policy.seek(rows[at : at + 1], [scenarios[at]], int(lengths[at]))
             if env.restorable and pasts[at]:
                 env.restore(row, pasts[at][0])
-                seen[at] = pasts[at][1]
+                seen[at : at + 1] = np.frombuffer(pasts[at][1], seen.dtype).reshape(seen[:1].shape)
         returns = np.zeros(len(rows))
         for t in range(0 if env.restorable else lengths.max()):
             if not len(going := np.flatnonzero((lengths > t) & ~astray)):
@@ -163,7 +165,7 @@ class Lanes:
         tally, successes = Tally({"steps": at.size}), False
         for t in range(steps):
             seen.append((features, memory[span].copy()))
-            decision = policy.decide(features, rows, colour)
+            decision = policy.decide(features, rows, self.env.masks(rows), colour)
             step, ended = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
@@ -215,10 +217,11 @@ class Lanes:
                 terminated,
                 ended,
                 kept,
+                outputs != FORBIDDEN,
             ),
         )
         if tally.fault or stepper.faults:
-            segment = _cleaned(segment)
+            _clean(segment)
         totals, sizes, won, ends = np.array(outcomes).reshape(-1, 4).T
         tally = tally.merge(Tally.of(totals, sizes, won if successes else None))
         unending = {"cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum())}
@@ -245,7 +248,8 @@ class Lanes:
         for at, row in enumerate(rows.tolist()):
             self._seen[row], length = seen[at], place["lengths"][row]
             if self.env.restorable:
-                place["pasts"][row] = plain_copy((self.env.save(row), seen[at]), "What save() gave")
+                saved = self.env.save(row), seen[at].tobytes()
+                place["pasts"][row] = plain_copy(saved, "What save() gave")
             elif length > len(actions):
                 place["pasts"][row] = np.concatenate([place["pasts"][row], actions[:, at]])
             else:
@@ -295,9 +299,8 @@ def _checks(observations: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(observation.tobytes()) for observation in observations])
 
 
-def _cleaned(segment: Segment) -> Segment:
+def _clean(segment: Segment) -> None:
     """Steps that are not kept count for nothing, which only holds if they are finite."""
-    floats = {
-        k: v for k, v in vars(segment).items() if getattr(v, "dtype", np.dtype(int)).kind == "f"
-    }
-    return replace(segment, **{k: np.nan_to_num(v, posinf=0, neginf=0) for k, v in floats.items()})
+    for array in vars(segment).values():
+        for values in float_fields(array) if isinstance(array, np.ndarray) else ():
+            np.nan_to_num(values, copy=False, posinf=0, neginf=0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlsys.core.scenarios import Purpose, Shard, Shards, split
 from rlsys.envs.batch import BatchEnv
+from rlsys.envs.observations import numbers, texts
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.schema import RolloutConfig
 from rlsys.policies.controller import Controller
@@ -53,6 +54,7 @@ class Episode:
 
     #: [T + 1, ...]. Those of a space other than a Box are flattened, with Discrete parts one-hot.
     observations: np.ndarray
+    #: [T, ...]. Those of a Dict or Tuple are their parts' values, end to end.
     actions: np.ndarray
     #: [T], the task's alone.
     rewards: np.ndarray
@@ -65,6 +67,10 @@ class Episode:
     scenario: int
     #: With which the environment's `reset` repeats the episode.
     seed: int
+    #: [T, flags], true for what could be chosen on each step. None if there were no masks.
+    action_masks: np.ndarray | None
+    #: [T + 1] for each text in the observations, by its key.
+    texts: dict[str, np.ndarray]
 
 
 class EpisodeWorker:
@@ -114,7 +120,7 @@ class EpisodeWorker:
     def trace(self, turn: Turn, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """Return the numbers of the steps, and the flat observations after them."""
         rollout = self.play(turn, shard)
-        after = rollout.observations[shard.count :]
+        after = numbers(rollout.observations[len(rollout.scenarios) :])
         return rollout.mask.nonzero()[0], after.reshape(len(after), -1)
 
     def close(self) -> None:
@@ -126,8 +132,9 @@ def _apart(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]
     places, count = rollout.padded(np.arange(len(rollout.rewards))), len(rollout.scenarios)
     for row, (scenario, length) in enumerate(zip(rollout.scenarios, rollout.lengths, strict=True)):
         steps = places[:length, row]
+        seen = rollout.observations[np.append(row, count + steps)]
         yield Episode(
-            rollout.observations[np.append(row, count + steps)],
+            numbers(seen),
             rollout.decision.actions[steps],
             rollout.rewards[steps],
             log_probabilities[steps],
@@ -135,4 +142,6 @@ def _apart(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]
             bool(rollout.terminated[row]),
             scenario.index,
             scenario.reset_seed,
+            None if rollout.action_masks is None else rollout.action_masks[steps],
+            texts(seen),
         )

@@ -12,7 +12,7 @@ from rlsys.core.statistics import discounted_sums
 from rlsys.core.tree import combine
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.envs.infos import stack
-from rlsys.policies.controller import Controller, Decision
+from rlsys.policies.controller import Controller, Decision, Masks
 from rlsys.rollout.stepping import Stepper
 
 
@@ -36,6 +36,8 @@ class Rollout:
     #: From the job's `Shaper`, or zeros: what to add to the rewards, and a second advantage.
     bonus: np.ndarray
     credit: np.ndarray
+    #: [steps, flags], true for what could be chosen on each step. None if there were no masks.
+    action_masks: np.ndarray | None = None
 
     @classmethod
     def join(cls, parts: Sequence["Rollout"]) -> "Rollout":
@@ -66,6 +68,7 @@ class Rollout:
             },
             combine([part.seconds for part in parts]),
             *map(packed, zip(*((part.bonus, part.credit) for part in parts), strict=True)),
+            packed([_join_masks([p.action_masks for p in parts], [p.rewards for p in parts])]),
         )
 
     @property
@@ -145,6 +148,7 @@ class Rollout:
             self.seconds,
             self.bonus[steps],
             self.credit[steps],
+            None if self.action_masks is None else self.action_masks[steps],
         )
 
 
@@ -177,11 +181,12 @@ def roll_out(
         observations = stepper.restart(live, own)
         lengths, terminated = np.full(count, horizon), np.zeros(count, bool)
         seen = [observations if keep_observations else observations[:0]]
-        decisions, rewards, infos = [], [], []
+        decisions, rewards, infos, masks = [], [], [], []
         if watch:
             watch(0, live)
         for t in range(1, horizon + 1):
-            decision = controller.act(observations, live)
+            masks.append(env.masks(live))
+            decision = controller.act(observations, live, masks[-1])
             step, ended = stepper.step(decision, live)
             if watch:
                 watch(t, live)
@@ -208,10 +213,19 @@ def roll_out(
             terminated,
             {row - first: fault for row, fault in stepper.faults.items()},
             stepper.seconds(),
-            *np.zeros((2, lengths.sum())),
+            np.zeros(lengths.sum()),
+            np.zeros(lengths.sum()),
+            _join_masks(masks, rewards),
         )
 
     return with_seeded_globals(scenarios[0].reset_seed, play, env.isolate)
+
+
+def _join_masks(masks: list[Masks], rewards: list[np.ndarray]) -> Masks:
+    if (width := next((mask.shape[1] for mask in masks if mask is not None), None)) is None:
+        return None
+    pairs = zip(masks, rewards, strict=True)
+    return np.concatenate([np.ones((len(r), width), bool) if m is None else m for m, r in pairs])
 
 
 def _join(infos: list[dict[str, np.ndarray]], rewards: list[np.ndarray]) -> dict[str, np.ndarray]:

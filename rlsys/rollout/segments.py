@@ -56,6 +56,8 @@ class Segment:
     ended: np.ndarray
     #: False in an episode that was dropped for not being finite.
     kept: np.ndarray
+    #: For each of the head's outputs, whether the step's action mask allowed it.
+    allowed: np.ndarray
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> "Segment":

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlsys.core.scenarios import Scenario
 from rlsys.envs.batch import BatchEnv, Step
+from rlsys.envs.observations import float_fields
 from rlsys.policies.controller import Decision
 
 
@@ -50,7 +51,8 @@ class Stepper:
     def _note(self, live: np.ndarray, what: str, values: np.ndarray) -> bool:
         """Record the episodes whose row of `values` is not finite, and say if there are any."""
         if values.dtype.kind != "f":
-            return False
+            fields = float_fields(values) if values.dtype.names else ()
+            return sum(self._note(live, what, field) for field in fields) > 0 if fields else False
         flat = values.reshape(-1)
         if isfinite(np.vdot(flat, flat)):  # One quick call, which is all that a healthy step pays.
             return False

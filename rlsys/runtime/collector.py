@@ -11,10 +11,12 @@ import numpy as np
 from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Shard, Shards
+from rlsys.envs.observations import numbers
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
 from rlsys.rollout.play import Rollout
 from rlsys.rollout.probe import probe
 from rlsys.store.dataset import (
+    MASKS,
     Columns,
     PartWriter,
     part_name,
@@ -97,7 +99,7 @@ class Collector(EpisodeWorker):
         started = perf_counter()
         rollout = self.play(Turn(detail=True), shard)
         seconds = perf_counter() - started
-        size = 2 * rollout.observations.nbytes + 8 * 12 * len(rollout.rewards)
+        size = 2 * numbers(rollout.observations).nbytes + 8 * 12 * len(rollout.rewards)
         size += sum(map(size_of, rollout.info.values()))
         return Sample(seconds, size, self._widened(rollout))
 
@@ -139,7 +141,8 @@ class Collector(EpisodeWorker):
             return Written(entry_of(data), counts, self._layout)
 
     def _widened(self, rollout: Rollout) -> Layout:
-        found = layout_of(rollout.info)
+        masks = {} if rollout.action_masks is None else {MASKS: rollout.action_masks}
+        found = layout_of(rollout.info | masks)
         if self._env.event_names:  # Then the entry is rlsys's own input to language rewards.
             found.pop("events", None)
         self._layout = widest(self._layout, found)

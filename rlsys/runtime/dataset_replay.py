@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.envs.actions import Actions
 from rlsys.policies.scripted import Recorded
 from rlsys.rollout.matches import Match
 from rlsys.rollout.play import roll_out
@@ -26,7 +27,7 @@ class DatasetReplayer:
         table = table.slice(int(np.searchsorted(shards, shards[-1])))
         stored = {column: to_array(table[column]) for column in REQUIRED}
         indices, starts = np.unique(stored["eps_id"], return_index=True)
-        actions = stored["actions"].reshape(-1, *self._env.action_space.shape or ())
+        actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
         rollout = roll_out(
             self._env,
             Recorded(np.split(actions, starts[1:])),

@@ -11,7 +11,7 @@ from rlsys.core.scenarios import Stream, stream
 from rlsys.core.threads import single_threaded
 from rlsys.envs.check import check_env, checked
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.envs.spaces import is_image
+from rlsys.envs.spaces import has_pictures
 from rlsys.execution.trainer import Setup
 from rlsys.job.code import code_hashes
 from rlsys.job.schema import Job
@@ -41,7 +41,7 @@ class Preparation:
         self._env = env = recipe.build()
         try:
             #: With nothing left to defaults.
-            self.job = job = settled(job, is_image(env.observation_space), recipe.preprocess)
+            self.job = job = settled(job, has_pictures(env.observation_space), recipe.preprocess)
             self.policy = Policy(PolicySpec.of(job.policy, env, job.folder, not kind.samples))
             task = Task(job.seed, recipe, self.policy.spec, job.rollout)
             self._setup = Setup(kind, config_of(kind, job.algorithm.settings), task)

@@ -137,6 +137,7 @@ def policy_to_bytes(
         "observation_space": spaces.to_json(spec.observation_space),
         "action_space": spaces.to_json(spec.action_space),
         "deterministic": spec.deterministic,
+        "observed_masks": spec.observed_masks,
         "order": list(shapes),
     }
     return _pack({**tensors, "moments": parameters.moments}, header)
@@ -147,12 +148,13 @@ def policy_from_bytes(data: bytes, folder: Path) -> tuple[PolicySpec, Parameters
     if header["version"] == 1 and spaces.is_image(spaces.from_json(header["observation_space"])):
         header["observation_space"].update(low=0, high=255)  # It scaled every image so.
     spec = PolicySpec(
-        PolicyConfig(**header["config"]),
+        PolicyConfig(**{"encoders": False, **header["config"]}),
         spaces.from_json(header["observation_space"]),
         spaces.from_json(header["action_space"]),
         _under("belief.", tensors) or None,
         header["deterministic"],
         folder,
+        header.get("observed_masks", False),
     )
     weights = np.concatenate([tensors[f"weights.{name}"].ravel() for name in header["order"]])
     return spec, Parameters(weights, tensors["moments"])

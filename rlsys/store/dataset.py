@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlsys.core.errors import InputError
+from rlsys.envs.observations import numbers, texts
 from rlsys.rollout.play import Rollout
 from rlsys.store.folder import Folder, StorageError
 from rlsys.store.info_columns import Layout, info_column
@@ -20,6 +21,8 @@ from rlsys.store.run import Stored
 #: The names that RLlib's offline reader expects.
 REQUIRED = ("eps_id", "t", "obs", "actions", "rewards", "new_obs", "terminateds", "truncateds")
 INFO = "info_"
+#: Stands in a layout, among the entries of `info`, for the column `action_mask`.
+MASKS = "(action_mask)"
 _ROW_GROUP_BYTES = 4 * 2**20
 _STAMP = b"rlsys"
 
@@ -75,24 +78,33 @@ def to_columns(
     last = t == rollout.lengths[episodes] - 1
     terminated = last & rollout.terminated[episodes]
     indices = np.array([scenario.index for scenario in rollout.scenarios])[episodes]
-    observations = rollout.observations.reshape(len(rollout.observations), -1)
+    observations = numbers(rollout.observations).reshape(len(rollout.observations), -1)
+    before, after = np.flatnonzero(rollout.acted_on)[order], count + order
+    more = {}
+    for name, said in texts(rollout.observations).items():
+        more |= {f"obs_{name}": said[before], f"new_obs_{name}": said[after]}
+    if MASKS in layout:
+        masks, shape = rollout.action_masks, (len(t), layout[MASKS][1] or 1)
+        more["action_mask"] = np.ones(shape, bool) if masks is None else masks[order]
     actions = rollout.decision.actions[order]
     return {
         "eps_id": indices,
         "t": t,
-        "obs": observations[np.flatnonzero(rollout.acted_on)[order]],
+        "obs": observations[before],
         "actions": actions if actions.ndim == 1 else actions.reshape(len(t), -1),
         "rewards": rollout.rewards[order],
-        "new_obs": observations[count + order],
+        "new_obs": observations[after],
         "terminateds": terminated,
         "truncateds": last & ~terminated,
         "scenario": indices,
         "seed": np.array([scenario.reset_seed for scenario in rollout.scenarios])[episodes],
         "action_logp": log_probabilities[order].astype(np.float32),
         "language_rewards": language_rewards[order].astype(np.float32),
+        **more,
         **{
             INFO + key: info_column(rollout.info.get(key), len(t), *column)[order]
             for key, column in layout.items()
+            if key != MASKS
         },
     }
 

@@ -21,8 +21,6 @@ def test_defaults_learn_with_every_supported_space(seen, actions, tmp_path):
 @pytest.mark.parametrize(
     ("env", "options", "message"),
     [
-        ("toys:Echo-v0", {"seen": "text"}, "supports Box, Discrete, Dict and Tuple"),
-        ("toys:Echo-v0", {"actions": "multi"}, "supports Box and Discrete"),
         ("toys:Walk-v0", {"strid": 1}, "Did you mean 'stride'"),
         ("toys:Wakl-v0", {}, "Did you mean 'Walk-v0'"),
         ("absent:Walk-v0", {}, "Cannot import the module 'absent'"),

@@ -1,0 +1,132 @@
+"""Observations of any space as rows of an array.
+
+A Box's row is the observation itself. Any other is flattened, with choices one-hot, unless it holds
+pictures or text. Then its row is a *record* with a field for each part, so that bytes stay bytes.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlsys.core.errors import InputError
+from rlsys.envs.spaces import (
+    assembled,
+    fits,
+    is_picture,
+    is_text,
+    leaves,
+    misfit,
+    part_of,
+    text_length,
+)
+
+#: The most bytes of UTF-8 that one text may have.
+MAX_TEXT_BYTES = 8192
+
+
+class Observations:
+    #: Whether to look closely at every observation, where a glance is the rule.
+    strict = False
+
+    def __init__(self, space: Space, *, any_length: bool = False) -> None:
+        """Args: `any_length` makes room for longer text than the space declares."""
+        self.space, self._any_length = space, any_length
+        found = leaves(space)
+        self._paths = list(found)
+        #: By the names of their fields.
+        self.parts = {".".join(map(str, path)) or "text": part for path, part in found.items()}
+        self._box = isinstance(space, spaces.Box)
+        self.records = not self._box and any(is_text(p) or is_picture(p) for p in found.values())
+
+    def stack(self, seen: Sequence[Any]) -> np.ndarray:
+        if self.strict:
+            self._require_declared(seen)
+        try:
+            if self._box:
+                return self._numbers(self.space, seen, seen)
+            columns = [
+                self._column(part, [part_of(one, path) for one in seen], seen)
+                for path, part in zip(self._paths, self.parts.values(), strict=True)
+            ]
+        except (ValueError, TypeError, KeyError, IndexError, AttributeError):
+            self._require_declared(seen)
+            raise
+        if not self.records:
+            return np.concatenate([c.reshape(len(seen), -1) for c in columns], 1, dtype=float)
+        fields = list(zip(self.parts, columns, strict=True))
+        rows = np.empty(len(seen), [(name, c.dtype, c.shape[1:]) for name, c in fields])
+        for name, column in fields:
+            rows[name] = column
+        return rows
+
+    def one(self, row: Any) -> Any:
+        """Return the observation that a row stands for."""
+        if not self.records:
+            return row if self._box else spaces.unflatten(self.space, row)
+        parts = (
+            row[name].decode() if is_text(part) else spaces.unflatten(part, np.ravel(row[name]))
+            for name, part in self.parts.items()
+        )
+        return assembled(self.space, parts)
+
+    def _column(self, part: Any, values: list[Any], seen: Sequence[Any]) -> np.ndarray:
+        if is_text(part):
+            texts = [text.encode(errors="replace") for text in values]
+            room = MAX_TEXT_BYTES if self._any_length else 4 * text_length(part)
+            if (longest := max(map(len, texts))) > (room := min(room, MAX_TEXT_BYTES)):
+                raise InputError(
+                    f"The observation holds a text of {longest:,} bytes, and there is room for "
+                    f"{room:,}. Declare it as Text(max_length), with at most {MAX_TEXT_BYTES:,} "
+                    "bytes in use, or shorten it."
+                )
+            return np.array(texts, f"S{room}")
+        numbers = self._numbers(part, values, seen)
+        if isinstance(part, spaces.Box | spaces.MultiBinary):
+            return numbers
+        options = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).astype(int)
+        picked = (numbers.astype(int) - part.start).reshape(len(values), -1)
+        if ((picked < 0) | (picked >= options)).any():
+            raise ValueError
+        ends = options.cumsum()
+        flags = np.zeros((len(values), ends[-1]), np.uint8)
+        flags[np.arange(len(values))[:, None], ends - options + picked] = 1
+        return flags
+
+    def _numbers(self, part: Any, values: Sequence[Any], seen: Sequence[Any]) -> np.ndarray:
+        rows = np.array(values)
+        if rows.dtype == part.dtype and rows.shape[1:] == part.shape:
+            return rows
+        if rows.shape[1:] != part.shape or not (part.dtype.kind == "f" or fits(rows, part.dtype)):
+            self._require_declared(seen)
+        return rows.astype(part.dtype).reshape(len(values), *part.shape)
+
+    def _require_declared(self, seen: Sequence[Any]) -> None:
+        for observation in seen:
+            if cause := misfit(self.space, observation):
+                raise InputError(
+                    f"In the environment, {cause}. Declare observation_space as what is returned, "
+                    "or return what is declared."
+                )
+
+
+def numbers(rows: np.ndarray, without: Collection[str] = (), dtype: Any = float) -> np.ndarray:
+    """Flatten records, less their text and the named fields. Other rows stay as they are."""
+    if not rows.dtype.names:
+        return rows
+    kept = (name for name in rows.dtype.names if rows.dtype[name].kind != "S")
+    parts = [rows[name].reshape(len(rows), -1) for name in kept if name not in without]
+    return np.concatenate([np.zeros((len(rows), 0)), *parts], 1, dtype=dtype)
+
+
+def texts(rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the text fields of records, as arrays of `str`."""
+    names = [name for name in rows.dtype.names or () if rows.dtype[name].kind == "S"]
+    return {name: np.array([t.decode() for t in rows[name].tolist()], object) for name in names}
+
+
+def float_fields(rows: np.ndarray) -> list[np.ndarray]:
+    """Return views of all that could fail to be finite."""
+    fields = [rows[name] for name in rows.dtype.names] if rows.dtype.names else [rows]
+    return [field for field in fields if field.dtype.kind == "f"]
