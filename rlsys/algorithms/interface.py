@@ -152,7 +152,7 @@ class Algorithm(ABC):
         self.policy.load(parameters)
         played = self.roll_out(self.policy, shard.scenarios())
         self.count(played)
-        if len(played.faults) == shard.count:
+        if len(played.faults) == len(played.scenarios):
             raise NothingKeptError
         rollout, shaping = self.shape(played.without_faults())
         self.tally = self.tally.merge(shaping)

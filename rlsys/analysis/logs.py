@@ -17,6 +17,8 @@ from rlsys.store.dataset import INFO, REQUIRED, to_array
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import MANIFESTS, latest
 
+_OWN_COLUMNS = ("seed", "scenario", "agent", "action_logp", "language_rewards")
+
 
 def holds_logs(location: str) -> bool:
     return bool(_parquet_files(Folder(location)))
@@ -61,7 +63,7 @@ class Logs:
         totals = {
             name.removeprefix(INFO): np.bincount(episode, values[kept].astype(float), size)
             for name, values in self._rows.items()
-            if name not in (*REQUIRED, "seed", "scenario", "action_logp", "language_rewards")
+            if name not in (*REQUIRED, *_OWN_COLUMNS)
         }
         lengths = np.bincount(episode, minlength=size)
         for name in self._rows.keys() & {"is_success", f"{INFO}is_success"}:

@@ -55,7 +55,9 @@ class Bundle:
         """Add what a job needs, and the modules of other `module:name` references."""
         named = [*job.references, *references]
         spec = gymnasium.registry.get(job.env.id)
-        self.add_modules([*named, spec and spec.entry_point], job.folder)
+        self.add_modules(
+            [*named, spec and (spec.entry_point or spec.vector_entry_point)], job.folder
+        )
         self.pip.update(job.runtime.pip)
         self._variables.update(secrets.variables(job.env.arguments))
         for name in job.runtime.files:

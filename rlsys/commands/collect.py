@@ -77,7 +77,7 @@ def collect(
     if earlier := holds_results(folder, "dataset", resume) and Dataset.open(folder.location):
         loaded = continuing(loaded, earlier.job)
     else:
-        refuse_literal_secrets(loaded.env.options, "env.options")
+        refuse_literal_secrets(loaded.env.arguments, "env.options")
     match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
     check_matches([match])
     workers = count_workers(workers, address, ceil(episodes / loaded.rollout.shard_size))

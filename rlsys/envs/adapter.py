@@ -83,7 +83,7 @@ class GymnasiumBatch(BatchEnv):
             self._limit = max(horizon, self.horizon)
             self._make = partial(self._make, limit=self._limit)
         self._given.clear()
-        while len(self.copies) < count and not self.exclusive:
+        while len(self.copies) * self.agents < count and not self.exclusive:
             self.copies.append(self._make())
         self._horizon, self._detail = horizon, detail
         self._envs: list[Any] = [None] * count
@@ -98,7 +98,7 @@ class GymnasiumBatch(BatchEnv):
             _holder.append(self)
         observations = []
         for row, seed in zip(rows.tolist(), seeds, strict=True):
-            self._envs[row] = env = self.copies[0 if self.exclusive else row]
+            self._envs[row] = env = self._copy(row)
             if self._inner:
                 env.unwrapped.batch.horizon = self._horizon  # What a crash costs depends on it.
             self._luck[row] = seed
@@ -176,6 +176,9 @@ class GymnasiumBatch(BatchEnv):
     def close(self) -> None:
         while self.copies:
             self.copies.pop().close()
+
+    def _copy(self, row: int) -> Any:
+        return self.copies[0 if self.exclusive else row]
 
     def _reseed(self, row: int) -> None:
         for seed in self._isolated.values():

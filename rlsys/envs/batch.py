@@ -64,6 +64,8 @@ class BatchEnv(ABC):
     exclusive = False
     #: Whether `save` and `restore` work.
     restorable = False
+    #: How many neighbouring rows make up one game. Such a row may be stepped after its end.
+    agents = 1
     #: Whether its action masks are the `action_mask` entry of its observations.
     observed_masks = False
 
@@ -126,7 +128,7 @@ class BatchEnv(ABC):
 
     def turns(self, count: int) -> list[np.ndarray]:
         """Return the groups of rows that can be stepped together."""
-        return list(np.arange(count).reshape(count if self.exclusive else 1, -1))
+        return list(np.arange(count).reshape(-1, self.agents if self.exclusive else count))
 
     def close(self) -> None:  # noqa: B027 (most environments hold nothing to release)
         """Release what the environment holds."""

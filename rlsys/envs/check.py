@@ -150,7 +150,7 @@ def _examine(recipe: EnvRecipe) -> Iterator[Findings]:
             return next((t for t, step in enumerate(trace) if step != first[t]), len(first))
 
         try:
-            trial.env.prepare(2, trial.env.horizon, False)
+            trial.env.prepare(2 * trial.env.agents, trial.env.horizon, False)
         except Exception as error:
             cause = scrubbed(str(error), recipe.arguments)
             findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
@@ -215,19 +215,20 @@ class _Trial(contextlib.AbstractContextManager):
         return [ours for ours, *_ in islice(zip(*rows, strict=False), steps)]
 
     def _steps(self, row: int, count: int) -> Iterator[bytes]:
-        env, live = self.env, np.array([row])
+        env, agents = self.env, self.env.agents
+        live = row * agents + np.arange(agents)
         if row == 0:
-            env.prepare(count, env.horizon, False)
-        dice, size = np.random.default_rng(row), (1, len(env.actions.low))
+            env.prepare(count * agents, env.horizon, False)
+        dice, size = np.random.default_rng(row), (agents, len(env.actions.low))
         for episode in range(row, 2**20, 2):
             yield env.restart(
-                live, [Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed]
+                live, [Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed] * agents
             ).tobytes()
             for _ in range(env.horizon):
                 actions, _ = env.actions.uniform(dice.random(size), env.masks(live))
                 seen, reward, ended, info = env.step(actions, live)
                 yield b"".join(part.tobytes() for part in (seen, reward, ended, info["truncated"]))
-                if ended[0] or info["truncated"][0]:
+                if (ended | info["truncated"]).all():
                     break
 
 

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import re
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rlsys.core.errors import InputError, suggest
+from rlsys.envs.vectors import Pooled
 from rlsys.job.makers import NAMESPACE
 from rlsys.job.modules import import_module
 
@@ -18,6 +19,8 @@ def find_spec(env_id: str, folder: Path) -> EnvSpec:
     module_name, _, name = env_id.rpartition(":")
     if module_name or name.startswith("ALE/"):
         module = import_module(module_name or "ale_py", folder)
+        if module_name == "envpool":
+            return _pooled(name)
         make: Any = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
         if callable(make) and not _registered(name):
             return _spec_of(make)
@@ -48,6 +51,11 @@ def find_spec(env_id: str, folder: Path) -> EnvSpec:
 @cache
 def _spec_of(make: Any) -> EnvSpec:
     return EnvSpec(f"{NAMESPACE}/made", make)
+
+
+@cache
+def _pooled(task: str) -> EnvSpec:
+    return _spec_of(partial(Pooled, task))
 
 
 def _registered(name: str) -> EnvSpec | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,8 @@ from rlsys.envs.adapter import GymnasiumBatch, vacate
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.lookup import find_spec
 from rlsys.envs.spaces import require_supported
+from rlsys.envs.teams import Agent, Game, TeamBatch
+from rlsys.envs.vectors import Member
 from rlsys.envs.wrapping import listed, wrapped
 from rlsys.job.makers import NAMESPACE
 from rlsys.job.schema import WRAPPERS, EnvConfig
@@ -78,6 +80,14 @@ class EnvRecipe:
             horizon = own_limit.get("max_episode_steps")
         if not isinstance(horizon, int | None):
             raise InputError(f"max_episode_steps cannot be {horizon!r}. Give a whole number.")
+        if (
+            horizon
+            and spec.namespace == NAMESPACE
+            and _takes(spec.entry_point, "max_episode_steps")
+        ):
+            options["max_episode_steps"] = horizon
+        if spec.max_episode_steps and not spec.entry_point:
+            spec = replace(spec, max_episode_steps=horizon)  # A vector keeps its own limit.
         if render:
             options["render_mode"] = "rgb_array"
         # Rollouts keep the time limit themselves, but a wrapper may need it beneath itself.
@@ -100,10 +110,11 @@ class EnvRecipe:
 
             if gait := GAITS.get(type(env).__module__.rpartition(".")[2]):
                 return LocomotionBatch(env, make, horizon, gait)
-        return GymnasiumBatch(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
+        kind: Any = TeamBatch if isinstance(env, Agent) else GymnasiumBatch
+        return kind(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
 
     def creator(self) -> Any:
-        entry: Any = self.find_spec().entry_point
+        entry: Any = self.find_spec().entry_point or self.find_spec().vector_entry_point
         try:
             return load_env_creator(entry) if isinstance(entry, str) else entry
         except Exception as error:
@@ -123,12 +134,13 @@ class EnvRecipe:
             options = {**options, "frameskip": 1, "obs_type": "grayscale"}
         # Copies that draw a map as they are made must all draw the same one.
         with seeded_globals(0):
-            if spec.namespace == NAMESPACE:
-                env = self._called(spec.entry_point, options)
-                env = wrappers.TimeLimit(env, limit) if limit > 0 else env
-            else:
+            if spec.entry_point and spec.namespace != NAMESPACE:
                 env = gymnasium.make(spec, limit, disable_env_checker=True, **options)
                 env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
+            else:
+                env = self._called(spec, options)
+                if limit > 0 and isinstance(env, gymnasium.Env):
+                    env = wrappers.TimeLimit(env, limit)
             if self.preprocess:
                 env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
             for entry in around:
@@ -143,16 +155,25 @@ class EnvRecipe:
                         f"Cannot wrap {self.id} in {entry['id']}: {cause}. Check its arguments and "
                         "its place in env.wrappers, where the innermost comes first."
                     ) from error
-        return env
+        return env if isinstance(env, gymnasium.Env) else Game(env).agents[0]
 
-    def _called(self, make: Any, options: dict[str, Any]) -> Any:
-        """Return what a function makes. It need not take a render mode."""
-        options, parameters = dict(options), inspect.signature(make).parameters.values()
-        takes = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)
-        mode = None if takes else options.pop("render_mode", None)
+    def _called(self, spec: EnvSpec, options: dict[str, Any]) -> Any:
+        """Return what a function or a vector's entry point makes, as one environment or game."""
+        make: Any = spec.entry_point
+        if not make:
+            return Member(gymnasium.make_vec(spec, 1, "vector_entry_point", **options))
+        options = {"num_envs": 1, **options} if _takes(make, "num_envs") else dict(options)
+        kinds = (each.kind for each in inspect.signature(make).parameters.values())
+        draws = _takes(make, "render_mode") or inspect.Parameter.VAR_KEYWORD in kinds
+        mode = None if draws else options.pop("render_mode", None)
         env = make(**options)
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"{self.id} gave {env!r:.80}. Have it return a Gymnasium environment.")
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            return Member(env)
+        if not (isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents")):
+            raise InputError(
+                f"{self.id} gave {env!r:.80}. Have it return an environment of Gymnasium's, or a "
+                "parallel one of PettingZoo's."
+            )
         if mode:
             env.unwrapped.render_mode = mode
         return env
@@ -174,3 +195,7 @@ class EnvRecipe:
             f"Cannot make the environment {self.id}: {type(error).__name__}: {cause}. "
             "Check env.options, and that what it needs is installed."
         )
+
+
+def _takes(function: Any, name: str) -> bool:
+    return name in inspect.signature(function).parameters

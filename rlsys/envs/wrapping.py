@@ -20,6 +20,8 @@ def listed(wrappers: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
 def wrapped(env: Any, entry: dict[str, Any], folder: Path) -> Any:
     arguments = dict(entry)
     wrapper = import_callable(name := arguments.pop("id"), folder)
+    if name.startswith("gymnasium.") and not isinstance(env, gymnasium.Env):
+        raise InputError(f"{name} wraps a single agent's environment. Remove it from env.wrappers.")
     parameters = inspect.signature(wrapper).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for key, value in arguments.items():

@@ -60,7 +60,10 @@ class Camera(EpisodeWorker):
 
     def rehearse(self, language: "LanguageReward | None", shot: Shot) -> Take:
         """Play as an evaluation does, drawing nothing, to learn how the episode goes."""
-        rollout, row = self.play(Turn(shot.side), shot.shard, False), shot.row
+        rollout = self.play(Turn(shot.side), shot.shard, False)
+        # Several agents are shown with their mean return, until the last of them leaves.
+        team = shot.row * rollout.agents + np.arange(rollout.agents)
+        row = int(team[rollout.lengths[team].argmax()])
         length, successes = int(rollout.lengths[row]), rollout.successes
         steps = potentials = None
         if language:
@@ -73,8 +76,8 @@ class Camera(EpisodeWorker):
             potentials = language.potentials(actions, events, mask)[:, 0]
         return Take(
             self.matches[shot.side].player.name,
-            float(rollout.returns[row]),
-            np.append(0, rollout.padded(rollout.rewards)[:length, row].cumsum()),
+            float(rollout.returns[team].mean()),
+            np.append(0, rollout.padded(rollout.rewards)[:length, team].mean(axis=1).cumsum()),
             None if successes is None else bool(successes[row]),
             rollout.faults.get(row),
             steps,
@@ -88,13 +91,13 @@ class Camera(EpisodeWorker):
         env, controller = match.build(render=True)
 
         def watch(step: int, live: np.ndarray) -> None:
-            if step in request[1][shot.side] and shot.row in live:
+            if step in request[1][shot.side] and shot.row in live // env.agents:
                 keep(step)
 
         def keep(step: int) -> None:
             wanted.discard(step)
             path = picture_path(folder, shot.side, step)
-            fitted(env.render(shot.row)).save(path, compress_level=1)
+            fitted(env.render(shot.row * env.agents)).save(path, compress_level=1)
 
         with closing(env):
             horizon = match.horizon or env.horizon
@@ -111,4 +114,4 @@ class Camera(EpisodeWorker):
             # An environment with luck of its own may have ended sooner this time.
             for step in sorted(wanted):
                 keep(step)
-        return float(rollout.returns[shot.row])
+        return float(rollout.returns.reshape(-1, env.agents)[shot.row].mean())

@@ -19,7 +19,7 @@ def non_finite(fault: str, where: str) -> RunError:
 
 @dataclass(frozen=True)
 class Episodes:
-    """One entry for each episode, in the order of their scenarios."""
+    """One entry for each scenario, in order. Of several agents, it is their mean."""
 
     scenarios: np.ndarray
     returns: np.ndarray
@@ -42,8 +42,13 @@ class Episodes:
         if rollout.successes is not None:
             totals["is_success"] = rollout.successes.astype(float)
         indices = np.array([scenario.index for scenario in rollout.scenarios], int)
-        faults = len(played.faults), played.first_fault()
-        return cls(indices, rollout.returns, rollout.lengths, totals, *faults, rollout.cut)
+        returns, lengths, agents = rollout.returns, rollout.lengths, played.agents
+        if agents > 1:
+            indices, lengths = indices[::agents], lengths.reshape(-1, agents).max(axis=1)
+            returns = returns.reshape(-1, agents).mean(axis=1)
+            totals = {key: each.reshape(-1, agents).mean(axis=1) for key, each in totals.items()}
+        faults = len(played.faults) // agents, played.first_fault()
+        return cls(indices, returns, lengths, totals, *faults, rollout.cut)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

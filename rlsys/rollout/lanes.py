@@ -22,6 +22,7 @@ from rlsys.envs.observations import float_fields
 from rlsys.job.schema import RolloutConfig
 from rlsys.policies.heads import FORBIDDEN
 from rlsys.policies.policy import Policy
+from rlsys.rollout.seats import anyone, seated
 from rlsys.rollout.segments import Frames, Segment, pieces
 from rlsys.rollout.shaper import Shaper, Stretch
 from rlsys.rollout.stepping import Stepper
@@ -57,7 +58,10 @@ class Style:
 
 
 class Lanes:
-    """Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on."""
+    """Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on.
+
+    It has a row for each agent. One that leaves early idles until the game is over.
+    """
 
     def __init__(self, env: BatchEnv, policy: Policy, seed: int, config: RolloutConfig) -> None:
         self.env, self.policy, self._seed, self._config = env, policy, seed, config
@@ -70,18 +74,19 @@ class Lanes:
         return with_seeded_globals(seed, partial(self._play, shard, style), self.env.isolate)
 
     def _play(self, shard: LaneShard, style: Style) -> tuple[Segment, Place, Tally]:
-        self._first, self._style, rows = shard.first, style, np.arange(shard.count)
-        self._place = place = plain_copy(shard.place) or self._first_place(shard.count)
+        count = shard.count * self.env.agents
+        self._first, self._style, rows = shard.first, style, np.arange(count)
+        self._place = place = plain_copy(shard.place) or self._first_place(count)
         cached, self._stands = self._stands == _mark(place) and not self.env.exclusive, None
         if not cached:
-            self.env.prepare(shard.count, self._horizon, False)
+            self.env.prepare(count, self._horizon, False)
             self.policy.begin(self._scenarios(rows), self._horizon)
             self._blank = {name: array[0].copy() for name, array in self.policy.memory.items()}
-            self._seen: list[Any] = [None] * shard.count
+            self._seen: list[Any] = [None] * count
         for name, remembered in place["memory"].items():
             self.policy.memory[name][:] = remembered
         segments, tallies = [], []
-        for turn in self.env.turns(shard.count):
+        for turn in self.env.turns(count):
             stepper = Stepper(self.env)
             if not cached:
                 tallies.append(self._rebuild(turn, stepper))
@@ -97,6 +102,7 @@ class Lanes:
             "segments": 0,
             **{name: np.zeros(count, int) for name in ("episodes", "lengths", "checks")},
             "returns": np.zeros(count),
+            "idle": np.zeros(count, bool),
             # Each episode's actions, or what its simulator saved with its last observation.
             "pasts": [None] * count,
             "memory": {},
@@ -105,13 +111,19 @@ class Lanes:
         }
 
     def _scenarios(self, rows: np.ndarray) -> list[Scenario]:
-        indices = self._place["episodes"][rows] * self._config.lanes + self._first + rows
-        return [Scenario(self._seed, Purpose.TRAIN, index) for index in indices.tolist()]
+        """Return the scenario of each row of whole games."""
+        agents = self.env.agents
+        rows = rows[::agents]
+        indices = self._place["episodes"][rows] * self._config.lanes + self._first + rows // agents
+        return list(
+            seated([Scenario(self._seed, Purpose.TRAIN, i) for i in indices.tolist()], agents)
+        )
 
     def _restart(self, rows: np.ndarray, stepper: Stepper) -> tuple[np.ndarray, np.ndarray]:
         """Begin the lanes' next episodes. Return their observations and features."""
         place = self._place
         place["episodes"][rows] += 1
+        place["idle"][rows] = False
         place["lengths"][rows] = place["returns"][rows] = place["drift"][rows] = 0
         for name, array in self.policy.memory.items():
             array[rows] = self._blank[name]
@@ -136,12 +148,13 @@ class Lanes:
             step = env.step(np.stack([pasts[at][t] for at in going]), rows[going])
             seen[going], astray[going] = step.observations, step.terminated
             astray[going] |= step.info.get("truncated", False)
+            astray = anyone(astray & ~place["idle"][rows], env.agents)
             returns[going] += step.rewards
         if not place["segments"]:
             self.policy.sense(seen, rows)
         elif not env.restorable:
             astray |= (_checks(seen) != place["checks"][rows]) | (returns != place["returns"][rows])
-        if astray.any():
+        if (astray := anyone(astray, env.agents)).any():
             seen[astray] = self._restart(rows[astray], stepper)[0]
         for row, observation in zip(rows.tolist(), seen, strict=True):
             self._seen[row] = observation
@@ -162,7 +175,8 @@ class Lanes:
         seen, last_seen, record, events, outcomes = [], [], [], [], []
         at = np.arange(steps * count).reshape(steps, count)
         after, kept, extra = at + count, np.ones(at.shape, bool), (steps + 1) * count
-        tally, successes = Tally({"steps": at.size}), False
+        tally, successes, agents, idle = Tally(), False, self.env.agents, place["idle"][span]
+        idled = 0
         for t in range(steps):
             seen.append((features, memory[span].copy()))
             decision = policy.decide(features, rows, self.env.masks(rows), colour)
@@ -170,13 +184,16 @@ class Lanes:
             lengths += 1
             returns += step.rewards
             ended = ended | (lengths >= self._horizon)
+            if agents > 1:
+                kept[t], idled = ~idle, idled + int(idle.sum())
+                ended = ended | idle | anyone(np.isin(rows, list(stepper.faults)), agents)
             record.append((*decision, step.rewards, step.terminated, ended))
             events.append(step.info.get("events"))
             observations = step.observations
             features = policy.sense(observations, rows)
             if not np.count_nonzero(ended):
                 continue
-            over = np.flatnonzero(ended)
+            over = np.flatnonzero(ended & ~idle)
             if len(cut := over[~step.terminated[over]]):
                 last_seen.append((features[cut], memory[rows[cut]]))
                 after[t, cut], extra = extra + np.arange(len(cut)), extra + len(cut)
@@ -184,13 +201,18 @@ class Lanes:
             for lane in over.tolist():
                 if fault := stepper.faults.pop(row := int(rows[lane]), None):
                     kept[max(0, t + 1 - lengths[lane]) : t + 1, lane] = False
-                    (scenario,) = self._scenarios(np.array([row]))
+                    scenario = self._scenarios(np.array([row - row % agents]))[0]
                     fault = f"{fault} at step {lengths[lane]} of scenario {scenario.index}"
                     tally = tally.merge(Tally({"episodes": 1, "dropped": 1}, fault=fault))
                 else:
                     won = "is_success" in step.info and step.info["is_success"][lane]
                     outcomes.append((returns[lane], lengths[lane], won, step.terminated[lane]))
-            observations[over], features[over] = self._restart(rows[over], stepper)
+            if agents > 1:
+                idle[:], over = ended, np.flatnonzero(~anyone(~ended, agents))
+                for row in rows[over].tolist():
+                    stepper.faults.pop(row, None)
+            if len(over):
+                observations[over], features[over] = self._restart(rows[over], stepper)
         seen.append((features, memory[span].copy()))
 
         actions, outputs, samples, rewards, terminated, ended = map(
@@ -224,8 +246,11 @@ class Lanes:
             _clean(segment)
         totals, sizes, won, ends = np.array(outcomes).reshape(-1, 4).T
         tally = tally.merge(Tally.of(totals, sizes, won if successes else None))
-        unending = {"cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum())}
-        tally = tally.merge(Tally(unending, seconds=stepper.seconds()))
+        counts = {
+            "steps": at.size - idled,
+            "cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum()),
+        }
+        tally = tally.merge(Tally(counts, seconds=stepper.seconds()))
         return self._shaped(segment, tally, events, rows, began)
 
     def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -71,6 +71,8 @@ class Episode:
     action_masks: np.ndarray | None
     #: [T + 1] for each text in the observations, by its key.
     texts: dict[str, np.ndarray]
+    #: Which of the scenario's agents played it, counted from 0.
+    agent: int
 
 
 class EpisodeWorker:
@@ -144,4 +146,5 @@ def _apart(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]
             scenario.reset_seed,
             None if rollout.action_masks is None else rollout.action_masks[steps],
             texts(seen),
+            row % rollout.agents,
         )

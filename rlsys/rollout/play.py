@@ -13,6 +13,7 @@ from rlsys.core.tree import combine
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.envs.infos import stack
 from rlsys.policies.controller import Controller, Decision, Masks
+from rlsys.rollout.seats import Seat, anyone, seated
 from rlsys.rollout.stepping import Stepper
 
 
@@ -70,6 +71,12 @@ class Rollout:
             *map(packed, zip(*((part.bonus, part.credit) for part in parts), strict=True)),
             packed([_join_masks([p.action_masks for p in parts], [p.rewards for p in parts])]),
         )
+
+    @property
+    def agents(self) -> int:
+        """How many neighbouring episodes were played in each scenario, one by each agent."""
+        last = self.scenarios[-1] if self.scenarios else None
+        return last.agent + 1 if isinstance(last, Seat) else 1
 
     @property
     def lengths(self) -> np.ndarray:
@@ -134,6 +141,7 @@ class Rollout:
             return self
         keep = np.ones(len(self.scenarios), bool)
         keep[list(self.faults)] = False
+        keep = ~anyone(~keep, self.agents)
         steps = keep[self.mask.nonzero()[1]]
         actions, outputs, samples = self.decision
         return type(self)(
@@ -168,6 +176,7 @@ def roll_out(
         detail: Whether to gather all of the environment's `info`.
         watch: Called with the steps so far, and the episodes that have just been reset or stepped.
     """
+    scenarios = seated(scenarios, env.agents)
 
     def play() -> Rollout:
         env.prepare(len(scenarios), horizon, detail)
@@ -211,7 +220,11 @@ def roll_out(
             np.concatenate(rewards, dtype=float),
             _join(infos, rewards),
             terminated,
-            {row - first: fault for row, fault in stepper.faults.items()},
+            {
+                row - row % env.agents + agent - first: fault
+                for row, fault in stepper.faults.items()
+                for agent in range(env.agents)
+            },
             stepper.seconds(),
             np.zeros(lengths.sum()),
             np.zeros(lengths.sum()),

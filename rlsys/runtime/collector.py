@@ -127,7 +127,7 @@ class Collector(EpisodeWorker):
                 rollout = self.finite(shard, "the collection")
                 counts["episodes"] += len(rollout.scenarios)
                 counts["steps"] += len(rollout.rewards)
-                counts["dropped"] += shard.count - len(rollout.scenarios)
+                counts["dropped"] += shard.count * self._env.agents - len(rollout.scenarios)
                 counts["cut"] += rollout.cut
                 # Once the layout is outgrown, the rest is played only to see what else it needs.
                 fits = self._widened(rollout) == layout or not widening

@@ -23,7 +23,8 @@ class DatasetReplayer:
         """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
         file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
         table = file.read_row_group(file.num_row_groups - 1, columns=list(REQUIRED))
-        shards = to_array(table["eps_id"]) // self._match.rollout.shard_size
+        agents = self._env.agents
+        shards = to_array(table["eps_id"]) // (self._match.rollout.shard_size * agents)
         table = table.slice(int(np.searchsorted(shards, shards[-1])))
         stored = {column: to_array(table[column]) for column in REQUIRED}
         indices, starts = np.unique(stored["eps_id"], return_index=True)
@@ -31,7 +32,10 @@ class DatasetReplayer:
         rollout = roll_out(
             self._env,
             Recorded(np.split(actions, starts[1:])),
-            [Scenario(self._match.seed, Purpose.COLLECT, index) for index in indices.tolist()],
+            [
+                Scenario(self._match.seed, Purpose.COLLECT, i // agents)
+                for i in indices[::agents].tolist()
+            ],
             self._match.horizon or self._env.horizon,
         )
         unused = np.zeros(len(rollout.rewards))

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 def own_code(job: Job, *references: str) -> dict[str, str]:
     """Hash the user's modules that decide a job's results."""
-    entry = EnvRecipe.of(job.env, job.folder).find_spec().entry_point
+    spec = EnvRecipe.of(job.env, job.folder).find_spec()
+    entry = spec.entry_point or spec.vector_entry_point
     return code_hashes([*job.references, *references], job.folder, [entry])
 
 

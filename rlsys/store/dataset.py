@@ -80,7 +80,7 @@ def to_columns(
     indices = np.array([scenario.index for scenario in rollout.scenarios])[episodes]
     observations = numbers(rollout.observations).reshape(len(rollout.observations), -1)
     before, after = np.flatnonzero(rollout.acted_on)[order], count + order
-    more = {}
+    more = {"agent": episodes % rollout.agents} if rollout.agents > 1 else {}
     for name, said in texts(rollout.observations).items():
         more |= {f"obs_{name}": said[before], f"new_obs_{name}": said[after]}
     if MASKS in layout:
@@ -88,7 +88,7 @@ def to_columns(
         more["action_mask"] = np.ones(shape, bool) if masks is None else masks[order]
     actions = rollout.decision.actions[order]
     return {
-        "eps_id": indices,
+        "eps_id": indices * rollout.agents + episodes % rollout.agents,
         "t": t,
         "obs": observations[before],
         "actions": actions if actions.ndim == 1 else actions.reshape(len(t), -1),

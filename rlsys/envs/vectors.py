@@ -1,0 +1,115 @@
+"""Vector environments, Gymnasium's and EnvPool's, as single ones.
+
+The members of a vector often share one generator, and few vectors can seed one member anew. So each
+episode gets a vector of one, which is reset with its seed and never stepped past its end. Then it
+depends on that seed alone, in any autoreset mode.
+"""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rlsys.core.errors import InputError, suggest
+from rlsys.envs.spaces import assembled, leaves, part_of
+
+
+class Member(gymnasium.Env):
+    """The only member of a vector environment."""
+
+    def __init__(self, vector: Any) -> None:
+        self.vector = vector
+        if vector.num_envs != 1:
+            vector.close()
+            raise InputError(
+                f"The vector environment has {vector.num_envs} members, but rlsys makes one for "
+                "each episode. Have its function take num_envs, and pass that on."
+            )
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
+        self.metadata, self.render_mode = vector.metadata, vector.render_mode
+        self._seen, self._moves = leaves(self.observation_space), leaves(self.action_space)
+        if hasattr(vector, "action_masks"):
+            self.action_masks = lambda: self.vector.action_masks()[0]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observations, infos = self._start(seed)
+        return self._observation(observations), _own(infos)
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        parts = (np.array([part_of(action, at)], part.dtype) for at, part in self._moves.items())
+        seen, rewards, ended, cut, infos = self.vector.step(assembled(self.action_space, parts))
+        observation, info = self._observation(seen), _own(infos)
+        if ended[0] or cut[0]:
+            same_step = AutoresetMode.SAME_STEP, AutoresetMode.SAME_STEP.value
+            if "final_obs" in info:  # What the step returned belongs to the next episode.
+                final = infos["final_obs"]
+                observation = (
+                    final[0] if isinstance(final, np.ndarray) else self._observation(final)
+                )
+                info = info.get("final_info") or {}
+            elif self.metadata.get("autoreset_mode") in same_step:
+                raise InputError(
+                    "The vector environment resets in the step that ends an episode, and loses "
+                    'that episode\'s last observation. Return it as info["final_obs"].'
+                )
+        return observation, rewards[0], ended[0], cut[0], info
+
+    def render(self) -> Any:
+        pictures = self.vector.render()
+        return None if pictures is None else pictures[0]
+
+    def close(self) -> None:
+        self.vector.close()
+
+    def _start(self, seed: int | None) -> Any:
+        return self.vector.reset(seed=seed)
+
+    def _observation(self, batch: Any) -> Any:
+        return assembled(self.observation_space, (part_of(batch, at)[0] for at in self._seen))
+
+
+class Pooled(Member):
+    """A task of EnvPool, which takes a seed only as a pool is made."""
+
+    def __init__(self, task: str, max_episode_steps: int | None = None, **options: Any) -> None:
+        import envpool
+
+        if task not in (tasks := envpool.list_all_envs()):
+            raise InputError(f"EnvPool has no task {task!r}. {suggest(task, tasks)}")
+        if ours := sorted(options.keys() & {"batch_size", "num_envs", "num_threads", "seed"}):
+            raise InputError(
+                f"rlsys sets EnvPool's {', '.join(ours)}. Remove that from env.options."
+            )
+        options |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
+        self._make = partial(envpool.make_gymnasium, task, num_envs=1, num_threads=1, **options)
+        with warnings.catch_warnings(action="ignore"):  # Of the precision of its spaces' bounds.
+            super().__init__(self._make())
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observation, reward, ended, cut, info = super().step(action)
+        del info["env_id"], info["players"], info["elapsed_step"]
+        return observation, reward, ended, cut, info
+
+    def _start(self, seed: int | None) -> Any:
+        self.vector.close()
+        self.vector = self._make(seed=(seed or 0) % (2**31 - 1))
+        with warnings.catch_warnings(action="ignore"):
+            return self.vector.reset()
+
+
+def _own(infos: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the first member's entries. An entry `_name` says which members have `name`."""
+    own = {}
+    for key, values in infos.items():
+        if (str(key)[:1] == "_" and key[1:] in infos) or not np.all(infos.get(f"_{key}", True)):
+            continue
+        if isinstance(values, Mapping):
+            own[key] = _own(values)
+        else:
+            own[key] = values[0] if isinstance(values, list | tuple) or np.ndim(values) else values
+    return own
