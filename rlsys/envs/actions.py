@@ -54,7 +54,7 @@ class Actions:
         if isinstance(self.space, spaces.Discrete):
             return rows.tolist()
         if not self._nested:
-            return rows.copy()
+            return rows.copy() if self.shape else list(map(np.array, rows))
         columns = [
             rows[:, span].astype(part.dtype).reshape(len(rows), *part.shape)
             for span, part in zip(self._spans, self._leaves.values(), strict=True)
@@ -94,7 +94,7 @@ class Actions:
     def allows(self, masks: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Say for each of [N, values] actions whether its mask allows it."""
         flags = self.starts + (values - self.low)[:, self.chosen].astype(int)
-        return np.take_along_axis(masks, flags, 1).all(axis=1)
+        return np.asarray(np.take_along_axis(masks, flags, 1).all(axis=1))
 
     def mask(self, given: Any) -> np.ndarray:
         """Return the flags of a mask, which may be joined or in parts. None allows everything."""
@@ -129,7 +129,7 @@ def _bounds(space: Any) -> np.ndarray:
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape), np.ones(space.shape)
     else:
-        options = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        options: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
         low, high = space.start, space.start + (options - 1.0)
     return np.array([np.ravel(low), np.ravel(high)], float)
 

@@ -18,7 +18,7 @@ from rlsys.job.modules import import_module
 def find_spec(env_id: str, folder: Path) -> EnvSpec:
     module_name, _, name = env_id.rpartition(":")
     if module_name or name.startswith("ALE/"):
-        module = import_module(module_name or "ale_py", folder)
+        module: Any = import_module(module_name or "ale_py", folder)
         if module_name == "envpool":
             return _pooled(name)
         make: Any = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)

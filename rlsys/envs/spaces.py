@@ -134,13 +134,21 @@ def picture_axes(shape: tuple[int, ...]) -> list[int]:
 
 
 def is_picture(space: Space) -> bool:
-    """Whether it is an image, or another bounded Box that has the shape of one or of a stack."""
+    """Whether it is an image, or another Box that has the shape of one or of a stack of them."""
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return False
     if len(space.shape) > 2 and space.dtype == np.uint8:
         return True
-    bounded = max(np.abs(bound.astype(float)).max() for bound in (space.low, space.high)) < 1e30
-    return bounded and min(space.shape[axis] for axis in picture_axes(space.shape)[-2:]) >= 16
+    # A table of measurements has the shape of a grey picture, but hardly its bounds.
+    grey = (space.low == 0).all() and any((space.high == white).all() for white in (1, 255))
+    sides = [space.shape[axis] for axis in picture_axes(space.shape)[-2:]]
+    return min(sides) >= 16 and bool(len(space.shape) > 2 or grey)
+
+
+def picture_range(picture: spaces.Box) -> tuple[float, float]:
+    """Return the darkest value, and how far above it the brightest is. Without bounds, 0 and 1."""
+    low, high = float(picture.low.min()), float(picture.high.max())
+    return (low, high - low) if 0 < high - low < 2**16 else (0, 1)
 
 
 def has_pictures(space: Space) -> bool:

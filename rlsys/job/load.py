@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import MIB, read_text
-from rlsys.job.makers import maker_id
+from rlsys.job.makers import with_ids
 from rlsys.job.modules import SHIPPED
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
@@ -177,7 +177,7 @@ def sections() -> dict[str, type[Section]]:
 
 def _override(tables: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
-    value = maker_id(value) if key == "env.id" and callable(value) else value
+    value = with_ids(key, value)
     for parent in parents:
         if tables.get(parent) is None:
             tables[parent] = {}

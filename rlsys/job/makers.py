@@ -15,7 +15,18 @@ from gymnasium.envs.registration import EnvSpec
 NAMESPACE = "function"
 
 
-def maker_id(make: Callable[..., Any]) -> str:
+def with_ids(key: str, value: Any) -> Any:
+    """Return the value for a job's key, with ids for the functions and classes in place of ids."""
+    if key in ("env.id", "env.wrappers", "env.wrappers.id") and callable(value):
+        return _id_of(value)
+    if key == "env.wrappers" and isinstance(value, list | tuple):
+        return [with_ids(key, each) for each in value]
+    if key in ("env", "env.wrappers") and isinstance(value, dict):
+        return {name: with_ids(f"{key}.{name}", each) for name, each in value.items()}
+    return value
+
+
+def _id_of(make: Callable[..., Any]) -> str:
     """Return `module:name` if that can be imported. Otherwise register it in this process."""
     module, name = getattr(make, "__module__", ""), getattr(make, "__name__", "partial")
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is make:

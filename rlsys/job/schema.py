@@ -54,6 +54,8 @@ class EnvConfig(Section):
         tables = [each if isinstance(each, dict) else {"id": each} for each in wrappers]
         if not all(isinstance(each.get("id"), str) and each["id"] for each in tables):
             raise ValueError('give each an id, as in [{ id = "gymnasium.wrappers:ClipAction" }]')
+        if any("/" in each["id"] for each in tables):
+            raise ValueError("define each at the top of a module, and name it module:Name")
         return [{**each, "id": _with_module(each["id"])} for each in tables]
 
     @property

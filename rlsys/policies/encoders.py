@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlsys.envs.spaces import is_small, picture_axes
+from rlsys.envs.spaces import is_small, picture_axes, picture_range
 
 #: Channels, kernel and stride of each convolution: the small network of Mnih et al. (2016).
 CONVOLUTIONS = ((16, 8, 4), (32, 4, 2))
@@ -61,10 +62,10 @@ class _Picture(nn.Module):
         if not self._small:
             self.layers, self.width = convolutions(channels, height, width)
             return
-        self._levels = float(space.high.max()) - float(space.low.min())
+        self._levels = picture_range(space)[1]
         self.shades = nn.Linear(channels, _CELL_WIDTH)
         self.codes = None
-        if space.dtype.kind != "f":
+        if np.dtype(space.dtype).kind != "f":
             self.codes = nn.EmbeddingBag(channels * CODES, _CELL_WIDTH, mode="sum")
             nn.init.normal_(self.codes.weight, std=channels**-0.5)
         self.film = nn.Linear(context, 2 * _CELL_WIDTH) if context else None

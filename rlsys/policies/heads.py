@@ -123,8 +123,8 @@ class Composite:
     def __init__(self, space: Space, noise: float, learn_noise: bool) -> None:
         self._actions = actions = Actions(space)
         self._flags, self._choices = actions.flags, len(actions.options)
-        bounds = (bound[~actions.chosen] for bound in (actions.low, actions.high))
-        self._normal = Gaussian(spaces.Box(*bounds, dtype=np.float64), noise, learn_noise)
+        low, high = (bound[~actions.chosen] for bound in (actions.low, actions.high))
+        self._normal = Gaussian(spaces.Box(low, high, dtype=np.float64), noise, learn_noise)
         self.width, self.normal_noise = self._flags + self._normal.width, self._normal.width > 0
         # Choices with equally many options are computed together.
         self._groups = []

@@ -15,7 +15,16 @@ from rlsys.core.statistics import deviation, moments_of, no_moments
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT
 from rlsys.envs.observations import Observations, numbers
-from rlsys.envs.spaces import array_space, is_image, is_picture, is_small, is_text, misfit, outline
+from rlsys.envs.spaces import (
+    array_space,
+    is_image,
+    is_picture,
+    is_small,
+    is_text,
+    misfit,
+    outline,
+    picture_range,
+)
 from rlsys.job.modules import import_callable
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.belief import build_filter
@@ -87,7 +96,7 @@ class Policy:
             low, high = (bound.astype(np.float32) for bound in (arrays.low, arrays.high))
             self._darkest, self._span = low if low.any() else None, np.maximum(high - low, 1)
             self._per_level = 1 / self._span
-        self._ranges = [_range(picture) for picture in self._pictures.values()]
+        self._ranges = [picture_range(picture) for picture in self._pictures.values()]
         self._noise: Noise | None = None
         self._clear_memory(1)
 
@@ -265,9 +274,11 @@ class Policy:
         if not self._pictures:
             return self._levels(inputs) * self._per_level if inputs.dtype == np.uint8 else inputs
         parts = [self._scaled(inputs)] if inputs.dtype.names else []
-        for name, (low, per_level) in zip(self._pictures, self._ranges, strict=True):
+        for name, (low, span) in zip(self._pictures, self._ranges, strict=True):
             picture = inputs[name] if inputs.dtype.names else inputs
-            parts.append(((picture - low) * per_level).reshape(len(inputs), -1))
+            parts.append(
+                ((picture - np.float32(low)) * np.float32(1 / span)).reshape(len(inputs), -1)
+            )
         return np.concatenate(parts, 1, dtype=np.float32)
 
     def _vectors(self, features: np.ndarray) -> np.ndarray:
@@ -301,9 +312,3 @@ def _encoded_pictures(config: PolicyConfig, space: Any, parts: dict[str, Any]) -
     if config.body == "cnn" and is_image(space) and not is_small(space):
         return {}  # The plain convolutions are its encoder.
     return {name: part for name, part in parts.items() if is_picture(part)}
-
-
-def _range(picture: spaces.Box) -> tuple[np.float32, np.float32]:
-    """Return the darkest value, and the share of the whole range that each level above it is."""
-    low, high = float(picture.low.min()), float(picture.high.max())
-    return np.float32(low), np.float32(1 / (high - low or 1))

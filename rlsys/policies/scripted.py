@@ -63,7 +63,7 @@ class UserFunction(Certain):
     """
 
     def __init__(
-        self, function: Callable[[Any], Any], name: str, observations: Space, actions: Any
+        self, function: Callable[..., Any], name: str, observations: Space, actions: Any
     ) -> None:
         self._function = function
         self._name = name

@@ -246,7 +246,7 @@ class Lanes:
             _clean(segment)
         totals, sizes, won, ends = np.array(outcomes).reshape(-1, 4).T
         tally = tally.merge(Tally.of(totals, sizes, won if successes else None))
-        counts = {
+        counts: dict[str, float] = {
             "steps": at.size - idled,
             "cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum()),
         }

@@ -68,7 +68,8 @@ class Rollout:
                 for row in p.faults
             },
             combine([part.seconds for part in parts]),
-            *map(packed, zip(*((part.bonus, part.credit) for part in parts), strict=True)),
+            packed([part.bonus for part in parts]),
+            packed([part.credit for part in parts]),
             packed([_join_masks([p.action_masks for p in parts], [p.rewards for p in parts])]),
         )
 

@@ -18,7 +18,8 @@ class Frames:
     @classmethod
     def of(cls, blocks: Sequence[np.ndarray]) -> Self:
         """Take [B, depth, ...] blocks. A stack may continue its row of the block before."""
-        frames, indices, count, before = [], [], 0, blocks[0][:0]
+        indices: list[np.ndarray] = []
+        frames, count, before = [], 0, blocks[0][:0]
         for block in blocks:
             index, new = np.zeros(block.shape[:2], int), np.ones(block.shape[:2], bool)
             if len(block) == len(before):

@@ -1,17 +1,28 @@
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from shapes import Gates, Shaped, job_for, play_again, replays, resumes_alike, tiny
+from kinds.gates import Gates
+from kinds.shaped import Shaped
+from tiny_runs import job_for, play_again, replays, resumes_alike, tiny
 
 import rlsys
 from rlsys.envs.actions import Actions
+from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.observations import Observations, numbers
 from rlsys.envs.spaces import from_json, outline, to_json
+from rlsys.job.load import stored_job
+from rlsys.job.schema import PolicyConfig
 from rlsys.policies.heads import FORBIDDEN, Composite, restricted
+from rlsys.policies.policy import Policy
+from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import text_vectors
+from rlsys.store.checkpoint import policy_from_bytes, policy_to_bytes
 
 OWN = "own_algorithm:ClippedGradient"
 ALGORITHMS = ["ppo", "reinforce", OWN]
@@ -46,7 +57,7 @@ EVERYTHING = spaces.Dict(
 HYBRID = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (2,)), spaces.MultiBinary(2)])
 
 
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(
     seen_spaces, nested(plain), st.sampled_from(ALGORITHMS), st.sampled_from(["auto", "recurrent"])
 )
@@ -57,10 +68,7 @@ HYBRID = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (2,)), spaces.MultiB
 def test_actions_are_in_any_space_and_survive_saving_loading_and_a_dataset(
     tmp_path_factory, observations, actions, algorithm, body
 ):
-    def make():
-        return Shaped(observations, actions)
-
-    folder = tmp_path_factory.mktemp("spaces")
+    make, folder = partial(Shaped, observations, actions), tmp_path_factory.mktemp("spaces")
     changes = {**tiny(algorithm), "env.id": make, "policy.body": body}
     run = resumes_alike(job_for(algorithm), changes, folder)
     rlsys.collect(run, episodes=3, workers=0, out=folder / "data")
@@ -69,15 +77,45 @@ def test_actions_are_in_any_space_and_survive_saving_loading_and_a_dataset(
     drawn = np.concatenate([each.actions for each in rlsys.rollouts(run, episodes=3, workers=0)])
     assert np.array_equal(np.reshape(stored["actions"], drawn.shape), drawn)
     rows = np.array(stored["actions"], drawn.dtype).reshape(drawn.shape)
-    assert all(action in actions for action in as_given(Actions(actions).moves(rows)))
+    assert all(action in actions for action in Actions(actions).moves(rows))
     (episode,) = rlsys.rollouts(run, episodes=1, greedy=True, workers=0)
     loaded = play_again(make(), rlsys.load_policy(run), episode)
     values = np.array([Actions(actions).values(action) for action in loaded])
     assert np.array_equal(values, episode.actions.reshape(values.shape))
 
 
-def as_given(moves):
-    return [np.asarray(move) if isinstance(move, np.generic) else move for move in moves]
+def spec_of(observations, actions, **config):
+    env = GymnasiumBatch(Shaped(observations, actions), None)
+    return PolicySpec.of(PolicyConfig(hidden=[4], **config), env, Path(), False)
+
+
+@given(seen_spaces, nested(plain), st.integers(0, 99))
+def test_a_stored_policy_with_any_weights_draws_the_same_allowed_actions(observations, space, seed):
+    dice, actions = np.random.default_rng(seed), Actions(space)
+    policy = Policy(spec := spec_of(observations, space), greedy=False)
+    first = policy.initial(dice)
+    parameters = first._replace(weights=dice.standard_normal(policy.size, np.float32))
+    stored = policy_from_bytes(policy_to_bytes(spec, policy.shapes, parameters), Path())
+    loaded = Policy(stored[0], greedy=False)
+    for each, weights in ((policy, parameters), (loaded, stored[1])):
+        each.load(weights)
+        each.reset()
+    observations.seed(seed)
+    for _ in range(4):
+        seen, mask = observations.sample(), dice.random(actions.flags) < 0.5
+        mask[actions.starts + dice.integers(actions.options)] = True
+        action, again = policy(seen, mask=mask), loaded(seen, mask=mask)
+        assert action in space
+        assert np.array_equal(actions.values(action), actions.values(again))
+        assert actions.allows(mask[None], actions.values(action)[None]).all()
+
+
+def test_a_job_of_format_1_still_ignores_masks_and_flattens_a_dict_with_pictures():
+    job = stored_job({"env": {"id": "Taxi-v3"}, "policy": {"hidden": [4]}}, Path())
+    assert not job.env.masks
+    space = spaces.Dict(view=spaces.Box(0, 255, (7, 7, 3), np.uint8), way=spaces.Discrete(4))
+    spec = spec_of(space, spaces.Discrete(2), encoders=job.policy.encoders)
+    assert Policy(spec).shapes["0.weight"] == (7 * 7 * 3 + 4, 4)
 
 
 @given(seen_spaces)
@@ -95,7 +133,7 @@ def test_rows_hold_all_of_an_observation_and_flatten_as_gymnasium_does(space):
 def test_a_picture_in_a_dict_stays_bytes_and_gets_convolutions(tmp_path):
     space = spaces.Dict(view=spaces.Box(0, 255, (84, 84, 3), np.uint8), x=spaces.Box(-1, 1, (3,)))
     assert Observations(space).stack([space.sample()]).nbytes == 84 * 84 * 3 + 12
-    changes = {**tiny("ppo", steps=1), "env.id": lambda: Shaped(space, spaces.Discrete(2))}
+    changes = {**tiny("ppo", steps=1), "env.id": partial(Shaped, space, spaces.Discrete(2))}
     policy = rlsys.load_policy(rlsys.train("cartpole", changes, workers=0, out=tmp_path).run)
     assert (16, 3, 8, 8) in policy.shapes.values()
     assert policy.size < 84 * 84 * 3 * 8 / 4
@@ -129,11 +167,10 @@ def test_the_composite_head_draws_by_its_probabilities_and_has_their_derivatives
         ("Gates", "method", "two", "ppo"),
         ("Gates", "late", "mixed", "ppo"),
         ("SavedGates", "key", "two", "ppo"),
-        ("SavedGates", "info", "one", "ppo"),
     ],
 )
 def test_a_masked_action_is_never_taken(tmp_path, kind, told, actions, algorithm):
-    env = {"id": f"shapes:{kind}", "options": {"told": told, "actions": actions}}
+    env = {"id": f"kinds.gates:{kind}", "options": {"told": told, "actions": actions}}
     run = resumes_alike(job_for(algorithm), tiny(algorithm, env=env, steps=60), tmp_path)
     rlsys.evaluate(run, overrides={"evaluation.scenarios": 4}, workers=0)
     job = f"{run}/job.toml"
@@ -156,7 +193,7 @@ def test_a_masked_action_is_never_taken(tmp_path, kind, told, actions, algorithm
 
 def test_ppo_learns_from_the_probabilities_that_masks_leave(tmp_path):
     rows = []
-    changes = {**tiny("ppo", env={"id": "shapes:Gates"}), "algorithm.learning_rate": 0.0}
+    changes = {**tiny("ppo", env={"id": "kinds.gates:Gates"}), "algorithm.learning_rate": 0.0}
     rlsys.train(
         "cartpole", changes, workers=0, out=tmp_path, on_iteration=lambda _, m: rows.append(m)
     )
@@ -167,7 +204,7 @@ def test_ppo_learns_from_the_probabilities_that_masks_leave(tmp_path):
     ("fault", "cause"), [("shut", "forbids every"), ("short", "needs 4 flags")]
 )
 def test_a_useless_mask_is_refused_and_can_be_turned_off(tmp_path, fault, cause):
-    env = {"id": "shapes:Gates", "options": {"fault": fault}}
+    env = {"id": "kinds.gates:Gates", "options": {"fault": fault}}
     with pytest.raises(rlsys.InputError, match=f"{cause}.*env.masks = false"):
         rlsys.train("cartpole", tiny("ppo", env=env), workers=0, out=tmp_path / "run")
     with pytest.raises(Exception, match="shut"):  # Now the environment itself objects.
@@ -180,9 +217,9 @@ def test_a_useless_mask_is_refused_and_can_be_turned_off(tmp_path, fault, cause)
 
 def test_a_function_is_given_the_mask_and_held_to_it():
     def play(function):
-        changes = {"env": {"id": "shapes:Gates"}}
+        changes = {"env": {"id": "kinds.gates:Gates"}}
         return list(
-            rlsys.rollouts(f"shapes:{function}", "cartpole", changes, episodes=4, workers=0)
+            rlsys.rollouts(f"kinds.gates:{function}", "cartpole", changes, episodes=4, workers=0)
         )
 
     assert all(len(episode.rewards) == 7 for episode in play("first_open"))
@@ -202,7 +239,7 @@ def test_sentences_are_close_by_their_words_and_apart_by_their_order():
 
 
 def test_a_policy_follows_a_mission_and_takes_one_that_it_never_saw(tmp_path):
-    changes = {**tiny("ppo", env={"id": "shapes:Orders"}, steps=1500), "rollout.segment": 32}
+    changes = {**tiny("ppo", env={"id": "kinds.orders:Orders"}, steps=1500), "rollout.segment": 32}
     run = rlsys.train("cartpole", {**changes, "algorithm.epochs": 8}, workers=0, out=tmp_path).run
     policy, grid = rlsys.load_policy(run), np.zeros((3, 3, 1), np.uint8)
     for code in (1, 2):

@@ -1,7 +1,7 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from shapes import job_for, replays, resumes_alike, tiny
+from tiny_runs import job_for, replays, resumes_alike, tiny
 
 import rlsys
 
@@ -12,9 +12,9 @@ def episodes_of(env, count=4, policy="random"):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_a_vector_plays_the_episodes_of_its_single_environment_in_any_autoreset_mode(mode):
-    found = episodes_of({"id": "shapes:Counting-v0", "options": {"mode": mode}}, 12)
+    found = episodes_of({"id": "kinds.counting:Counting-v0", "options": {"mode": mode}}, 12)
     assert {episode.terminated for episode in found} == {True, False}
-    for ours, single in zip(found, episodes_of({"id": "shapes:Counter"}, 12), strict=True):
+    for ours, single in zip(found, episodes_of({"id": "kinds.counting:Counter"}, 12), strict=True):
         steps = np.arange(len(ours.observations))
         assert len(set(ours.observations[:, 0])) == 1
         assert np.array_equal(ours.observations[:, 1], steps)
@@ -22,7 +22,7 @@ def test_a_vector_plays_the_episodes_of_its_single_environment_in_any_autoreset_
         assert np.array_equal(ours.observations, single.observations)
 
 
-@pytest.mark.parametrize("env", ["shapes:counting_vector", "envpool:CartPole-v1"])
+@pytest.mark.parametrize("env", ["kinds.counting:counting_vector", "envpool:CartPole-v1"])
 def test_a_vector_resumes_in_mid_episode_with_the_same_bits(tmp_path, env):
     run = resumes_alike("cartpole", tiny("ppo", env={"id": env}), tmp_path)
     rlsys.collect(run, episodes=3, workers=0, out=tmp_path / "data")
@@ -44,7 +44,7 @@ def test_a_vector_that_ignores_seeds_is_said_to_break_the_promise(tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["ppo", "reinforce", "own_algorithm:ClippedGradient"])
 def test_agents_that_leave_early_each_learn_from_their_own_rewards(tmp_path, algorithm):
-    changes = tiny(algorithm, env={"id": "shapes:Relay"}, steps=600)
+    changes = tiny(algorithm, env={"id": "kinds.relay:Relay"}, steps=600)
     run = resumes_alike(job_for(algorithm), changes, tmp_path)
     episodes = list(rlsys.rollouts(run, episodes=2, greedy=True, workers=0))
     assert [(each.scenario, each.agent) for each in episodes] == list(np.ndindex(2, 3))
@@ -61,14 +61,14 @@ def test_agents_that_leave_early_each_learn_from_their_own_rewards(tmp_path, alg
 
 
 def test_lanes_count_no_step_of_an_agent_that_has_left(tmp_path):
-    changes = {**tiny("ppo", env={"id": "shapes:Relay"}, steps=1), "rollout.segment": 6}
+    changes = {**tiny("ppo", env={"id": "kinds.relay:Relay"}, steps=1), "rollout.segment": 6}
     result = rlsys.train("cartpole", changes, workers=0, out=tmp_path)
     assert (result.steps, result.episodes) == (2 * (2 + 4 + 6) + 2 * (3 + 5 + 6), 2 * 3 + 2 * 2)
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "reinforce"])
 def test_a_game_in_which_one_agent_is_not_finite_can_be_dropped(tmp_path, algorithm):
-    changes = tiny(algorithm, env={"id": "shapes:Relay", "options": {"odd": "nan"}}, steps=100)
+    changes = tiny(algorithm, env={"id": "kinds.relay:Relay", "options": {"odd": "nan"}}, steps=100)
     run = resumes_alike("cartpole", {**changes, "rollout.non_finite": "drop"}, tmp_path)
     found = rlsys.evaluate(run, scenarios=4, workers=0)
     assert (found["scenarios"], found["dropped"]) == (2, 2)
@@ -85,13 +85,13 @@ def test_a_pettingzoo_task_trains_and_is_replayed_with_its_evaluated_return(tmp_
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ({"id": "shapes:three_counters"}, "take num_envs"),
+        ({"id": "kinds.counting:three_counters"}, "take num_envs"),
         ({"id": "envpool:CartPol-v1"}, "Did you mean 'CartPole-v1'"),
         ({"id": "envpool:CartPole-v1", "options": {"seed": 1}}, "sets EnvPool's seed"),
         ({"id": "mpe2.simple_spread_v4:env"}, "name its parallel_env"),
-        ({"id": "shapes:Relay", "options": {"odd": "spaces"}}, "Pad them"),
-        ({"id": "shapes:Relay", "options": {"odd": "late"}}, "not join late"),
-        ({"id": "shapes:Relay", "wrappers": ["ClipAction"]}, "single agent"),
+        ({"id": "kinds.relay:Relay", "options": {"odd": "spaces"}}, "Pad them"),
+        ({"id": "kinds.relay:Relay", "options": {"odd": "late"}}, "not join late"),
+        ({"id": "kinds.relay:Relay", "wrappers": ["ClipAction"]}, "single agent"),
     ],
 )
 def test_what_cannot_be_played_is_refused(env, message):

@@ -6,7 +6,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from shapes import Gates, Shaped, play_again, resumes_alike, tiny
+from kinds.gates import Gates
+from kinds.paid import Paid
+from kinds.shaped import Shaped
+from tiny_runs import play_again, resumes_alike, tiny
 
 import rlsys
 from rlsys.envs.adapter import GymnasiumBatch
@@ -24,7 +27,7 @@ def test_wrappers_go_innermost_first_and_the_policy_takes_what_they_show(tmp_pat
     wrappers = [
         {"id": "gymnasium.wrappers:FrameStackObservation", "stack_size": 3},
         {"id": "ReshapeObservation", "shape": [2, 6]},
-        {"id": "shapes:Paid", "factor": 2},
+        {"id": "kinds.paid:Paid", "factor": 2},
     ]
     run = resumes_alike("cartpole", {**tiny("ppo"), "env.wrappers": wrappers}, tmp_path)
     (episode,) = rlsys.rollouts(run, episodes=1, greedy=True, workers=0)
@@ -32,7 +35,7 @@ def test_wrappers_go_innermost_first_and_the_policy_takes_what_they_show(tmp_pat
     env = gymnasium.wrappers.ReshapeObservation(env, (2, 6))
     env = gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
     assert play_again(env, rlsys.load_policy(run), episode) == episode.actions.tolist()
-    assert "shapes" in own_code(load_job(f"{run}/job.toml"))
+    assert "kinds.paid" in own_code(load_job(f"{run}/job.toml"))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +55,7 @@ def test_the_step_limit_lies_beneath_the_wrappers_and_can_be_changed(wrapper, ho
 
 @pytest.mark.parametrize("env_id", ["Hopper-v5", "rlsys/Helicopter-v0"])
 def test_a_fast_path_steps_aside_for_a_wrapper(env_id):
-    env = {"id": env_id, "wrappers": [{"id": "shapes:Paid", "factor": -1}]}
+    env = {"id": env_id, "wrappers": [{"id": "kinds.paid:Paid", "factor": -1}]}
     job = load_job("cartpole", {"env": env})
     assert type(EnvRecipe.of(job.env, job.folder).build()) is GymnasiumBatch
     paid, plain = (play(each, **{"rollout.horizon": 5}) for each in (env, {"id": env_id}))
@@ -61,7 +64,7 @@ def test_a_fast_path_steps_aside_for_a_wrapper(env_id):
 
 def test_a_secret_of_a_wrapper_is_neither_stored_nor_shown(tmp_path, monkeypatch):
     def train(key):
-        wrappers = [{"id": "shapes:Paid", "factor": 1, "api_key": key}]
+        wrappers = [{"id": "kinds.paid:Paid", "factor": 1, "api_key": key}]
         changes = {**tiny("ppo", steps=1), "env.wrappers": wrappers}
         return rlsys.train("cartpole", changes, workers=0, out=tmp_path / "run")
 
@@ -86,7 +89,8 @@ def test_a_function_stands_in_for_an_id_and_two_of_one_name_stay_apart():
 
     assert ids() == ids()
     assert [play({"id": each}).observations.shape[1] for each in ids()] == [2, 6, 2, 6]
-    assert load_job("cartpole", {"env.id": Gates}).env.id == "shapes:Gates"
+    env = load_job("cartpole", {"env": {"id": Gates, "wrappers": [{"id": Paid}]}}).env
+    assert (env.id, env.wrappers) == ("kinds.gates:Gates", [{"id": "kinds.paid:Paid"}])
 
 
 def refusal(env):

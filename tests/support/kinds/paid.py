@@ -1,0 +1,13 @@
+"""A user's own wrapper."""
+
+import gymnasium
+
+
+class Paid(gymnasium.RewardWrapper):
+    def __init__(self, env, factor, api_key=None):
+        super().__init__(env)
+        assert api_key in (None, "open sesame"), f"{api_key} is refused"
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
