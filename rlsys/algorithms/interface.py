@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
+
+import numpy as np
 
 from rlsys.core.data import Parameters
+from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Purpose, Scenario, Shard, split
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.recipe import EnvRecipe
@@ -33,6 +36,17 @@ class AlgorithmConfig(Section):
 class Results:
     """Stands for the results of a `map`, which stay where they were made."""
 
+    def _refuse(self, *_: object) -> NoReturn:
+        raise InputError(
+            "The algorithm uses the results of on.map or on.reduce, which are still on the "
+            "workers. Fetch them with on.gather, or make them an argument of their own to on.learn."
+        )
+
+    __iter__ = __len__ = __getitem__ = __reduce__ = _refuse
+
+    def __bool__(self) -> bool:
+        return True
+
 
 class Executor(Protocol):
     """Runs an algorithm's methods elsewhere. They must be pure, since any may run twice."""
@@ -54,7 +68,7 @@ class Executor(Protocol):
     def ahead(
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
     ) -> None:
-        """Start the next iteration's first `map` now. That must then have these arguments."""
+        """Start the next iteration's first `map` now. With other arguments, it starts anew."""
 
     def reduce(self, results: Results) -> Results:
         """Stand for their sum by the fixed tree. A result's own `merge` replaces adding."""
@@ -131,7 +145,7 @@ class Algorithm(ABC):
         return state["policy"]
 
     def summary(self, state: State, on: Executor, unseen: Sequence[Shard]) -> Metrics:
-        """Return more fields for the result of a finished run."""
+        """Return numbers for the `summary` in the result of a finished run."""
         return {}
 
     @property
@@ -149,7 +163,12 @@ class Algorithm(ABC):
 
     def play(self, parameters: Parameters, shard: Shard) -> Rollout:
         """Play a shard's episodes, and count them. Those that are not finite are left out."""
-        self.policy.load(parameters)
+        if not (isinstance(parameters, Parameters) and isinstance(shard, Shard)):
+            raise InputError(
+                f"play() was given a {type(parameters).__name__} and a {type(shard).__name__}. "
+                'Give it Parameters, such as state["policy"], and one of self.shards(on.iteration).'
+            )
+        self.policy.load(parameters._replace(weights=np.asarray(parameters.weights, np.float32)))
         played = self.roll_out(self.policy, shard.scenarios())
         self.count(played)
         if len(played.faults) == len(played.scenarios):

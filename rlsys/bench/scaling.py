@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from math import ceil
 from typing import Any
 
@@ -12,12 +13,15 @@ from rlsys.bench.speed import hardware
 from rlsys.bench.subject import PHASES, Subject
 from rlsys.job.load import load_job, with_overrides
 from rlsys.runtime.launch import session
+from rlsys.runtime.preparation import Preparation
 from rlsys.store.results import stamped
 
 logger = logging.getLogger("rlsys")
 
 PROJECTED_WORKERS = (100, 300, 1000)
 _ITERATIONS = 3
+#: An algorithm takes the size of its iterations from one of these.
+_SIZES = ("rollout.episodes", "rollout.lanes")
 
 
 def measure_scaling(
@@ -26,13 +30,14 @@ def measure_scaling(
     """Weak scaling gives each worker one shard an iteration. Strong scaling keeps the shards of
     the largest count, and starts from an eighth of it, since fewer workers only wait longer.
     """
-    job = load_job(name, overrides)
+    with closing(Preparation(load_job(name, overrides))) as prepared:
+        job = prepared.job
     counts = sorted({*(2**k for k in range(workers.bit_length())), workers})
     plan = [("weak", count, count) for count in counts]
     plan += [("strong", count, workers) for count in counts[:-1] if 8 * count >= workers]
     subjects = [
         Subject(
-            with_overrides(job, {"rollout.episodes": shards * job.rollout.shard_size}),
+            with_overrides(job, dict.fromkeys(_SIZES, shards * job.rollout.shard_size)),
             count,
             bool(address),
         )

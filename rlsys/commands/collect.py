@@ -26,6 +26,7 @@ from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Pool, Work
 from rlsys.runtime.collector import MAX_WIDENINGS, Collector, Part, Sample, restless_info
 from rlsys.runtime.guidance import Instruction
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, open_run
 from rlsys.runtime.preparation import own_code
@@ -92,6 +93,7 @@ def collect(
     inherits = run and (run.job.language, run.job.env) == (loaded.language, loaded.env)
 
     with ExitStack() as stack:
+        stack.enter_context(hiding_secrets([loaded]))
         env = stack.enter_context(closing(match.recipe.build()))
         if not earlier and not inherits:
             instruction = Instruction(loaded, env)

@@ -27,10 +27,12 @@ from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.describe import toml_value
 from rlsys.job.load import dotted, load_job, stored_job, with_overrides
 from rlsys.job.schema import Job
+from rlsys.job.secrets import scrubbed
 from rlsys.rollout.episodes import Episodes, sampling_is_better
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
 from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Work
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import evaluated
 from rlsys.runtime.preparation import Preparation, own_code
@@ -47,7 +49,8 @@ logger = logging.getLogger("rlsys")
 MAX_TRIALS = 100_000
 TABLE = "results.parquet"
 METRICS = ("return", "successes", "evaluation_return", "evaluation_success_rate")
-_COLUMNS = ("run", "error", "digest", "steps", "episodes", *METRICS)
+_TOLD = ("digest", "reproducible", "steps", "episodes")
+_COLUMNS = ("run", "error", *_TOLD, *METRICS)
 
 
 @dataclass(frozen=True)
@@ -84,13 +87,9 @@ class TrialWorker:
         try:
             result = yield from training(trial.job, Folder(trial.folder), Options())
             run = Run.open(trial.folder)
-            rows = run.metrics()
-            last = [
-                row["return"] for row in rows[-1 - len(rows) // 10 :] if row["return"] is not None
-            ]
-            row = {
-                key: getattr(result, key) for key in ("digest", "steps", "episodes", "successes")
-            }
+            returns = [row["return"] for row in run.metrics() if row["return"] is not None]
+            last = returns[-1 - len(returns) // 10 :]
+            row = {key: getattr(result, key) for key in (*_TOLD, "successes")}
             row["return"] = float(np.mean(last)) if last else None
             if evaluate:
                 episodes = yield from _evaluate(
@@ -169,6 +168,7 @@ def run_sweep(
     evaluate, done = metric.startswith("evaluation"), manifest.content["done"]
     trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
     with ExitStack() as stack:
+        stack.enter_context(hiding_secrets(jobs))
         ledger = Ledger(folder)
         stack.callback(ledger.release)
         if manifest.version == 1:
@@ -190,7 +190,10 @@ def run_sweep(
         for count, (position, row) in enumerate(pool.completed(pool.submit(work)), 1):
             done[names[position]] = row
             if "error" in row:
+                row["error"] = scrubbed(row["error"], trials[names[position]].job.env.options)
                 logger.warning(f"runs/{names[position]} failed: {row['error']}")
+            elif workers and not row["reproducible"]:
+                logger.warning(f"runs/{names[position]} is not reproducible. Its report says why.")
             # A manifest lists every trial, so it is written only once they have grown by a share.
             if count % (1 + len(done) // 50) == 0:
                 ledger.commit(manifest, keep=2)

@@ -20,9 +20,10 @@ from rlsys.execution.trainer import Trainer
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.schema import Job
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.preparation import Preparation, own_code
-from rlsys.store.checkpoint import Iteration
+from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger, holds_results
@@ -56,6 +57,8 @@ class TrainResult:
     reproducible: bool
     #: Why it is not reproducible, and whether episodes were cut for never ending.
     warnings: list[str] = field(default_factory=list, kw_only=True)
+    #: What the algorithm's own `summary` returned.
+    summary: dict[str, float | None] = field(default_factory=dict, kw_only=True)
     #: After a search, the mean return on the fixed scenarios and on unseen ones.
     fixed_return: float | None = field(default=None, kw_only=True)
     unseen_return: float | None = field(default=None, kw_only=True)
@@ -126,6 +129,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         code_changed(earlier.content.get("code"), own_code(job), folder, job)
         require_same_results(folder, settled(earlier.job), settled(job))
     with ExitStack() as stack:
+        stack.enter_context(hiding_secrets([job]))
         journal = stack.enter_context(_journal())
         prepared = stack.enter_context(closing(Preparation(job)))
         job, code, shards = prepared.job, own_code(job), len(prepared.algorithm.shards(0))
@@ -197,13 +201,25 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         finally:
             with uninterrupted():
                 writer.checkpoint()
-        if cut := cut_short(state.cut):
+        if cut := cut_short(state.cut) or _none_ended(state):
             logger.warning(cut)
         counts = state.iteration, state.steps, state.episodes, state.successes, state.dropped
         broken = writer.content["promise"]["broken"]
         warnings = [f"Not reproducible: {reason}." for reason in broken] + ([cut] if cut else [])
         digest = state.parameters.digest()
-        return TrainResult(folder.name, *counts, digest, not broken, warnings=warnings, **summary)
+        search = {key: summary.pop(key, None) for key in ("fixed_return", "unseen_return")}
+        return TrainResult(
+            folder.name, *counts, digest, not broken, warnings=warnings, summary=summary, **search
+        )
+
+
+def _none_ended(state: Checkpoint) -> str | None:
+    if state.episodes:
+        return None
+    return (
+        f"No episode ended in these {state.steps:,} steps, so there is no return to report. Train "
+        "for more steps, or limit episodes with env.options.max_episode_steps."
+    )
 
 
 @contextmanager

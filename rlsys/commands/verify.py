@@ -21,6 +21,7 @@ from rlsys.job.schema import EvaluationConfig, Job
 from rlsys.rollout.players import Scripted
 from rlsys.rollout.pool import Work
 from rlsys.runtime.dataset_replay import DatasetReplayer
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.matches import as_trained, check_matches
 from rlsys.runtime.preparation import Preparation
@@ -71,7 +72,7 @@ def verify(
         notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
     replayed = 0
     if same_version and not problems and _can_replay(job, isinstance(stored, Run), notes):
-        with session(workers, address, [job]):
+        with hiding_secrets([job]), session(workers, address, [job]):
             crew = partial(Crew, workers=workers, config=job.runtime, on_cluster=bool(address))
             if isinstance(stored, Run):
                 replayed, mismatches = _replay_run(stored, job, crew)

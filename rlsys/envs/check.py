@@ -37,7 +37,7 @@ logger = logging.getLogger("rlsys")
 # A trial plays so many steps, or for so long but at least the fewest. The rest repeat it.
 _STEPS, _TRIAL_S, _FEWEST_STEPS = 2000, 0.1, 2
 LIMIT_S = 30.0
-_TOO_SLOW = f"took over {LIMIT_S:g} s"
+_TOO_SLOW, _HUNG = f"took over {LIMIT_S:g} s", "hung"
 
 OWN_CHANCE = (
     "the environment has randomness that reset(seed) doesn't fix, or its copies share state that "
@@ -54,7 +54,8 @@ class Findings(NamedTuple):
     exclusive: str | None = None
     #: Why its episodes do not follow from their seeds and actions, if they don't.
     impure: str | None = None
-    step_s: float | None = None
+    #: Whether the trial was about to repeat with two copies what had gone well with one.
+    paired: bool = False
 
 
 _known: dict[tuple[int, str], tuple[object, Findings]] = {}
@@ -68,13 +69,14 @@ def check_env(recipe: EnvRecipe) -> Findings:
     settings = [recipe.arguments, recipe.preprocess, recipe.masks]
     key = id(spec), json.dumps(settings, sort_keys=True)
     if key not in _known:
-        found = _in_child(recipe)
-        # A fault that struck once may not strike again.
-        if isinstance(found, str) and found != _TOO_SLOW:
-            found = _in_child(recipe)
-        if isinstance(found, str):
-            logger.warning(f"{recipe.id} is used unchecked, since its trial {found}.")
-            found = Findings()
+        found, fault = _in_child(recipe)
+        if fault and fault not in (_TOO_SLOW, _HUNG):  # What struck once may not strike again.
+            found, fault = _in_child(recipe)
+        found = found or Findings()
+        if fault and fault != _TOO_SLOW and found.paired:
+            found = found._replace(exclusive=f"with a second copy open, its trial {fault}")
+        elif fault:
+            logger.warning(f"{recipe.id} is not fully checked, since its trial {fault}.")
         if found.exclusive:
             logger.warning(
                 f"{recipe.id} runs one copy at a time in each process: {found.exclusive}."
@@ -87,34 +89,42 @@ def checked(recipe: EnvRecipe) -> EnvRecipe:
     return replace(recipe, exclusive=bool(check_env(recipe).exclusive))
 
 
-def _in_child(recipe: EnvRecipe) -> Findings | str:
-    """Return the last findings that the child reached, or else why there are none."""
+def _in_child(recipe: EnvRecipe) -> tuple[Findings | None, str | None]:
+    """Return the last findings that the child reached, and what stopped it, if anything did."""
     ours, theirs = multiprocessing.Pipe(duplex=False)
     with warnings.catch_warnings(action="ignore"):  # Of forking beside threads.
         child = os.fork()
     if not child:
         _report(recipe, theirs)
     theirs.close()
-    found: Any = _TOO_SLOW
-    deadline = perf_counter() + LIMIT_S
+    found = None
+    started = heard = perf_counter()
     try:
-        while ours.poll(max(0, deadline - perf_counter())) and (news := ours.recv()):
-            found = news
+        while ours.poll(max(0, started + LIMIT_S - perf_counter())):
+            if not isinstance(news := ours.recv(), Findings):
+                break
+            found, heard = news, perf_counter()
+        else:
+            # A stage that had several times what all before it took was stuck, and not just slow.
+            news = _HUNG if found and heard - started < LIMIT_S / 4 else _TOO_SLOW
     except EOFError:
-        found = "crashed"
+        news = "crashed"
     finally:
         ours.close()
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.kill(child, signal.SIGKILL)
+        for kill in (os.killpg, os.kill):  # With any simulator that it has started.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(child, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
             os.waitpid(child, 0)
-    if isinstance(found, tuple) and not isinstance(found, Findings):
-        raise InputError(found[0]) from found[1]
-    return found
+    if isinstance(news, tuple):
+        raise InputError(news[0]) from news[1]
+    return found, news
 
 
 def _report(recipe: EnvRecipe, pipe: Connection) -> None:
     """The child's whole life. It prints nothing, and stops for no debugger."""
     try:
+        os.setpgid(0, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(int(LIMIT_S) + 5)  # In case the parent is killed.
         sys.settrace(None)
@@ -142,21 +152,22 @@ def _examine(recipe: EnvRecipe) -> Iterator[Findings]:
     """Yield what is known after each stage."""
     with _Trial(recipe) as trial:
         _refuse_running_statistics(recipe.id, trial.env.copies[0])
-        started = perf_counter()
-        first = trial.first()
-        findings = Findings(step_s=(perf_counter() - started) / len(first))
+        first, findings = trial.first(), Findings()
 
         def agreement(trace: list[bytes]) -> int:
             return next((t for t, step in enumerate(trace) if step != first[t]), len(first))
 
+        yield findings._replace(paired=True)
         try:
             trial.env.prepare(2 * trial.env.agents, trial.env.horizon, False)
         except Exception as error:
             cause = scrubbed(str(error), recipe.arguments)
             findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
-        yield findings
+            yield findings
         beside = not findings.exclusive
-        if trial.play(len(first), beside) == first:
+        same = trial.play(len(first), beside) == first
+        yield findings
+        if same:
             return
     try:
         fresh = _Trial(recipe)

@@ -1,14 +1,15 @@
 """The `Executor`: an algorithm's calls on a pool, with what they played counted and checked."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
 from rlsys.algorithms.interface import Algorithm, NothingKeptError, Results
-from rlsys.core.data import Parameters
+from rlsys.core.data import Parameters, fingerprint
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shard
 from rlsys.core.tree import combine, merge
@@ -17,6 +18,8 @@ from rlsys.rollout.episodes import Episodes, non_finite
 from rlsys.rollout.pool import Pool, Work
 from rlsys.rollout.shaper import Guidance
 from rlsys.rollout.tally import Tally
+
+logger = logging.getLogger("rlsys")
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,11 @@ class _Round(Results):
 
 
 class PoolExecutor:
-    def __init__(self, pool: Pool, algorithm: Algorithm) -> None:
-        self._pool, self._algorithm = pool, algorithm
+    """Args: `fresh` has each call made by a new algorithm, with new environments and no caches."""
+
+    def __init__(self, pool: Pool, algorithm: Algorithm, *, fresh: bool = False) -> None:
+        self._pool, self._algorithm, self._fresh = pool, algorithm, fresh
+        self._looks_ahead = not fresh
         self._ahead: _Round | None = None
         #: The learner's GPU, once it has used one.
         self.gpu: str | None = None
@@ -62,30 +68,41 @@ class PoolExecutor:
     def map(
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
     ) -> Results:
-        started = None if self._rounds else self._ahead
-        if started:
-            self._ahead = None
-        number = len(self._rounds)
-        self._rounds.append(
-            started or self._start(method, shared, items, sticky, self.iteration, number)
-        )
+        work = self._work(method, shared, items, sticky, self.iteration, len(self._rounds))
+        started = None
+        if self._ahead and not self._rounds:
+            if fingerprint(self._ahead.work) == fingerprint(work):
+                started, self._ahead = self._ahead, None
+            else:
+                logger.warning(
+                    f"The first on.map of {work.label} has other arguments than on.ahead had, so "
+                    "nothing is played ahead any more."
+                )
+                self._looks_ahead = False
+                self.drop_ahead()
+        self._rounds.append(started or _Round(work, self._pool.submit(work)))
         return self._rounds[-1]
 
     def ahead(
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
     ) -> None:
         self.drop_ahead()
-        self._ahead = self._start(method, shared, items, sticky, self.iteration + 1, 0)
+        if self._looks_ahead:
+            work = self._work(method, shared, items, sticky, self.iteration + 1, 0)
+            self._ahead = _Round(work, self._pool.submit(work))
 
     def reduce(self, results: Any) -> Results:
-        return replace(results, batch=self._pool.reduce(results.batch), reduced=True)
+        batch = self._pool.reduce(_round(results).batch)
+        return replace(results, batch=batch, reduced=True)
 
     def notes(self, results: Any) -> list[Any]:
-        return [note.own for note in self._read(results)]
+        return [note.own for note in self._read(_round(results))]
 
     def gather(self, results: Any) -> Any:
-        values = self._pool.gather(self._usable(results))
-        return values[0] if results.reduced else [value for value in values if value is not None]
+        batch = self._usable(_round(results))
+        if results.reduced:
+            return self._pool.learn("merge", None, [batch], results.work.label)
+        return [value for value in self._pool.gather(batch) if value is not None]
 
     def learn(self, method: Callable[..., Any], *arguments: Any) -> Any:
         batches: list[Any] = []
@@ -95,7 +112,7 @@ class PoolExecutor:
                 given[place] = Slot(len(batches))
                 batches.append(self._usable(argument))
         self._lessons += 1
-        call = Call(self._name(method), given, self.seed("learn", self._lessons))
+        call = Call(self._name(method), given, self.seed("learn", self._lessons), self._fresh)
         started = perf_counter()
         result, spent, self.gpu = self._pool.learn("learn", call, batches, _label(self.iteration))
         transfer = perf_counter() - started - spent
@@ -113,7 +130,7 @@ class PoolExecutor:
         parts = self._pool.map(Work("evaluate", (parameters, horizon, greedy), shards, label))
         return Episodes.join(parts).checked(self._algorithm.task.rollout.non_finite, label)
 
-    def _start(
+    def _work(
         self,
         method: Callable[..., Any],
         shared: Any,
@@ -121,15 +138,19 @@ class PoolExecutor:
         sticky: bool,
         iteration: int,
         number: int,
-    ) -> _Round:
-        if not len(items):
-            raise InputError(f"The algorithm maps {method.__name__} over no items. Give it some.")
+    ) -> Work:
+        name = self._name(method)
+        if not isinstance(items, Iterable) or not (items := list(items)):
+            raise InputError(f"The algorithm maps {name} over no items. Give it a list of some.")
         seed = _seed(self._algorithm.task.seed, iteration, "map", number)
         marked = iteration % len(items)
-        wrapped = [Item(position, item, position == marked) for position, item in enumerate(items)]
-        call = Call(self._name(method), deepcopy(shared), seed)
-        work = Work("call", call, wrapped, _label(iteration), sticky=sticky)
-        return _Round(work, self._pool.submit(work))
+        # Calls may be made later, by when the algorithm may have changed what it handed over.
+        wrapped = [
+            Item(position, item if type(item) is Shard else deepcopy(item), position == marked)
+            for position, item in enumerate(items)
+        ]
+        call = Call(name, deepcopy(shared), seed, self._fresh)
+        return Work("call", call, wrapped, _label(iteration), sticky=sticky)
 
     def _read(self, results: _Round) -> list[Note]:
         if not results.notes:
@@ -138,7 +159,8 @@ class PoolExecutor:
                 if note.tally.fault and self._algorithm.task.rollout.non_finite == "stop":
                     raise non_finite(note.tally.fault, work.label)
                 if note.fingerprint and note.tally.counts.get("steps"):
-                    self.marked = Work("again", work.shared, [item], work.label), note.fingerprint
+                    again = Work("call", work.shared._replace(fresh=True), [item], work.label)
+                    self.marked = again, note.fingerprint
             results.notes.extend(notes)
         return results.notes
 
@@ -155,6 +177,15 @@ class PoolExecutor:
                 "algorithm's own methods. Make it one, and pass it as self.NAME."
             )
         return name
+
+
+def _round(results: Any) -> _Round:
+    if not isinstance(results, _Round):
+        raise InputError(
+            f"The algorithm hands its executor a {type(results).__name__} in place of results. "
+            "Give it what on.map returned."
+        )
+    return results
 
 
 def _label(iteration: int) -> str:

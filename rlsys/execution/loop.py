@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import prod
 from numbers import Real
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from rlsys.algorithms.interface import Metrics, NothingKeptError, State
+from rlsys.algorithms.interface import Algorithm, Metrics, NothingKeptError, State
 from rlsys.core.chance import seeded_globals
-from rlsys.core.data import Parameters, is_tensor, plain_copy
+from rlsys.core.data import Parameters, detached, fingerprint, is_tensor, plain_copy
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Purpose, split
 from rlsys.core.statistics import deviation
-from rlsys.execution.audit import Auditor
+from rlsys.execution.audit import Auditor, Sample
 from rlsys.execution.executor import PoolExecutor
 from rlsys.execution.trainer import Setup
 from rlsys.job.schema import EvaluationConfig
@@ -47,14 +48,16 @@ class Loop:
     ) -> None:
         self._algorithm, self._task, self._pool = setup.build(), setup.task, pool
         self._evaluation, self._broken = evaluation, broken
-        self._auditor = Auditor(pool) if broken else None
+        self._setup, self._auditor = setup, Auditor() if broken else None
+        self._unaudited: Sample | None = None
         self.on = PoolExecutor(pool, self._algorithm)
 
     def run(self, state: Checkpoint, steps: int) -> Iterator[Iteration]:
         """Train from `state` until so many steps are reached."""
         clock, every = perf_counter(), self._evaluation.every
         while state.steps < steps:
-            before, (state, metrics, tally) = state, self._iterate(state)
+            before, (state, metrics, tally) = state, self._iterate(self._algorithm, self.on, state)
+            self._unaudited = self._sample(before, state)
             measured = None
             if not every:
                 played_after = max(0, before.iteration - self._task.rollout.lag)
@@ -76,16 +79,21 @@ class Loop:
         self.on.drop_ahead()
         self._audit()
         self.on.begin(state.iteration, state.steps, Guidance())
-        return self._algorithm.summary(state.learned, self.on, self._shards(Purpose.EVALUATE))
+        with seeded_globals(self.on.seed("summary")):
+            unseen = self._shards(Purpose.EVALUATE)
+            summary = self._algorithm.summary(plain_copy(state.learned), self.on, unseen)
+        return {name: _number(name, value) for name, value in summary.items()}
 
-    def _iterate(self, state: Checkpoint) -> tuple[Checkpoint, Metrics, Tally]:
-        on, shaper, where = self.on, self._task.shaper, f"iteration {state.iteration + 1}"
+    def _iterate(
+        self, algorithm: Algorithm, on: PoolExecutor, state: Checkpoint
+    ) -> tuple[Checkpoint, Metrics, Tally]:
+        shaper, where = self._task.shaper, f"iteration {state.iteration + 1}"
         on.begin(
             state.iteration, state.steps, shaper.guidance(state.shaping) if shaper else Guidance()
         )
         try:
             with seeded_globals(on.seed("iterate")):
-                answer = self._algorithm.iterate(plain_copy(state.learned), on)
+                answer = algorithm.iterate(plain_copy(state.learned), on)
             if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)):
                 raise InputError("The algorithm's iterate() must return the pair (state, metrics).")
             learned, own = _checked(answer[0], state.parameters), answer[1]
@@ -133,12 +141,29 @@ class Loop:
             "evaluation_success_rate": episodes.success_rate,
         }
 
+    def _sample(self, before: Checkpoint, after: Checkpoint) -> Sample | None:
+        """One shard, or the whole iteration if the algorithm is not known to be pure."""
+
+        def whole() -> bool:
+            fresh = self._setup.build()
+            again = self._iterate(fresh, PoolExecutor(self._pool, fresh, fresh=True), before)[0]
+            return fingerprint(again) == fingerprint(after)
+
+        def shard() -> bool:
+            return self._pool.notes(self._pool.submit(work))[0].fingerprint == expected
+
+        if not self._setup.kind.__module__.startswith("rlsys."):
+            return Sample(f"iteration {after.iteration}", whole)
+        if not self.on.marked:
+            return None
+        work, expected = self.on.marked
+        return Sample(f"{work.items[0]} of {work.label}", shard)
+
     def _audit(self) -> None:
-        if self._auditor and self._broken and self.on.marked:
-            fault, self.on.marked = self._auditor.audit(*self.on.marked), None
-            if fault:
-                self._auditor = None
-                self._broken(fault)
+        sample, self._unaudited = self._unaudited, None
+        if self._auditor and self._broken and sample and (fault := self._auditor.audit(sample)):
+            self._auditor = None
+            self._broken(fault)
 
     def _shards(self, purpose: Purpose) -> Any:
         task = self._task
@@ -152,7 +177,8 @@ def _checked(learned: Any, like: Parameters) -> State:
             'An algorithm\'s state must be a dictionary whose "policy" holds the Parameters of the '
             "job's policy, shaped as those that it began with."
         )
-    policy = Parameters(np.asarray(policy.weights, np.float32), np.asarray(policy.moments, float))
+    weights, moments = detached(tuple(policy))
+    policy = Parameters(np.asarray(weights, np.float32), np.asarray(moments, float))
     return plain_copy({**learned, "policy": policy})
 
 
@@ -167,9 +193,10 @@ def _outcomes(tally: Tally) -> Metrics:
 
 
 def _number(name: str, value: Any) -> float | None:
-    value = (
-        value.item() if is_tensor(value) or isinstance(value, np.ndarray | np.generic) else value
-    )
-    if not isinstance(value, Real | None):
-        raise InputError(f"The algorithm's metric {name!r} is {value!r:.80}. Give one number.")
+    if is_tensor(value) or isinstance(value, np.ndarray | np.generic):
+        value = value.item() if prod(value.shape) == 1 else value
+    if not (isinstance(name, str) and isinstance(value, Real | None)):
+        raise InputError(
+            f"The algorithm's metric {name!r} is {value!r:.80}. Give one number, named by text."
+        )
     return float(value) if value is not None and np.isfinite(float(value)) else None

@@ -1,7 +1,8 @@
 """What each worker and the learner hold in training: an algorithm, whose methods they call."""
 
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from time import perf_counter
@@ -12,6 +13,7 @@ import numpy as np
 from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, NothingKeptError, Task
 from rlsys.core.chance import with_seeded_globals
 from rlsys.core.data import Parameters, detached, fingerprint
+from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.core.tree import combine
 from rlsys.policies.policy import Policy
@@ -37,6 +39,8 @@ class Call(NamedTuple):
     shared: Any
     #: Of the global generators, for an algorithm that draws from them.
     seed: int
+    #: Whether it is part of an audit, and so made by a new algorithm.
+    fresh: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,30 +77,28 @@ class Trainer:
         self._policies = {False: self.algorithm.policy}
 
     def call(self, call: Call, item: Item) -> Reply:
-        return _call(self.algorithm, call, item)
-
-    def again(self, call: Call, item: Item) -> str | None:
-        """Return the fingerprint of a call that is made with new environments and no caches."""
-        try:
-            with closing(self._setup.build()) as fresh:
-                return _call(fresh, call, item).note.fingerprint
-        except MemoryError:
-            raise
-        except Exception:  # The run itself has been fine, and need not end for this.
-            return None
+        with self._maker(call) as algorithm:
+            return _call(algorithm, call, item)
 
     def learn(self, call: Call, *inputs: Any) -> tuple[Any, float, str | None]:
         """Also return the time that it took, and the GPU if one was used."""
         started = perf_counter()
         kept = [[v for v in i if v is not None] if isinstance(i, list) else i for i in inputs]
         arguments = [kept[a.number] if isinstance(a, Slot) else a for a in call.shared]
-        method = getattr(self.algorithm, call.method)
-        with np.errstate(all="ignore"):  # What is not finite gets an error of its own.
+        # What is not finite gets an error of its own.
+        with self._maker(call) as algorithm, np.errstate(all="ignore"):
+            method = getattr(algorithm, call.method)
             result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
         return detached(result), perf_counter() - started, _gpu_in_use()
 
     def merge(self, _: None, *results: Any) -> Any:
-        return with_seeded_globals(0, lambda: combine(deepcopy(results)))
+        try:
+            return with_seeded_globals(0, lambda: combine(deepcopy(results)))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"on.reduce cannot add the algorithm's results: {error}. Return numbers or arrays "
+                "of one shape, alone or in containers, or objects with a merge(other) method."
+            ) from error
 
     def evaluate(self, request: tuple[Parameters, int | None, bool], shard: Shard) -> Episodes:
         """Play with the given parameters and horizon, greedily or not."""
@@ -126,6 +128,17 @@ class Trainer:
     def close(self) -> None:
         self.algorithm.close()
 
+    @contextmanager
+    def _maker(self, call: Call) -> Iterator[Algorithm]:
+        if not call.fresh:
+            yield self.algorithm
+            return
+        try:
+            with closing(self._setup.build()) as fresh:
+                yield fresh
+        except Exception as error:  # This is no fault of the worker's, and gets no second try.
+            raise RunError(f"{type(error).__name__}: {error}") from None
+
 
 def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
     def once() -> Reply:
@@ -143,7 +156,8 @@ def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
     mark = fingerprint([value, own, tally]) if item.marked else None
     tally = tally.merge(Tally(seconds={"gradient": rest}))
     return Reply(
-        detached(value), Note(own, tally, value is None and "dropped" in tally.counts, mark)
+        detached(value),
+        Note(detached(own), tally, value is None and "dropped" in tally.counts, mark),
     )
 
 

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
 
 import sys
+import threading
 from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
 _YEAR_S = 365 * 24 * 3600
 _LINE_EVERY_S, _BAR_EVERY_S = 5.0, 0.2
+#: After so long a silence, it says that the work goes on.
+HEARTBEAT_S = 8.0
 
 
 class Progress:
@@ -18,44 +21,62 @@ class Progress:
         self._bar: rich.progress.Progress | None = None
         self._first: tuple[float, int] | None = None
         self._shown = -float("inf")
-        self._done = 0
+        self._done = self._total = 0
+        self._text, self._note = "Starting", ""
         self._terminal = sys.stderr.isatty()
+        self._lock, self._ended = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
+        self._heard = monotonic()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+        self._heart.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._heart.join()
         if self._bar:
             self._bar.stop()
 
     def trained(self, total: int, metrics: dict[str, Any]) -> None:
-        note = "" if metrics["return"] is None else f"return {metrics['return']:.4g}"
+        """An iteration in which no episode ended keeps the last return."""
+        if metrics["return"] is not None:
+            self._note = f"return {metrics['return']:.4g}"
         if "success_rate" in metrics:
-            note += f", success {metrics['success_rate']:.0%}"
-        self.update(metrics["steps"], total, note)
+            self._note += f", success {metrics['success_rate']:.0%}"
+        self.update(metrics["steps"], total, self._note)
 
     def update(self, done: int, total: int, note: str = "") -> None:
-        now = monotonic()
+        self._heard = now = monotonic()
         if self._first is None or done < self._done:  # The first news of a piece of work.
-            self._first = now, done
-        self._done = done
-        if done < total and now - self._shown < (_BAR_EVERY_S if self._terminal else _LINE_EVERY_S):
-            return
-        self._shown = now
+            self._first, self._shown = (now, done), -float("inf")
         parts = [f"{done:,} of {total:,} {self._unit}"]
         if done > self._first[1] and now > self._first[0]:
             speed = (done - self._first[1]) / (now - self._first[0])
             seconds = round(max(0, total - done) / speed)
             left = timedelta(seconds=seconds) if seconds < _YEAR_S else "over a year"
             parts += [f"{speed:,.{0 if speed >= 10 else 2}f}/s", f"{left} left"]
-        text = ", ".join(filter(None, [*parts, note]))
-        if not self._terminal:
-            print(text, file=sys.stderr, flush=True)
-            return
-        self._bar = self._bar or _start_bar()
-        self._bar.update(
-            self._bar.task_ids[0], completed=done, total=total, description=text, refresh=True
-        )
+        self._done, self._total, self._text = done, total, ", ".join(filter(None, [*parts, note]))
+        pause = _BAR_EVERY_S if self._terminal else _LINE_EVERY_S
+        if done >= total or now - self._shown >= pause:
+            self._show(self._text, now)
+
+    def _beat(self) -> None:
+        began = self._heard
+        while not self._ended.wait(HEARTBEAT_S / 8):
+            if (now := monotonic()) - max(began, self._shown) >= HEARTBEAT_S:
+                waited = timedelta(seconds=round(now - self._heard))
+                self._show(f"{self._text} (at work for {waited})", now)
+
+    def _show(self, text: str, now: float) -> None:
+        with self._lock:
+            self._shown = now
+            if not self._terminal:
+                print(f"{text}\n", end="", file=sys.stderr, flush=True)
+                return
+            self._bar = bar = self._bar or _start_bar()
+            shown: Any = {"completed": self._done, "total": self._total or None}
+            bar.update(bar.task_ids[0], **shown, description=text, refresh=True)
 
 
 def _start_bar() -> "rich.progress.Progress":

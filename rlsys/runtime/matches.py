@@ -16,6 +16,7 @@ from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.rollout.matches import EpisodeWorker, Match
 from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
@@ -100,5 +101,5 @@ def playing(
     names = [match.player.reference for match in matches]
     advice = "repeat the command with --workers 0"
     crew = Crew(partial(EpisodeWorker, matches), workers, jobs[0].runtime, bool(address), advice)
-    with session(workers, address, jobs, names), open_pool(crew) as pool:
+    with hiding_secrets(jobs), session(workers, address, jobs, names), open_pool(crew) as pool:
         yield Arena(pool, matches)

@@ -66,6 +66,8 @@ def state_to_bytes(state: Checkpoint) -> bytes:
         if isinstance(tree, list | tuple):
             return [type(tree).__name__, list(map(outline, tree))]
         if is_tensor(tree):
+            if str(tree.dtype) == "torch.bfloat16":  # NumPy has no such type.
+                return ["bfloat16", outline(tree.float())]
             return ["tensor", outline(tree.numpy())]
         if isinstance(tree, bytes):
             return ["bytes", outline(np.frombuffer(tree, np.uint8))]
@@ -96,6 +98,8 @@ def state_from_bytes(data: bytes) -> Checkpoint:
                 return tensors[name]
             case "tensor", array:
                 return import_module("torch").tensor(filled(array))
+            case "bfloat16", tensor:
+                return filled(tensor).bfloat16()
             case "bytes", array:
                 return filled(array).tobytes()
             case "scalar", array:

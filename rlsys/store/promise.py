@@ -22,7 +22,7 @@ def check_promise(
     promise["platform"] = promise["platform"] or platform
     promise["probe"] = promise["probe"] or probe
     reasons = platform_differences(promise["platform"], platform)
-    if probe and probe != promise["probe"]:
+    if not reasons and probe and probe != promise["probe"]:
         reasons.append(
             "its probe shard gave other bits, so its arithmetic differs or the environment has "
             "randomness that reset(seed) doesn't fix"

@@ -41,10 +41,12 @@ def test_the_speed_benchmark_reports_every_contender(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"result.json", "plot.png"}
 
 
-def test_the_scaling_benchmark_measures_each_count():
-    result = run_json(
-        "bench", "--scaling", "--workers", 2, "--set", "env.options.seconds=0.05", "--seconds", 0.1
-    )
+def test_the_scaling_benchmark_measures_each_count(tmp_path):
+    job = tmp_path / "job.toml"
+    job.write_text('[env]\nid = "rlsys/Sleep-v0"\noptions.seconds = 0.02\n[rollout]\nsegment = 2')
+    result = run_json("bench", job, "--scaling", "--workers", 2, "--seconds", 0.1)
+    steps = [point["steps_per_s"] * point["iteration_s"] for point in result["points"]]
+    assert [count / steps[0] for count in steps] == pytest.approx([1, 2, 2, 2])
     found = [(point["scaling"], point["workers"], point["shards"]) for point in result["points"]]
     assert found == [("weak", 1, 1), ("weak", 2, 2), ("strong", 1, 2), ("strong", 2, 2)]
 
@@ -69,7 +71,7 @@ def test_the_cost_model_recovers_known_costs():
 
 
 def test_the_chaos_benchmark_ends_with_the_same_digest():
-    result = run_json("bench", "cartpole", "--chaos", 3)
+    result = run_json("bench", "cartpole", "--set", "algorithm.name=ppo", "--chaos", 3)
     assert result["digest"] == result["undisturbed_digest"]
     assert sum(result["faults"].values()) == 3
 

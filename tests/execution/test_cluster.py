@@ -60,7 +60,7 @@ def test_a_submitted_run_has_the_digest_of_a_local_one(
     stdout, log = run(*words, **here)
     assert "1,200 of 1,200 steps" in log
     assert "a module of the same name: wave.py" in log
-    assert len(control.played()) <= 128
+    assert control.repeats().total() <= 8 < len(control.played())
     monkeypatch.chdir(tmp_path)
     assert json.loads(stdout)["digest"] == rlsys.train("job.toml", workers=0, out="local").digest
     assert json.loads(stdout)["run"] == str(out)
@@ -68,8 +68,12 @@ def test_a_submitted_run_has_the_digest_of_a_local_one(
     assert "never overwritten" in run(*words, status=2, **here)[1]
 
 
-def test_no_wait_gives_an_id_that_ray_accepts(cluster, here, job_file):
-    words = "evaluate", "toys:towards_zero", "--job", job_file(), "--workers", 0
+def test_no_wait_gives_an_id_that_ray_accepts_and_an_own_algorithm_is_uploaded(
+    cluster, here, job_file, tmp_path
+):
+    shutil.copy(SUPPORT / "own_algorithms.py", tmp_path)
+    job = job_file(tables={"steps": 300, "algorithm": {"name": "own_algorithms:Evolution"}})
+    words = "train", job, "--out", tmp_path / "run", "--workers", 0
     found = run_json("submit", "--address", cluster.jobs_url, "--no-wait", "--", *words, **here)
     ray = [
         Path(sys.executable).with_name("ray"),
@@ -82,7 +86,7 @@ def test_no_wait_gives_an_id_that_ray_accepts(cluster, here, job_file):
     log = subprocess.run(
         [*ray, found["job_id"]], capture_output=True, text=True, check=True, **here
     )
-    assert '"success_rate": 1.0' in log.stdout
+    assert rlsys.train(job, workers=0, out=tmp_path / "local").digest in log.stdout
 
 
 @pytest.mark.parametrize(
@@ -156,7 +160,7 @@ def test_a_run_takes_on_new_nodes_reports_odd_ones_and_outlives_lost_ones(
     out, err = finish(driver)
     assert "Starting with the 1 that fit" in err
     assert (json.loads(out)["digest"], json.loads(out)["reproducible"]) == (expected, True)
-    assert len(control.played()) <= 80 + 16
+    assert control.repeats().total() <= 12
 
     cluster.remove_node(second)
     odd = cluster.add_node(1, {"SKEW": "0.001"}, {"spot": 1})

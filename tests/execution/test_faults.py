@@ -9,7 +9,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections import Counter
 
 import psutil
 import pyarrow.parquet as pq
@@ -21,8 +20,6 @@ import rlsys
 from rlsys.commands.verify import verify
 from rlsys.core.scenarios import Purpose
 from rlsys.store.run import Run
-
-EPISODES = 120
 
 
 @pytest.fixture
@@ -41,18 +38,14 @@ def undisturbed(job_file, tmp_path):
     return result.digest, Run.open(result.run).metrics()
 
 
-def repeated(control, purpose=Purpose.TRAIN):
-    return {scenario for scenario, times in Counter(control.played(purpose)).items() if times > 1}
-
-
 def test_a_run_survives_every_fault_of_workers_and_learner_and_stays_private(
     undisturbed, job, control, tmp_path
 ):
-    for scenario, fault in {10: "crash", 30: "raise", 50: "hang", 90: "hold"}.items():
+    for scenario, fault in {12: "crash", 28: "raise", 50: "hang", 90: "hold"}.items():
         control.plant(scenario, fault)
     home = tmp_path / "home"
     home.mkdir()
-    words = "train", job, "--out", tmp_path / "run", "--set", "runtime.shard_timeout_s=8", "--json"
+    words = "train", job, "--out", tmp_path / "run", "--set", "runtime.shard_timeout_s=4", "--json"
     # With one worker nobody can take a second copy, so only the time limit ends the hang.
     driver = start(
         *words, "--workers", 1, env={**os.environ, "HOME": str(home), "RAY_ADDRESS": "127.0.0.1:9"}
@@ -72,8 +65,8 @@ def test_a_run_survives_every_fault_of_workers_and_learner_and_stays_private(
 
     stored = Run.open(tmp_path / "run")
     assert (json.loads(out)["digest"], stored.metrics()) == undisturbed
-    assert repeated(control) == {10, 11, 30, 31, 50, 51}
-    assert "timed out after 8 s on scenarios 50 to 51 of iteration 7" in err
+    assert control.repeats() == dict.fromkeys([12, 13, 28, 29, 50, 51], 1)
+    assert "timed out after 4 s on scenarios 50 to 51 of iteration 7" in err
     assert sum(event["fault"] for event in stored.events()) == 4
     addresses = {ipaddress.ip_address(end.ip) for s in sockets for end in (s.laddr, s.raddr) if end}
     assert addresses
@@ -88,8 +81,8 @@ def test_an_idle_worker_takes_a_second_copy_of_a_straggler(undisturbed, job, con
         run_json("train", job, "--out", tmp_path / "run", "--workers", 2)["digest"]
         == undisturbed[0]
     )
-    assert {50, 51} <= repeated(control)
-    assert len(control.played()) <= EPISODES + 8
+    assert {50, 51} <= control.repeats().keys()
+    assert control.repeats().total() <= 8
 
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM])
@@ -116,7 +109,7 @@ def test_a_stopped_driver_leaves_no_process_and_resumes_exactly(
     wait_until(lambda: all(map(is_gone, family)), seconds=60)
     assert run_json(*words, "--workers", 0)["digest"] == undisturbed[0]
     assert Run.open(tmp_path / "run").metrics() == undisturbed[1]
-    assert repeated(control) == set(range(56, 62))
+    assert control.repeats() == dict.fromkeys(range(56, 62), 1)
 
 
 def test_ctrl_c_checkpoints_and_exits(undisturbed, job, control, tmp_path):
@@ -142,7 +135,7 @@ rlsys.train({str(job)!r}, workers=0, out={str(tmp_path / "run")!r})"""
     assert rlsys.train(job, workers=0, out=tmp_path / "run", resume=True).digest == undisturbed[0]
     files = sorted(tmp_path.glob("run/metrics/*.jsonl"))
     assert [json.loads(line) for path in files for line in path.open()] == undisturbed[1]
-    assert len(control.played()) == EPISODES + 8
+    assert control.repeats().total() == 6  # One iteration, less its audited shard.
 
 
 def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
@@ -163,7 +156,7 @@ def test_a_dataset_holds_every_step_once_after_faults(job_file, control, tmp_pat
     job = job_file(
         control=str(control.folder),
         step_s=0.01,
-        tables={"runtime": {"checkpoint_every_s": 0, "shard_timeout_s": 5}},
+        tables={"runtime": {"checkpoint_every_s": 0, "shard_timeout_s": 3}},
     )
     for scenario, fault in {5: "crash", 15: "hang", 50: "hold"}.items():
         control.plant(scenario, fault, purpose=Purpose.COLLECT)

@@ -1,10 +1,104 @@
-"""The promise itself, on a private Ray that the calling program already has running."""
+"""The promise itself, for every algorithm, on one private Ray that the calling program runs."""
 
-import subprocess
-import sys
+from functools import partial
 
-from commands import SUPPORT
+import gymnasium
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import toys
+from commands import ROOT
+from saboteur import Saboteur
+
+import rlsys
+from rlsys.execution.connect import connect
+from rlsys.store.run import Run
+
+pytestmark = pytest.mark.xdist_group("same bits")
+
+OWN = ROOT / "jobs" / "own-algorithm.toml"
+WALK = {"env": {"id": "toys:Walk-v0", "options": {"noisy": True}}, "policy.hidden": [8]}
+STEER = {"env": {"id": "toys:Steer-v0"}, "policy.hidden": [8]}
+FEW = {"rollout": {"episodes": 6, "shard_size": 2}}
+#: Segments of seven steps end in mid-episode.
+PPO = {
+    "algorithm": {"name": "ppo", "epochs": 2, "minibatch": 16},
+    "rollout": {"lanes": 6, "shard_size": 2, "segment": 7, "lag": 1},
+}
+#: Each has about so many steps in an iteration. Workers merge where there are over 16 shards.
+ALGORITHMS = {
+    "reinforce": (
+        "cartpole",
+        370,
+        {**WALK, "rollout": {"episodes": 37, "shard_size": 2, "lag": 1}, "evaluation.every": 2}
+        | {"env.id": "Mine-v0", "algorithm.baseline": "value", "evaluation.scenarios": 4},
+    ),
+    "pegasus": (
+        "cartpole",
+        360,
+        {**WALK, "algorithm": {"name": "pegasus", "scenarios": 2, "population": 17}}
+        | {"rollout.shard_size": 2, "evaluation.scenarios": 4},
+    ),
+    "ppo": ("cartpole", 42, {**WALK, **PPO, "algorithm.learners": 2}),
+    "own, discrete": (OWN, 60, {**WALK, **FEW, "algorithm.epochs": 2}),
+    "own, continuous": (OWN, 120, {**STEER, **FEW, "algorithm.epochs": 2}),
+}
 
 
-def test_any_number_of_delayed_workers_gives_the_same_weights_and_metrics(tmp_path):
-    subprocess.run([sys.executable, str(SUPPORT / "same_bits.py"), str(tmp_path)], check=True)
+@pytest.fixture(scope="module")
+def ray():
+    class OnlyInThisProgram(toys.Walk):
+        pass
+
+    gymnasium.register("Mine-v0", OnlyInThisProgram)
+    with connect(None, 3):
+        yield
+    del gymnasium.registry["Mine-v0"]
+
+
+def outcome(result):
+    run = Run.open(result.run)
+    assert result.reproducible, result.warnings
+    assert result.digest != run.policy("0")[1].digest()
+    return result.digest, run.metrics(), run.policy("best")[1].digest()
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_workers_faults_and_resumes_change_no_bit(name, ray, monkeypatch, tmp_path):
+    job, each, keys = ALGORITHMS[name]
+    keys = {**keys, "runtime.keep_checkpoints": 9}
+    cues = ["call", "learn", *["merge"] * (name in ("reinforce", "pegasus"))]
+
+    def train(out, iterations, workers, **more):
+        settings = {**keys, "steps": iterations * each}
+        return rlsys.train(job, settings, workers=workers, out=tmp_path / out, resume=True, **more)
+
+    def strike(_, metrics):
+        if metrics["iteration"] - 3 in range(len(cues)):
+            (tmp_path / cues[metrics["iteration"] - 3]).touch()
+
+    calm = train("calm", 8, 0)
+    monkeypatch.setattr("rlsys.commands.train.Trainer", partial(Saboteur, tmp_path))
+    train("stormy", 2, 1)
+    train("stormy", 7, 3, on_iteration=strike)
+    assert [cue for cue in cues if (tmp_path / cue).exists()] == []
+    stormy = train("stormy", 8, 0)
+    assert outcome(stormy) == outcome(calm)
+    assert sum(event["fault"] for event in Run.open(stormy.run).events()) >= len(cues)
+
+
+def test_several_rounds_and_changes_in_place_are_the_same_on_workers(ray, job_file, tmp_path):
+    job = job_file(tables={"steps": 400, "algorithm": {"name": "own_algorithms:HillClimb"}})
+    here, there = (rlsys.train(job, workers=n, out=tmp_path / str(n)) for n in (0, 2))
+    assert outcome(here) == outcome(there)
+
+
+def test_datasets_and_rollouts_are_the_same_on_workers(ray, job_file, monkeypatch, tmp_path):
+    monkeypatch.setattr("rlsys.commands.collect._PART_BYTES", 1)
+    run = rlsys.train(job_file(noisy=True), {"steps": 1}, workers=0, out=tmp_path / "run").run
+    for workers in (0, 2):
+        rlsys.collect(run, episodes=15, out=tmp_path / str(workers), workers=workers)
+    table = pq.read_table(tmp_path / "0")
+    assert table.equals(pq.read_table(tmp_path / "2"))
+    rewards = [episode.rewards for episode in rlsys.rollouts(run, episodes=15, workers=2)]
+    np.testing.assert_allclose(np.concatenate(rewards), table["rewards"], rtol=1e-6)

@@ -1,5 +1,7 @@
 import itertools
 
+from commands import wait_until
+
 from rlsys.report.progress import Progress
 
 
@@ -12,3 +14,18 @@ def test_time_left_is_told_for_any_length_of_run(capsys, monkeypatch):
     lines = capsys.readouterr().err.splitlines()
     assert lines[1] == "100 of 700 steps, 10/s, 0:01:00 left"
     assert lines[2].endswith("over a year left")
+
+
+def test_an_iteration_in_which_no_episode_ended_keeps_the_last_return(capsys):
+    progress = Progress()
+    progress.trained(9, {"steps": 3, "return": 1.5, "success_rate": 0.25})
+    progress.trained(9, {"steps": 9, "return": None})
+    assert capsys.readouterr().err.splitlines()[-1].endswith("return 1.5, success 25%")
+
+
+def test_lines_keep_coming_while_the_work_is_silent(capsys, monkeypatch):
+    monkeypatch.setattr("rlsys.report.progress.HEARTBEAT_S", 0.01)
+    with Progress() as progress:
+        assert wait_until(lambda: "Starting (at work for 0:00:" in capsys.readouterr().err)
+        progress.update(2, 9)
+        assert wait_until(lambda: "2 of 9 steps (at work for" in capsys.readouterr().err)

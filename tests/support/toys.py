@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import time
+from collections import Counter
 from pathlib import Path
 
 import gymnasium
@@ -30,6 +31,14 @@ class Control:
         first, log = Scenario(0, purpose, 0).reset_seed, self.folder / "resets"
         seeds = map(int, log.read_text().split()) if log.exists() else ()
         return [index for seed in seeds if (index := (seed - first) % 2**31) < 2**20]
+
+    def repeats(self):
+        """Count each training scenario's extra plays, where no audit can be their cause.
+
+        With four shards of two episodes, that is all but shard i % 4 of each iteration i.
+        """
+        plays = Counter(index for index in self.played() if index // 2 % 4 != index // 8 % 4)
+        return plays - Counter(set(plays))
 
     def held(self):
         """Return the process and node of an episode that waits for `release`, if one does."""

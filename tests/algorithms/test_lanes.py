@@ -1,0 +1,97 @@
+"""A resume rebuilds the lanes in mid-episode, just as a worker does that takes them over."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+import quirks
+from small import train
+
+import rlsys
+from rlsys.commands.verify import verify
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.job.load import load_job
+from rlsys.rollout.lanes import LaneShard
+from rlsys.runtime.preparation import Preparation
+from rlsys.store.run import Run
+
+LANES = {"rollout.lanes": 4, "rollout.shard_size": 2, "rollout.segment": 7, "rollout.lag": 1}
+LANES |= {"algorithm.epochs": 2, "algorithm.minibatch": 16, "runtime.keep_checkpoints": 9}
+GRU = {"policy.body": "recurrent", "algorithm.sequence": 3}
+INSTRUCTED = {"language.instruction": "go right, pick up the parcel, then go down"}
+KINDS = {
+    "no lag": ("Dial", {"rollout.lag": 0}, {"length": 17}),
+    "three learners and a GRU": ("Dial", {**GRU, "algorithm.learners": 3}, {"length": 17}),
+    "a CNN": ("Lamp", {}, {"length": 9}),
+    "a module of the user's": ("Dial", {"policy.body": "toys:two_layers"}, {}),
+    "a belief": ("rlsys/Tiger-v0", {"policy.belief": True, "rollout.horizon": 10}, {}),
+    "language": ("rlsys/Courier-v0", {**INSTRUCTED, "rollout.horizon": 10}, {}),
+    "global generators": ("Global", {}, {"length": 17}),
+    "a restorable one": ("Saved", {}, {"length": 17}),
+    "one copy to a process": ("OneWorld", GRU, {"length": 17}),
+    "the helicopter": ("rlsys/Helicopter-v0", {"algorithm.drift": 0.5, "policy.noise": 0.1}, {}),
+    "Hopper": ("Hopper-v5", {}, {}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_that_stops_in_mid_episode_goes_on_with_the_same_bits(kind, tmp_path):
+    env, keys, options = KINDS[kind]
+    whole = train(tmp_path / "whole", env, "ppo", 5 * 28, LANES | keys, **options)
+    for done in (1, 2, 4, 5):
+        parts = train(
+            tmp_path / "parts", env, "ppo", done * 28, LANES | keys, resume=True, **options
+        )
+        if done == 1:
+            assert any(
+                place["lengths"].any() for place in Run.open(parts.run).state().learned["places"]
+            )
+    assert (parts.digest, parts.reproducible, whole.reproducible) == (whole.digest, True, True)
+    assert parts.digest != Run.open(parts.run).policy("0")[1].digest()
+    assert Run.open(parts.run).metrics() == Run.open(whole.run).metrics()
+    assert verify(parts.run)["ok"]
+
+
+def test_a_restorable_environment_is_not_played_again(tmp_path):
+    train(tmp_path / "run", "Saved", "ppo", 20 * 28, LANES, length=1000)
+    before = quirks.Saved.steps_taken
+    train(tmp_path / "run", "Saved", "ppo", 21 * 28, LANES, resume=True, length=1000)
+    # Besides the iteration there are the probe and the audit. A replay would take 560 more.
+    assert quirks.Saved.steps_taken - before < 100
+
+
+def test_an_episode_that_cannot_be_replayed_is_replaced_and_the_run_says_so(tmp_path):
+    first = train(tmp_path / "run", "Unseeded", "ppo", 28, LANES, length=17)
+    second = train(tmp_path / "run", "Unseeded", "ppo", 56, LANES, resume=True, length=17)
+    assert ["new episodes were started" in str(r.warnings) for r in (first, second)] == [
+        False,
+        True,
+    ]
+    for place in Run.open(second.run).state().learned["places"]:
+        assert (place["episodes"].tolist(), place["lengths"].tolist()) == ([1, 1], [7, 7])
+
+
+# Immediate credit is relative to the other episodes in a segment, so there each holds only one.
+@pytest.mark.parametrize(("credit", "horizon"), [("published", 16), ("immediate", 14)])
+def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
+    keys = {"algorithm": {"name": "ppo"}, "language.credit": credit, "language.credit_discount": 0}
+    keys |= {"rollout": {"lanes": 1, "segment": 7, "horizon": horizon}}
+    with closing(Preparation(load_job("courier", keys))) as prepared:
+        prepared.start_from()
+        setup = prepared.resolve(use_ray=False)[0]
+    place, steps = None, []
+    for _ in range(16):
+        # Each segment is played by a new worker, which has only the place to go by.
+        segment, place = setup.build().segment(prepared.parameters, LaneShard(0, 1, place))
+        steps.append(segment.bonus[:, 0] + segment.credit[:, 0])
+    episodes = [
+        setup.build().play(prepared.parameters, Shard(0, Purpose.TRAIN, n, 1)) for n in range(6)
+    ]
+    whole = np.concatenate([episode.bonus + episode.credit for episode in episodes])
+    assert np.count_nonzero(whole) > 5
+    np.testing.assert_allclose(np.concatenate(steps)[: len(whole)], whole, atol=1e-6)
+
+
+def test_a_lag_with_a_language_reward_keeps_reinforce_playing_ahead(caplog, tmp_path):
+    rlsys.train("courier", {"steps": 4000, "rollout.lag": 1}, workers=0, out=tmp_path)
+    assert "on.ahead" not in caplog.text

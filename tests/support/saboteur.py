@@ -1,0 +1,33 @@
+"""A worker and learner that dawdles, and dies on cue."""
+
+import os
+import random
+import signal
+import time
+from contextlib import suppress
+
+from rlsys.execution.trainer import Trainer
+
+
+class Saboteur(Trainer):
+    """The first process to find a file with the name of its method takes that file and dies."""
+
+    def __init__(self, cues, setup):
+        super().__init__(setup)
+        self._cues = cues
+
+    def call(self, call, item):
+        time.sleep(random.SystemRandom().uniform(0, 0.005))
+        return self._unless("call", super().call(call, item))
+
+    def merge(self, *arguments):
+        return self._unless("merge", super().merge(*arguments))
+
+    def learn(self, *arguments):
+        return self._unless("learn", super().learn(*arguments))
+
+    def _unless(self, cue, result):
+        with suppress(FileNotFoundError):
+            (self._cues / cue).unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
