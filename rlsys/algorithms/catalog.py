@@ -67,6 +67,13 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
     return build_job({**job.model_dump(), "algorithm": {"name": name, **config}}, job.folder)
 
 
+def tolerant(job: Job) -> Job:
+    """Let a job keep the keys of every built-in algorithm, as 0.1.0 did."""
+    kinds = (find_algorithm(name, job.folder) for name in BUILT_IN)
+    job._inherited |= {key for kind in kinds for key in kind.Config.model_fields}
+    return job
+
+
 def config_of(kind: type[Algorithm], settings: dict[str, object]) -> AlgorithmConfig:
     try:
         # By way of JSON, whose lists a strict model takes for tuples, and its text for enums.

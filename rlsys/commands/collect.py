@@ -29,7 +29,7 @@ from rlsys.runtime.guidance import Instruction
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, open_run
-from rlsys.runtime.preparation import own_code
+from rlsys.runtime.preparation import as_begun, own_code
 from rlsys.store.dataset import REQUIRED, Dataset, footer, part_name, require_replaceable
 from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout, widest
@@ -76,7 +76,7 @@ def collect(
     folder = Folder(out)
     require_lasting(folder)
     if earlier := holds_results(folder, "dataset", resume) and Dataset.open(folder.location):
-        loaded = continuing(loaded, earlier.job)
+        loaded = continuing(loaded, as_begun(earlier, loaded.folder))
     else:
         refuse_literal_secrets(loaded.env.arguments, "env.options")
     match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
@@ -242,7 +242,7 @@ def _require_same(stored: Dataset, job: Job, request: dict[str, Any]) -> None:
                 f"Cannot resume {stored.folder}: it began with {key} {stored.content[key]}, not "
                 f"{value}. Undo that, or choose a new --out."
             )
-    require_same_results(stored.folder, stored.job, job)
+    require_same_results(stored.folder, as_begun(stored, job.folder), job)
 
 
 def _without_damage(stored: Dataset, tag: str) -> Manifest:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlsys.algorithms.catalog import settled
+from rlsys.algorithms.catalog import settled, tolerant
 from rlsys.analysis.evaluate import cut_short
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform
@@ -22,7 +22,7 @@ from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.schema import Job
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.preparation import Preparation, own_code
+from rlsys.runtime.preparation import Preparation, as_begun, own_code
 from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
 from rlsys.store.folder import Folder
@@ -122,12 +122,13 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
     """Train, yielding after each iteration. However it ends, the iterations so far are stored."""
     require_lasting(folder)
     earlier = Run.open(folder.location) if holds_results(folder, "run", options.resume) else None
-    job = continuing(job, earlier.job) if earlier else job
     if earlier:
+        job = continuing(job, begun := as_begun(earlier, job.folder))
+        job = tolerant(job) if earlier.made_by == "0.1.0" else job
         # Before the claim, which would stop a driver that is at work.
         require_same_start(earlier, options.init_from)
         code_changed(earlier.content.get("code"), own_code(job), folder, job)
-        require_same_results(folder, settled(earlier.job), settled(job))
+        require_same_results(folder, settled(begun), settled(job))
     with ExitStack() as stack:
         stack.enter_context(hiding_secrets([job]))
         journal = stack.enter_context(_journal())
@@ -141,7 +142,9 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         inputs: dict[str, bytes] = {}
         if holds_results(folder, "run", options.resume):
             run = last_whole_run(folder)
-            require_same_results(folder, settled(run.job), job)
+            require_same_results(
+                folder, settled(continuing(run.job, begun) if earlier else run.job), job
+            )
             setup, state, manifest = prepared.restore(run), run.state(), run.manifest
             logger.info(f"Resuming {folder} from the checkpoint of iteration {state.iteration}.")
             workers = workers if state.steps < job.steps else 0
@@ -157,10 +160,10 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         prepared.close()  # A simulator may hold something that the workers need.
         if workers:
             require_shared(ledger, options.address, job)
-        if workers > shards * (1 + job.rollout.lag):
+        if workers > shards:
             logger.warning(
                 f"There are more workers ({workers}) than shards in an iteration ({shards}), so "
-                "some will idle. Lower rollout.shard_size, or raise rollout.lanes or "
+                "some may idle. Lower rollout.shard_size, or raise rollout.lanes or "
                 "rollout.episodes, to use them."
             )
         # A run that has nothing left to play stays as it is, whoever opens it.

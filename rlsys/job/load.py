@@ -103,8 +103,7 @@ def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
 def continuing(job: Job, stored: Job) -> Job:
     """Give the keys that a job leaves unset their stored values, whatever the defaults now are."""
     filled = with_defaults(job, stored.model_dump(exclude={"runtime"}))
-    now, then = filled.algorithm.settings, stored.algorithm.settings
-    filled._inherited |= {key for key in stored._inherited if now[key] == then[key]}
+    filled._inherited |= stored._inherited - job.algorithm.settings.keys()
     return filled
 
 

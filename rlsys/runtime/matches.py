@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.evaluate import Arena
-from rlsys.core.errors import InputError, suggest
+from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.envs.check import checked
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
@@ -18,6 +18,7 @@ from rlsys.rollout.matches import EpisodeWorker, Match
 from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
+from rlsys.runtime.preparation import as_begun
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
 
@@ -45,7 +46,7 @@ def find_players(
     if job is not None:
         loaded = load_job(job, overrides)
     elif first := next(filter(None, runs), None):
-        loaded = with_overrides(first.job, overrides)
+        loaded = with_overrides(as_begun(first, first.job.folder), overrides)
     else:
         raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
     return loaded, [
@@ -76,8 +77,7 @@ def as_trained(job: Job, player: Player, greedy: bool = False) -> Match:
 
 
 def check_count(option: str, count: int, least: int) -> int:
-    if not least <= count <= MAX_EPISODES:
-        raise InputError(f"{option} cannot be {count}. Give from {least} to {MAX_EPISODES:,}.")
+    require_within(option, count, least, MAX_EPISODES)
     return count
 
 

@@ -1,5 +1,6 @@
 """What the driver resolves once for training: environment, algorithm, first weights and reward."""
 
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,17 +10,19 @@ from rlsys.algorithms.interface import Task
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
 from rlsys.core.threads import single_threaded
+from rlsys.envs.batch import LAST_RESORT
 from rlsys.envs.check import check_env, checked
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.spaces import has_pictures
 from rlsys.execution.trainer import Setup
 from rlsys.job.code import code_hashes
+from rlsys.job.load import with_defaults
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.runtime.guidance import Instruction, stored_reward
 from rlsys.store.folder import without_secrets
-from rlsys.store.run import Run, split_checkpoint
+from rlsys.store.run import Run, Stored, split_checkpoint
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -30,6 +33,19 @@ def own_code(job: Job, *references: str) -> dict[str, str]:
     spec = EnvRecipe.of(job.env, job.folder).find_spec()
     entry = spec.entry_point or spec.vector_entry_point
     return code_hashes([*job.references, *references], job.folder, [entry])
+
+
+def as_begun(stored: Stored, folder: Path) -> Job:
+    """Return a stored job, with the step limit that 0.1.0 gave an environment that has none."""
+    if stored.made_by == "0.1.0":
+        with suppress(InputError):  # Whatever needs the environment will say what is wrong.
+            recipe = EnvRecipe.of(stored.job.env, folder)
+            if not recipe.find_spec().max_episode_steps and not recipe.built_in:
+                with closing(recipe.build()) as env:
+                    if env.horizon == LAST_RESORT:
+                        limit = {"max_episode_steps": 1000}
+                        return with_defaults(stored.job, {"env": {"options": limit}})
+    return stored.job
 
 
 class Preparation:

@@ -17,7 +17,6 @@ from rlsys.policies.spec import PolicySpec
 from rlsys.store.versions import require_version
 
 VERSION = 2
-COUNTS = ("iteration", "steps", "episodes", "successes", "dropped", "cut", "empty")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from commands import run
 from typer.testing import CliRunner
 
 import rlsys
@@ -35,7 +34,7 @@ def test_played_moves_earn_only_what_they_achieve():
 
 
 def test_score_follows_an_episode_of_a_run(tmp_path):
-    rlsys.train("courier", workers=0, out=tmp_path / "run")
+    rlsys.train("courier", {"steps": 20_000}, workers=0, out=tmp_path / "run")
     result = reward_json("score", "go right, then go down", "--run", tmp_path / "run")
     assert result["moves"][0] == "RIGHT" and result["potential"][-1] > 0.15
 
@@ -83,6 +82,6 @@ def test_the_benchmark_tabulates_every_arm(tmp_path):
         (["fit", "--actions", "clips.txt"], "both --actions and --descriptions"),
     ],
 )
-def test_bad_input_exits_2_with_its_cause(words, cause):
-    _, error = run("reward", *words, status=2)
-    assert cause in error and "Traceback" not in error
+def test_bad_input_is_refused_with_its_cause(words, cause):
+    with pytest.raises(InputError, match=cause):
+        reward(*words)

@@ -77,14 +77,20 @@ def test_workers_faults_and_resumes_change_no_bit(name, ray, monkeypatch, tmp_pa
         if metrics["iteration"] - 3 in range(len(cues)):
             (tmp_path / cues[metrics["iteration"] - 3]).touch()
 
-    calm = train("calm", 8, 0)
+    from rlsys.execution.ray_pool import RayPool
+
+    calm, wait = train("calm", 8, 0), RayPool.wait_for_workers
+    # So short a run could otherwise be over before all its workers have joined.
+    monkeypatch.setattr(RayPool, "wait_for_workers", lambda pool, _: wait(pool, 3))
     monkeypatch.setattr("rlsys.commands.train.Trainer", partial(Saboteur, tmp_path))
     train("stormy", 2, 1)
     train("stormy", 7, 3, on_iteration=strike)
     assert [cue for cue in cues if (tmp_path / cue).exists()] == []
     stormy = train("stormy", 8, 0)
     assert outcome(stormy) == outcome(calm)
-    assert sum(event["fault"] for event in Run.open(stormy.run).events()) >= len(cues)
+    run = Run.open(stormy.run)
+    assert sum(event["fault"] for event in run.events()) >= len(cues)
+    assert {1, 3} <= {row["workers"] for row in run.timings()}
 
 
 def test_several_rounds_and_changes_in_place_are_the_same_on_workers(ray, job_file, tmp_path):

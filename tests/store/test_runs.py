@@ -154,3 +154,15 @@ def test_a_newer_format_is_refused(job_file, tmp_path):
     for opening in (rlsys.load_policy, verify, lambda out: train(job_file(), out, resume=True)):
         with pytest.raises(rlsys.InputError, match="newer rlsys"):
             opening(tmp_path / "run")
+
+
+def test_a_lagged_run_of_format_1_keeps_its_step_limit_and_its_idle_keys(tmp_path):
+    out = shutil.copytree(ROOT / "tests" / "samples" / "endless-v1", tmp_path / "run")
+    (job := tmp_path / "job.toml").write_text(
+        '[env]\nid = "toys:Endless-v0"\n[algorithm]\nbaseline = "value"\nstep_size = 0.3'
+    )
+    assert rlsys.evaluate(out, scenarios=2, workers=0)["length"] == 1000
+    for file, steps in ((job, 4000), (out / "job.toml", 6000)):
+        result = rlsys.train(file, {"steps": steps}, workers=0, out=out, resume=True)
+        assert (result.steps, result.episodes) == (steps, steps // 1000)
+    assert f"rlsys is {rlsys.__version__}, not 0.1.0" in " ".join(result.warnings)

@@ -221,5 +221,6 @@ def _diverging_hopper():
 gymnasium.register("Walk-v0", Walk)
 gymnasium.register("Steer-v0", Steer, max_episode_steps=20)
 gymnasium.register("Echo-v0", Echo)
+gymnasium.register("Endless-v0", Constant)
 gymnasium.register("Constant-v0", Constant, max_episode_steps=5)
 gymnasium.register("DivergingHopper-v0", _diverging_hopper, max_episode_steps=20)
