@@ -38,12 +38,12 @@ def test_a_run_that_is_extended_has_the_bits_of_a_fresh_one_and_learns(kind, job
 
 
 def test_cartpole_reaches_475(tmp_path):
-    rlsys.train("cartpole", workers=0, out=tmp_path)
+    rlsys.train("cartpole", {"steps": 200_000}, workers=0, out=tmp_path)
     assert rlsys.evaluate(tmp_path, workers=0)["return"] >= 475
 
 
 def test_the_helicopter_learns_to_hover(tmp_path):
-    rlsys.train("helicopter", workers=0, out=tmp_path)
+    rlsys.train("helicopter", {"steps": 300_000}, workers=0, out=tmp_path)
     result = rlsys.evaluate(tmp_path, workers=0)
     assert result["success_rate"] == 1
     assert -result["reward_per_step"] <= 0.025
@@ -74,7 +74,7 @@ def test_a_belief_policy_comes_within_five_percent_of_the_tigers_optimum(tmp_pat
         )
         return max(listen, 10 * belief - 100 * (1 - belief) + optimum(0, steps - 1))
 
-    rlsys.train("tiger", workers=0, out=tmp_path)
+    rlsys.train("tiger", {"steps": 500_000}, workers=0, out=tmp_path)
     result = rlsys.evaluate(
         tmp_path, overrides={"rollout.shard_size": 5000}, scenarios=20_000, workers=0
     )

@@ -74,7 +74,7 @@ def test_a_sweep_of_format_1_resumes_without_training_its_trials_again(tmp_path)
     job.write_text('steps = 1\n[env]\nid = "CartPole-v1"\n[algorithm]\nname = "reinforce"')
     cells = grid_cells({"algorithm.discount": [0.9, 0.8]})
     rows = run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"]
-    assert rows[0] == before
+    assert rows[0] == {**before, "reproducible": None}
     assert sorted((out / before["run"]).rglob("*")) == files
     rates = [Run.open(out / row["run"]).job.algorithm.learning_rate for row in rows]
     assert rates[0] == rates[1] == 0.0123 != rates[2]

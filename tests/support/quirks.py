@@ -144,16 +144,16 @@ class Saved(Dial, rlsys.Restorable):
 class Lamp(Dial):
     """An image whose brightest value is 1."""
 
-    observation_space = spaces.Box(0, 1, (12, 12, 1), np.uint8)
+    observation_space = spaces.Box(0, 1, (48, 48, 1), np.uint8)
 
     def see(self):
-        picture = np.zeros((12, 12, 1), np.uint8)
-        picture[:, slice(6, None) if self.needle > 0 else slice(6)] = 1
+        picture = np.zeros((48, 48, 1), np.uint8)
+        picture[:, slice(24, None) if self.needle > 0 else slice(24)] = 1
         return picture
 
 
 class BrightLamp(Lamp):
-    observation_space = spaces.Box(0, 255, (12, 12, 1), np.uint8)
+    observation_space = spaces.Box(0, 255, (48, 48, 1), np.uint8)
 
     def see(self):
         return 255 * super().see()
