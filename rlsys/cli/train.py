@@ -54,5 +54,6 @@ def command(
             f"Return: {result.fixed_return:.5g} on the fixed scenarios, "
             f"{result.unseen_return:.5g} on unseen ones."
         )
+    lines += [f"{name}: {value}" for name, value in result.summary.items()]
     lines += [*result.warnings, f"Digest: {result.digest}", f"Run: {result.run}"]
     emit(asdict(result), "\n".join(lines), as_json)

@@ -19,6 +19,7 @@ from rlsys.language.reward import prepare
 from rlsys.language.scoring import describe, intended_events
 from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.rollout.play import roll_out
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.matches import find_players
 
 Moves = str | Sequence[str | int] | None
@@ -41,7 +42,7 @@ def fit_reward(
     require_free(out := Path(out))
     unmatched: list[int] = []
     loaded = load_job(job, overrides)
-    with closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
+    with hiding_secrets([loaded]), closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
         if actions and descriptions:
             clips, unmatched = read_clips(actions, descriptions, action_names(env))
             model = fit_on_clips(env, clips, encoder or DEFAULT_ENCODER, seed)
@@ -93,7 +94,7 @@ def score_reward(
     )
     assert loaded.language
     luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
-    with closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
+    with hiding_secrets([loaded]), closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
         names, taken = action_names(env), _given_moves(env, moves, actions, clip)
         # The published credit bounds the frequency potential, which makes it easier to read.
         reward = prepare(loaded.language.model_copy(update={"credit": "published"}), env)

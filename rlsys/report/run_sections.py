@@ -72,7 +72,10 @@ def _overview(records: Sequence[Record]) -> Section:
                 seconds and steps / seconds,
             )
         )
-    note = Text("Return and success are the task's alone, over the last tenth of the iterations.")
+    note = Text(
+        "Return and success are the task's alone, over the last tenth of the iterations in which "
+        "episodes ended."
+    )
     broken = [
         Text(f"{record.name} is not promised to repeat bit for bit: {'; '.join(reasons)}.", True)
         for record in records
@@ -84,8 +87,8 @@ def _overview(records: Sequence[Record]) -> Section:
 
 def _lately(record: Record, metric: str) -> float | None:
     values = record.metrics.get(metric, np.zeros(0))
-    values = values[-1 - len(values) // 10 :]
-    return float(np.nanmean(values)) if np.isfinite(values).any() else None
+    values = values[np.isfinite(values)]
+    return float(values[-1 - len(values) // 10 :].mean()) if len(values) else None
 
 
 def _learning(env: str, groups: Sequence[Group]) -> Section:

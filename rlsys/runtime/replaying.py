@@ -27,6 +27,7 @@ from rlsys.report.movie import SUFFIXES, encode
 from rlsys.report.opengl import opengl_settings
 from rlsys.rollout.matches import Match, Turn
 from rlsys.rollout.pool import Work
+from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.matches import (
     as_trained,
@@ -109,7 +110,7 @@ def replay(
     check_matches(matches)
     differences = _platform_differences(runs)
     headless = {name: os.environ.get(name, value) for name, value in _HEADLESS.items()}
-    with environment(headless | opengl_settings(matches[0].recipe)):
+    with hiding_secrets([loaded]), environment(headless | opengl_settings(matches[0].recipe)):
         with session(0, None, []), open_pool(_here(matches[:1])) as pool:
             (fps,) = pool.map(Work("frame_rate", None, [0], "the replay"))
         language = _language(loaded, runs)
