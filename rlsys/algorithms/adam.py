@@ -11,7 +11,7 @@ def adam_step(
     gradient: np.ndarray,
     averages: np.ndarray,
     count: int,
-    learning_rate: float,
+    learning_rate: float | np.ndarray,
     momentum: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Step uphill, and return the new weights and averages.

@@ -14,7 +14,7 @@ from rlsys.job.schema import Job
 
 #: The first is the default.
 BUILT_IN = {
-    "ppo": "rlsys.algorithms.ppo:PPO",
+    "ppo": "rlsys.algorithms.ppo.algorithm:PPO",
     "reinforce": "rlsys.algorithms.reinforce:Reinforce",
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
 }

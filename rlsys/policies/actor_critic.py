@@ -23,7 +23,8 @@ class ActorCritic:
             policy.build_network(n) for n in ([width + 1] if self.shared else [width, 1])
         ]
         for network in self._networks:
-            getattr(network, "move_to", str)(device)
+            if hasattr(network, "move_to"):
+                network.move_to(device)
         if self.shared:
             # The last layer's last row is the value's. Every other weight is the policy's.
             own = policy.network.shapes

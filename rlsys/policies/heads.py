@@ -1,4 +1,4 @@
-"""Distributions over actions, and the derivatives that REINFORCE needs of them.
+"""Distributions over actions, and the derivatives that learning needs of them.
 
 `outputs` is the body's [N, width] result. A sample is what was drawn, before it is clipped and
 scaled to an action. Derivatives come in pairs: by the outputs, and by the head's own weights.
@@ -28,7 +28,7 @@ def restricted(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
 
 
 class Categorical:
-    normal_noise = False
+    normal_noise, chooses = False, True
 
     def __init__(self, space: spaces.Discrete) -> None:
         self.width = int(space.n)
@@ -60,6 +60,15 @@ class Categorical:
         entropy = -(p * log_p).sum(axis=1)
         return entropy, (-p * (log_p + entropy[:, None]), np.zeros((len(p), 0), np.float32))
 
+    def lift(self, outputs: np.ndarray, share: float) -> np.ndarray:
+        """The derivative of a bonus on the log-probabilities that are under a share of even.
+
+        Unlike the entropy's, it doesn't vanish as an option becomes rare.
+        """
+        p = np.exp(_log_softmax(outputs))
+        rare = ((p < share / self.width) & (outputs != FORBIDDEN)).astype(np.float32)
+        return 2 * share / self.width * (rare - p * rare.sum(axis=1, keepdims=True))
+
 
 class Gaussian:
     """Independent normals, whose log deviations are the head's weights.
@@ -67,7 +76,7 @@ class Gaussian:
     Samples of −1 and 1 are the ends of a bounded action's range.
     """
 
-    normal_noise = True
+    normal_noise, chooses = True, False
 
     def __init__(self, space: spaces.Box, noise: float, learn_noise: bool) -> None:
         self.width = int(np.prod(space.shape))
@@ -125,6 +134,7 @@ class Composite:
         self._flags, self._choices = actions.flags, len(actions.options)
         low, high = (bound[~actions.chosen] for bound in (actions.low, actions.high))
         self._normal = Gaussian(spaces.Box(low, high, dtype=np.float64), noise, learn_noise)
+        self.chooses = self._flags > 0
         self.width, self.normal_noise = self._flags + self._normal.width, self._normal.width > 0
         # Choices with equally many options are computed together.
         self._groups = []
@@ -190,6 +200,12 @@ class Composite:
             total += entropy.reshape(len(outputs), -1).sum(axis=1)
             slope[:, columns] = each.reshape(len(outputs), -1)
         return total, (slope, own)
+
+    def lift(self, outputs: np.ndarray, share: float) -> np.ndarray:
+        slope = np.zeros_like(outputs)
+        for head, _, columns, logits in self._parts(outputs):
+            slope[:, columns] = head.lift(logits, share).reshape(len(outputs), -1)
+        return slope
 
     def _parts(self, outputs: np.ndarray) -> Iterator[tuple[Categorical, Any, Any, np.ndarray]]:
         """Yield each group with its [N · choices, options] logits."""

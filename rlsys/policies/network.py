@@ -135,5 +135,8 @@ class Perceptron:
         return activations
 
     def _split(self, weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        parts = list(unflatten(weights, self.shapes).values())
-        return list(zip(parts[::2], parts[1::2], strict=True))
+        layers, start, crowd = [], 0, weights.shape[:-1]
+        for fan_in, fan_out in pairwise(self._sizes):
+            matrix, start = weights[..., start : (end := start + fan_in * fan_out)], end + fan_out
+            layers.append((matrix.reshape(*crowd, fan_in, fan_out), weights[..., end:start]))
+        return layers

@@ -34,6 +34,8 @@ class TorchNetwork:
             os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
             torch.use_deterministic_algorithms(True)
             torch.backends.cudnn.benchmark = False
+        if isinstance(self._module, Convolutional):  # Its backward pass is a third quicker so.
+            self._module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device, self._tensors = device, _float_tensors(self._module.to(device))
 
     def initial(self, generator: np.random.Generator) -> np.ndarray:

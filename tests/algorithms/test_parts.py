@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlsys
-from rlsys.algorithms.ppo import clipped_slopes
+from rlsys.algorithms.ppo.loss import clipped_slopes
 from rlsys.algorithms.returns import lane_advantages
 from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
