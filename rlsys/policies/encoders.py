@@ -14,7 +14,7 @@ from rlsys.envs.spaces import is_small, picture_axes, picture_range
 CONVOLUTIONS = ((16, 8, 4), (32, 4, 2))
 #: A picture of whole numbers that are all under this is a map of codes, such as a grid world's.
 CODES = 32
-_CELL_WIDTH, _PART_WIDTH, _MOST_CELLS = 16, 64, 100
+_CELL_WIDTH, _PART_WIDTH, _MOST_CELLS = 16, 64, 64
 
 
 def convolutions(channels: int, height: int, width: int) -> tuple[nn.Sequential, int]:
