@@ -157,7 +157,7 @@ def has_pictures(space: Space) -> bool:
 
 def is_small(picture: spaces.Box) -> bool:
     height, width = (picture.shape[axis] for axis in picture_axes(picture.shape)[-2:])
-    return height * width < 48 * 48 or min(height, width) < 16
+    return height * width < 32 * 32 or min(height, width) < 16
 
 
 def is_text(space: Space) -> bool:

@@ -64,10 +64,13 @@ class _Picture(nn.Module):
             return
         self._levels = picture_range(space)[1]
         self.shades = nn.Linear(channels, _CELL_WIDTH)
+        # An empty background begins as nothing, or it would drown what little else there is.
+        nn.init.zeros_(self.shades.bias)
         self.codes = None
         if np.dtype(space.dtype).kind != "f":
             self.codes = nn.EmbeddingBag(channels * CODES, _CELL_WIDTH, mode="sum")
             nn.init.normal_(self.codes.weight, std=channels**-0.5)
+            nn.init.zeros_(self.codes.weight[::CODES])
         self.film = nn.Linear(context, 2 * _CELL_WIDTH) if context else None
         self.layers, channels = nn.Sequential(), _CELL_WIDTH
         while height * width > _MOST_CELLS:
