@@ -6,6 +6,7 @@ from small import train, value
 import rlsys
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.commands.verify import verify
+from rlsys.report.page import write_report
 from rlsys.store.run import Run
 
 
@@ -28,7 +29,7 @@ def test_it_learns_resumes_verifies_and_loads(name, tmp_path):
     assert [rlsys.load_policy(whole.run)([x]) for x in (-0.9, 0.9)] == [0, 1]
 
 
-def test_it_gets_sweeps_over_its_keys_and_a_summary(job_file, tmp_path):
+def test_it_gets_sweeps_over_its_keys_a_summary_and_a_report(job_file, tmp_path):
     job = job_file(
         "quirks:Dial-v0", {"steps": 200, "algorithm": {"name": "own_algorithms:Evolution"}}
     )
@@ -38,6 +39,8 @@ def test_it_gets_sweeps_over_its_keys_and_a_summary(job_file, tmp_path):
     assert first["digest"] != second["digest"] == alone.digest
     assert second["reproducible"]
     assert alone.summary == {"final": value(alone.run, 100)}
+    write_report([alone.run, str(tmp_path / "sweep")], str(tmp_path / "report.html"))
+    assert "own_algorithms:Evolution" in (tmp_path / "report.html").read_text()
     with pytest.raises(rlsys.InputError, match=r"Did you mean 'algorithm\.spread'"):
         rlsys.train(job, {"algorithm.sperad": 1.0})
     with pytest.raises(rlsys.InputError, match=r"algorithm\.spread cannot be -1"):
