@@ -82,7 +82,7 @@ def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
     place, steps = None, []
     for _ in range(16):
         # Each segment is played by a new worker, which has only the place to go by.
-        segment, place = setup.build().segment(prepared.parameters, LaneShard(0, 1, place))
+        segment, place = setup.build().segment((prepared.parameters, 0.0), LaneShard(0, 1, place))
         steps.append(segment.bonus[:, 0] + segment.credit[:, 0])
     episodes = [
         setup.build().play(prepared.parameters, Shard(0, Purpose.TRAIN, n, 1)) for n in range(6)
