@@ -47,6 +47,8 @@ _HOMES = {
     "Reply": "rollout.pool",
     "Shaper": "rollout.shaper",
     "replay": "runtime.replaying",
+    "read_episodes": "store.reading",
+    "unpack": "store.reading",
 }
 
 if TYPE_CHECKING:
@@ -81,6 +83,8 @@ if TYPE_CHECKING:
     from rlsys.rollout.pool import Reply as Reply
     from rlsys.rollout.shaper import Shaper as Shaper
     from rlsys.runtime.replaying import replay as replay
+    from rlsys.store.reading import read_episodes as read_episodes
+    from rlsys.store.reading import unpack as unpack
 else:
     __all__ = ["InputError", "RunError", *_HOMES]
 

@@ -1,6 +1,7 @@
 """Flights that exist only as logs: any folder of Parquet files with a dataset's columns."""
 
 from collections.abc import Iterator
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -13,9 +14,11 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import array_space
 from rlsys.rollout.episodes import Episodes
-from rlsys.store.dataset import INFO, REQUIRED, to_array
+from rlsys.store.dataset import INFO, REQUIRED, required, to_array
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.pictures import Shapes
+from rlsys.store.reading import episodes_in
 
 _OWN_COLUMNS = ("seed", "scenario", "agent", "action_logp", "language_rewards")
 
@@ -82,6 +85,11 @@ class Logs:
     def traces(self) -> Traces:
         parts, first = [], self._rows["t"].min()
         for _, file in self._files():
+            if "new_obs" not in file.schema_arrow.names:
+                for episode in islice(episodes_in(file), TRACED_EPISODES - len(parts)):
+                    after = episode.observations[1 : TRACED_STEPS + 1].copy()
+                    parts.append((np.arange(len(after)), after.reshape(len(after), -1)))
+                continue
             for group in range(file.num_row_groups):
                 table = file.read_row_group(group, columns=["eps_id", "t", "new_obs"])
                 t = to_array(table["t"]) - first
@@ -105,15 +113,18 @@ class Logs:
     def _numbers(self, name: str, file: pq.ParquetFile, env: BatchEnv) -> pa.Table:
         """Check one file against the environment, and read its columns of single numbers."""
         schema, where = file.schema_arrow, f"{name} in {self._folder}"
-        if missing := [column for column in REQUIRED if column not in schema.names]:
+        shapes = Shapes.read(schema)
+        if missing := [column for column in required(shapes) if column not in schema.names]:
             raise InputError(f"The logs {where} lack the column(s) {', '.join(missing)}. Add them.")
         widths = {
             "obs": prod(array_space(env.observation_space).shape),
             "actions": prod(Actions(env.action_space).shape),
         }
-        if first := next(file.iter_batches(1, columns=list(widths)), None):
+        if first := next(file.iter_batches(1, columns=list(widths.keys() & schema.names)), None):
+            sizes = {"obs": prod(shapes.observation)} if shapes else {}
+            sizes |= {column: np.size(first[column][0].as_py()) for column in first.column_names}
             for column, width in widths.items():
-                if (found := np.size(first[column][0].as_py())) != width:
+                if (found := sizes[column]) != width:
                     raise InputError(
                         f"The spaces don't match: {column} has {found} values in {where}, and "
                         f"{width} in the job's environment. Give logs of that environment."

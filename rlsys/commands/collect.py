@@ -114,7 +114,8 @@ def collect(
                 f"{INPUTS}language/{k}": v
                 for k, v in (language.to_files() if language else {}).items()
             }
-            manifest = Manifest("dataset", {}, {**request, "parts": {}, "promise": new_promise()})
+            content = {**request, "parts": {}, "promise": new_promise(), "shaped": True}
+            manifest = Manifest("dataset", {}, content)
         identity = manifest.content.setdefault("identity", secrets.token_hex(8))
         manifest.content.update(job=loaded.model_dump(), job_folder=str(loaded.folder))
         # Only a process that writes parts can break the promise.
@@ -128,7 +129,8 @@ def collect(
         check("The driver", describe_platform(), None)
         env.close()
         discount = loaded.algorithm.settings.get("discount", 0.99)
-        factory = partial(Collector, match, language, folder, ledger.claim, identity, discount)
+        files = folder, ledger.claim, identity, discount, "shaped" in manifest.content
+        factory = partial(Collector, match, language, *files)
         reproduce = command_line("collect", *words, "--workers", 0)
         crew = Crew(factory, workers, loaded.runtime, bool(address), reproduce, check)
         pool = stack.enter_context(open_pool(crew))

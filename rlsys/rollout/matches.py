@@ -13,7 +13,7 @@ from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.schema import RolloutConfig
 from rlsys.policies.controller import Controller
 from rlsys.rollout.episodes import Episodes, non_finite
-from rlsys.rollout.play import Rollout, roll_out
+from rlsys.rollout.play import Pack, Rollout, roll_out
 from rlsys.rollout.players import Player
 
 
@@ -93,7 +93,9 @@ class EpisodeWorker:
             self._controllers[key] = match.player.build(self.envs[key[0]], match.recipe.id, key[1])
         return self._controllers[key]
 
-    def play(self, turn: Turn, shard: Shard, keep_observations: bool = True) -> Rollout:
+    def play(
+        self, turn: Turn, shard: Shard, keep_observations: bool = True, pack: Pack | None = None
+    ) -> Rollout:
         env = self.envs[turn.which]
         horizon = self.matches[turn.which].horizon or env.horizon
         return roll_out(
@@ -103,11 +105,12 @@ class EpisodeWorker:
             min(horizon, turn.most_steps or horizon),
             detail=turn.detail,
             keep_observations=keep_observations,
+            pack=pack,
         )
 
-    def finite(self, shard: Shard, where: str) -> Rollout:
+    def finite(self, shard: Shard, where: str, pack: Pack | None = None) -> Rollout:
         """Play the first match in detail. Leave out what is not finite, if the job allows that."""
-        played = self.play(Turn(detail=True), shard)
+        played = self.play(Turn(detail=True), shard, pack=pack)
         if (fault := played.first_fault()) and self.matches[0].rollout.non_finite == "stop":
             raise non_finite(fault, where)
         return played.without_faults()

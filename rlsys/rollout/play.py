@@ -16,6 +16,9 @@ from rlsys.policies.controller import Controller, Decision, Masks
 from rlsys.rollout.seats import Seat, anyone, seated
 from rlsys.rollout.stepping import Stepper
 
+#: From the observations of some episodes, and their rows, to what a rollout holds of them.
+Pack = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -169,6 +172,7 @@ def roll_out(
     *,
     detail: bool = False,
     keep_observations: bool = True,
+    pack: Pack | None = None,
     watch: Callable[[int, np.ndarray], None] | None = None,
 ) -> Rollout:
     """Play every scenario until it ends. Finished episodes leave the batch.
@@ -190,7 +194,8 @@ def roll_out(
         own = scenarios[first : first + count]
         observations = stepper.restart(live, own)
         lengths, terminated = np.full(count, horizon), np.zeros(count, bool)
-        seen = [observations if keep_observations else observations[:0]]
+        seen = [pack(observations, live) if pack else observations]
+        seen = seen if keep_observations else [observations[:0]]
         decisions, rewards, infos, masks = [], [], [], []
         if watch:
             watch(0, live)
@@ -202,7 +207,7 @@ def roll_out(
                 watch(t, live)
             observations = step.observations
             if keep_observations:
-                seen.append(observations)
+                seen.append(pack(observations, live) if pack else observations)
             decisions.append(decision)
             rewards.append(step.rewards)
             infos.append(step.info)

@@ -11,7 +11,6 @@ import numpy as np
 from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Shard, Shards
-from rlsys.envs.observations import numbers
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
 from rlsys.rollout.play import Rollout
 from rlsys.rollout.probe import probe
@@ -19,6 +18,7 @@ from rlsys.store.dataset import (
     MASKS,
     Columns,
     PartWriter,
+    packing,
     part_name,
     require_replaceable,
     size_of,
@@ -26,6 +26,7 @@ from rlsys.store.dataset import (
 )
 from rlsys.store.folder import Entry, Folder, entry_of
 from rlsys.store.info_columns import Layout, layout_of, widest
+from rlsys.store.pictures import Shapes
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -78,11 +79,13 @@ class Collector(EpisodeWorker):
         claim: str | None,
         identity: str = "",
         discount: float = 1.0,
+        shaped: bool = True,
     ) -> None:
         """
         Args:
             claim: A file that the driver wrote, by which this node knows the folder.
             identity: What tells this dataset's parts from any other file.
+            shaped: False for a dataset that was begun with flat `obs` and `new_obs` for all.
         """
         if claim and not folder.has(claim):
             raise InputError(f"This node cannot reach {folder}. Mount it on every node.")
@@ -91,17 +94,18 @@ class Collector(EpisodeWorker):
         self._language, self._discount = language, discount
         self._folder = folder
         self._identity = identity
+        self._shapes = Shapes.of(self._env) if shaped else None
         #: All entries seen so far. Knowing of one beforehand saves playing a part twice.
         self._layout: Layout = {self._env.measure or "is_success": ("bool", None)}
         self._layout["is_success"] = "int64", None
 
     def sample(self, _: None, shard: Shard) -> Sample:
         started = perf_counter()
-        rollout = self.play(Turn(detail=True), shard)
+        rollout = self.play(Turn(detail=True), shard, pack=packing(self._shapes))
         seconds = perf_counter() - started
-        size = 2 * numbers(rollout.observations).nbytes + 8 * 12 * len(rollout.rewards)
-        size += sum(map(size_of, rollout.info.values()))
-        return Sample(seconds, size, self._widened(rollout))
+        layout, unused = self._widened(rollout), np.zeros(len(rollout.rewards))
+        columns = to_columns(rollout, unused, unused, layout, self._shapes)
+        return Sample(seconds, sum(map(size_of, columns.values())), layout)
 
     def write(self, layout: Layout, part: Part) -> Generator[None, None, Written]:
         """Write a part with these columns of `info`, and any more that it turns out to need."""
@@ -122,9 +126,9 @@ class Collector(EpisodeWorker):
     ) -> Generator[None, None, Written]:
         counts, name = {"episodes": 0, "steps": 0, "dropped": 0, "cut": 0}, part_name(part.index)
         fits = True
-        with closing(PartWriter()) as writer:
+        with closing(PartWriter(self._shapes)) as writer:
             for shard in self._shards(part):
-                rollout = self.finite(shard, "the collection")
+                rollout = self.finite(shard, "the collection", packing(self._shapes))
                 counts["episodes"] += len(rollout.scenarios)
                 counts["steps"] += len(rollout.rewards)
                 counts["dropped"] += shard.count * self._env.agents - len(rollout.scenarios)
@@ -162,4 +166,4 @@ class Collector(EpisodeWorker):
             potentials = self._language.potentials(*rollout.language_inputs())
             shaping = (self._discount * potentials[1:] - potentials[:-1])[rollout.mask]
         chances = self._controller.log_probability(rollout.decision)
-        return to_columns(rollout, chances, shaping, layout)
+        return to_columns(rollout, chances, shaping, layout, self._shapes)

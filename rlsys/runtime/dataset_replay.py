@@ -9,8 +9,9 @@ from rlsys.envs.actions import Actions
 from rlsys.policies.scripted import Recorded
 from rlsys.rollout.matches import Match
 from rlsys.rollout.play import roll_out
-from rlsys.store.dataset import REQUIRED, to_array, to_columns
+from rlsys.store.dataset import packing, required, to_array, to_columns
 from rlsys.store.folder import Folder
+from rlsys.store.pictures import Shapes
 
 
 class DatasetReplayer:
@@ -22,11 +23,12 @@ class DatasetReplayer:
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
         """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
         file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
-        table = file.read_row_group(file.num_row_groups - 1, columns=list(REQUIRED))
+        shapes = Shapes.read(file.schema_arrow)
+        table = file.read_row_group(file.num_row_groups - 1, columns=required(shapes))
         agents = self._env.agents
         shards = to_array(table["eps_id"]) // (self._match.rollout.shard_size * agents)
         table = table.slice(int(np.searchsorted(shards, shards[-1])))
-        stored = {column: to_array(table[column]) for column in REQUIRED}
+        stored = {column: to_array(table[column]) for column in table.column_names}
         indices, starts = np.unique(stored["eps_id"], return_index=True)
         actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
         rollout = roll_out(
@@ -37,10 +39,11 @@ class DatasetReplayer:
                 for i in indices[::agents].tolist()
             ],
             self._match.horizon or self._env.horizon,
+            pack=packing(shapes),
         )
         unused = np.zeros(len(rollout.rewards))
-        found = to_columns(rollout, unused, unused, {})
-        for column in REQUIRED:
+        found = to_columns(rollout, unused, unused, {}, shapes)
+        for column in stored:
             if not np.array_equal(found[column], stored[column]):
                 return len(indices), (
                     f"Episodes {indices[0]} to {indices[-1]} of {name} replay with other values of "

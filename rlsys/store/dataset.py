@@ -16,6 +16,7 @@ from rlsys.rollout.play import Rollout
 from rlsys.store.folder import Folder, StorageError
 from rlsys.store.info_columns import Layout, info_column
 from rlsys.store.manifest import latest
+from rlsys.store.pictures import Packer, Shapes, named
 from rlsys.store.run import Stored
 
 #: The names that RLlib's offline reader expects.
@@ -65,21 +66,41 @@ class Dataset(Stored):
         return cls(folder, latest(folder, "dataset"))
 
 
+def required(shapes: Shapes | None) -> list[str]:
+    """Name the columns that a file of these shapes must have."""
+    others = [name for name in REQUIRED if name not in ("obs", "new_obs")]
+    return [*others, *shapes.columns()] if shapes and shapes.pictures else list(REQUIRED)
+
+
+def packing(shapes: Shapes | None) -> Packer | None:
+    """Return what packs one rollout's pictures, if files of these shapes have any."""
+    return Packer(shapes) if shapes and shapes.pictures else None
+
+
 def to_columns(
     rollout: Rollout,
     log_probabilities: np.ndarray,
     language_rewards: np.ndarray,
     layout: Layout,
+    shapes: Shapes | None,
 ) -> Columns:
-    """Turn steps packed by time into rows sorted by episode."""
+    """Turn steps packed by time into rows sorted by episode. Pictures come from a `Packer`."""
     episodes, t = rollout.mask.T.nonzero()
     order = rollout.padded(np.arange(len(t)))[t, episodes]
     count = len(rollout.scenarios)
     last = t == rollout.lengths[episodes] - 1
     terminated = last & rollout.terminated[episodes]
     indices = np.array([scenario.index for scenario in rollout.scenarios])[episodes]
-    observations = numbers(rollout.observations).reshape(len(rollout.observations), -1)
     before, after = np.flatnonzero(rollout.acted_on)[order], count + order
+    seen, observed = rollout.observations, {}
+    for key in (shapes and shapes.parts) or [""]:
+        part = seen[key] if key else numbers(seen)
+        if shapes and key in shapes.pictures:
+            observed[named("frames", key)] = added = part[after]
+            added[t == 0] = part[:count] + added[t == 0]
+        else:
+            part = part.reshape(len(part), -1)
+            observed |= {named("obs", key): part[before], named("new_obs", key): part[after]}
     more = {"agent": episodes % rollout.agents} if rollout.agents > 1 else {}
     for name, said in texts(rollout.observations).items():
         more |= {f"obs_{name}": said[before], f"new_obs_{name}": said[after]}
@@ -90,10 +111,10 @@ def to_columns(
     return {
         "eps_id": indices * rollout.agents + episodes % rollout.agents,
         "t": t,
-        "obs": observations[before],
+        **{name: values for name, values in observed.items() if name != "new_obs"},
         "actions": actions if actions.ndim == 1 else actions.reshape(len(t), -1),
         "rewards": rollout.rewards[order],
-        "new_obs": observations[after],
+        **{name: values for name, values in observed.items() if name == "new_obs"},
         "terminateds": terminated,
         "truncateds": last & ~terminated,
         "scenario": indices,
@@ -121,13 +142,14 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
 
 def size_of(column: np.ndarray) -> int:
     """Return about how many bytes a column takes before compression."""
-    return column.nbytes + (sum(map(len, map(str, column.flat))) if column.dtype == object else 0)
+    return column.nbytes + (sum(map(len, column.flat)) if column.dtype == object else 0)
 
 
 class PartWriter:
     """Compresses rows into a temporary Parquet file, which is then stored whole or not at all."""
 
-    def __init__(self) -> None:
+    def __init__(self, shapes: Shapes | None = None) -> None:
+        self._shapes = shapes
         self._sink = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._writer: pq.ParquetWriter | None = None
         self._waiting: list[Columns] = []
@@ -162,7 +184,8 @@ class PartWriter:
             return
         names = self._waiting[0]
         table = pa.table(
-            {name: _to_arrow(np.concatenate([c[name] for c in self._waiting])) for name in names}
+            {name: _to_arrow(np.concatenate([c[name] for c in self._waiting])) for name in names},
+            metadata=self._shapes and self._shapes.metadata(),
         )
         self._waiting, self._waiting_bytes = [], 0
         self._rows += len(table)
@@ -174,7 +197,7 @@ class PartWriter:
             compression_level=1,
             use_dictionary=False,
             write_statistics=["eps_id", "scenario"],
-            write_batch_size=16384,
+            write_batch_size=64 if self._shapes and self._shapes.pictures else 16384,
         )
         with _temporary_space():
             self._writer.write_table(table)
@@ -194,7 +217,11 @@ def _temporary_space() -> Iterator[None]:
 def _to_arrow(array: np.ndarray) -> pa.Array:
     """`pa.array` would import pandas, where that is installed, at a cost of half a second."""
     flat = np.ascontiguousarray(array).reshape(-1)
-    if flat.dtype == object:
+    if flat.dtype == object and flat.size and isinstance(flat[0], bytes):
+        ends = np.cumsum([0, *map(len, flat)], dtype=np.int64)
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(flat))]
+        values = pa.Array.from_buffers(pa.large_binary(), len(flat), buffers)
+    elif flat.dtype == object:
         values = pa.array([text.encode(errors="backslashreplace") for text in flat], pa.string())
     else:
         data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat

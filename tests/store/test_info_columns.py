@@ -39,8 +39,8 @@ def info_of(shard, rows):
 def rich(monkeypatch):
     play = Collector.play
 
-    def play_richly(self, turn, shard):
-        rollout = play(self, turn, shard)
+    def play_richly(self, turn, shard, **options):
+        rollout = play(self, turn, shard, **options)
         return replace(rollout, info=info_of(shard.first // 2 % 4, len(rollout.rewards)))
 
     monkeypatch.setattr(Collector, "play", play_richly)
