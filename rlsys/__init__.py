@@ -29,6 +29,7 @@ _HOMES = {
     "demo": "commands.demo",
     "diagnose": "commands.diagnose",
     "evaluate": "commands.evaluate",
+    "export": "commands.export",
     "sweep": "commands.grid",
     "jobs": "commands.jobs",
     "load_policy": "commands.load",
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from rlsys.commands.demo import demo as demo
     from rlsys.commands.diagnose import diagnose as diagnose
     from rlsys.commands.evaluate import evaluate as evaluate
+    from rlsys.commands.export import export as export
     from rlsys.commands.grid import sweep as sweep
     from rlsys.commands.jobs import jobs as jobs
     from rlsys.commands.load import load_policy as load_policy

@@ -15,6 +15,7 @@ _COMMANDS = (
     "train",
     "evaluate",
     "collect",
+    "export",
     "verify",
     "compare",
     "diagnose",

@@ -80,7 +80,7 @@ class _Picture(nn.Module):
 
     def forward(self, flat: Tensor, context: Tensor) -> Tensor:
         planes = flat.unflatten(1, self._shape).permute(self._axes)
-        planes = planes.reshape(len(flat), -1, *self._sides)
+        planes = planes.reshape(flat.shape[0], -1, *self._sides)
         if self._small:
             shades = planes.flatten(2).transpose(1, 2)
             cells = self.shades(shades)

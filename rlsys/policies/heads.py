@@ -27,6 +27,14 @@ def restricted(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
     return outputs
 
 
+def action_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the action that a sample of 0 stands for, and what a sample of 1 adds to it."""
+    # Some environments write the largest float where they mean no bound.
+    bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    return (high + low) / 2, (high - low) / 2
+
+
 class Categorical:
     normal_noise, chooses = False, True
 
@@ -84,11 +92,7 @@ class Gaussian:
         self._learn = np.float32(learn_noise)
         self._space = space
         self._low, self._high = space.low.ravel(), space.high.ravel()
-        # Some environments write the largest float where they mean no bound.
-        low, high = self._low.astype(float), self._high.astype(float)
-        bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
-        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._centre, self._radius = action_scale(self._low.astype(float), self._high.astype(float))
         self._whole = not np.issubdtype(space.dtype, np.floating)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:

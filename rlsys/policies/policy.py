@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -37,6 +37,18 @@ from rlsys.policies.text import TEXT_WIDTH, text_vectors
 MAX_WEIGHTS = 200_000_000
 _CLIP = np.float32(10)
 _ONE_ROW = np.zeros(1, np.int64)
+
+
+class Scaling(NamedTuple):
+    """A body's input is clip((x − shift) · gain, ±limit) · factors, in the given shape."""
+
+    #: The observation's parts in the order that x has them, each flat and with choices one-hot.
+    parts: list[str]
+    shape: tuple[int, ...]
+    shift: np.ndarray
+    gain: np.ndarray
+    limit: np.ndarray
+    factors: np.ndarray
 
 
 class Policy:
@@ -171,6 +183,22 @@ class Policy:
         if not self._tracked:
             return np.zeros(self._width), np.ones(self._width)
         return self._mean, self._gain
+
+    def scaling(self) -> Scaling:
+        """Describe what `inputs` and `floats` do together, for an export."""
+        late = [*self._texts, *self._pictures]
+        parts = [*(name for name in self._observations.parts if name not in late), *late]
+        shift, gain = self.standardisation
+        if self._image:
+            shift, gain = shift if self._darkest is None else self._darkest, self._per_level
+        limit = self._limit if self._tracked else np.inf
+        factors = 1 if self._factors is None else self._factors
+        blocks = [np.array(np.broadcast_arrays(shift.ravel(), gain.ravel(), limit, factors))]
+        for picture, (low, span) in zip(self._pictures.values(), self._ranges, strict=True):
+            blocks.append(np.tile([[low], [1 / span], [np.inf], [1]], prod(picture.shape)))
+        numbers = np.hstack(blocks)
+        shape = numbers.shape[1:] if self._flat or self._pictures else self._shape
+        return Scaling(parts, shape, *numbers)
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
         count = len(scenarios)

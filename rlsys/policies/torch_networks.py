@@ -28,6 +28,10 @@ class TorchNetwork:
         self._tensors = _float_tensors(self._module)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
 
+    @property
+    def module(self) -> nn.Module:
+        return self._module
+
     def move_to(self, device: str) -> None:
         """Compute on a device from now on, with kernels that always give the same bits."""
         if device != "cpu":

@@ -1,4 +1,4 @@
-"""Where a report or a replay is written. Only an earlier one is ever replaced."""
+"""Where a report, a replay or a model is written. Only an earlier one is ever replaced."""
 
 import hashlib
 import os
@@ -11,14 +11,17 @@ from rlsys.store.folder import is_uri, without_secrets
 
 #: Each format has a place near its end for this, by which rlsys knows its own files.
 MARK = b"made by rlsys"
-# An editor drops the mark of a picture or a movie. A page keeps it, and so also ends in its hash.
+# An editor drops the mark of a picture or a movie. A page or a model keeps it, and so also ends in
+# its hash: as a comment, or as one more entry of metadata.
+_SEALS = {".html": b"\n<!-- %s -->\n", ".onnx": b"rJ\n\x06sha256\x12@%s"}
 _ENDINGS = {
     ".html": b"</html>\n<!-- %s -->",
+    ".onnx": b"%s",
     ".png": b"tEXtComment\0%s",
     ".gif": b"%s\0;",
     ".mp4": b"free%s",
 }
-_AFTER_PNG_MARK = 16
+_AFTER_PNG_MARK, _TAIL = 16, 150
 
 
 def check_destination(out: str | Path, suffixes: Collection[str]) -> Path:
@@ -44,7 +47,7 @@ def check_destination(out: str | Path, suffixes: Collection[str]) -> Path:
 def save(path: Path, data: bytes) -> None:
     try:
         _require_replaceable(path)
-        write_atomically(path, data + _seal(data) if path.suffix.lower() == ".html" else data)
+        write_atomically(path, data + _seal(path, data))
     except OSError as error:
         raise RunError(
             f"Cannot write {path}: {error.strerror}. Free some space, or choose another --out."
@@ -59,16 +62,17 @@ def _require_replaceable(path: Path) -> None:
         )
 
 
-def _seal(page: bytes) -> bytes:
-    return b"\n<!-- %s -->\n" % hashlib.sha256(page).hexdigest().encode()
+def _seal(path: Path, data: bytes) -> bytes:
+    form = _SEALS.get(path.suffix.lower())
+    return form % hashlib.sha256(data).hexdigest().encode() if form else b""
 
 
 def _is_ours(path: Path) -> bool:
-    suffix, sealed = path.suffix.lower(), len(_seal(b""))
+    suffix, sealed = path.suffix.lower(), len(_seal(path, b""))
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 2 * sealed))
+        file.seek(max(0, path.stat().st_size - _TAIL))
         tail = file.read()
-    if suffix == ".html" and MARK in tail[:-sealed]:
-        return tail.endswith(_seal(path.read_bytes()[:-sealed]))
+    if sealed and MARK in tail[:-sealed]:
+        return tail.endswith(_seal(path, path.read_bytes()[:-sealed]))
     tail = tail[:-_AFTER_PNG_MARK] if suffix == ".png" else tail
     return tail.endswith(_ENDINGS[suffix] % MARK)

@@ -1,0 +1,64 @@
+"""`rlsys check`."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlsys.core.errors import InputError, RunError
+from rlsys.core.threads import single_threaded
+from rlsys.envs.spaces import outline
+from rlsys.execution.crew import count_workers
+from rlsys.job.load import load_job
+from rlsys.runtime.forecast import forecast, pace
+from rlsys.runtime.hiding import hiding_secrets
+from rlsys.runtime.preparation import Preparation
+
+
+def check(
+    job: str | Path, overrides: Mapping[str, Any] | None = None, *, workers: int | None = None
+) -> dict[str, Any]:
+    """Check a job's environment, and estimate what training will need. Nothing is stored.
+
+    Args:
+        workers: For how many to estimate. The trial itself runs in this process.
+    """
+    loaded = load_job(job, overrides)
+    with hiding_secrets([loaded]), closing(Preparation(loaded)) as prepared:
+        prepared.close()  # The trial's copy may need what this one holds.
+        found, spec = prepared.findings, prepared.policy.spec
+        workers = count_workers(workers, None, len(prepared.algorithm.shards(0)))
+        try:
+            with single_threaded():
+                speed = pace(prepared)
+            needs = forecast(prepared, speed, workers)
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            raise RunError(
+                f"The trial of {loaded.env.id} raised {type(error).__name__}: {error}. To see "
+                "where, train the job with --workers 0."
+            ) from error
+    faults = {
+        "Not reproducible: {}.": found.impure,
+        "One copy at a time in each process: {}.": found.exclusive,
+        "Not fully checked, since its trial {}.": found.unfinished,
+        "It may need more memory than is free here. Lower rollout.shard_size or --workers.": (
+            needs["memory_bytes"] > needs["available_bytes"]
+        ),
+    }
+    return {
+        "env": loaded.env.id,
+        "observations": outline(spec.observation_space),
+        "actions": outline(spec.action_space),
+        "masks": speed.masks,
+        "algorithm": prepared.job.algorithm.name,
+        "body": spec.config.body,
+        "weights": prepared.policy.size,
+        "findings": [text.format(cause) for text, cause in faults.items() if cause],
+        "reproducible": not found.impure,
+        "step_s": speed.step_s,
+        "steps": prepared.job.steps,
+        "workers": workers,
+        **needs,
+    }

@@ -1,0 +1,1 @@
+"""What other tools take: ONNX models, and the runs of experiment trackers."""

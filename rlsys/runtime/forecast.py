@@ -1,0 +1,94 @@
+"""What a job will cost, from a trial of one short shard in this process."""
+
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from math import ceil
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import psutil
+
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.batch import LAST_RESORT
+from rlsys.rollout.play import roll_out
+from rlsys.execution.crew import Crew
+from rlsys.execution.loop import Loop, first_checkpoint
+from rlsys.execution.trainer import Setup, Trainer
+from rlsys.job.schema import EvaluationConfig
+from rlsys.rollout.lanes import LaneShard
+from rlsys.runtime.launch import open_pool
+from rlsys.runtime.preparation import Preparation
+
+_TRIAL_S = 0.2
+# A step is held as it was played, as it is packed, and as the body's input.
+_COPIES = 3
+
+
+class Pace(NamedTuple):
+    #: The simulator's seconds for each step.
+    step_s: float
+    step_bytes: float
+    #: How many steps of a shard a trial can afford.
+    steps: int
+    #: The longest episode that is to be expected.
+    longest: int
+    masks: bool
+
+
+def pace(prepared: Preparation) -> Pace:
+    """Play the first policy for longer and longer, until that has taken a moment."""
+    job = prepared.job
+    with closing(prepared.setup.build()) as algorithm:
+        algorithm.policy.load(prepared.parameters)
+        limit, steps = job.rollout.horizon or algorithm.env.horizon, 2
+        scenarios = Shard(job.seed, Purpose.PROBE, 0, min(job.rollout.shard_size, 64)).scenarios()
+        while True:
+            started, steps = perf_counter(), min(limit, steps)
+            played = roll_out(algorithm.env, algorithm.policy, scenarios, steps)
+            if steps == limit or (taken := perf_counter() - started) > _TRIAL_S:
+                break
+            steps *= 4 if taken < _TRIAL_S / 4 else 2
+    arrays = played.observations, played.rewards, *played.decision
+    count, size = len(played.rewards), sum(a.nbytes for a in arrays if a is not None)
+    # Without a limit of its own, an environment is taken to end its episodes as it did here.
+    ended = limit == LAST_RESORT and played.lengths.max() < steps
+    longest = int(played.lengths.max()) if ended else limit
+    masks = played.action_masks is not None
+    return Pace(played.seconds["simulator"] / count, size / count, steps, longest, masks)
+
+
+def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]:
+    job, rollout, shards = prepared.job, prepared.job.rollout, prepared.algorithm.shards(0)
+    size = min(rollout.shard_size, 64)
+    small = {"episodes": min(rollout.episodes, size), "lanes": min(rollout.lanes, size), "lag": 0}
+    small["segment"] = min(rollout.segment, found.steps)
+    small["horizon"] = found.steps
+    task = replace(prepared.setup.task, rollout=rollout.model_copy(update=small))
+    playing, learning = _seconds_per_step(replace(prepared.setup, task=task), prepared)
+    playing *= ceil(len(shards) / max(workers, 1)) / len(shards)
+    overlaps = rollout.lag and workers
+    seconds = job.steps * (max(playing, learning) if overlaps else playing + learning)
+    if isinstance(shards[0], LaneShard):
+        held = rollout.segment * (rollout.lanes + max(workers, 1) * shards[0].count)
+    else:
+        held = max(workers, 1) * min(rollout.shard_size, rollout.episodes) * found.longest
+    # With workers, there are also the driver and the learner.
+    processes = psutil.Process().memory_info().rss * (workers + 2 if workers else 1)
+    return {
+        "seconds": seconds,
+        "limit": "learner" if learning > playing else "workers",
+        "memory_bytes": round(processes + _COPIES * held * found.step_bytes),
+        "available_bytes": psutil.virtual_memory().available,
+    }
+
+
+def _seconds_per_step(setup: Setup, prepared: Preparation) -> tuple[float, float]:
+    """Return the workers' and the learner's, in the second iteration, when all has been loaded."""
+    with open_pool(Crew(partial(Trainer, setup), 0, prepared.job.runtime)) as pool:
+        iterations = Loop(setup, pool, EvaluationConfig()).run(
+            first_checkpoint(setup, prepared.parameters), 2**62
+        )
+        first, second = next(iterations), next(iterations)
+    steps, learning = second.state.steps - first.state.steps, second.timing.get("learner", 0)
+    return (second.timing["wall"] - learning) / steps, learning / steps

@@ -1,0 +1,175 @@
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from commands import ROOT
+from gymnasium import spaces
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from tiny_runs import tiny
+from torch import nn
+from typer.testing import CliRunner
+
+import rlsys
+from rlsys.cli import app
+from rlsys.envs.spaces import is_text, leaves, part_of
+from rlsys.exchange.onnx_model import onnx_model
+from rlsys.job.schema import PolicyConfig
+from rlsys.policies.policy import Policy
+from rlsys.policies.spec import PolicySpec
+
+PROGRAM, TEXT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
+exec(TEXT, documented := {})
+
+VECTOR, THREE = spaces.Box(-9, 9, (4,)), spaces.Discrete(3, start=-1)
+GRID, SCREEN = spaces.Box(0, 10, (11, 11, 3), np.uint8), spaces.Box(3, 200, (2, 48, 50), np.uint8)
+PARTS = [
+    VECTOR,
+    THREE,
+    spaces.Box(0, np.inf, (), np.float64),
+    spaces.Box(-2, 5, (2, 2), np.int32),
+    spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [-1, 0]]),
+    spaces.MultiBinary(2),
+]
+MIXED = spaces.Tuple([spaces.Dict(a=PARTS[3], b=PARTS[4]), THREE, VECTOR, PARTS[5], PARTS[2]])
+ALL = spaces.Dict(a=GRID, b=spaces.Text(9), c=SCREEN, d=MIXED, e=spaces.Box(0, 1, (16, 16)))
+plain = st.sampled_from(PARTS)
+any_space = plain | st.builds(spaces.Tuple, st.lists(plain, min_size=1, max_size=3))
+
+
+def own(shape, outputs):
+    return nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), outputs), nn.LayerNorm(outputs))
+
+
+class Moody(nn.Linear):
+    def __init__(self, shape, outputs):
+        super().__init__(*shape, outputs)
+
+    def forward(self, x):
+        return super().forward(x) * (2 if x.sum() > 0 else 1)
+
+
+def made_up(observations, actions, body, folder=Path(__file__).parent):
+    config = PolicyConfig(body=body, hidden=[5, 4])
+    policy = Policy(PolicySpec(config, observations, actions, None, False, folder))
+    weights, moments = policy.initial(dice := np.random.default_rng(0))
+    nudge = 0.2 * dice.standard_normal(len(weights), np.float32)
+    parameters = rlsys.Parameters(weights + nudge, dice.uniform(0.5, 2, moments.shape))
+    policy.load(parameters)
+    return policy, parameters
+
+
+class Deployed:
+    """Uses a model by its documented names alone."""
+
+    def __init__(self, model, space):
+        self.session, self.space = onnxruntime.InferenceSession(model), space
+        self.inputs = {each.name: each for each in self.session.get_inputs()}
+        self.memory = "memory" in self.inputs and np.zeros((1, self.inputs["memory"].shape[1]))
+
+    def __call__(self, observation, mask=None):
+        given = {"action_mask": [mask], "memory": self.memory}
+        for path, part in leaves(self.space).items():
+            value = part_of(observation, path)
+            value = documented["text_vector"](value) if is_text(part) else value
+            given[".".join(map(str, ["observation", *path]))] = [value]
+        kinds = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": bool}
+        feed = {name: np.array(given[name], kinds[end.type]) for name, end in self.inputs.items()}
+        names = [each.name for each in self.session.get_outputs()]
+        found = dict(zip(names, self.session.run(None, feed), strict=True))
+        self.memory = found.get("next_memory")
+        return found
+
+
+def assert_same(found, action, space):
+    for path, part in leaves(space).items():
+        (theirs,) = found[".".join(map(str, ["action", *path]))]
+        assert theirs.shape == part.shape
+        np.testing.assert_allclose(theirs, part_of(action, path), 1e-4, 1e-4)
+
+
+@settings(max_examples=8)
+@given(any_space, any_space, st.sampled_from(["linear", "mlp", "recurrent"]))
+@example(ALL, MIXED, "cnn")
+@example(ALL, THREE, "recurrent")
+@example(ALL, VECTOR, "mlp")
+@example(SCREEN, THREE, "cnn")
+@example(SCREEN, THREE, "mlp")
+@example(SCREEN, THREE, "test_onnx:own")
+@example(GRID, THREE, "cnn")
+@example(spaces.Text(9), THREE, "mlp")
+def test_a_model_acts_as_its_policy_in_any_space(observations, actions, body):
+    policy, parameters = made_up(observations, actions, body)
+    deployed = Deployed(onnx_model(policy.spec, parameters, False, {})[0], observations)
+    observations.seed(1)
+    for observation in (observations.sample() for _ in range(8)):
+        assert_same(deployed(observation), policy(observation), actions)
+
+
+@pytest.mark.parametrize(
+    ("job", "changes", "inputs"),
+    [
+        ("helicopter-belief", {}, ["observation", "memory"]),
+        ("tiger", {"policy.body": "recurrent"}, ["observation", "memory"]),
+        ("cartpole", {"env.id": "Taxi-v3"}, ["observation", "action_mask"]),
+    ],
+)
+def test_a_run_plays_the_same_episode_with_beliefs_and_masks(job, changes, inputs, tmp_path):
+    run = rlsys.train(job, tiny("reinforce", **changes), workers=0, out=tmp_path / "run").run
+    made = rlsys.export(run, out=tmp_path / "policy.onnx")
+    assert list(made["inputs"]) == inputs
+    config, policy = rlsys.jobs(job, changes)["job"]["env"], rlsys.load_policy(run)
+    env = gymnasium.make(config["id"], **config["options"])
+    deployed, (seen, info) = Deployed(made["out"], env.observation_space), env.reset(seed=0)
+    for _ in range(25):
+        action = policy(seen, mask=info.get("action_mask"))
+        assert_same(deployed(seen, info.get("action_mask")), action, env.action_space)
+        seen, *_, info = env.step(action)
+
+
+def test_a_mask_in_the_observation_is_heeded(tmp_path):
+    from kinds.shaped import Shaped
+
+    seen = spaces.Dict(action_mask=spaces.Box(1, 1, (3,), np.int8), x=VECTOR)
+    changes = {"env.id": partial(Shaped, seen, THREE)}
+    run = rlsys.train("cartpole", tiny("ppo", **changes), workers=0, out=tmp_path / "run").run
+    deployed = Deployed(rlsys.export(run, out=tmp_path / "policy.onnx")["out"], seen)
+    found = [deployed({"action_mask": mask, "x": np.zeros(4)})["action"][0] for mask in np.eye(3)]
+    assert found == [-1, 0, 1]
+
+
+def test_the_documented_program_needs_neither_rlsys_nor_torch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rlsys.train("cartpole", {"steps": 1500}, workers=0, out="run")
+    assert "policy.onnx" in CliRunner().invoke(app, ["export", "run"]).stdout
+    without = "import sys; sys.modules.update(rlsys=None, torch=None, onnx=None)\n"
+    total = float(subprocess.check_output([sys.executable, "-c", without + PROGRAM]))
+    env, policy, steps = gymnasium.make("CartPole-v1"), rlsys.load_policy("run"), 1
+    step = env.step(policy(env.reset(seed=0)[0]))
+    while not any(step[2:4]):
+        step, steps = env.step(policy(step[0])), steps + 1
+    assert total == steps
+
+    made, model = rlsys.export("run@best"), onnx.load("policy.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert {each.key: each.value for each in model.metadata_props}["digest"] == made["digest"]
+    model.doc_string = "edited"
+    onnx.save(model, "policy.onnx")
+    with pytest.raises(rlsys.InputError, match="edited"):
+        rlsys.export("run")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(rlsys.InputError, match=re.escape("pip install 'rlsys[onnx]'")):
+        rlsys.export("run", out="other.onnx")
+
+
+def test_a_body_that_cannot_be_traced_is_refused():
+    policy, parameters = made_up(VECTOR, THREE, "test_onnx:Moody")
+    with pytest.raises(rlsys.InputError, match="differ from the policy's"):
+        onnx_model(policy.spec, parameters, False, {})
