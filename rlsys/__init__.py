@@ -23,6 +23,7 @@ _HOMES = {
     "benchmark": "bench.command",
     "benchmark_reward": "bench.language",
     "submit": "cli.submit",
+    "check": "commands.check",
     "start_cluster": "commands.cluster",
     "collect": "commands.collect",
     "compare": "commands.compare",
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from rlsys.bench.command import benchmark as benchmark
     from rlsys.bench.language import benchmark_reward as benchmark_reward
     from rlsys.cli.submit import submit as submit
+    from rlsys.commands.check import check as check
     from rlsys.commands.cluster import start_cluster as start_cluster
     from rlsys.commands.collect import collect as collect
     from rlsys.commands.compare import compare as compare

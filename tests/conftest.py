@@ -18,6 +18,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")])
 )
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# No library reports to its makers.
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false"
+)
 # No stray call may start a stock Ray, which is not private.
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
 

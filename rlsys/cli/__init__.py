@@ -12,6 +12,7 @@ from rlsys.cli.output import reserve_stdout
 from rlsys.core.errors import InputError, RunError
 
 _COMMANDS = (
+    "check",
     "train",
     "evaluate",
     "collect",

@@ -1,5 +1,6 @@
 """`rlsys export`."""
 
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ def export(
         raise InputError("The policy has no discrete action to mask. Drop --masks.")
     if masks is None:
         masks = chooses and not spec.observed_masks and _has_masks(run)
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It reports to its makers otherwise.
     from rlsys.exchange.onnx_model import onnx_model
 
     digest = parameters.digest()

@@ -56,6 +56,8 @@ class Findings(NamedTuple):
     impure: str | None = None
     #: Whether the trial was about to repeat with two copies what had gone well with one.
     paired: bool = False
+    #: What stopped the trial, if nothing could be concluded from that.
+    unfinished: str | None = None
 
 
 _known: dict[tuple[int, str], tuple[object, Findings]] = {}
@@ -76,6 +78,7 @@ def check_env(recipe: EnvRecipe) -> Findings:
         if fault and fault != _TOO_SLOW and found.paired:
             found = found._replace(exclusive=f"with a second copy open, its trial {fault}")
         elif fault:
+            found = found._replace(unfinished=fault)
             logger.warning(f"{recipe.id} is not fully checked, since its trial {fault}.")
         if found.exclusive:
             logger.warning(

@@ -18,7 +18,7 @@ from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.actions import Actions
 from rlsys.envs.observations import Observations
-from rlsys.envs.spaces import assembled, is_picture, is_text, to_json
+from rlsys.envs.spaces import assembled, is_picture, is_text, picture_range, to_json
 from rlsys.exchange.actor import MASK, MEMORY, Actor
 from rlsys.policies.encoders import CODES
 from rlsys.policies.policy import Policy
@@ -29,6 +29,7 @@ OPSET = 17
 # The trial's batch has another size than the trace's, which shows a size that was baked in.
 _TRACED, _EPISODES, _STEPS = 2, 7, 12
 _TOLERANCE = 1e-3
+_TYPES = {"tensor(float)": "float32", "tensor(int64)": "int64", "tensor(bool)": "bool"}
 _OWN_BODY = (
     "Have policy.body use operations that ONNX has, with no `if` on a tensor's values, and with "
     "x.shape[0] in place of len(x)."
@@ -72,16 +73,13 @@ def onnx_model(
     return data, {**found, "difference": difference}
 
 
-_TYPES = {"tensor(float)": "float32", "tensor(int64)": "int64", "tensor(bool)": "bool"}
-
-
 def _traced(actor: Actor) -> onnx.ModelProto:
     # The darkest pictures count as maps of codes, so the trace takes in the branch for those.
-    darkest = {name: part.low for name, part in actor.parts.items() if is_picture(part)}
+    darkest = {
+        name: picture_range(part)[0] for name, part in actor.parts.items() if is_picture(part)
+    }
     example = tuple(
-        torch.tensor(
-            np.full((_TRACED, *shape), np.nan_to_num(darkest.get(name, 0), neginf=0), kind)
-        )
+        torch.tensor(np.full((_TRACED, *shape), darkest.get(name, 0), kind))
         for name, (kind, shape) in actor.inputs.items()
     )
     with warnings.catch_warnings(action="ignore"), torch.no_grad():

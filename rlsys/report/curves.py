@@ -41,6 +41,15 @@ class Record:
     def total(self, counter: str) -> int:
         return int(self.metrics[counter][-1]) if self.metrics else 0
 
+    def known(self, metric: str) -> np.ndarray:
+        values = self.metrics.get(metric, np.zeros(0))
+        return values[np.isfinite(values)]
+
+    def lately(self, metric: str) -> float | None:
+        """Return the mean over the last tenth of the iterations that have a value."""
+        values = self.known(metric)
+        return float(values[-1 - len(values) // 10 :].mean()) if len(values) else None
+
     def curve(self, metric: str) -> Series:
         """Return (steps, values), averaged over runs of consecutive iterations."""
         values = self.metrics.get(metric, np.zeros(0))

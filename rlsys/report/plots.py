@@ -54,6 +54,8 @@ class Line:
     band: tuple[Values, Values] | None = None
     #: Whether it was worked out and not measured.
     projected: bool = False
+    #: Whether it is a second measure of the same runs, drawn as dots.
+    dotted: bool = False
 
     @property
     def colour(self) -> str:
@@ -68,13 +70,18 @@ class Lines:
     lines: Sequence[Line]
     log_x: bool = False
     from_zero: bool = False
+    #: The logged names of what it shows.
+    metrics: Sequence[str] = ()
 
     def draw(self, axes: Axes) -> None:
         for line in self.lines:
             x, y = np.array(line.x, float), np.array(line.y, float)
             dashes = "--" if line.projected else _DASHES[line.index // len(_COLOURS) % len(_DASHES)]
             marker = "o" if np.isfinite(y).sum() <= 12 and not line.projected else ""
-            axes.plot(x, y, color=line.colour, linestyle=dashes, marker=marker, markersize=4)
+            style: dict[str, Any] = {"linestyle": dashes, "marker": marker, "markersize": 4}
+            if line.dotted:
+                style |= {"linestyle": ":", "marker": "o", "markerfacecolor": "none", "lw": 0.8}
+            axes.plot(x, y, color=line.colour, **style)
             if line.band:
                 low, high = np.array(line.band, float)
                 axes.fill_between(x, low, high, color=line.colour, alpha=0.2, linewidth=0)

@@ -10,22 +10,25 @@ import numpy as np
 from rlsys.job.describe import as_toml
 from rlsys.report.blocks import Block, Facts, Listing, Plots, Section, Shares, Table, Text
 from rlsys.report.curves import Group, Record, differing, group_runs
-from rlsys.report.plots import Lines
+from rlsys.report.plots import Line, Lines
+from rlsys.report.symptoms import FEWEST_ITERATIONS, WORKER_PHASES, symptoms
 
-# A metric, its plot's title, and its unit.
+# A metric, its plot's title, and its unit. Its evaluations are drawn in the same plot.
 _TASK = (
-    ("return", "Task return in training", "mean return"),
-    ("success_rate", "Success in training", "share of episodes"),
+    ("return", "Task return", "mean return"),
+    ("success_rate", "Success", "share of episodes"),
     ("fixed_return", "Task return on the fixed scenarios", "mean return"),
-    ("evaluation_return", "Task return on unseen scenarios", "mean return"),
-    ("evaluation_success_rate", "Success on unseen scenarios", "share of episodes"),
-    ("length", "Episode length in training", "mean steps"),
+    ("length", "Episode length", "mean steps"),
+)
+_EVALUATION = "evaluation_"
+_BESIDE = (
+    "Lines are training episodes, with their exploration. Circles are evaluations on unseen "
+    "scenarios, which last up to evaluation.horizon steps and not rollout.horizon."
 )
 _SHAPING = (
     ("shaping", "Language shaping", "mean per episode"),
     ("shaping_weight", "Weight of shaping", "weight"),
 )
-_WORKER_PHASES = ("simulator", "policy", "gradient", "language")
 _LEARNER_PHASES = ("learner", "transfer")
 
 
@@ -33,17 +36,40 @@ def run_sections(records: Sequence[Record]) -> tuple[list[Section], list[Section
     """Return the sections on what the runs learned, and those on how they were run."""
     groups = group_runs(records)
     learning = [_learning(env, its) for env, its in groups.items()]
-    details = [_speed(groups), _faults(records), _jobs(groups)]
-    return [_overview(records), *learning], details
+    rest = filter(None, (_other_metrics(env, its) for env, its in groups.items()))
+    details = [*rest, _speed(groups), _faults(records), _jobs(groups)]
+    return [_overview(records), _health(records), *learning], details
 
 
 def _plots(groups: Sequence[Group], metrics: Sequence[tuple[str, str, str]]) -> list[Lines]:
     plots = []
     for metric, title, unit in metrics:
-        lines = [group.line(partial(Record.curve, metric=metric)) for group in groups]
-        if drawn := list(filter(None, lines)):
-            plots.append(Lines(title, "environment steps", unit, drawn))
+        own, beside = _lines(groups, metric), _lines(groups, _EVALUATION + metric)
+        names = [metric] * bool(own) + [_EVALUATION + metric] * bool(beside)
+        dots = [replace(line, label=f"{line.label}, evaluated", dotted=True) for line in beside]
+        if names:
+            shown = [] if names == [title] else names
+            plots.append(Lines(title, "environment steps", unit, own + dots, metrics=shown))
     return plots
+
+
+def _lines(groups: Sequence[Group], metric: str) -> list[Line]:
+    return list(filter(None, (g.line(partial(Record.curve, metric=metric)) for g in groups)))
+
+
+def _health(records: Sequence[Record]) -> Section:
+    found = [Text(f"{each.name}: {text}", True) for each in records for text in symptoms(each)]
+    if any(record.total("iteration") >= FEWEST_ITERATIONS for record in records):
+        return Section("What looks wrong", found or [Text("Nothing stands out.")])
+    return Section("What looks wrong", [Text("There are too few iterations to tell.")])
+
+
+def _other_metrics(env: str, groups: Sequence[Group]) -> Section | None:
+    shown = {metric for metric, *_ in (*_TASK, *_SHAPING)}
+    logged = dict.fromkeys(name for g in groups for each in g.records for name in each.metrics)
+    shown |= {_EVALUATION + name for name in (*shown, *logged)} | {"iteration", "steps"}
+    plots = _plots(groups, [(name, name, "") for name in logged if name not in shown])
+    return Section(f"Every other metric: {env}", [Plots(plots)]) if plots else None
 
 
 def _overview(records: Sequence[Record]) -> Section:
@@ -59,14 +85,14 @@ def _overview(records: Sequence[Record]) -> Section:
         job, steps = record.run.job, record.total("steps")
         timed = record.timings and not record.run.missing
         seconds = float(record.timings["wall"].sum()) if timed else None
-        success = _lately(record, "success_rate")
+        success = record.lately("success_rate")
         rows.append(
             (
                 record.name,
                 job.env.id,
                 str(job.seed),
                 steps if steps >= job.steps else f"{steps:,} of {job.steps:,}",
-                _lately(record, "return"),
+                record.lately("return"),
                 None if success is None else f"{success:.0%}",
                 seconds,
                 seconds and steps / seconds,
@@ -85,17 +111,13 @@ def _overview(records: Sequence[Record]) -> Section:
     return Section("Runs", [Facts(facts), Table(header, rows), note, *broken, *missing])
 
 
-def _lately(record: Record, metric: str) -> float | None:
-    values = record.metrics.get(metric, np.zeros(0))
-    values = values[np.isfinite(values)]
-    return float(values[-1 - len(values) // 10 :].mean()) if len(values) else None
-
-
 def _learning(env: str, groups: Sequence[Group]) -> Section:
     plots = _plots(groups, _TASK)
     blocks: list[Block] = [Plots(plots) if plots else Text("No iteration has a return yet.")]
     if any(line.band for plot in plots for line in plot.lines):
         blocks.append(Text("A line is the mean over seeds. Its band spans the lowest and highest."))
+    if any(line.dotted for plot in plots for line in plot.lines):
+        blocks.append(Text(_BESIDE))
     if shaping := _plots(groups, _SHAPING):
         blocks += [Text("Shaping guides learning, and is in no return above."), Plots(shaping)]
     instructions = [
@@ -121,7 +143,7 @@ def _speed(groups: dict[str, list[Group]]) -> Section:
         "The workers' phases are their mean over workers. The rest of the wall-clock time is "
         "waiting for other workers, evaluation and checkpoints."
     )
-    shares = Shares((*_WORKER_PHASES, *_LEARNER_PHASES, "the rest"), bars)
+    shares = Shares((*WORKER_PHASES, *_LEARNER_PHASES, "the rest"), bars)
     return Section(
         "Speed", [Plots(plots), shares, note] if bars else [Text("Nothing is timed yet.")]
     )
@@ -130,7 +152,7 @@ def _speed(groups: dict[str, list[Group]]) -> Section:
 def _time_split(record: Record) -> tuple[str, list[float]]:
     timings = record.timings
     workers = np.maximum(timings["workers"], 1)
-    seconds = [np.nansum(timings.get(phase, 0) / workers) for phase in _WORKER_PHASES]
+    seconds = [np.nansum(timings.get(phase, 0) / workers) for phase in WORKER_PHASES]
     seconds += [np.nansum(timings.get(phase, 0)) for phase in _LEARNER_PHASES]
     # With rollout.lag the learner and the workers overlap, and may add up to more than the clock.
     seconds.append(max(0, timings["wall"].sum() - sum(seconds)))

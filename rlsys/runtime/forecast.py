@@ -11,12 +11,12 @@ import psutil
 
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.batch import LAST_RESORT
-from rlsys.rollout.play import roll_out
 from rlsys.execution.crew import Crew
 from rlsys.execution.loop import Loop, first_checkpoint
 from rlsys.execution.trainer import Setup, Trainer
 from rlsys.job.schema import EvaluationConfig
 from rlsys.rollout.lanes import LaneShard
+from rlsys.rollout.play import roll_out
 from rlsys.runtime.launch import open_pool
 from rlsys.runtime.preparation import Preparation
 

@@ -61,8 +61,8 @@ class Preparation:
             self.job = job = settled(job, has_pictures(env.observation_space), recipe.preprocess)
             self.policy = Policy(PolicySpec.of(job.policy, env, job.folder, not kind.samples))
             task = Task(job.seed, recipe, self.policy.spec, job.rollout)
-            self._setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
-            self.algorithm = self._setup.build()
+            self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
+            self.algorithm = self.setup.build()
             with single_threaded():
                 self.parameters = self.policy.initial(stream(job.seed, Stream.WEIGHTS))
         except BaseException:
@@ -80,11 +80,11 @@ class Preparation:
     def resolve(self, *, use_ray: bool) -> tuple[Setup, dict[str, bytes]]:
         """After `start_from`, return the setup, and the files to store for `restore`."""
         self.language, files = self._instruction.resolve(use_ray=use_ray)
-        return self._shaped(self._setup.task), files
+        return self._shaped(self.setup.task), files
 
     def restore(self, run: Run) -> Setup:
         """Return the setup that a run began with."""
-        self.language, task = stored_reward(run, self.job), self._setup.task
+        self.language, task = stored_reward(run, self.job), self.setup.task
         self.policy = Policy(replace(run.policy()[0], folder=self.job.folder))
         self.policy.spec.require_fit(str(run.folder), self._env, self.job.env.id)
         exclusive = run.content.get("exclusive", task.recipe.exclusive)
@@ -99,7 +99,7 @@ class Preparation:
             from rlsys.language.shaper import LanguageShaper
 
             task = replace(task, shaper=LanguageShaper(self.language, self.job.language))
-        return replace(self._setup, task=task)
+        return replace(self.setup, task=task)
 
     def _take_weights(self, name: str) -> None:
         location, which = split_checkpoint(name)

@@ -21,6 +21,7 @@ import rlsys
 from rlsys.cli import app
 from rlsys.envs.spaces import is_text, leaves, part_of
 from rlsys.exchange.onnx_model import onnx_model
+from rlsys.job.load import load_job
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
@@ -122,11 +123,13 @@ def test_a_model_acts_as_its_policy_in_any_space(observations, actions, body):
     ],
 )
 def test_a_run_plays_the_same_episode_with_beliefs_and_masks(job, changes, inputs, tmp_path):
-    run = rlsys.train(job, tiny("reinforce", **changes), workers=0, out=tmp_path / "run").run
+    changes = {"steps": 100, "rollout.episodes": 2, "rollout.horizon": 20, **changes}
+    changes["algorithm.name"] = "reinforce"
+    run = rlsys.train(job, changes, workers=0, out=tmp_path / "run").run
     made = rlsys.export(run, out=tmp_path / "policy.onnx")
     assert list(made["inputs"]) == inputs
-    config, policy = rlsys.jobs(job, changes)["job"]["env"], rlsys.load_policy(run)
-    env = gymnasium.make(config["id"], **config["options"])
+    config, policy = load_job(job, changes).env, rlsys.load_policy(run)
+    env = gymnasium.make(config.id, **config.options)
     deployed, (seen, info) = Deployed(made["out"], env.observation_space), env.reset(seed=0)
     for _ in range(25):
         action = policy(seen, mask=info.get("action_mask"))
