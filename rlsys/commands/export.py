@@ -57,7 +57,7 @@ def export(
 
 def _has_masks(run: Run) -> bool:
     job = run.job
-    if not job.env.masks or run.made_by == "0.1.0":
+    if not job.env.masks:
         return False
     try:
         with hiding_secrets([job]), closing(EnvRecipe.of(job.env, job.folder).build()) as env:

@@ -126,7 +126,7 @@ def test_the_time_split_is_per_worker(tmp_path):
         part: share for part, share in zip(shares.parts, shares.bars[0][1], strict=True) if share
     }
     assert found == {"simulator": 0.5, "policy": 0.125, "learner": 0.125, "the rest": 0.25}
-    (line,) = blocks(details, Plots)[0].plots[0].lines
+    (line,) = blocks(details, Plots)[-1].plots[0].lines
     assert line.y[0] == record.metrics["steps"][0] / 2
 
 
@@ -173,7 +173,7 @@ def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
     assert brightness(light["ink"]) < 60 < 190 < brightness(light["paper"])
     for seen in (dark, light):
         assert (seen["overflow"], seen["fetched"], seen["images"]) == (0, [], [480])
-        assert len(seen["plots"]) == 6
+        assert len(seen["plots"]) == 14
         assert min(seen["plots"]) > 250
         assert HOSTILE in seen["title"]
         assert f"Lost {HOSTILE}" in seen["text"]
