@@ -34,7 +34,7 @@ available_node_types:
     max_workers: 32
     resources: {}
     node_config:
-      # One type for all workers, since the same bits are promised on one kind of CPU.
+      # With portable = true, as in cluster/README.md, more x86-64 types may stand beside this one.
       InstanceType: c7i.2xlarge
       ImageId: *image
       InstanceMarketOptions: {MarketType: spot}

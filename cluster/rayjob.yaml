@@ -7,7 +7,7 @@ spec:
   # The long placement timeout gives the autoscaler time to start the first worker's machine.
   entrypoint: >-
     rlsys train helicopter --address auto --out s3://BUCKET/runs/helicopter --resume
-    --set runtime.placement_timeout_s=900
+    --set portable=true --set runtime.placement_timeout_s=900
   backoffLimit: 10
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60

@@ -6,7 +6,8 @@ Importing this package registers its Gymnasium environments.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rlsys.core import import_path  # noqa: F401 (first, to keep stray files from hiding modules)
+# First, to keep stray files from hiding modules, and to see whether NumPy is loaded yet.
+from rlsys.core import import_path, portable  # noqa: F401
 from rlsys.core.errors import InputError as InputError
 from rlsys.core.errors import RunError as RunError
 from rlsys.envs.registry import register_environments
@@ -95,10 +96,14 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'rlsys' has no attribute {name!r}")
-        return getattr(import_module(f"rlsys.{_HOMES[name]}"), name)
+        found = getattr(import_module(f"rlsys.{_HOMES[name]}"), name)
+        if not isinstance(found, type):
+            found = import_module("rlsys.runtime.portably").portably(found)
+        globals()[name] = found
+        return found
 
     def __dir__() -> list[str]:
-        return [*globals(), *_HOMES]
+        return [*{*globals(), *_HOMES}]
 
 
 register_environments()

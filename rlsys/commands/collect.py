@@ -29,6 +29,7 @@ from rlsys.runtime.guidance import Instruction
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, open_run
+from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun, own_code
 from rlsys.store.dataset import REQUIRED, Dataset, footer, part_name, require_replaceable
 from rlsys.store.folder import Folder
@@ -77,6 +78,7 @@ def collect(
     require_lasting(folder)
     if earlier := holds_results(folder, "dataset", resume) and Dataset.open(folder.location):
         loaded = continuing(loaded, as_begun(earlier, loaded.folder))
+        require_kernels([loaded])
     else:
         refuse_literal_secrets(loaded.env.arguments, "env.options")
     match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)

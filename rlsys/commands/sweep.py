@@ -67,6 +67,8 @@ def grid_cells(grid: Mapping[str, Any]) -> list[Cell]:
             raise InputError(
                 f"Cannot sweep {key}. Write --grid KEY=[A,B], and give seeds by --seeds."
             )
+        if key == "portable":
+            raise InputError("Cannot sweep portable, since trials share workers. Give it by --set.")
     _require_few(prod(map(len, grid.values())))
     points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
     return [Cell(point, point) for point in points]

@@ -22,6 +22,7 @@ from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.schema import Job
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
+from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import Preparation, as_begun, own_code
 from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
@@ -91,6 +92,7 @@ def train(
         RunError: The run failed. Its last checkpoint stands.
     """
     loaded = load_job(job, overrides)
+    require_kernels([loaded])
     folder = Folder(out or default_out(find_job(job).stem, resume))
     start = ["--init-from", init_from] if init_from else []
     words = [job, *as_settings(overrides or {}), *start, "--out", folder, "--resume"]

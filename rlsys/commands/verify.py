@@ -24,6 +24,7 @@ from rlsys.runtime.dataset_replay import DatasetReplayer
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.matches import as_trained, check_matches
+from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.dataset import Dataset
 from rlsys.store.folder import Folder
@@ -54,6 +55,7 @@ def verify(
         raise InputError(f"{folder} holds a {manifest.kind}. Name a run in it, or a dataset.")
     stored = (Run if manifest.kind == "run" else Dataset)(folder, manifest)
     job = with_overrides(stored.job, overrides)
+    require_kernels([job])
     workers = (
         0 if workers is None and not address else count_workers(workers, address, _SAMPLED_FILES)
     )

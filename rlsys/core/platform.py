@@ -8,8 +8,11 @@ from importlib import metadata
 from pathlib import Path
 
 import rlsys
+from rlsys.core.portable import is_portable
 
 _LIBRARIES = ("numpy", "gymnasium", "mujoco", "ale-py", "torch", "cma")
+_ANY_CPU = "any x86-64 with AVX2"
+_REMEDY = " (a run begun with portable = true has the same bits on any x86-64 CPU with AVX2)"
 
 
 @cache
@@ -20,6 +23,8 @@ def describe_platform() -> dict[str, str]:
     for library in _LIBRARIES:
         found = next(iter(metadata.distributions(name=library)), None)
         versions[library] = found.version if found else "not installed"
+    if is_portable():
+        return {**versions, "libc": " ".join(platform.libc_ver()), "cpu": _ANY_CPU}
     return {
         **versions,
         "cpu": f"{platform.machine()} {model[1] if model else platform.processor()}",
@@ -34,7 +39,7 @@ def peak_bytes() -> int:
 
 def platform_differences(recorded: dict[str, str], found: dict[str, str]) -> list[str]:
     return [
-        f"{key} is {found.get(key)}, not {value}"
+        f"{key} is {found.get(key)}, not {value}" + _REMEDY * (key == "cpu")
         for key, value in recorded.items()
         if found.get(key) != value
     ]

@@ -16,6 +16,7 @@ import ray
 from rlsys.cluster.private import restore_home
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform, peak_bytes
+from rlsys.core.portable import VARIABLES, is_portable
 from rlsys.core.threads import single_threaded
 from rlsys.execution.memory import held_bytes, shortage
 from rlsys.rollout.pool import Reply
@@ -155,6 +156,8 @@ def interrupt(pids: Sequence[int]) -> None:
 
 def start_actor(kind: type[Host], **options: Any) -> Any:
     """Ray never restarts it: its owner does, knowing what the old one was doing."""
+    if is_portable():
+        options["runtime_env"] = {"env_vars": VARIABLES}
     return _REMOTE[kind].options(**options).remote(sys.path)
 
 

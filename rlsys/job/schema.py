@@ -239,6 +239,10 @@ class Job(Section):
         ge=1,
         description="Training stops with the iteration that reaches this many environment steps.",
     )
+    portable: bool = Field(
+        default=False,
+        description="Use only kernels that give the same bits on any x86-64 CPU with AVX2.",
+    )
     env: EnvConfig
     policy: PolicyConfig = PolicyConfig()
     rollout: RolloutConfig = RolloutConfig()

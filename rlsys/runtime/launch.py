@@ -13,6 +13,7 @@ from rlsys.execution.crew import Crew
 from rlsys.execution.local_pool import LocalPool
 from rlsys.job.schema import Job
 from rlsys.rollout.pool import Pool
+from rlsys.runtime.portably import require_kernels
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger
 from rlsys.store.results import require_free
@@ -23,6 +24,7 @@ def session(
     workers: int, address: str | None, jobs: Sequence[Job], references: Iterable[str] = ()
 ) -> Iterator[None]:
     """Have Ray running inside the block, if there are workers to run on it."""
+    require_kernels(jobs)
     with connect(address, workers, jobs, list(references)) if workers else interruptible():
         yield
 

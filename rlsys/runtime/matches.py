@@ -18,6 +18,7 @@ from rlsys.rollout.matches import EpisodeWorker, Match
 from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
+from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
@@ -49,6 +50,7 @@ def find_players(
         loaded = with_overrides(as_begun(first, first.job.folder), overrides)
     else:
         raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
+    require_kernels([loaded])
     return loaded, [
         _learned(str(name), run) if run else Scripted(str(name), loaded.folder)
         for name, run in zip(names, runs, strict=True)

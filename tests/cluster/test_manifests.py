@@ -64,6 +64,7 @@ def test_a_retried_job_resumes_with_a_command_that_rlsys_accepts():
     job = load_job(given["job"], parse_overrides(list(given["settings"])))
     assert (program, given["resume"], given["out"][:5]) == ("rlsys", True, "s3://")
     assert spec["backoffLimit"] > 0
+    assert job.portable
     assert job.runtime.placement_timeout_s >= 600
 
 
