@@ -15,6 +15,7 @@ import rlsys
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.load import load_job
+from rlsys.job.modules import SHIPPED
 from rlsys.runtime.preparation import own_code
 
 
@@ -148,3 +149,9 @@ def test_ids_of_installed_packages_work_or_the_error_gives_the_one_that_does(mon
         patch.delitem(gymnasium.registry, "BabyAI-GoToObj-v0")
         message = refusal({"id": "BabyAI-GoToObj-v0"})
     assert play({"id": re.search('env.id = "(.+)"', message)[1]}).texts["mission"][0]
+
+
+@pytest.mark.parametrize("job", sorted(SHIPPED.glob("packages/*.toml")), ids=lambda job: job.stem)
+def test_the_jobs_for_other_packages_can_be_played(job):
+    changes = {"rollout.horizon": 2}
+    assert len(next(rlsys.rollouts("random", job, changes, episodes=1, workers=0)).rewards)
