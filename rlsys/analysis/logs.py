@@ -83,7 +83,8 @@ class Logs:
         )
 
     def traces(self) -> Traces:
-        parts, first = [], self._rows["t"].min()
+        parts: list[tuple[np.ndarray, np.ndarray]] = []
+        first = self._rows["t"].min()
         for _, file in self._files():
             if "new_obs" not in file.schema_arrow.names:
                 for episode in islice(episodes_in(file), TRACED_EPISODES - len(parts)):

@@ -49,5 +49,6 @@ def resumes_alike(job, settings, folder):
     rlsys.train(job, {**settings, "steps": 1}, workers=0, out=folder / "halves")
     resumed = rlsys.train(job, settings, workers=0, out=folder / "halves", resume=True)
     assert whole.iterations > 1
-    assert (whole.digest, whole.warnings, resumed.warnings) == (resumed.digest, [], [])
+    assert whole.digest == resumed.digest
+    assert whole.reproducible and resumed.reproducible
     return whole.run
