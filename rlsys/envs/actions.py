@@ -113,7 +113,12 @@ class Actions:
 
     def masks(self, given: list[Any]) -> np.ndarray:
         """Return [N, flags], for steps on which an action is to be taken."""
-        masks = np.array([self.mask(each) for each in given])
+        plain = {
+            (each.shape, each.dtype.kind) if type(each) is np.ndarray else () for each in given
+        }
+        flags = np.array(given) if plain <= {((self.flags,), kind) for kind in "biuf"} else None
+        if flags is None or np.count_nonzero((masks := flags != 0) != flags):
+            masks = np.array([self.mask(each) for each in given])
         if self.flags and not (some := np.logical_or.reduceat(masks, self.starts, 1)).all():
             which = f" of choice {some.all(axis=0).argmin()}" if len(self.options) > 1 else ""
             raise InputError(

@@ -111,13 +111,12 @@ class GymnasiumBatch(BatchEnv):
             observations.append(answer[0])
             if self._maskable:
                 self._note_mask(row, *answer)
-            self._warnings[row] = _mujoco_warnings(env)
+            self._warnings[row] = mujoco_warnings(env)
         return self._stack(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        moves = zip(live.tolist(), self.actions.moves(actions), strict=True)
-        envs, answers = self._envs, []
-        for row, move in moves:
+        rows, envs, answers = live.tolist(), self._envs, []
+        for row, move in zip(rows, self.actions.moves(actions), strict=True):
             if self._isolated:
                 self._reseed(row)
             answers.append(envs[row].step(move))
@@ -127,13 +126,18 @@ class GymnasiumBatch(BatchEnv):
             raise InputError(f"The environment's {OLD_INTERFACE}") from None
         info: dict[str, Any] = gather_infos(infos, len(self.event_names), self._detail)
         info["truncated"] = _numbers(truncated, bool, "truncated")
-        if self._warnings[live[0]] is not None:
-            info["diverged"] = np.any([self._warnings[row] for row in live.tolist()], 1)
+        if self._warnings[rows[0]] is not None:
+            info |= self.divergence(rows)
         ended = _numbers(terminated, bool, "terminated")
         if self._maskable and (self._given or self.observed_masks or any(infos)):
-            for noted in zip(live.tolist(), seen, infos, strict=True):
+            for noted in zip(rows, seen, infos, strict=True):
                 self._note_mask(*noted)
         return Step(self._stack(seen), _numbers(rewards, float, "reward"), ended, info)
+
+    def divergence(self, rows: list[int]) -> dict[str, np.ndarray]:
+        """Return the `info` that marks MuJoCo simulations that have diverged, if any has."""
+        counts = np.array([self._warnings[row] for row in rows])
+        return {"diverged": counts.any(axis=1)} if np.count_nonzero(counts) else {}
 
     def masks(self, live: np.ndarray) -> np.ndarray | None:
         if not (self._given or self._asks):
@@ -225,7 +229,7 @@ def _numbers(values: Sequence[Any], kind: type, name: str) -> np.ndarray:
     )
 
 
-def _mujoco_warnings(env: gymnasium.Env) -> np.ndarray | None:
+def mujoco_warnings(env: gymnasium.Env) -> np.ndarray | None:
     """A live view of the counts that are MuJoCo's only sign of having diverged and reset itself."""
     mujoco, data = sys.modules.get("mujoco"), getattr(env.unwrapped, "data", None)
     if mujoco is None or not isinstance(data, mujoco.MjData):

@@ -1,92 +1,176 @@
-"""Gymnasium's planar MuJoCo tasks, stepped as one batch, with the same bits.
+"""Gymnasium's MuJoCo tasks of moving forward, with their arithmetic done for all episodes at once.
 
-Their own Python takes as long as their physics, so here NumPy does it for all episodes at once.
+Their own Python takes up to as long as their physics. A task is described by its options, as
+Gymnasium's manual defines them, and is played here only if a trial gives the bits of its own steps.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from math import inf
 from typing import Any
 
-import gymnasium
+import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
-from rlsys.envs.adapter import GymnasiumBatch
+from rlsys.envs.adapter import GymnasiumBatch, mujoco_warnings
 from rlsys.envs.batch import Step
-from rlsys.envs.physics import step_batch
 
-
-@dataclass(frozen=True)
-class Gait:
-    """A task with its default options, as Gymnasium's manual defines version 5."""
-
-    control_cost: float
-    #: How many of the first positions the observation leaves out.
-    hidden: int = 1
-    #: Observed velocities are clipped to this.
-    top_speed: float = inf
-    #: The open ranges of the torso's height and angle, in a task that pays for staying upright.
-    upright: tuple[tuple[float, float], tuple[float, float]] | None = None
-    #: Being upright also needs the velocities and the other positions to be under this in size.
-    bound: float = inf
-
-
-#: By the name of the task's module.
-GAITS = {
-    "swimmer_v5": Gait(1e-4, hidden=2),
-    "half_cheetah_v5": Gait(0.1),
-    "hopper_v5": Gait(1e-3, top_speed=10, upright=((0.7, inf), (-0.2, 0.2)), bound=100),
-    "walker2d_v5": Gait(1e-3, top_speed=10, upright=((0.8, 2.0), (-1.0, 1.0))),
+_NEEDED = {"forward_reward_weight", "ctrl_cost_weight"}
+_KNOWN = _NEEDED | {
+    *("xml_file", "frame_skip", "default_camera_config", "reset_noise_scale", "main_body"),
+    *("healthy_reward", "healthy_state_range", "healthy_z_range", "healthy_angle_range"),
+    *("terminate_when_unhealthy", "contact_cost_weight", "contact_force_range"),
+    *("exclude_current_positions_from_observation", "include_cfrc_ext_in_observation"),
 }
+#: The forward speed that a trial is given before each of its steps.
+_TRIAL_SPEEDS = (0.0, 1.0, -50.0)
+_ROW = np.zeros(1, int)
+
+
+def locomotion(
+    first: Any, make: Callable[[], Any], horizon: int | None, given: dict[str, Any]
+) -> "LocomotionBatch | None":
+    """Return the fast batch for one of Gymnasium's own classes, if it suits the given options."""
+    parameters = inspect.signature(type(first)).parameters.values()
+    options = {p.name: p.default for p in parameters if p.default is not p.empty} | given
+    if not (_NEEDED <= options.keys() <= _KNOWN and hasattr(first, "observation_structure")):
+        return None
+    with suppress(TypeError, ValueError, KeyError, IndexError):  # Gymnasium will say what is wrong.
+        batch = LocomotionBatch(first, make, horizon, options)
+        return batch if batch.passes_trial() else None
+    return None
 
 
 class LocomotionBatch(GymnasiumBatch):
-    """Gymnasium itself still draws the start, and plays whenever all of `info` is wanted."""
+    """One copy of the environment draws every start, each into the data of its own row."""
 
     def __init__(
-        self,
-        first: gymnasium.Env,
-        make: Callable[[], gymnasium.Env],
-        horizon: int | None,
-        gait: Gait,
+        self, first: Any, make: Callable[[], Any], horizon: int | None, options: dict[str, Any]
     ) -> None:
         super().__init__(first, make, horizon)
-        self._stock: Any = first
-        self._gait = gait
-        self._batch: Any = None
+        self._stock, self._options, self._dt = first, options, first.dt
+        # A row of the state has the positions, the velocities, and then any body's x and y, and
+        # the contact forces.
+        self._nq, self._size = first.model.nq, first.model.nq + first.model.nv
+        self._hidden = first.observation_structure["skipped_qpos"]
+        self._bodily = "main_body" in options
+        self._where = slice(self._size, self._size + 2) if self._bodily else slice(0, 2)
+        self._low, self._high = self._healthy_bounds()
+        self._top_speed, self._told = inf, list[str]()
+        self.datas: list[Any] = []
+        self._views: list[list[np.ndarray]] = []
+        self._controls: list[np.ndarray] = []
+
+    def passes_trial(self) -> bool:
+        """Learn what no option says: the entries of `info`, and where observed speeds are cut."""
+        stock, space = self._stock, self._stock.action_space
+        actions = np.linspace(0.7 * space.low, 0.9 * space.high, len(_TRIAL_SPEEDS) * 2)[::2]
+        actions = (actions * np.linspace(0.5, 1, actions.shape[1])).astype(space.dtype)
+        stock.reset(seed=0)
+        answers = []
+        for speed, action in zip(_TRIAL_SPEEDS, actions, strict=True):
+            stock.data.qvel[0] = speed
+            answers.append(stock.step(action))
+        seen = answers[-1][0][self._nq - self._hidden : self._size - self._hidden]
+        self._top_speed = inf if (seen == stock.data.qvel).all() else np.abs(seen).max()
+        self._told = sorted(answers[-1][4])
+        self.reset([0], len(answers), detail=True)
+        for speed, action, (*theirs, _, info) in zip(_TRIAL_SPEEDS, actions, answers, strict=True):
+            self.datas[0].qvel[0] = speed
+            *ours, told = self.step(action[None], _ROW)
+            pairs = [*zip(ours, theirs, strict=True), *((told[key], info[key]) for key in info)]
+            if not all(np.array_equal(rows[0], value) for rows, value in pairs):
+                return False
+        return True
 
     def prepare(self, count: int, horizon: int, detail: bool) -> None:
-        super().prepare(count if detail else 1, horizon, detail)
-        if not detail and (self._batch is None or self._batch.nsim != count):
-            self._batch = Batch(self._stock.model, count, nthread=1)
+        super().prepare(1, horizon, detail)
+        self._warnings, self._before = [None] * count, np.zeros((count, 2))
+        while len(self.datas) < count:
+            self.datas.append(data := mujoco.MjData(self._stock.model))
+            self._controls.append(data.ctrl)
+            self._views.append([data.qpos, data.qvel])
+            if self._bodily:
+                body = data.body(self._options["main_body"])
+                self._views[-1] += [body.xpos[:2], data.cfrc_ext.reshape(-1)]
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
-        if self._detail:
-            return super().restart(rows, seeds)
-        self._batch.reset(rows, stage=0)
-        fields = {name: self._batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart")}
         observations = []
         for row, seed in zip(rows.tolist(), seeds, strict=True):
+            self._stock.data = self.datas[row]
             observations.append(self._stock.reset(seed=seed)[0])
-            for name, values in fields.items():
-                values[row] = getattr(self._stock.data, name)
+            self._warnings[row] = mujoco_warnings(self._stock)
+        self._before[rows] = self._state(rows.tolist())[:, self._where]
         return np.array(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        if self._detail:
-            return super().step(actions, live)
-        batch, gait = self._batch, self._gait
-        x_before = batch.bind("qpos")[live, 0]
-        batch.bind("ctrl")[live] = actions
-        info = step_batch(batch, live, self._stock.frame_skip)
-        positions, velocities = batch.bind("qpos")[live], batch.bind("qvel")[live]
-        rewards, fallen = (positions[:, 0] - x_before) / self._stock.dt, np.zeros(len(live), bool)
-        if gait.upright:
-            low, high = np.transpose(gait.upright)
-            pose, rest = positions[:, 1:3], np.hstack([positions[:, 2:], velocities])
-            upright = ((low < pose) & (pose < high)).all(axis=1) & (abs(rest) < gait.bound).all(1)
-            rewards, fallen = rewards + upright, ~upright
-        rewards -= gait.control_cost * np.square(actions).sum(axis=1)
-        seen = positions[:, gait.hidden :], velocities.clip(-gait.top_speed, gait.top_speed)
-        return Step(np.hstack(seen), rewards, fallen, info)
+        options, size, rows = self._options, self._size, live.tolist()
+        model, substeps = self._stock.model, self._stock.frame_skip
+        for row, action in zip(rows, actions, strict=True):
+            self._controls[row][:] = action
+            mujoco.mj_step(model, self.datas[row], substeps)
+            if self._bodily:
+                mujoco.mj_rnePostConstraint(model, self.datas[row])
+        state = self._state(rows)
+        velocity = (state[:, self._where] - self._before[live]) / self._dt
+        self._before[live] = state[:, self._where]
+        observations = state[:, self._hidden : size].copy()
+        if self._top_speed < inf:
+            speeds = observations[:, self._nq - self._hidden :]
+            np.minimum(np.maximum(speeds, -self._top_speed), self._top_speed, out=speeds)
+
+        gains = options["forward_reward_weight"] * velocity[:, 0]
+        costs = options["ctrl_cost_weight"] * np.add.reduce(np.square(actions), 1)
+        paid, charged = {"reward_forward": gains}, {"reward_ctrl": costs}
+        fallen = np.zeros(len(rows), bool)
+        if "healthy_reward" in options:
+            pose = state[:, :size]
+            healthy = np.logical_and.reduce((self._low < pose) & (pose < self._high), 1)
+            paid["reward_survive"] = healthy * options["healthy_reward"]
+            gains = gains + paid["reward_survive"]
+            fallen = ~healthy if options["terminate_when_unhealthy"] else fallen
+        if self._bodily:
+            forces = state[:, size + 2 :].clip(*options["contact_force_range"])
+            charged["reward_contact"] = options["contact_cost_weight"] * np.square(forces).sum(1)
+            costs = costs + charged["reward_contact"]
+            if options["include_cfrc_ext_in_observation"]:
+                observations = np.concatenate([observations, forces[:, 6:]], 1)
+        info = self._info(state, velocity, paid, charged) if self._detail else {}
+        return Step(observations, gains - costs, fallen, info | self.divergence(rows))
+
+    def _state(self, rows: list[int]) -> np.ndarray:
+        views = [view for row in rows for view in self._views[row]]
+        return np.concatenate(views).reshape(len(rows), -1)
+
+    def _info(
+        self,
+        state: np.ndarray,
+        velocity: np.ndarray,
+        paid: dict[str, np.ndarray],
+        charged: dict[str, np.ndarray],
+    ) -> dict[str, np.ndarray]:
+        place = state[:, :2].copy()
+        found = {
+            **paid,
+            **{name: -cost.astype(float) for name, cost in charged.items()},
+            "x_position": place[:, 0],
+            "y_position": place[:, 1],
+            "x_velocity": velocity[:, 0],
+            "y_velocity": velocity[:, 1],
+            "z_distance_from_origin": place[:, 1] - self._stock.init_qpos[1],
+        }
+        if "distance_from_origin" in self._told:  # A norm of many rows at once has other bits.
+            found["distance_from_origin"] = np.sqrt([row.dot(row) for row in place])
+        return {name: found[name] for name in self._told}
+
+    def _healthy_bounds(self) -> np.ndarray:
+        """Return the open range of each position and velocity."""
+        options, bounds = self._options, np.array([[-inf, inf]] * self._size)
+        bounds[2:] = options.get("healthy_state_range", (-inf, inf))
+        if "healthy_angle_range" in options:
+            (low, high), bounds[1] = options["healthy_angle_range"], options["healthy_z_range"]
+            bounds[2] = max(low, bounds[2, 0]), min(high, bounds[2, 1])
+        elif "healthy_z_range" in options:  # That of a body in space is closed.
+            bounds[2] = np.nextafter(options["healthy_z_range"], (-inf, inf))
+        return bounds.T.copy()

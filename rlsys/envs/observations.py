@@ -46,6 +46,8 @@ class Observations:
         try:
             if self._box:
                 return self._numbers(self.space, seen, seen)
+            if isinstance(self.space, spaces.Discrete):
+                return self._column(self.space, seen, seen, float)
             columns = [
                 self._column(part, [part_of(one, path) for one in seen], seen)
                 for path, part in zip(self._paths, self.parts.values(), strict=True)
@@ -71,7 +73,9 @@ class Observations:
         )
         return assembled(self.space, parts)
 
-    def _column(self, part: Any, values: list[Any], seen: Sequence[Any]) -> np.ndarray:
+    def _column(
+        self, part: Any, values: Sequence[Any], seen: Sequence[Any], flag: type = np.uint8
+    ) -> np.ndarray:
         if is_text(part):
             texts = [text.encode(errors="replace") for text in values]
             room = MAX_TEXT_BYTES if self._any_length else 4 * text_length(part)
@@ -85,12 +89,18 @@ class Observations:
         numbers = self._numbers(part, values, seen)
         if isinstance(part, spaces.Box | spaces.MultiBinary):
             return numbers
-        options = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).astype(int)
+        if isinstance(part, spaces.Discrete):
+            picked, flags = numbers.astype(int) - part.start, np.zeros((len(values), part.n), flag)
+            if min(picked.tolist()) < 0:
+                raise ValueError
+            flags[np.arange(len(values)), picked] = 1
+            return flags
+        options = np.ravel(part.nvec).astype(int)
         picked = (numbers.astype(int) - part.start).reshape(len(values), -1)
         if ((picked < 0) | (picked >= options)).any():
             raise ValueError
         ends = options.cumsum()
-        flags = np.zeros((len(values), ends[-1]), np.uint8)
+        flags = np.zeros((len(values), ends[-1]), flag)
         flags[np.arange(len(values))[:, None], ends - options + picked] = 1
         return flags
 

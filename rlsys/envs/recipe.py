@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
-from gymnasium import wrappers
+import numpy as np
+from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlsys.core.chance import seeded_globals
@@ -105,11 +106,11 @@ class EnvRecipe:
             env.batch.horizon = horizon or env.batch.horizon
             return env.batch
         require_supported(self.id, env.observation_space, env.action_space)
-        if not (plain or options or spec.kwargs) and self._comes_from("gymnasium.envs.mujoco."):
-            from rlsys.envs.locomotion import GAITS, LocomotionBatch
+        if not plain and self._comes_from("gymnasium.envs.mujoco."):
+            from rlsys.envs.locomotion import locomotion
 
-            if gait := GAITS.get(type(env).__module__.rpartition(".")[2]):
-                return LocomotionBatch(env, make, horizon, gait)
+            if fast := locomotion(env, make, horizon, spec.kwargs | options):
+                return fast
         kind: Any = TeamBatch if isinstance(env, Agent) else GymnasiumBatch
         return kind(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
 
@@ -131,7 +132,8 @@ class EnvRecipe:
         self, spec: EnvSpec, options: dict[str, Any], around: list[dict[str, Any]], limit: Any
     ) -> Any:
         if self.preprocess:
-            options = {**options, "frameskip": 1, "obs_type": "grayscale"}
+            # The preprocessing reads the screen itself, so the game need not draw every frame.
+            options = {**options, "frameskip": 1, "obs_type": "ram"}
         # Copies that draw a map as they are made must all draw the same one.
         with seeded_globals(0):
             if spec.entry_point and spec.namespace != NAMESPACE:
@@ -142,6 +144,8 @@ class EnvRecipe:
                 if limit > 0 and isinstance(env, gymnasium.Env):
                     env = wrappers.TimeLimit(env, limit)
             if self.preprocess:
+                game: Any = env.unwrapped
+                game.observation_space = spaces.Box(0, 255, game.ale.getScreenDims(), np.uint8)
                 env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
             for entry in around:
                 try:
