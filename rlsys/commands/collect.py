@@ -137,8 +137,7 @@ def collect(
         crew = Crew(factory, workers, loaded.runtime, bool(address), reproduce, check)
         pool = stack.enter_context(open_pool(crew))
         try:
-            _plan(pool, manifest, loaded, workers)
-            _fill(pool, ledger, manifest, inputs, loaded, on_progress or (lambda *_: None))
+            _fill(pool, ledger, manifest, inputs, loaded, workers, on_progress or (lambda *_: None))
         except KeyboardInterrupt:
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
@@ -155,17 +154,17 @@ def collect(
 def shards_per_part(sample: Sample, shards: int, workers: int) -> int:
     fair_s = sample.seconds * shards / (_PARTS_PER_WORKER * max(1, workers))
     seconds = min(max(fair_s, _PART_S[0]), _PART_S[1])
-    return max(1, int(min(seconds / sample.seconds, _PART_BYTES / sample.bytes)))
+    return max(1, int(min(seconds / sample.seconds, _PART_BYTES / max(1, sample.bytes))))
 
 
-def _plan(pool: Pool, manifest: Manifest, job: Job, workers: int) -> None:
-    """Choose the size of the parts, and the columns to begin with, from the first shard."""
-    content, size = manifest.content, job.rollout.shard_size
-    if "part_episodes" not in content:
-        first = Shard(job.seed, Purpose.COLLECT, 0, min(size, content["episodes"]))
-        (sample,) = pool.map(Work("sample", None, [first], "the collection"))
-        shards = shards_per_part(sample, ceil(content["episodes"] / size), workers)
-        content.update(part_episodes=size * shards, info=sample.info_keys)
+def _spans(content: dict[str, Any], job: Job) -> list[Shard]:
+    """Return the scenarios of each part. The first few are a shard each, and size the rest."""
+    episodes, size = content["episodes"], job.rollout.shard_size
+    first = min(episodes, content.get("single_shards", 0) * size)
+    spans = list(split(job.seed, Purpose.COLLECT, 0, first, size))
+    if "part_episodes" in content:
+        spans += split(job.seed, Purpose.COLLECT, first, episodes - first, content["part_episodes"])
+    return spans
 
 
 def _fill(
@@ -174,12 +173,15 @@ def _fill(
     manifest: Manifest,
     inputs: dict[str, bytes],
     job: Job,
+    workers: int,
     on_progress: Callable[[int, int], None],
 ) -> None:
     """Write the parts that the manifest lacks, until all are there with the same columns."""
     content = manifest.content
     episodes, stored = content["episodes"], content["parts"]
-    spans = split(job.seed, Purpose.COLLECT, 0, episodes, content["part_episodes"])
+    if "part_episodes" not in content:
+        content.setdefault("single_shards", max(1, workers))
+    size, spans = job.rollout.shard_size, _spans(content, job)
     # Format 1 gave the first shard's numbers a column each, and its files stay as they are.
     narrow: Layout = dict.fromkeys(content.get("info_keys", ()), ("float32", None))
     left_out: set[str] = set()
@@ -189,23 +191,33 @@ def _fill(
 
     def commit(new: dict[str, bytes] | None = None) -> tuple[float, float]:
         """Return the time and the count of parts at which the next commit is due."""
-        content["complete"] = len(stored) == len(spans)
+        content["complete"] = len(stored) == len(spans) and "part_episodes" in content
         with uninterrupted():
             ledger.commit(manifest, new, keep=2)
         wait_s = min(_COMMIT_EVERY_S, job.runtime.checkpoint_every_s)
         return monotonic() + wait_s, len(stored) * (1 + _COMMIT_GROWTH)
 
-    for name in {part_name(part.index) for part in lacking()} & set(ledger.folder.names()):
-        require_replaceable(ledger.folder, name, content["identity"])
+    def require_room() -> None:
+        for name in {part_name(part.index) for part in lacking()} & set(ledger.folder.names()):
+            require_replaceable(ledger.folder, name, content["identity"])
+
+    require_room()
     due_s, due_parts = commit(inputs)
-    for _ in range(MAX_WIDENINGS):
+    for _ in range(1 + MAX_WIDENINGS):
         if not (parts := lacking()):
             break
-        method, layout = ("write_narrow", narrow) if narrow else ("write", widest(content["info"]))
+        method, layout = (
+            ("write_narrow", narrow) if narrow else ("write", widest(content.get("info", {})))
+        )
         work = Work(method, layout, parts, "the collection", writes=True)
-        done = episodes - sum(part.scenarios.count for part in parts)
+        done = sum(span.count for span in spans) - sum(part.scenarios.count for part in parts)
+        sized = "part_episodes" in content
         try:
             for position, written in pool.completed(pool.submit(work)):
+                if "part_episodes" not in content:
+                    count = shards_per_part(written.cost, ceil(episodes / size), workers)
+                    content["part_episodes"] = size * count
+                    spans = _spans(content, job)
                 if narrow:
                     left_out |= written.layout.keys() - narrow.keys()
                 elif (wider := widest(layout, written.layout)) != layout:
@@ -224,7 +236,9 @@ def _fill(
                 on_progress(done, episodes)
         finally:
             due_s, due_parts = commit()
-        if not content["complete"]:
+        if not sized:
+            require_room()
+        elif not content["complete"]:
             logger.info(
                 "Some episodes had new entries or types in their info, so "
                 f"{len(spans) - len(stored):,} file(s) are written again with the same columns."

@@ -54,11 +54,12 @@ class Part:
 
 
 class Sample(NamedTuple):
-    """What one shard costs, from which the size of the parts is chosen."""
+    """What some shards cost, from which the size of the parts is chosen."""
 
     seconds: float
+    #: Before compression.
     bytes: int
-    #: The entries of `info` in it, with their types.
+    #: The entries of `info` in them, with their types.
     info_keys: Layout
 
 
@@ -68,6 +69,7 @@ class Written(NamedTuple):
     counts: dict[str, int]
     #: The layout that takes the part's `info` and the one that was asked for.
     layout: Layout
+    cost: Sample
 
 
 class Collector(EpisodeWorker):
@@ -100,32 +102,28 @@ class Collector(EpisodeWorker):
         self._layout["is_success"] = "int64", None
 
     def sample(self, _: None, shard: Shard) -> Sample:
+        """Return what a shard would cost, and store nothing."""
         started = perf_counter()
-        rollout = self.play(Turn(detail=True), shard, pack=packing(self._shapes))
-        seconds = perf_counter() - started
-        layout, unused = self._widened(rollout), np.zeros(len(rollout.rewards))
-        columns = to_columns(rollout, unused, unused, layout, self._shapes)
-        return Sample(seconds, sum(map(size_of, columns.values())), layout)
+        rollout = self.finite(shard, "the collection", packing(self._shapes))
+        columns = self._columns(rollout, layout := self._widened(rollout))
+        return Sample(perf_counter() - started, sum(map(size_of, columns.values())), layout)
 
     def write(self, layout: Layout, part: Part) -> Generator[None, None, Written]:
         """Write a part with these columns of `info`, and any more that it turns out to need."""
         self._layout = widest(self._layout, layout)
         for _ in range(MAX_WIDENINGS):
-            layout = self._layout
-            written = yield from self._write(layout, part, widening=True)
-            if written.layout == layout:
+            if written := (yield from self._write(part, None)):
                 return written
         raise restless_info()
 
-    def write_narrow(self, layout: Layout, part: Part) -> Generator[None, None, Written]:
+    def write_narrow(self, layout: Layout, part: Part) -> Generator[None, None, Written | None]:
         """Write a part with just these columns, to match the files of format 1 beside it."""
-        return (yield from self._write(layout, part, widening=False))
+        return (yield from self._write(part, layout))
 
-    def _write(
-        self, layout: Layout, part: Part, *, widening: bool
-    ) -> Generator[None, None, Written]:
+    def _write(self, part: Part, narrow: Layout | None) -> Generator[None, None, Written | None]:
+        """Return None if the part outgrew the columns that its first episodes needed."""
         counts, name = {"episodes": 0, "steps": 0, "dropped": 0, "cut": 0}, part_name(part.index)
-        fits = True
+        layout, fits, size, started = narrow, True, 0, perf_counter()
         with closing(PartWriter(self._shapes)) as writer:
             for shard in self._shards(part):
                 rollout = self.finite(shard, "the collection", packing(self._shapes))
@@ -133,16 +131,21 @@ class Collector(EpisodeWorker):
                 counts["steps"] += len(rollout.rewards)
                 counts["dropped"] += shard.count * self._env.agents - len(rollout.scenarios)
                 counts["cut"] += rollout.cut
+                needed = self._widened(rollout)
+                layout = layout or needed
                 # Once the layout is outgrown, the rest is played only to see what else it needs.
-                fits = self._widened(rollout) == layout or not widening
+                fits = needed == layout or bool(narrow)
                 if fits and rollout.scenarios:
-                    writer.add(self._columns(rollout, layout))
+                    size += writer.add(self._columns(rollout, layout))
                 yield
-            if not fits or not (data := writer.finish(self._identity, name)):
-                return Written(None, counts, self._layout)
-            require_replaceable(self._folder, name, self._identity)
-            self._folder.write(name, data)
-            return Written(entry_of(data), counts, self._layout)
+            if not fits:
+                return None
+            if data := writer.finish(self._identity, name):
+                require_replaceable(self._folder, name, self._identity)
+                self._folder.write(name, data)
+            entry = entry_of(data) if data else None
+            cost = Sample(perf_counter() - started, size, self._layout)
+            return Written(entry, counts, self._layout, cost)
 
     def _widened(self, rollout: Rollout) -> Layout:
         masks = {} if rollout.action_masks is None else {MASKS: rollout.action_masks}

@@ -156,11 +156,13 @@ class PartWriter:
         self._waiting_bytes = 0
         self._rows = 0
 
-    def add(self, columns: Columns) -> None:
+    def add(self, columns: Columns) -> int:
+        """Return about how many bytes they take before compression."""
         self._waiting.append(columns)
-        self._waiting_bytes += sum(map(size_of, columns.values()))
+        self._waiting_bytes += (size := sum(map(size_of, columns.values())))
         if self._waiting_bytes >= _ROW_GROUP_BYTES:
             self._flush()
+        return size
 
     def finish(self, identity: str, name: str) -> IO[bytes] | None:
         """Return the file, or None if it has no rows."""
