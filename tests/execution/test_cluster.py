@@ -68,6 +68,14 @@ def test_a_submitted_run_has_the_digest_of_a_local_one(
     assert "never overwritten" in run(*words, status=2, **here)[1]
 
 
+def test_a_submitted_job_is_portable_on_nodes_that_were_not_started_so(cluster, here, job_file):
+    job_file(tables={"portable": True, "steps": 100})
+    words = ("train", "job.toml", "--out", here["cwd"] / "run", "--workers", 1, "--json")
+    result = json.loads(run("submit", "--address", cluster.jobs_url, "--", *words, **here)[0])
+    assert result["reproducible"], result["warnings"]
+    assert Run.open(result["run"]).platform["cpu"] == "any x86-64 with AVX2"
+
+
 def test_no_wait_gives_an_id_that_ray_accepts_and_an_own_algorithm_is_uploaded(
     cluster, here, job_file, tmp_path
 ):
