@@ -25,12 +25,13 @@ def make_report(
 
 def _replays_of(runs: Sequence[str]) -> dict[str, bytes]:
     """Return a short GIF of each run, by its caption. One that can't be drawn is left out."""
+    from rlsys.runtime.portably import portably
     from rlsys.runtime.replaying import replay
 
     gifs = {}
     for run in runs:
         try:
-            made = replay(run, frames=100, workers=0)
+            made = portably(replay)(run, frames=100, workers=0)
         except InputError as error:
             logger.warning(f"No replay of {without_secrets(run)}: {error}")
         else:

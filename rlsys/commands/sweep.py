@@ -35,6 +35,7 @@ from rlsys.rollout.pool import Work
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
 from rlsys.runtime.matches import evaluated
+from rlsys.runtime.portably import require_portable
 from rlsys.runtime.preparation import Preparation, own_code
 from rlsys.store.folder import Folder, below, entry_of
 from rlsys.store.ledger import Ledger, holds_results
@@ -158,6 +159,7 @@ def run_sweep(
     jobs, code = [], dict[str, str]()
     for cell in cells:
         with closing(Preparation(with_overrides(base, cell.overrides))) as prepared:
+            require_portable(prepared.job, prepared.algorithm.gpus)
             prepared.start_from()
         jobs.append(prepared.job)
         code |= own_code(prepared.job)

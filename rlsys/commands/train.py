@@ -22,7 +22,7 @@ from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.schema import Job
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.portably import require_kernels
+from rlsys.runtime.portably import require_kernels, require_portable
 from rlsys.runtime.preparation import Preparation, as_begun, own_code
 from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
@@ -135,6 +135,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         stack.enter_context(hiding_secrets([job]))
         journal = stack.enter_context(_journal())
         prepared = stack.enter_context(closing(Preparation(job)))
+        require_portable(job, prepared.algorithm.gpus)
         job, code, shards = prepared.job, own_code(job), len(prepared.algorithm.shards(0))
         workers = count_workers(options.workers, options.address, shards)
         if not earlier:

@@ -55,6 +55,7 @@ def require_kernels(jobs: Sequence[Job]) -> None:
 
 def require_portable(job: Job, gpus: float) -> None:
     """Refuse to train a portable job where it would give other bits."""
+    require_kernels([job])
     if job.portable and (gpus or not portable.can_be_portable()):
         cause = "its learner is on a GPU" if gpus else "this CPU is not an x86-64 with AVX2"
         raise InputError(
@@ -65,8 +66,7 @@ def require_portable(job: Job, gpus: float) -> None:
 
 def portably(command: Callable[..., Any]) -> Callable[..., Any]:
     """Return a command that moves to a child process when its job turns out to need that."""
-    if "workers" not in (signature := inspect.signature(command)).parameters:
-        return command
+    signature = inspect.signature(command)
 
     @wraps(command)
     def run(*arguments: Any, **options: Any) -> Any:

@@ -21,7 +21,6 @@ from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.runtime.guidance import Instruction, stored_reward
-from rlsys.runtime.portably import require_kernels, require_portable
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, Stored, split_checkpoint
 
@@ -53,7 +52,6 @@ class Preparation:
     """Constructing one checks all of the job that can be checked without Ray."""
 
     def __init__(self, job: Job) -> None:
-        require_kernels([job])
         kind = find_algorithm(name_of(job), job.folder)
         recipe = checked(EnvRecipe.of(job.env, job.folder))
         self.findings = check_env(recipe)
@@ -65,7 +63,6 @@ class Preparation:
             task = Task(job.seed, recipe, self.policy.spec, job.rollout)
             self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
             self.algorithm = self.setup.build()
-            require_portable(job, self.algorithm.gpus)
             with single_threaded():
                 self.parameters = self.policy.initial(stream(job.seed, Stream.WEIGHTS))
         except BaseException:
