@@ -45,7 +45,7 @@ def learn(task: str, plan: Sequence[str], seed: int, steps: int) -> Outcome:
     """Train until the likeliest actions do the task, guided by `plan` unless it is empty."""
     guidance = {"instruction": ", then ".join(plan)} if plan else {"potential": "none"}
     overrides = {"seed": seed, "steps": steps, "env.options.task": task, "language": guidance}
-    overrides |= {"evaluation.every": 1, "evaluation.scenarios": 2}
+    overrides |= {"evaluation.every": 1, "evaluation.scenarios": 2, "evaluation.actions": "greedy"}
     samples = 0
 
     def watch(_: Any, metrics: dict[str, Any]) -> None:
@@ -81,14 +81,11 @@ def main(
     steps: Annotated[int, typer.Option(min=1, help="The most that one run may use.")] = 20_000,
 ) -> None:
     planner, domain = Planner(), load_domain("household")
-    print("| Task | Shortest | Planner | Without the model | From scratch | Guided |")
+    print("| Task | Shortest | Planner | From scratch | Guided |")
     for task, goal in GOALS.items():
-        plan, bare = (
-            planner.plan(Request(task, domain, m)).steps for m in ("combined", "retrieval")
-        )
+        plan = planner.plan(Request(task, domain)).steps
         cells = [
             _cell([follow(task, plan)]),
-            _cell([follow(task, bare)]),
             _cell([learn(task, (), seed, steps) for seed in range(seeds)]),
             _cell([learn(task, plan, seed, steps) for seed in range(seeds)]),
         ]

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 import typer
 
+from rlsys.lm.local import LocalModel
+from rlsys.lm.readers import Reader, Tokens
 from rlsys.planning.domains import load_domain
-from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.planner import Planner
-from rlsys.planning.readers import Reader, Tokens
 from rlsys.planning.request import Models, Request
 
 
@@ -25,6 +25,9 @@ class _BatchReader:
         self._model = model
         self._cache: Any = None
         self._rows: list[Tokens] = []
+
+    def forget_branches(self) -> None:
+        pass
 
     @torch.inference_mode()
     def read(self, prompt: Tokens, branches: Sequence[Tokens]) -> torch.Tensor:
@@ -38,10 +41,10 @@ class _BatchReader:
         tokens = torch.tensor(ids, device=self._model.device)
         output = self._model(input_ids=tokens, cache=self._cache, use_cache=True, logits_to_keep=1)
         self._cache, self._rows = output.cache, list(branches)
-        return output.logits[:, -1].log_softmax(dim=-1).cpu()
+        return output.logits[:, -1].float().log_softmax(dim=-1).cpu()
 
 
-class _EitherWay(LanguageModel):
+class _EitherWay(LocalModel):
     batched = False
 
     def reader(self) -> Reader:

@@ -15,14 +15,17 @@ import typer
 
 from rlsys.analysis.intervals import mean_interval
 from rlsys.core.files import write_atomically
-from rlsys.planning.domain import Domain, Example, Plan, plain
+from rlsys.planning.domain import Domain, Example, Plan
 from rlsys.planning.domains import own_domain
 from rlsys.planning.lists import read_actions, read_examples
 from rlsys.planning.overlap import overlap
 from rlsys.planning.planner import Planner
 from rlsys.planning.request import Models, Request
+from rlsys.planning.wording import plain
 
-_TUNING_TASKS = 80
+_REPORTED_TASKS = 40
+# A new salt draws a new split, for a design that has seen this one.
+_SALT = "0.2 "
 _HELD_OUT_TOGETHER = 11
 
 
@@ -30,10 +33,10 @@ def split_tasks(examples: Sequence[Example]) -> tuple[list[str], list[str]]:
     """Return the tasks to tune on and the tasks to report on, in the order of their hashes."""
     tasks = sorted(
         {plain(example.task) for example in examples},
-        key=lambda task: hashlib.sha256(task.encode()).hexdigest(),
+        key=lambda task: hashlib.sha256((_SALT + task).encode()).hexdigest(),
     )
-    cut = min(_TUNING_TASKS, len(tasks) // 2)
-    return tasks[:cut], tasks[cut:]
+    cut = min(_REPORTED_TASKS, len(tasks) // 2)
+    return tasks[cut:], tasks[:cut]
 
 
 def held_out(
@@ -60,7 +63,6 @@ def compare(
     """Return each method's plan for each task, with its scores and the CPU seconds it took."""
     rows: dict[str, list[dict]] = {method: [] for method in methods}
     for task, domain, references in held_out(actions, examples, tasks):
-        key_steps = {_key_step(planner, domain, task, plan) for plan in references}
         for method in methods:
             began = time.process_time()
             steps = planner.plan(Request(task, domain, method)).steps
@@ -70,31 +72,22 @@ def compare(
                     "task": task,
                     "steps": steps,
                     "lcs": max(overlap(plan, reference) for reference in references),
-                    "key_step": not key_steps.isdisjoint(plan),
                     "cpu_s": cpu_s,
                 }
             )
     return rows
 
 
-def summarise(rows: Sequence[dict], baseline: Sequence[dict]) -> str:
-    def estimate(values: Sequence[float]) -> str:
-        low, high = mean_interval(np.array(values, float))
-        return f"{np.mean(values):.3f} [{low:.3f}, {high:.3f}]"
-
-    gains = [row["lcs"] - other["lcs"] for row, other in zip(rows, baseline, strict=True)]
+def summarise(rows: Sequence[dict]) -> str:
+    scores = np.array([row["lcs"] for row in rows if row["steps"]])
+    declined = f"{len(rows) - len(scores)} of {len(rows)} declined"
+    if len(scores) < 2:
+        return declined
+    low, high = mean_interval(scores)
     return (
-        f"LCS {estimate([row['lcs'] for row in rows])}, gain over nearest {estimate(gains)}, "
-        f"key step {np.mean([row['key_step'] for row in rows]):.0%}, "
+        f"{declined}; of the rest, LCS {scores.mean():.3f} [{low:.3f}, {high:.3f}]; "
         f"median CPU {np.median([row['cpu_s'] for row in rows]):.2f} s"
     )
-
-
-def _key_step(planner: Planner, domain: Domain, task: str, plan: Plan) -> str:
-    """Return the step of a plan that is nearest in meaning to its task."""
-    gist = domain.gist(plan)
-    embeddings = planner.encoder.encode([task, *gist])
-    return gist[(embeddings[1:] @ embeddings[0]).argmax()]
 
 
 def main(
@@ -110,7 +103,7 @@ def main(
     rows = compare(planner, read_actions(actions), known, split_tasks(known)[1][:tasks], methods)
     for name, plans in rows.items():
         write_atomically(out / f"{name}.json", json.dumps(plans, indent=1).encode())
-        print(f"{name}: {summarise(plans, rows['nearest'])}")
+        print(f"{name}: {summarise(plans)}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 Model = Annotated[
     str | None,
-    typer.Option(help="A causal language model: a Hugging Face name, or a folder."),
+    typer.Option(
+        help="A causal language model: a Hugging Face name, a folder, or the URL of an "
+        "OpenAI-compatible server."
+    ),
 ]
 Encoder = Annotated[
     str | None, typer.Option(help="A sentence encoder: a Hugging Face name, or a folder.")
@@ -24,8 +27,14 @@ Encoder = Annotated[
 def command(
     tasks: Annotated[list[str], typer.Argument(metavar="TASK...", help="What to achieve.")],
     domain: Annotated[
-        str, typer.Option(help="household, montezuma, or none for files with no world model.")
+        str,
+        typer.Option(
+            help="household, montezuma, a PDDL domain's file, or none for no world model."
+        ),
     ] = "household",
+    problem: Annotated[
+        Path | None, typer.Option(help="For a PDDL domain: its objects and their first state.")
+    ] = None,
     actions: Annotated[
         Path | None, typer.Option(help="Your admissible actions, as JSON or one on each line.")
     ] = None,
@@ -35,8 +44,8 @@ def command(
     method: Annotated[
         str,
         typer.Option(
-            help="combined; retrieval, which is combined with no language model; nearest; or the "
-            "paper's vanilla, translated or corrected."
+            help="combined, which understands and then searches; nearest; or the paper's vanilla, "
+            "translated or corrected."
         ),
     ] = "combined",
     done: Annotated[
@@ -66,19 +75,20 @@ def command(
             "A served planner keeps the models that it was started with. Give --model and "
             "--encoder to `rlsys serve start`, or leave out --address."
         )
-    loaded = load_domain(domain, actions, examples)
+    loaded = load_domain(domain, actions, examples, problem)
     history = tuple(done or ()), tuple(failed or ())
     requests = [Request(task, loaded, method.lower(), seed, *history) for task in tasks]
     if address is None:
         from rlsys.planning.planner import Planner
 
-        planner = Planner(Models.choose(model, encoder, loaded))
+        planner = Planner(Models.choose(model, encoder))
         answers = [planner.plan(request) for request in requests]
     else:
         answers = _ask(address, name, requests)
     plans = [
-        {"task": task, "steps": list(steps), **({"reason": reason} if reason else {})}
-        for task, steps, reason in answers
+        {"task": task, "goal": list(goal), "steps": list(steps)}
+        | ({"reason": reason} if reason else {})
+        for task, steps, reason, goal in answers
     ]
     emit({"plans": plans}, "\n\n".join(map(_as_text, answers)), as_json)
 
@@ -95,4 +105,5 @@ def _ask(address: str, name: str, requests: Sequence["Request"]) -> list["Answer
 
 def _as_text(answer: "Answer") -> str:
     steps = [f"{number:3}. {step}" for number, step in enumerate(answer.steps, 1)]
-    return "\n".join([answer.task, *(steps or [f"  No plan. {answer.reason}"])])
+    goal = [f"  Goal: {'; '.join(answer.goal)}"] if answer.goal else []
+    return "\n".join([answer.task, *goal, *(steps or [f"  No plan. {answer.reason}"])])

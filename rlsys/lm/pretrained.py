@@ -17,7 +17,6 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # A model's main branch moves, and plans and rewards would move with it.
 _REVISIONS = {
     DEFAULT_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    "HuggingFaceTB/SmolLM2-135M": "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",
     "HuggingFaceTB/SmolLM2-360M": "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
 }
 _HUB_TIMEOUT_S = 10
@@ -25,10 +24,15 @@ _HUB_WAITS_S = (0, 1, 4)
 _REMEDY = "Check the name, or give a folder that holds the model with safetensors weights."
 
 
-def load_pretrained(auto_class: str, name: str, device: str = "cpu") -> tuple[Any, Any]:
-    """Return the tokenizer and the float32 model, loaded by the named class of `transformers`.
+def load_pretrained(
+    auto_class: str, name: str, device: str = "cpu", narrow: bool = False
+) -> tuple[Any, Any]:
+    """Return the tokenizer and the model, loaded by the named class of `transformers`.
 
     The network is used only when the model is neither a folder nor already downloaded.
+
+    Args:
+        narrow: Keep weights that are stored in 16 bits as they are. Otherwise all are float32.
     """
     import safetensors
     import torch
@@ -43,7 +47,7 @@ def load_pretrained(auto_class: str, name: str, device: str = "cpu") -> tuple[An
         options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": local}
         options |= {"revision": _REVISIONS.get(name)}
         model = getattr(transformers, auto_class).from_pretrained(
-            source, use_safetensors=True, dtype=torch.float32, **options
+            source, use_safetensors=True, dtype="auto" if narrow else torch.float32, **options
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
         # Without its files a tokenizer still loads, and then reads every text as empty.

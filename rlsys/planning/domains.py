@@ -9,24 +9,34 @@ from typing import Any
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.household.home import home
 from rlsys.planning import montezuma
-from rlsys.planning.domain import Domain, Example, World, plain
+from rlsys.planning.domain import Domain, Example
 from rlsys.planning.household import HouseholdWorld, is_household, unknown_house
 from rlsys.planning.lists import parse_examples, read_actions, read_examples
+from rlsys.planning.wording import plain
 
 DOMAINS = ("household", "montezuma", "none")
 
 
 def load_domain(
-    name: str = "household", actions: str | Path | None = None, examples: str | Path | None = None
+    name: str | Path = "household",
+    actions: str | Path | None = None,
+    examples: str | Path | None = None,
+    problem: str | Path | None = None,
 ) -> Domain:
-    """Return a built-in domain, or the lists in two files with that domain's world model."""
-    name = name.strip().lower()
+    """Return a built-in domain, or a user's lists with that domain's world model.
+
+    Args:
+        name: A built-in domain, or the path of a PDDL domain, which needs a `problem`.
+    """
+    if problem is not None or str(name).lower().endswith(".pddl"):
+        return _pddl_domain(name, problem, actions, examples)
+    name = str(name).strip().lower()
     if name not in DOMAINS:
         raise InputError(f"There is no domain {name!r}. {suggest(name, DOMAINS)}")
-    if actions is not None and examples is not None:
-        return own_domain(name, read_actions(actions), read_examples(examples))
-    if actions is not None or examples is not None or name == "none":
-        raise InputError("A domain of your own needs two files. Give --actions and --examples.")
+    if actions is not None:
+        return own_domain(name, read_actions(actions), read_examples(examples) if examples else [])
+    if examples is not None or name == "none":
+        raise InputError("A domain of your own needs --actions, or PDDL as --domain and --problem.")
     if name == "montezuma":
         return Domain(montezuma.ACTIONS, _examples(name), montezuma.MontezumaWorld())
     return Domain(sorted(home().affordances), _examples(name), HouseholdWorld(home()))
@@ -60,27 +70,47 @@ def _examples(name: str) -> list[Example]:
     return parse_examples(text, f"built-in examples of {name}")
 
 
+def _pddl_domain(
+    rules: str | Path,
+    problem: str | Path | None,
+    actions: str | Path | None,
+    examples: str | Path | None,
+) -> Domain:
+    if problem is None or rules in DOMAINS:
+        raise InputError(
+            "A world in PDDL needs two files: the actions as --domain, and the objects and their "
+            "first state as --problem."
+        )
+    from rlsys.planning.pddl import PddlWorld
+
+    world = PddlWorld(rules, problem, read_actions(actions) if actions else ())
+    if strays := [step for step in world.actions if not world.can_happen(plain(step))]:
+        _report(strays, len(world.actions), "listed actions", f"no possible action of {rules}")
+    domain = own_domain("none", world.actions, read_examples(examples) if examples else [])
+    domain.world = world
+    return domain
+
+
+def _report(strays: Sequence[str], count: int, what: str, problem: str) -> None:
+    text = f"{len(strays):,} of the {count:,} {what}, such as {strays[0]!r}, are {problem}."
+    if 2 * len(strays) > count:
+        raise InputError(f"{text} Word them alike in both, one on each line.")
+    logging.getLogger(__name__).warning("%s Plans will do without them.", text)
+
+
 def own_domain(name: str, actions: Sequence[str], examples: Sequence[Example]) -> Domain:
     """Return a user's lists with the named domain's world model, if that model suits them."""
     domain = Domain(actions, examples)
     steps = [step for example in domain.examples for step in example.steps]
     if strays := [step for step in steps if step not in domain.spelling]:
-        problem = (
-            f"{len(strays):,} of the {len(steps):,} steps in the examples, such as "
-            f"{strays[0]!r}, are not in the action list."
-        )
-        if 2 * len(strays) > len(steps):
-            raise InputError(f"{problem} Word the steps as that list does, one on each line.")
-        logging.getLogger(__name__).warning("%s Plans will do without them.", problem)
-    world = World()
+        _report(strays, len(steps), "steps in the examples", "not in the action list")
     if name == "montezuma":
         if not set(montezuma.ACTIONS) <= set(map(plain, actions)):
             raise InputError(
                 f"Montezuma's world model needs these actions: {', '.join(montezuma.ACTIONS)}. "
                 "Add them to the list, or use --domain none."
             )
-        world = montezuma.MontezumaWorld()
+        domain.world = montezuma.MontezumaWorld()
     elif name == "household" and is_household(domain):
-        world = HouseholdWorld(unknown_house(domain))
-    domain.world = world
+        domain.world = HouseholdWorld(unknown_house(domain))
     return domain

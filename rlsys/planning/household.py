@@ -1,32 +1,29 @@
 """The household simulator as a world model, for the built-in house or for a user's action list."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby
 
 from rlsys.envs.household.grammar import Action, parse
 from rlsys.envs.household.simulator import House, State
 from rlsys.planning.domain import Domain, Plan, World
+from rlsys.planning.wording import split
 
 _ROOM_WORDS = ("room", "kitchen", "office", "hall")
 _PLANS_TRIED = 300
-_OPPOSITES = (
-    ("open {}", "close {}"),
-    ("switch on {}", "switch off {}"),
-    ("plug in {}", "plug out {}"),
-    ("put on {}", "take off {}"),
-    ("grab {}", "put back {}"),
-)
-_UNDOING = {
-    *_OPPOSITES,
-    *((second, first) for first, second in _OPPOSITES),
-    *((put, "grab {}") for put in ("put {} on {}", "put {} in {}")),
-}
+_KEPT_COLD = ("fridge", "freezer")
 
 
 class HouseholdWorld(World):
     def __init__(self, house: House) -> None:
         self._house = house
         self.start = house.start
-        self.is_complete = bool(house.start.places)
+        self.knows_places = bool(house.start.places)
+        pours = [step for step in house.affordances if step.endswith(" into cup")]
+        self._drinks = sorted(split(step)[1][0] for step in pours if self.knows_places)
+        self.shorthands = {
+            f"put {drink} in microwave": (f"pour {drink} into cup", "put cup in microwave")
+            for drink in self._drinks
+        }
 
     def after(self, state: State, step: str) -> State | None:
         # The simulator has no rule for a verb that it does not know.
@@ -35,37 +32,47 @@ class HouseholdWorld(World):
     def remedies(self, state: State, step: str) -> Sequence[str]:
         return self._house.remedies(state, step)
 
+    def is_moot(self, state: State, step: str) -> bool:
+        return self._house.is_moot(state, step)
+
     def can_happen(self, step: str) -> bool:
         return step in self._house.affordances or parse(step) is None
 
-    def is_incidental(self, step: str) -> bool:
-        return step.startswith(("walk to ", "run to ", "find ", "turn to ", "point at "))
+    def involves(self, state: State, step: str) -> Sequence[str]:
+        return [holder for thing in split(step)[1] for holder in House.holders(state, thing)]
 
     def undoes(self, later: str, earlier: str) -> bool:
-        (form, things), (first_form, first_things) = self.split(later), self.split(earlier)
-        return things[:1] == first_things[:1] and (first_form, form) in _UNDOING
+        rises = later == "stand up" and earlier.startswith(("sit on ", "lie on "))
+        return rises or super().undoes(later, earlier)
 
-    def streamline(self, state: State, plan: Plan) -> Plan:
-        # In an unknown house, walking to a room is what says where the next thing is.
-        if not self.is_complete:
-            return plan
-        for at, step in enumerate(plan):
-            cancelled = any(self.undoes(following, step) for following in plan[at + 1 : at + 2])
-            shorter = plan[:at] + plan[at + 1 + cancelled :]
-            wasted = cancelled or self.is_incidental(step)
-            if wasted and shorter and self._is_possible(state, shorter):
-                return self.streamline(state, shorter)
-        return plan
+    def implied(self, steps: Plan, allows: Callable[[str], bool]) -> Plan:
+        """The simulator would run an open machine, watch a dark screen and drink an empty cup."""
+        whole: Plan = ()
+        for at, step in enumerate(steps):
+            form, things = split(step)
+            thing, before, after = "".join(things[-1:]), list[str](), list[str]()
+            used = [n for n, old in enumerate(whole) if things[:1] == split(old)[1][:1]]
+            filled = any(split(old)[1][1:] == things for old in whole)
+            if form == "switch on {}" and filled:
+                before = [f"close {thing}"]
+            elif form == "watch {}" and not used:
+                before = [f"switch on {thing}"]
+            elif step == "drink cup" and not (used or filled):
+                before = [f"pour {drink} into cup" for drink in self._drinks]
+            elif form == "put {} in {}" and thing in _KEPT_COLD:
+                after = [] if any(thing in s for s in steps[at + 1 :]) else [f"close {thing}"]
+            # A cup that was washed where it stands has to be taken out before it is put back.
+            if used and len(things) == 2 and self.is_moot(self.start, step):
+                whole = (*whole[: used[0]], f"grab {things[0]}", *whole[used[0] :])
+            before, after = (
+                [s for s in extra if s in self._house.affordances and allows(s)][:1]
+                for extra in (before, after)
+            )
+            whole += (*before, step, *after)
+        return tuple(step for step, _ in groupby(whole))
 
-    def split(self, step: str) -> tuple[str, tuple[str, ...]]:
-        return parse(step) or super().split(step)
-
-    def _is_possible(self, state: State, plan: Plan) -> bool:
-        for step in plan:
-            if (after := self.after(state, step)) is None:
-                return False
-            state = after
-        return True
+    def key(self, state: State) -> Hashable:
+        return state.key()
 
 
 def is_household(domain: Domain) -> bool:

@@ -1,14 +1,15 @@
 """The three methods of Huang, Abbeel, Pathak and Mordatch (2022), with the authors' settings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rlsys.lm.pretrained import SentenceEncoder
+from rlsys.lm.embeddings import CachingEncoder
+from rlsys.lm.model import Model
 from rlsys.planning.domain import Example, Plan
-from rlsys.planning.language_model import LanguageModel
 from rlsys.planning.request import Request
+from rlsys.planning.wording import plain
 
 SAMPLES = 10
 STEP_TOKENS = 10
@@ -21,62 +22,52 @@ _PLAN_TOKENS = 160
 _STEP = re.compile(r"Step \d+:(.*)")
 
 
-class Translator:
-    """Maps free text to the admissible action of the highest cosine similarity."""
-
-    def __init__(self, encoder: SentenceEncoder, actions: Sequence[str], embeddings: np.ndarray):
-        self._encoder, self._actions, self._embeddings = encoder, actions, embeddings
-        self._rows = {action: row for row, action in enumerate(actions)}
-
-    def translate(self, texts: Sequence[str], banned: Plan) -> list[tuple[str, float]]:
-        """Return each text's action, and the similarity C between the two."""
-        distinct = sorted(set(texts))
-        similarity = self._embeddings @ self._encoder.encode(distinct).T
-        similarity[[self._rows[step] for step in banned]] = -np.inf
-        best = {
-            text: (self._actions[column.argmax()], float(column.max()))
-            for text, column in zip(distinct, similarity.T, strict=True)
-        }
-        return [best[text] for text in texts]
+#: Maps free texts to their admissible actions, each with the cosine similarity C between the two.
+Translator = Callable[[Sequence[str]], list[tuple[str, float]]]
 
 
-def vanilla(model: LanguageModel, example: Example, request: Request) -> Plan:
-    """Write k whole plans in free text, and keep the one of the best mean log-probability."""
+def translator(encoder: CachingEncoder, actions: Sequence[str], banned: Plan) -> Translator:
+    embeddings = encoder.encode_cached(actions)
+
+    def translate(texts: Sequence[str]) -> list[tuple[str, float]]:
+        similarity = encoder.encode(texts) @ embeddings.T
+        similarity[:, [actions.index(step) for step in banned]] = -np.inf
+        return [(actions[row.argmax()], float(row.max())) for row in similarity]
+
+    return translate
+
+
+def vanilla(model: Model, example: Example | None, request: Request) -> Plan:
+    """Write k whole plans in free text, and keep the one of the best mean log-probability P."""
     luck = np.random.default_rng(request.seed).random((SAMPLES, _PLAN_TOKENS))
-    prompt = model.prompt(_prompt(example, request.wording, request.done), _PLAN_TOKENS)
-    samples = model.sample(model.reader(), prompt, luck, TEMPERATURE, _leaves_the_plan)
+    sample = model.sampler(TEMPERATURE, _leaves_the_plan)
+    samples = sample(_prompt(example, request.task, request.done), luck)
     plans = [(sample.mean_log_prob, _written_steps(sample.text)) for sample in samples]
     return max(plans, key=lambda plan: (bool(plan[1]), plan[0]))[1]
 
 
-def translated(steps: Plan, translator: Translator, request: Request) -> Plan:
-    """Replace each step of a free-text plan by its nearest admissible action."""
-    if not steps:
-        return ()
-    return tuple(action for action, _ in translator.translate(steps, request.failed))
+def translated(
+    model: Model, translate: Translator, example: Example | None, request: Request
+) -> Plan:
+    """Replace each step of the vanilla plan by its nearest admissible action."""
+    return tuple(action for action, _ in translate(vanilla(model, example, request)))
 
 
 def corrected(
-    model: LanguageModel, translator: Translator, example: Example, request: Request
+    model: Model, translate: Translator, example: Example | None, request: Request
 ) -> Plan:
     """Choose each action by C + β·P, and let the model go on from it, not from its own words."""
     luck = np.random.default_rng(request.seed).random((MOST_STEPS, SAMPLES, STEP_TOKENS))
-    steps, reader = request.done, model.reader()
+    steps, sample = request.done, model.sampler(TEMPERATURE, lambda text: "\n" in text)
     for draws in luck:
-        prompt = model.prompt(_prompt(example, request.wording, steps), STEP_TOKENS)
-        samples = model.sample(reader, prompt, draws, TEMPERATURE, lambda text: "\n" in text)
-        samples = [sample for sample in samples if _first_line(sample.text)]
+        drawn = sample(_prompt(example, request.task, steps), draws)
+        samples = [(line, p) for text, p in drawn if (line := _first_line(text))]
         if 2 * len(samples) <= SAMPLES:
             break
-        matches = translator.translate([_first_line(s.text) for s in samples], request.failed)
+        matches = translate([line for line, _ in samples])
         score, action = max(
-            (
-                similarity
-                + BETA * sample.mean_log_prob
-                - REPEAT_PENALTY * (steps[-1:] == (action,)),
-                action,
-            )
-            for sample, (action, similarity) in zip(samples, matches, strict=True)
+            (c + BETA * p - REPEAT_PENALTY * (steps[-1:] == (action,)), action)
+            for (_, p), (action, c) in zip(samples, matches, strict=True)
         )
         if score < CUTOFF:
             break
@@ -84,12 +75,13 @@ def corrected(
     return steps[len(request.done) :]
 
 
-def _prompt(example: Example, task: str, steps: Plan) -> str:
+def _prompt(example: Example | None, task: str, steps: Plan) -> str:
     def written(name: str, plan: Plan) -> str:
         lines = [f"Step {number}: {step.capitalize()}" for number, step in enumerate(plan, 1)]
-        return "\n".join([f"Task: {name.capitalize()}", *lines])
+        return "\n".join([f"Task: {plain(name).capitalize()}", *lines])
 
-    return f"{written(*example)}\n\n{written(task, steps)}\nStep {len(steps) + 1}:"
+    shown = f"{written(*example)}\n\n" if example else ""
+    return f"{shown}{written(task, steps)}\nStep {len(steps) + 1}:"
 
 
 def _first_line(text: str) -> str:

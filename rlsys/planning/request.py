@@ -1,39 +1,45 @@
 """What a planner is asked, and what it answers."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from rlsys.core.errors import InputError, suggest
+from rlsys.lm.model import is_url
 from rlsys.lm.pretrained import DEFAULT_ENCODER
-from rlsys.planning.domain import Domain, Plan, plain
+from rlsys.planning.domain import Domain, Plan
 
-METHODS = ("combined", "retrieval", "nearest", "vanilla", "translated", "corrected")
+METHODS = ("combined", "nearest", "vanilla", "translated", "corrected")
 MAX_TASK_CHARACTERS = 300
 MAX_HISTORY_STEPS = 100
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
-#: Enough for a domain whose world model finds the routes, and for tests.
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 
 @dataclass(frozen=True)
 class Models:
-    """Names on the Hugging Face hub, or folders."""
+    """Names on the Hugging Face hub, or folders. The language model may be a server's URL."""
 
     language_model: str = DEFAULT_MODEL
     encoder: str = DEFAULT_ENCODER
 
+    def __post_init__(self) -> None:
+        if is_url(self.encoder):
+            raise InputError("--encoder takes no URL. Give a Hugging Face name, or a folder.")
+        # The URL is shown and kept with a served planner's settings.
+        if is_url(self.language_model) and re.match(
+            r"\w+://([^/#]*@|[^#]*\?)", self.language_model
+        ):
+            raise InputError(
+                "The model's URL has a password or a query. Give the server's address alone, and "
+                "its key in the variable OPENAI_API_KEY."
+            )
+
     @classmethod
-    def choose(
-        cls,
-        language_model: str | None = None,
-        encoder: str | None = None,
-        domain: Domain | None = None,
-    ) -> "Models":
+    def choose(cls, language_model: str | None = None, encoder: str | None = None) -> "Models":
         """Fill in the defaults, and make folders absolute, since an actor runs in another one."""
-        default = SMALL_MODEL if domain is not None and domain.has_routes else DEFAULT_MODEL
-        names = (language_model or default, encoder or DEFAULT_ENCODER)
+        names = (language_model or DEFAULT_MODEL, encoder or DEFAULT_ENCODER)
         folders = [Path(name).expanduser() for name in names]
         return cls(
             *(
@@ -75,11 +81,6 @@ class Request:
         object.__setattr__(self, "done", tuple(map(self._action, self.done)))
         object.__setattr__(self, "failed", tuple(map(self._action, self.failed)))
 
-    @property
-    def wording(self) -> str:
-        """The task as the models read it: on one line, and spelled as the examples' tasks are."""
-        return plain(self.task)
-
     def _action(self, text: str) -> str:
         if (step := self.domain.find(text)) is None:
             raise InputError(
@@ -94,7 +95,5 @@ class Answer(NamedTuple):
     steps: Plan
     #: Why there are no steps, if there are none.
     reason: str | None = None
-
-
-class NoPlan(Exception):
-    """A method found no plan. The message is the reason."""
+    #: What the task was understood to require: steps in order, and then prohibitions.
+    goal: Plan = ()

@@ -23,7 +23,7 @@ def plan_goal(
             this process.
     """
     request = Request(goal, domain_of_env(env_id, options), seed=seed)
-    models = Models.choose(domain=request.domain)
+    models = Models()
     answer = _ask_actor(request, models) if use_ray else _plan_here(request, models)
     if not answer.steps:
         raise InputError(

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from clusters import start_cluster
+from studios import POTTERY, model_server
 
 
 def rlsys(*arguments, env=None):
@@ -11,20 +12,16 @@ def rlsys(*arguments, env=None):
     return subprocess.run(command, capture_output=True, text=True, env=env)
 
 
-def test_own_files_give_plans_and_a_reason_for_a_task_with_none(tmp_path):
-    actions, examples = tmp_path / "actions.json", tmp_path / "examples.json"
-    actions.write_text(json.dumps(["boil water", "add tea", "add coffee"]))
-    examples.write_text(json.dumps(["Task: Make tea\nStep 1: Boil water\nStep 2: Add tea"]))
-    files = ("--actions", actions, "--examples", examples)
+def test_own_files_give_plans_with_their_goals_and_a_reason_for_a_task_with_none():
+    files = ("--domain", POTTERY / "domain.pddl", "--problem", POTTERY / "problem.pddl")
+    files += ("--actions", POTTERY / "actions.txt")
 
-    done = rlsys(
-        "plan", "make coffee", "prove a theorem", *files, "--method", "retrieval", "--json"
-    )
+    done = rlsys("plan", "switch on the fan", "close the kiln", *files, "--json")
 
     assert done.returncode == 0, done.stderr
-    coffee, theorem = json.loads(done.stdout)["plans"]
-    assert coffee == {"task": "make coffee", "steps": ["boil water", "add coffee"]}
-    assert (theorem["steps"], "outside" in theorem["reason"]) == ([], True)
+    fan, kiln = json.loads(done.stdout)["plans"]
+    assert (fan["goal"], fan["steps"]) == (["switch on fan"], ["go to window", "switch on fan"])
+    assert (kiln["steps"], "already" in kiln["reason"]) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +29,7 @@ def test_own_files_give_plans_and_a_reason_for_a_task_with_none(tmp_path):
     [
         (["make tea", ""], "empty"),
         (["x", "--domain", "houshold"], "Did you mean 'household'"),
-        (["x", "--actions", "a.txt"], "two files"),
+        (["x", "--domain", "a.pddl"], "two files"),
         (["x", "--actions", "absent.txt", "--examples", "b.txt"], "absent.txt"),
         (["x", "--address", "auto", "--model", "m"], "rlsys serve start"),
     ],
@@ -44,14 +41,14 @@ def test_bad_input_gets_one_line_and_status_2(arguments, cause):
 
 
 def test_a_served_planner_outlives_its_starter_and_answers_until_it_is_stopped():
-    with start_cluster(cpus=(1,)) as cluster:
+    with start_cluster(cpus=(1,)) as cluster, model_server(lambda _: "switch on lamp") as (url, _):
 
         def ask(*arguments):
             return rlsys(*arguments, "--address", cluster.address, "--json", env=cluster.env)
 
-        started = ask("serve", "start", "--model", "distilbert/distilgpt2")
+        started = ask("serve", "start", "--model", url)
         assert started.returncode == 0, started.stderr
-        (plan,) = json.loads(ask("plan", "turn on the light").stdout)["plans"]
+        (plan,) = json.loads(ask("plan", "brighten the place").stdout)["plans"]
         assert "switch on lamp" in plan["steps"]
         (listed,) = json.loads(ask("serve", "list").stdout)["planners"]
         assert (listed["pid"], listed["answered"]) == (json.loads(started.stdout)["pid"], 1)

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from studios import pottery
 
 import rlsys
 from rlsys.core.errors import InputError, RunError
@@ -13,7 +14,7 @@ from rlsys.planning.domains import load_domain
 from rlsys.planning.request import Models, Request
 from rlsys.runtime import goal as planner_goal
 
-MODELS = Models("distilbert/distilgpt2")
+MODELS = Models()
 QUEUE = 3
 
 
@@ -38,14 +39,10 @@ def wait_until_busy(client):
 
 
 def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, client):
-    domain = load_domain("household")
-    requests = [
-        Request(task, domain, method, seed)
-        for task in ("have breakfast", "tidy the bedroom", "wash a cup", "wear a shirt")
-        for method, seed in (("combined", 0), ("corrected", 1))
-    ]
+    tasks = ("wash out the mug", "bake the vase", "display the mug", "clean the mug")
+    requests = [Request(task, pottery(pddl)) for task in tasks for pddl in (True, False)]
     alone = [client.plan(request) for request in reversed(requests)][::-1]
-    assert len({answer.steps for answer in alone}) >= 4
+    assert len({answer.steps for answer in alone}) >= 3
 
     with ThreadPoolExecutor(8) as clients:
         together = [clients.submit(service.require_planner("planner").plan, r) for r in requests]
@@ -59,7 +56,7 @@ def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, 
 
 
 def test_killing_the_planner_in_mid_request_loses_no_answer(client):
-    request = Request("have breakfast", load_domain("household"))
+    request = Request("bake the vase", pottery())
     expected = client.plan(request)
     with ThreadPoolExecutor(1) as thread:
         answer = thread.submit(client.plan, request)

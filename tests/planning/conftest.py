@@ -1,15 +1,28 @@
 import pytest
+from studios import pottery
 
 from rlsys.planning.domains import load_domain
 from rlsys.planning.planner import Planner
-from rlsys.planning.request import Models
 
 
 @pytest.fixture(scope="session")
 def planner():
-    return Planner(Models("distilbert/distilgpt2"), device="cpu")
+    return Planner(device="cpu")
+
+
+@pytest.fixture
+def modelless(planner):
+    """A planner that fails if it asks the language model anything."""
+    bare = Planner()
+    bare.model, bare.encoder = None, planner.encoder
+    return bare
 
 
 @pytest.fixture(scope="session")
 def household():
     return load_domain("household")
+
+
+@pytest.fixture(scope="session")
+def studio():
+    return pottery()

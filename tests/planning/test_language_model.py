@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlsys.core.errors import InputError
-from rlsys.lm.pretrained import DEFAULT_ENCODER
-from rlsys.planning.language_model import LanguageModel
-from rlsys.planning.readers import ReencodingReader, SharedCacheReader
+from rlsys.lm.local import LocalModel
+from rlsys.lm.model import Quiz, Turn
+from rlsys.lm.pretrained import DEFAULT_ENCODER, load_pretrained
+from rlsys.lm.readers import ReencodingReader, SharedCacheReader
+from rlsys.planning.request import DEFAULT_MODEL
 
 
 def tiny_llama():
@@ -44,58 +46,61 @@ def test_the_shared_cache_gives_what_each_text_gives_alone_whatever_was_read_bef
         torch.testing.assert_close(reader.read(prompt, branches), expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_a_text_scores_the_same_alone_and_beside_a_longer_one(planner, monkeypatch, shared):
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """Return a function that loads a random model of a kind, with a real tokenizer."""
+    tokenizer = load_pretrained("AutoModelForCausalLM", DEFAULT_MODEL, narrow=True)[0]
+
+    def load(model):
+        folder = tmp_path_factory.mktemp("model")
+        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return LocalModel(str(folder)), tokenizer
+
+    return load
+
+
+def test_log_probabilities_of_samples_are_raw_whatever_the_temperature(tiny):
+    plain = tiny_llama()
+    model, tokenizer = tiny(plain)
+    luck = np.linspace(0, 0.9, 4)[:, None]
+    samples = model.sampler(0.7, lambda text: False)("Step 1:", luck)
+
+    log_probs = alone(plain, tokenizer("Step 1:")["input_ids"]).topk(50)
+    texts = tokenizer.batch_decode(log_probs.indices[:, None])
+    raw = dict(zip(texts, log_probs.values.tolist(), strict=True))
+    assert len({sample.text for sample in samples}) > 1
+    assert [p for _, p in samples] == pytest.approx([raw[text] for text, _ in samples], abs=1e-3)
+
+
+def test_a_model_that_ignores_the_tree_mask_is_reencoded(tiny):
+    config = transformers.BloomConfig(hidden_size=8, n_layer=1, n_head=2, vocab_size=20)
+    model, _ = tiny(transformers.BloomForCausalLM(config))
+    assert isinstance(model.reader(), ReencodingReader)
+    assert len(model.sampler(1.0, lambda text: False)("a", np.full((2, 3), 0.5))) == 2
+
+
+QUIZ = Quiz(
+    "Steps: eat pie, eat fig, drink tea.",
+    [Turn("Have some tea", ["drink tea"]), Turn("Have some pie", ["eat pie"])],
+    [],
+    "Have a fig",
+    ["eat pie", "eat fig", "drink tea"],
+)
+
+
+def test_choices_keep_to_the_menu_and_do_not_depend_on_earlier_questions(planner):
     model = planner.model
     assert model.shares_cache
-    monkeypatch.setattr(model, "shares_cache", shared)
-    prompt = model.prompt("Task: make tea\nStep 1:", 20)
-    short, long, text = model.continuations([" Boil", " Walk all the way to the cold", " water"])
-
-    ((lone,),) = model.score(prompt, [short], [text])
-    (_, beside), (_, other) = model.score(prompt, [short, long], [long, text])
-
-    assert beside == pytest.approx(lone, abs=1e-3)
-    assert other != pytest.approx(lone, abs=1e-2)
-
-
-def test_log_probabilities_of_samples_are_raw_whatever_the_temperature(planner):
-    model = planner.model
-    prompt = model.prompt("Task: make tea\nStep 1:", 6)
-    luck = np.random.default_rng(0).random((4, 6))
-    samples = model.sample(model.reader(), prompt, luck, 0.7, finished=lambda text: False)
-
-    assert len({sample.text for sample in samples}) > 1
-    plain = transformers.AutoModelForCausalLM.from_pretrained(
-        "distilbert/distilgpt2", local_files_only=True
-    )
-    for sample in samples:
-        with torch.inference_mode():
-            logits = plain(input_ids=torch.tensor([prompt + sample.tokens])).logits[0]
-        log_probs = logits[len(prompt) - 1 : -1].log_softmax(dim=-1)
-        rescored = float(log_probs[range(6), list(sample.tokens)].sum())
-        assert np.exp(sample.log_prob - rescored) == pytest.approx(1, abs=1e-3)
-
-
-def test_a_prompt_longer_than_the_context_keeps_its_end(planner):
-    prompt = planner.model.prompt("la " * 3000 + "the end", room=100)
-    assert len(prompt) + 100 <= planner.model.context == 1024
-    assert prompt[-1:] == planner.model.continuations([" end"])[0]
-
-
-def test_a_model_that_ignores_the_tree_mask_is_reencoded(tmp_path):
-    config = transformers.BloomConfig(hidden_size=8, n_layer=1, n_head=2, vocab_size=50257)
-    transformers.BloomForCausalLM(config).save_pretrained(tmp_path)
-    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    tokenizer.save_pretrained(tmp_path)
-
-    model = LanguageModel(str(tmp_path))
-
-    assert isinstance(model.reader(), ReencodingReader)
-    (sample,) = model.sample(model.reader(), (5, 6), np.full((1, 3), 0.5), 1.0, lambda text: False)
-    assert len(sample.tokens) == 3
+    first = model.choose(QUIZ)
+    assert first[0].phrases == ("eat fig",)
+    assert model.choose(QUIZ._replace(barred=frozenset({"eat fig"})))[0].phrases == ("eat pie",)
+    lacking = model.choose(QUIZ._replace(question="Have a plum", foreign=["plum"]))[0]
+    assert (lacking.stray, lacking.stray_odds > 1) == ("plum", True)
+    assert model.choose(QUIZ) == first
 
 
 def test_an_encoder_is_refused_as_the_language_model():
     with pytest.raises(InputError, match="left to right"):
-        LanguageModel(DEFAULT_ENCODER)
+        LocalModel(DEFAULT_ENCODER)

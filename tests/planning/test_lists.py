@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rlsys.core.errors import InputError
-from rlsys.planning.domain import Example, World
+from rlsys.planning.domain import Example, LearnedWorld
 from rlsys.planning.domains import load_domain
 from rlsys.planning.household import HouseholdWorld
 from rlsys.planning.lists import read_actions, read_examples
@@ -104,4 +104,5 @@ def test_the_simulator_serves_only_lists_that_follow_its_rules(saved):
     obeying = load_domain("household", actions, saved("Task: x\nWalk to TV stand\nGrab TV stand"))
     assert isinstance(obeying.world, HouseholdWorld)
     assert obeying.spelling[obeying.examples[0].steps[0]] == "walk to tv_stand"
-    assert type(load_domain("household", actions, saved("Task: x\nread tv stand")).world) is World
+    disobeying = load_domain("household", actions, saved("Task: x\nread tv stand"))
+    assert type(disobeying.world) is LearnedWorld

@@ -21,6 +21,11 @@ def test_the_first_key_is_planned_from_the_map_and_from_no_example(planner):
     assert planner.plan(Request("fetch the key", domain, done=steps[:5])).steps == steps[5:]
 
 
+def test_the_model_tells_which_goal_other_words_mean(planner):
+    answer = planner.plan(Request("make your way onto the rope", domain_of("key")))
+    assert (answer.goal, answer.steps[-1]) == (("get onto the rope",), "jump right to the rope")
+
+
 def test_a_goal_is_planned_from_where_its_task_starts(planner):
     plans = [planner.plan(Request("get the orb", domain_of(task))).steps for task in (7, 9)]
     assert plans == [

@@ -1,148 +1,149 @@
 import pytest
+from studios import pottery
 
-from rlsys.bench.household import follow
 from rlsys.core.errors import InputError
 from rlsys.planning import published
 from rlsys.planning.domain import Domain, Example, World
-from rlsys.planning.expectation import Expecter
-from rlsys.planning.repair import repair
 from rlsys.planning.request import Request
 
 DRINKS = Domain(
     ["Boil_water", "Add_tea", "Add_coffee", "Add_cocoa", "Stir", "Water_plants"],
     [
-        Example("make tea", ("boil water", "add tea", "stir")),
+        Example("make tea", ("boil water", "add tea")),
         Example("tend the garden", ("water plants",)),
     ],
 )
 
 
-@pytest.mark.parametrize(
-    "task", ["put the book on the desk", "drink some juice", "read a magazine"]
-)
-def test_the_default_method_completes_a_task_that_no_example_has(planner, household, task):
-    assert task not in {example.task for example in household.examples}
-    assert follow(task, planner.plan(Request(task, household)).steps).steps is not None
+def test_the_model_reads_tasks_in_the_house_and_declines_what_it_lacks(planner, household):
+    goals = {
+        "heat up some milk in the microwave": (
+            "pour milk into cup; put cup in microwave; close microwave; switch on microwave"
+        ),
+        "My hands are filthy": "wash hands",
+        "Put the shirt in the washing machine but don't start it": (
+            "put shirt in washing machine; don't switch on washing machine"
+        ),
+    }
+    for task, goal in goals.items():
+        answer = planner.plan(Request(task, household))
+        assert ("; ".join(answer.goal), answer.reason) == (goal, None)
+    for task, word in [
+        ("put the plate and the fork in the dishwasher", "fork"),
+        ("bring me a glass of water", "water"),
+        ("prove Fermat's last theorem", "theorem"),
+    ]:
+        answer = planner.plan(Request(task, household))
+        assert (answer.steps, word in answer.reason) == ((), True)
 
 
-def test_every_example_task_gets_the_steps_of_its_example(planner, household):
-    for task, steps in household.examples:
-        planned = planner.plan(Request(task, household, "retrieval")).steps
-        assert household.gist(planned) == household.gist(steps)
+@pytest.mark.parametrize("pddl", [True, False])
+def test_a_users_domain_is_planned_from_its_files(planner, pddl):
+    answer = planner.plan(Request("Bake the mug", pottery(pddl)))
+    assert answer.goal == ("put mug in kiln", "fire kiln")
+    assert answer.steps[:4] == ("go to shelf", "take mug", "go to kiln", "open kiln")
+    assert answer.steps[4:] == ("put mug in kiln", "close kiln", "fire kiln")
+
+
+def test_an_example_is_adapted_and_given_back_in_the_users_spelling(planner):
+    assert planner.plan(Request("Make coffee.", DRINKS)).steps == ("Boil_water", "Add_coffee")
+
+
+def test_a_domain_needs_no_examples(planner):
+    domain = Domain(["open door", "close door", "ring bell", "water plants"])
+    assert planner.plan(Request("Sound the bell", domain)).steps == ("ring bell",)
 
 
 @pytest.mark.parametrize(
     ("task", "steps"),
     [
-        ("switch on the radio", ("walk to radio", "switch on radio")),
-        ("walk to the kitchen", ("walk to kitchen",)),
-        ("open the window", ("walk to window", "open window")),
-        ("switch off the lamp", ()),
+        ("Turn the radio on!", "walk to radio; switch on radio"),
+        ("eat the apple after washing it", "walk to apple; wash apple; open fridge; eat apple"),
+        ("wipe the desk without the sponge", "walk to towel; grab towel; walk to desk; wipe desk"),
+        (
+            "sit on the couch and turn on the TV",
+            "walk to television; switch on television; walk to sofa; sit on sofa",
+        ),
+        (
+            "put the bread in the fridge and leave the fridge open",
+            "walk to bread; grab bread; walk to fridge; open fridge; put bread in fridge",
+        ),
     ],
 )
-def test_a_task_that_is_one_action_gets_that_and_what_it_needs_alone(
-    planner, household, task, steps
+def test_a_task_in_the_domains_own_words_needs_no_language_model(modelless, household, task, steps):
+    assert "; ".join(modelless.plan(Request(task, household)).steps) == steps
+
+
+@pytest.mark.parametrize(
+    ("task", "history", "reason"),
+    [
+        ("switch off the lamp", {}, "so already"),
+        ("eat the cheese without opening the fridge", {}, "without 'open fridge'"),
+        ("don't open the window", {}, "not what to do"),
+        ("turn on the radio", {"failed": ("switch on radio",)}, "without 'switch on radio'"),
+        ("open the window", {"done": ("open window",)}, "already complete"),
+    ],
+)
+def test_a_task_with_nothing_to_do_or_no_way_gets_the_reason(
+    modelless, household, task, history, reason
 ):
-    assert planner.plan(Request(task, household)).steps == steps
+    answer = modelless.plan(Request(task, household, **history))
+    assert (answer.steps, reason in answer.reason) == ((), True)
 
 
-def test_the_model_expects_the_things_of_a_task_that_does_not_name_them(planner, household):
-    tasks = ["brush teeth", "make toast", "write an email", "go to bed"]
-    expecter = Expecter(planner.model, ["computer", "bed", "toothbrush"], tasks)
-    things, likeness = expecter.expect("surf the web")
-    assert (things.argmax(), likeness.argmax()) == (0, 2)
+def test_every_example_task_is_planned_no_longer_than_its_example(modelless, household):
+    for task, steps in household.examples:
+        answer = modelless.plan(Request(task, household))
+        assert 0 < len(answer.steps) <= len(steps) and {*answer.goal} <= {*steps}
 
 
-def test_a_plan_follows_its_own_worlds_start_whatever_was_planned_before(planner):
-    class Larder(World):
-        def __init__(self, *missing):
-            self.start = missing
+def test_a_plan_continues_from_steps_done_and_goes_round_those_that_failed(modelless, household):
+    steps = modelless.plan(Request("make toast", household, done=("grab bread",))).steps
+    assert steps == ("walk to toaster", "put bread in toaster", "switch on toaster")
+    steps = modelless.plan(Request("clean the table", household, failed=("Grab the sponge",))).steps
+    assert steps == ("walk to towel", "grab towel", "walk to table", "wipe table")
+
+
+def test_a_world_that_only_says_what_is_possible_is_searched_from_its_own_start(modelless):
+    class Kettle(World):
+        def __init__(self, hot):
+            self.start = {"hot": hot}
 
         def after(self, state, step):
-            return None if step in state else state
+            if step.startswith("add") and not state["hot"]:
+                return None
+            return {"hot": state["hot"] or step == "boil water"}
 
-    plans = [
-        planner.plan(Request("brew some tea", Domain(DRINKS.actions, DRINKS.examples, world))).steps
-        for world in (Larder("stir"), Larder())
-    ]
-    assert plans == [("boil water", "add tea"), ("boil water", "add tea", "stir")]
-
-
-def test_steps_of_one_word_are_planned_although_they_name_no_thing(planner):
-    examples = [Example("make tea", ("boil", "steep")), Example("go to bed", ("undress", "sleep"))]
-    domain = Domain(["boil", "steep", "undress", "sleep"], examples)
-    assert planner.plan(Request("brew some tea", domain)).steps == ("boil", "steep")
+    domains = [Domain(DRINKS.actions, [], Kettle(hot)) for hot in (False, True)]
+    plans = [modelless.plan(Request("add tea", domain)).steps for domain in domains]
+    assert plans == [("boil water", "add tea"), ("add tea",)]
 
 
-def test_an_example_is_adapted_and_given_back_in_the_users_spelling(planner):
-    assert planner.plan(Request("Make coffee.", DRINKS)).steps == (
-        "Boil_water",
-        "Add_coffee",
-        "Stir",
-    )
-
-
-def test_nearest_copies_the_most_typical_plan_of_the_nearest_task(planner):
+def test_nearest_copies_the_most_typical_plan_of_the_nearest_task(modelless):
     plans = [("a", "b", "x"), ("a", "b", "c"), ("y", "b", "c")]
     examples = [Example("make tea", plan) for plan in plans] + [Example("go to sleep", ("x",))]
-    assert planner.plan(Request("brew tea", Domain("abcxy", examples), "nearest")).steps == plans[1]
+    request = Request("brew tea", Domain("abcxy", examples), "nearest")
+    assert modelless.plan(request).steps == plans[1]
 
 
-@pytest.mark.parametrize("method", ["combined", "retrieval"])
-def test_a_plan_continues_from_the_steps_done(planner, household, method):
-    done = ("walk to bread", "grab bread")
-    steps = planner.plan(Request("make toast", household, method, done=done)).steps
-    assert steps == ("walk to toaster", "put bread in toaster", "switch on toaster")
-
-    answer = planner.plan(Request("make toast", household, method, done=done + steps))
-    assert (answer.steps, "already" in answer.reason) == ((), True)
-
-
-def test_a_plan_goes_round_a_failed_step_or_says_that_it_cannot(planner, household):
-    assert "grab sponge" in planner.plan(Request("clean the table", household)).steps
-    steps = planner.plan(Request("clean the table", household, failed=("Grab the sponge",))).steps
-    assert "grab sponge" not in steps
-    assert {"grab towel", "wipe table"} <= set(steps)
-    assert repair(household, household.world.start, steps)[0] == steps
-
-    answer = planner.plan(Request("turn on the radio", household, failed=("switch on radio",)))
-    assert (answer.steps, "'switch on radio'" in answer.reason) == ((), True)
-
-
-@pytest.mark.parametrize("method", ["combined", "nearest", "corrected"])
-@pytest.mark.parametrize("task", ["prove Fermat's last theorem", "compile the Linux kernel"])
-def test_a_task_outside_the_domain_gets_no_plan_and_the_reason(planner, household, method, task):
-    answer = planner.plan(Request(task, household, method))
-    assert (answer.steps, "outside this domain" in answer.reason) == ((), True)
-
-
-def test_translated_is_the_vanilla_plan_in_admissible_actions(planner, household, monkeypatch):
-    monkeypatch.setattr(published, "_PLAN_TOKENS", 24)
+def test_translated_is_the_vanilla_plan_in_admissible_actions(planner, studio, monkeypatch):
+    monkeypatch.setattr(published, "_PLAN_TOKENS", 12)
     free, admissible = (
-        planner.plan(Request("make tea", household, method)).steps
+        planner.plan(Request("bake the mug", studio, method)).steps
         for method in ("vanilla", "translated")
     )
     assert len(free) == len(admissible) > 0
-    assert set(admissible) <= set(household.actions)
-    assert all(a == b for a, b in zip(free, admissible, strict=True) if a in household.actions)
+    assert set(admissible) <= set(studio.actions)
+    assert all(a == b for a, b in zip(free, admissible, strict=True) if a in studio.actions)
 
 
-def test_corrected_gives_the_same_plan_with_and_without_the_shared_cache(
-    planner, household, monkeypatch
-):
+def test_corrected_takes_admissible_steps_until_the_cutoff(planner, studio, monkeypatch):
     monkeypatch.setattr(published, "MOST_STEPS", 2)
-    monkeypatch.setattr(published, "CUTOFF", 0.0)
-    request = Request("turn on the radio", household, "corrected", seed=3)
-    shared = planner.plan(request).steps
-    monkeypatch.setattr(planner.model, "shares_cache", False)
-    assert planner.plan(request).steps == shared
-    assert len(shared) == 2
-    assert set(shared) <= set(household.actions)
-
-
-def test_corrected_stops_when_no_action_reaches_the_cutoff(planner, household, monkeypatch):
+    request = Request("bake the mug", studio, "corrected")
+    first, second = planner.plan(request).steps
+    assert (first, second in studio.actions) == ("go to shelf", True)
     monkeypatch.setattr(published, "CUTOFF", 1.01)
-    assert planner.plan(Request("turn on the radio", household, "corrected")).steps == ()
+    assert planner.plan(request).steps == ()
 
 
 @pytest.mark.parametrize(

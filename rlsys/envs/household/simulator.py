@@ -83,8 +83,22 @@ class House:
         return self._apply(state, step, *action)
 
     def remedies(self, state: State, step: str) -> Remedies:
-        """Return the steps that would each meet the first unmet precondition of `step`."""
-        return next(self._unmet(state, step), ())
+        """Return the steps that would each meet an unmet precondition of `step`."""
+        return tuple(remedy for remedies in self._unmet(state, step) for remedy in remedies)
+
+    def is_moot(self, state: State, step: str) -> bool:
+        """Whether it is known that what a step brings about is so already."""
+        form, things = parse(step) or ("", ())
+        place = state.places.get(things[0]) if things else None
+        if form in _TOGGLES:
+            return self._pointless(state, form, things)
+        if form in ("put {} on {}", "put {} in {}"):
+            return place == Place(_PUTS[form], things[1])
+        if form in ("drop {}", "put back {}", "take off {}"):
+            return bool(self.start.places) and place not in (HELD, WORN)
+        if form in ("grab {}", "put on {}"):
+            return place == (HELD if form == "grab {}" else WORN)
+        return form == "stand up" and state.posture == "standing"
 
     def room_of(self, state: State, thing: str) -> str:
         while thing not in self.rooms:
@@ -97,9 +111,10 @@ class House:
             yield ()
         elif not action.things:
             if state.posture == "standing":
-                yield ("lie on bed",) if step == "sleep" else ()
+                yield ("lie on bed", "lie on sofa") if step == "sleep" else ()
         elif self._pointless(state, *action):
-            yield ()
+            worn = action.form == "grab {}" and state.places[action.things[0]] == WORN
+            yield (f"take off {action.things[0]}",) if worn else ()
         else:
             yield from self._unmet_by_body(state, *action)
             yield from self._unmet_by_things(state, *action)
@@ -111,7 +126,7 @@ class House:
             aspect, value = _TOGGLES[form]
             return state.flags.get((things[0], aspect)) == value
         if form in _PUTS:
-            return things[0] in self._holders(state, things[1])
+            return things[0] in self.holders(state, things[1])
         return (
             (form == "grab {}" and place in (HELD, WORN))
             or (form in ("drop {}", "put back {}") and place != HELD)
@@ -171,7 +186,7 @@ class House:
         return thing in state.near or (thing not in state.places and thing not in self.rooms)
 
     @staticmethod
-    def _holders(state: State, thing: str) -> Iterator[str]:
+    def holders(state: State, thing: str) -> Iterator[str]:
         """Yield the thing, what it is on or in, and so on up to its room."""
         while thing:
             yield thing
@@ -211,7 +226,7 @@ class House:
 
     def _walk(self, state: State, thing: str) -> State:
         """Walking to a thing brings within reach what it stands on and all that is there too."""
-        spot = set(self._holders(state, thing)) - self.rooms
+        spot = set(self.holders(state, thing)) - self.rooms
         near = spot | {
             name for name, place in state.places.items() if place.of in spot or not place.of
         }

@@ -12,6 +12,9 @@ class Reader(Protocol):
     def read(self, prompt: Tokens, branches: Sequence[Tokens]) -> torch.Tensor:
         """Return the raw log-probabilities, [len(branches), vocabulary], after prompt + branch."""
 
+    def forget_branches(self) -> None:
+        """Keep only the prompt, so that what was read before cannot change a result's rounding."""
+
 
 class ReencodingReader:
     """Encodes the whole text for each branch. Slow, but right for every causal model."""
@@ -20,6 +23,9 @@ class ReencodingReader:
 
     def __init__(self, model: Any) -> None:
         self._model = model
+
+    def forget_branches(self) -> None:
+        pass
 
     @torch.inference_mode()
     def read(self, prompt: Tokens, branches: Sequence[Tokens]) -> torch.Tensor:
@@ -34,7 +40,7 @@ class ReencodingReader:
                 input_ids=ids.to(self._model.device), use_cache=False, logits_to_keep=keep
             ).logits
             rows += [logits[row, len(text) - width - 1] for row, text in enumerate(texts)]
-        return torch.stack(rows).log_softmax(dim=-1).cpu()
+        return torch.stack(rows).float().log_softmax(dim=-1).cpu()
 
 
 class SharedCacheReader:
@@ -51,6 +57,11 @@ class SharedCacheReader:
         self._size = 0
         # For each path that leaves the trunk, where its tokens lie in the cache.
         self._slots: dict[Tokens, list[int]] = {(): []}
+
+    def forget_branches(self) -> None:
+        if self._size > len(self._trunk):
+            self._cache.crop(len(self._trunk) - self._size)
+        self._size, self._slots = len(self._trunk), {(): []}
 
     @torch.inference_mode()
     def read(self, prompt: Tokens, branches: Sequence[Tokens]) -> torch.Tensor:
@@ -76,9 +87,11 @@ class SharedCacheReader:
         visible[:, len(trunk) :] = False
         for row, slots in enumerate(ancestry, len(tokens) - len(ancestry)):
             visible[row, slots] = True
-        mask = torch.zeros(visible.shape).masked_fill_(~visible, torch.finfo(torch.float32).min)
+        device, dtype = self._model.device, self._model.dtype
+        mask = torch.zeros(visible.shape, dtype=dtype).masked_fill_(
+            ~visible, torch.finfo(dtype).min
+        )
 
-        device = self._model.device
         output = self._model(
             input_ids=torch.tensor([tokens], device=device),
             position_ids=torch.tensor([positions], device=device),
@@ -88,7 +101,7 @@ class SharedCacheReader:
             logits_to_keep=torch.tensor(list(rows.values()), device=device),
         )
         order = {path: index for index, path in enumerate(rows)}
-        return output.logits[0].log_softmax(dim=-1).cpu()[[order[path] for path in paths]]
+        return output.logits[0].float().log_softmax(dim=-1).cpu()[[order[path] for path in paths]]
 
     def _move_to(self, trunk: Tokens) -> int:
         """Drop what a new prompt makes stale, and return how many of its tokens are cached."""

@@ -1,0 +1,10 @@
+; The afternoon before a show. The spotlight's bulb has blown. Model-written.
+(define (problem afternoon)
+  (:domain theatre)
+  (:objects microphone - mic poster - notice ladder - steps)
+  (:init (at foyer) (locked storeroom)
+         (working house-lights) (working sound-desk)
+         (kept-in key booth) (kept-in microphone booth) (kept-in cash-box booth)
+         (kept-in broom storeroom) (kept-in ladder storeroom)
+         (kept-in bulb storeroom) (kept-in poster storeroom))
+  (:goal (and (audience-in) (curtain-up))))

@@ -1,0 +1,78 @@
+"""Choose among a model's readings of a clause, or decline. The constants come from tuning tasks."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from rlsys.lm.embeddings import CachingEncoder
+from rlsys.lm.model import Choice, written
+from rlsys.planning.clauses import Clause
+from rlsys.planning.domain import Plan
+from rlsys.planning.goal import NoPlan
+from rlsys.planning.wording import DETERMINER, is_taking, split
+
+# A reading's chance is multiplied by e for each sixth of cosine similarity to the clause.
+_LIKENESS = 6.0
+# A reading needs this chance, or less as it is more like the clause than `_LIKE`. A hint leaves
+# the model more to choose from.
+_LEAST_CHANCE, _LEAST_FOR_HINT, _LIKE = 0.04, 0.02, 0.65
+# Where many readings are right, each has little of it.
+_LEAST_IF_OPEN = 0.0002
+# The model is unsure if a reading that conflicts with the best has this share of its weight.
+_RIVAL = 0.5
+# A thing is lacking if the model was this many times likelier to name it than what it did name.
+_STRAY_ODDS = 5.0
+# Deeds that serve alike whatever their thing: a hungry person takes the apple or the bread.
+_ANY_WILL_DO = {"eat", "drink", "read", "sit", "lie"}
+
+
+def decide(
+    clause: Clause,
+    choices: Sequence[Choice],
+    foreign: Sequence[str],
+    encoder: CachingEncoder,
+    is_open_ended: bool,
+) -> Plan:
+    """Return the best reading, or raise NoPlan.
+
+    Args:
+        foreign: The clause's words that the domain lacks.
+        is_open_ended: Whether the domain's own examples give a task several goals.
+    """
+    text = clause.text
+    chances: Counter[Plan] = Counter()
+    for choice in (choice for choice in choices if choice.phrases):
+        chances.update({choice.phrases: choice.chance})
+    meaning, *rows = encoder.encode([text, *(", ".join(steps) for steps in chances)])
+    like = {steps: float(row @ meaning) for steps, row in zip(chances, rows, strict=True)}
+    weights = {steps: p * math.exp(_LIKENESS * like[steps]) for steps, p in chances.items()}
+    ranked = sorted(weights, key=lambda steps: -weights[steps])
+    best = ranked[0] if ranked else ()
+
+    own = next((choice for choice in choices if choice.phrases == best), Choice((), 0))
+    is_noun = re.search(rf"\b{DETERMINER} (\w+ )?{re.escape(own.stray)}\b", text)
+    if own.stray and (not best or (is_noun and own.stray_odds > _STRAY_ODDS)):
+        raise NoPlan(f"It needs {own.stray!r}, which this domain lacks.")
+    shown = " or ".join(repr(written(steps)) for steps in ranked[:3])
+    support = sum(chances[steps] for steps in ranked if {*best} <= {*steps} or _alike(best, steps))
+    least = _LEAST_CHANCE if clause.command else _LEAST_FOR_HINT
+    least = _LEAST_IF_OPEN if is_open_ended else least
+    if support < least * math.exp(-_LIKENESS * max(like.get(best, 0) - _LIKE, 0)):
+        lacking = " or ".join(map(repr, foreign))
+        raise NoPlan(
+            f"No step of this domain does {text!r}"
+            + (f": none has {lacking}." if foreign else ".")
+            + (f" The nearest would be {shown}." if ranked else "")
+        )
+    rivals = [s for s in ranked if not ({*s} <= {*best} or {*best} <= {*s} or _alike(best, s))]
+    if rivals and not is_open_ended and weights[rivals[0]] > _RIVAL * weights[best]:
+        raise NoPlan(f"It is unclear whether {text!r} means {shown}. Say which.")
+    return best
+
+
+def _alike(best: Plan, other: Plan) -> bool:
+    """Whether another reading only fetches the best one's thing, or would serve as well."""
+    verbs = {steps[-1].split()[0] for steps in (best, other)}
+    fetches = all(is_taking(step) and split(step)[1][0] in " ".join(best) for step in other)
+    return fetches or (len(verbs) == 1 and verbs <= _ANY_WILL_DO)
