@@ -43,6 +43,7 @@ _HOMES = {
     "train": "commands.train",
     "verify": "commands.verify",
     "Parameters": "core.data",
+    "StopTraining": "core.errors",
     "Restorable": "envs.batch",
     "Policy": "policies.policy",
     "Episode": "rollout.matches",
@@ -81,6 +82,7 @@ if TYPE_CHECKING:
     from rlsys.commands.train import train as train
     from rlsys.commands.verify import verify as verify
     from rlsys.core.data import Parameters as Parameters
+    from rlsys.core.errors import StopTraining as StopTraining
     from rlsys.envs.batch import Restorable as Restorable
     from rlsys.policies.policy import Policy as Policy
     from rlsys.rollout.matches import Episode as Episode

@@ -17,6 +17,7 @@ BUILT_IN = {
     "ppo": "rlsys.algorithms.ppo.algorithm:PPO",
     "reinforce": "rlsys.algorithms.reinforce:Reinforce",
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
+    "cloning": "rlsys.algorithms.cloning:Cloning",
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, Protocol
 
 import numpy as np
 
+from rlsys.algorithms.leash import Leash
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Purpose, Scenario, Shard, split
@@ -97,6 +98,8 @@ class Task:
     policy: PolicySpec
     rollout: RolloutConfig
     shaper: Shaper | None = None
+    #: If the run began from a clone.
+    leash: Leash | None = None
 
 
 class NothingKeptError(Exception):

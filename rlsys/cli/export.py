@@ -10,20 +10,27 @@ from rlsys.cli.output import Json, emit, table
 
 def command(
     source: Annotated[
-        str, typer.Argument(help="A run's folder (RUN@best or RUN@120 for another checkpoint).")
+        str, typer.Argument(help="A run's folder (or RUN@best, RUN@120), or a dataset's.")
     ],
     out: Annotated[str | None, typer.Option(help="The model's file. Default: policy.onnx.")] = None,
     masks: Annotated[
         bool | None,
         typer.Option(help="Whether the model takes an action mask. Default: as the environment."),
     ] = None,
+    minari: Annotated[
+        str | None, typer.Option(metavar="ID", help="Write the dataset to Minari, under this ID.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a policy as an ONNX model.
+    """Write a policy as an ONNX model, or a dataset to Minari.
 
     Example: rlsys export runs/hover --out policy.onnx
     """
-    result = rlsys.export(source, out=out, masks=masks)
+    result = rlsys.export(source, out=out, masks=masks, minari=minari)
+    if minari:
+        wrote = f"Wrote {result['steps']:,} steps in {result['episodes']:,} episodes as {minari}"
+        emit(result, f"{wrote}, in {result['path']}.", as_json)
+        return
     rows = [
         (side[:-1], name, end["type"], end["shape"])
         for side in ("inputs", "outputs")

@@ -17,7 +17,8 @@ def command(
     ] = None,
     resume: Resume = False,
     init_from: Annotated[
-        str | None, typer.Option(help="A run whose weights to start from.")
+        str | None,
+        typer.Option(help="A run whose weights to start from, or a dataset or minari:ID to clone."),
     ] = None,
     settings: Settings = None,
     workers: Workers = None,

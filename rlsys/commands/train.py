@@ -83,7 +83,7 @@ def train(
         workers: Rollout actors. 0 runs in this process, without Ray.
         out: The run's folder, a path or URI. By default a new one under `runs/`.
         resume: Continue the run in `out`, if there is one.
-        init_from: A run whose weights this one starts from.
+        init_from: A run whose weights this one starts from, or a dataset or minari:ID to clone.
         address: An existing Ray cluster. By default a private Ray is started.
         on_iteration: Called with the job and each iteration's metrics.
 

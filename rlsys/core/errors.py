@@ -1,4 +1,4 @@
-"""The two ways a command ends badly. Each message names the cause and the remedy."""
+"""The ways a command ends early. Each error's message names the cause and the remedy."""
 
 import difflib
 from collections.abc import Iterable
@@ -11,6 +11,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work started and could not finish. Exit status 1."""
+
+
+class StopTraining(Exception):
+    """Raise it in `on_iteration` to end the run there, with its checkpoint and its result."""
 
 
 def require_within(option: str, value: float, least: float, most: float = inf) -> None:

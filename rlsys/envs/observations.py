@@ -4,7 +4,7 @@ A Box's row is the observation itself. Any other is flattened, with choices one-
 pictures or text. Then its row is a *record* with a field for each part, so that bytes stay bytes.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,11 +57,26 @@ class Observations:
             raise
         if not self.records:
             return np.concatenate([c.reshape(len(seen), -1) for c in columns], 1, dtype=float)
-        fields = list(zip(self.parts, columns, strict=True))
-        rows = np.empty(len(seen), [(name, c.dtype, c.shape[1:]) for name, c in fields])
-        for name, column in fields:
-            rows[name] = column
-        return rows
+        return _records(dict(zip(self.parts, columns, strict=True)), len(seen))
+
+    def rows(self, flat: np.ndarray, said: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Undo `numbers` and `texts`."""
+        space: Any = self.space
+        if self._box:
+            return flat.reshape(len(flat), *space.shape).astype(space.dtype, copy=False)
+        flat, columns = flat.reshape(len(flat), -1), {}
+        if not self.records:
+            return flat.astype(float, copy=False)
+        for name, part in self.parts.items():
+            if is_text(part):
+                columns[name] = self._column(part, said[name].tolist(), [])
+                continue
+            own, flat = np.hsplit(flat, [spaces.flatdim(part)])
+            whole = isinstance(part, spaces.Box | spaces.MultiBinary)
+            columns[name] = (
+                own.astype(part.dtype).reshape(-1, *part.shape) if whole else np.uint8(own)
+            )
+        return _records(columns, len(flat))
 
     def one(self, row: Any) -> Any:
         """Return the observation that a row stands for."""
@@ -119,6 +134,13 @@ class Observations:
                     f"In the environment, {cause}. Declare observation_space as what is returned, "
                     "or return what is declared."
                 )
+
+
+def _records(columns: Mapping[str, Any], count: int) -> np.ndarray:
+    rows = np.empty(count, [(name, c.dtype, c.shape[1:]) for name, c in columns.items()])
+    for name, column in columns.items():
+        rows[name] = column
+    return rows
 
 
 def numbers(rows: np.ndarray, without: Collection[str] = (), dtype: Any = float) -> np.ndarray:

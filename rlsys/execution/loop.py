@@ -108,6 +108,9 @@ class Loop:
                 f"Stopped by non-finite weights, after {where}. Lower algorithm.learning_rate, or "
                 "make the rewards smaller."
             )
+        if leash := self._task.leash:
+            ends = state.parameters, learned["policy"]
+            learned = {**learned, "policy": leash.held(algorithm.policy, *ends, state.iteration)}
         empty = 0 if tally.kept else state.empty + bool(tally.fault)
         if empty >= MAX_EMPTY_ITERATIONS:
             raise RunError(

@@ -218,6 +218,9 @@ class RuntimeConfig(Section):
         description="Resume although your own modules have changed. The result is then not "
         "reproducible.",
     )
+    trackers: list[Literal["mlflow", "wandb"]] = Field(
+        default=[], description="Who gets the job, the metrics and the digest: `mlflow`, `wandb`."
+    )
     cpus_per_worker: float = Field(default=1.0, gt=0, description="CPUs that each worker reserves.")
     resources: dict[str, Annotated[float, Field(gt=0)]] = Field(
         default={}, description="Custom Ray resources that each worker reserves on a cluster."
@@ -242,6 +245,11 @@ class Job(Section):
     portable: bool = Field(
         default=False,
         description="Use only kernels that give the same bits on any x86-64 CPU with AVX2.",
+    )
+    stop_at_return: float | None = Field(
+        default=None,
+        description="Training also ends with the first iteration whose recent episodes average "
+        "this: those of the latest iterations that hold 32, or `rollout.lanes` if that is more.",
     )
     env: EnvConfig
     policy: PolicyConfig = PolicyConfig()

@@ -1,12 +1,15 @@
 """What the driver resolves once for training: environment, algorithm, first weights and reward."""
 
+import logging
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlsys.algorithms.catalog import config_of, find_algorithm, name_of, settled
+from rlsys.algorithms.cloning import Cloning, CloningConfig
 from rlsys.algorithms.interface import Task
+from rlsys.algorithms.leash import Leash
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
 from rlsys.core.threads import single_threaded
@@ -21,11 +24,14 @@ from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.runtime.guidance import Instruction, stored_reward
+from rlsys.store.demonstrations import is_dataset
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, Stored, split_checkpoint
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
+
+logger = logging.getLogger("rlsys")
 
 
 def own_code(job: Job, *references: str) -> dict[str, str]:
@@ -69,17 +75,19 @@ class Preparation:
             env.close()
             raise
         self.origin: dict[str, str] | None = None
+        self._leash = b""
         self.language: LanguageReward | None = None
 
     def start_from(self, other: str | Path | None = None) -> None:
-        """Do the checks that only a new run needs, and take another run's weights if named."""
-        if other:
-            self._take_weights(str(other))
+        """Do the checks that only a new run needs, and take a run's weights or a clone's."""
         self._instruction = Instruction(self.job, self._env)
+        if other:
+            (self._clone if is_dataset(str(other)) else self._take_weights)(str(other))
 
     def resolve(self, *, use_ray: bool) -> tuple[Setup, dict[str, bytes]]:
         """After `start_from`, return the setup, and the files to store for `restore`."""
         self.language, files = self._instruction.resolve(use_ray=use_ray)
+        files |= {"cloning/leash.npy": self._leash} if self._leash else {}
         return self._shaped(self.setup.task), files
 
     def restore(self, run: Run) -> Setup:
@@ -87,6 +95,7 @@ class Preparation:
         self.language, task = stored_reward(run, self.job), self.setup.task
         self.policy = Policy(replace(run.policy()[0], folder=self.job.folder))
         self.policy.spec.require_fit(str(run.folder), self._env, self.job.env.id)
+        self._leash = run.inputs("cloning").get("leash.npy", b"")
         exclusive = run.content.get("exclusive", task.recipe.exclusive)
         recipe = replace(task.recipe, exclusive=exclusive)
         return self._shaped(replace(task, recipe=recipe, policy=self.policy.spec))
@@ -99,11 +108,26 @@ class Preparation:
             from rlsys.language.shaper import LanguageShaper
 
             task = replace(task, shaper=LanguageShaper(self.language, self.job.language))
+        if self._leash and self.algorithm.samples and not isinstance(self.algorithm, Cloning):
+            task = replace(task, leash=Leash.from_bytes(self._leash))
         return replace(self.setup, task=task)
+
+    def _clone(self, name: str) -> None:
+        logger.info(f"Cloning the behaviour in {without_secrets(name)}.")
+        with single_threaded():
+            state, fit = Cloning(CloningConfig(dataset=name), self.setup.task).clone(
+                self.parameters
+            )
+        told = ", ".join(f"{key.replace('_', ' ')} {value:.3g}" for key, value in fit.items())
+        logger.info(f"Cloned in {state['passes']:,} passes: {told}.")
+        self.parameters, self._leash = state["policy"], state["leash"]
+        self.origin = {"run": without_secrets(name), "digest": self.parameters.digest()}
 
     def _take_weights(self, name: str) -> None:
         location, which = split_checkpoint(name)
-        spec, parameters = Run.open(location).policy(which)
+        spec, parameters = (run := Run.open(location)).policy(which)
+        cloned = run.state().learned.get("leash") if run.job.algorithm.name == "cloning" else None
+        self._leash = cloned or run.inputs("cloning").get("leash.npy", b"")
         spec.require_fit(name, self._env, self.job.env.id)
         theirs, ours = spec.config.model_dump(), self.policy.spec.config.model_dump()
         keys = ["body", "normalize", "input_scale", "belief"]

@@ -15,6 +15,7 @@ from rlsys.rollout.matches import Episode
 from rlsys.store.dataset import INFO, Columns, PartWriter, to_array
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import latest
+from rlsys.store.minari_datasets import PREFIX, MinariSource
 from rlsys.store.pictures import Shapes, through
 
 _ROWS_AT_ONCE = 128
@@ -22,6 +23,8 @@ _ROWS_AT_ONCE = 128
 
 def read_episodes(dataset: str | Path) -> Iterator[Episode]:
     """Yield a dataset's episodes in order, with whole observations. One file is held at a time."""
+    if str(dataset).startswith(PREFIX):
+        return MinariSource(str(dataset)).episodes()
     files = _files(dataset)
     return (episode for _, file in files for episode in episodes_in(file))
 

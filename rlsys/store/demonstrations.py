@@ -1,0 +1,66 @@
+"""A dataset, ours or Minari's, as the rows that a policy sees and gives."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from rlsys.core.errors import InputError
+from rlsys.envs.actions import Actions
+from rlsys.envs.observations import Observations, float_fields
+from rlsys.envs.spaces import array_space, is_text, outline
+from rlsys.store.folder import Folder, without_secrets
+from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.minari_datasets import PREFIX, MinariSource
+from rlsys.store.reading import read_episodes
+
+
+class Demonstration(NamedTuple):
+    #: T + 1 rows, as `Observations` has them, and T as `Actions` has them.
+    observations: np.ndarray
+    actions: np.ndarray
+    masks: np.ndarray | None
+
+
+def is_dataset(name: str) -> bool:
+    if name.startswith(PREFIX):
+        return True
+    folder = Folder(name)
+    return bool(folder.names(MANIFESTS)) and latest(folder).kind == "dataset"
+
+
+def demonstrations(name: str, seen: Space, moves: Space) -> Iterator[Demonstration]:
+    """Yield each episode, having checked it against a job's spaces."""
+    observations, actions, shown = Observations(seen), Actions(moves), without_secrets(name)
+
+    def require(what: str, theirs: object, ours: object) -> None:
+        if theirs != ours:
+            raise InputError(
+                f"The spaces don't match: {shown} has {theirs} {what}, and the job's environment "
+                f"has {ours}. Use a job with the dataset's environment and wrappers."
+            )
+
+    if name.startswith(PREFIX):
+        theirs = MinariSource(name).spaces
+        require("observations", outline(theirs[0]), outline(seen))
+        require("actions", outline(theirs[1]), outline(moves))
+    width = prod(array_space(seen).shape)
+    said = sorted(key for key, part in observations.parts.items() if is_text(part))
+    for number, episode in enumerate(read_episodes(name)):
+        steps = len(episode.rewards)
+        require("values in an observation", episode.observations[0].size, width)
+        require("as its texts", sorted(episode.texts), said)
+        require("values in an action", episode.actions[0].size, len(actions.low))
+        rows = observations.rows(episode.observations, episode.texts)
+        values = episode.actions.reshape(steps, -1).astype(float)
+        if not all(np.isfinite(each).all() for each in (values, *float_fields(rows))):
+            raise InputError(f"Episode {number} of {shown} is not finite. Leave it out.")
+        picked = (values - actions.low)[:, actions.chosen]
+        if ((picked != picked.round()) | (picked < 0) | (picked >= actions.options)).any():
+            require("actions", "other", outline(moves))
+        masks = episode.action_masks
+        if masks is not None:
+            require("flags in a mask", masks.shape[1], actions.flags)
+        yield Demonstration(rows, actions.rows(values), masks)
