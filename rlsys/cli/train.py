@@ -46,6 +46,8 @@ def command(
         f"Trained for {result.steps:,} steps, in {result.episodes:,} episodes and "
         f"{result.iterations:,} iterations."
     ]
+    if result.stopped:
+        lines.append("The recent episodes reached stop_at_return.")
     if result.successes:
         lines.append(f"{result.successes:,} episodes succeeded.")
     if result.dropped:

@@ -1,6 +1,7 @@
 """`rlsys train`: check the input, claim the run, start the actors, and keep what they learn."""
 
 import logging
+import secrets
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -10,10 +11,12 @@ from typing import Any
 
 from rlsys.algorithms.catalog import settled, tolerant
 from rlsys.analysis.evaluate import cut_short
-from rlsys.core.errors import InputError
+from rlsys.core.errors import InputError, StopTraining
+from rlsys.core.extras import require_extra
 from rlsys.core.platform import describe_platform
 from rlsys.core.signals import uninterrupted
 from rlsys.core.threads import single_threaded
+from rlsys.exchange.tracking import Trackers
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.execution.loop import Loop, first_checkpoint
 from rlsys.execution.trainer import Trainer
@@ -24,6 +27,7 @@ from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.portably import require_kernels, require_portable
 from rlsys.runtime.preparation import Preparation, as_begun, own_code
+from rlsys.runtime.stopping import Target
 from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
 from rlsys.store.folder import Folder
@@ -60,6 +64,8 @@ class TrainResult:
     warnings: list[str] = field(default_factory=list, kw_only=True)
     #: What the algorithm's own `summary` returned.
     summary: dict[str, float | None] = field(default_factory=dict, kw_only=True)
+    #: What ended it, if not `steps`: "stop_at_return" or "on_iteration".
+    stopped: str | None = field(default=None, kw_only=True)
     #: After a search, the mean return on the fixed scenarios and on unseen ones.
     fixed_return: float | None = field(default=None, kw_only=True)
     unseen_return: float | None = field(default=None, kw_only=True)
@@ -85,7 +91,8 @@ def train(
         resume: Continue the run in `out`, if there is one.
         init_from: A run whose weights this one starts from, or a dataset or minari:ID to clone.
         address: An existing Ray cluster. By default a private Ray is started.
-        on_iteration: Called with the job and each iteration's metrics.
+        on_iteration: Called with the job and each iteration's metrics. What it returns is
+            ignored. To end the run there, with a result, it raises `StopTraining`.
 
     Raises:
         InputError: The input is wrong, and nothing has started.
@@ -100,12 +107,17 @@ def train(
     options = Options(workers, address, resume, init_from, reproduce)
     with closing(training(loaded, folder, options)) as iterations:
         try:
+            stop = None
             while True:
-                metrics = next(iterations).metrics
-                if on_iteration:
-                    on_iteration(loaded, metrics)
-        except StopIteration as stop:
-            return stop.value
+                try:
+                    metrics = iterations.send(stop).metrics
+                except StopIteration as end:
+                    return end.value
+                try:
+                    if on_iteration:
+                        on_iteration(loaded, dict(metrics))
+                except StopTraining:
+                    stop = True
         except KeyboardInterrupt:
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
@@ -120,9 +132,11 @@ class Options:
     reproduce: str | None = None
 
 
-def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration, None, TrainResult]:
-    """Train, yielding after each iteration. However it ends, the iterations so far are stored."""
+def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration, Any, TrainResult]:
+    """Train, yielding each iteration, until sent True. However it ends, they are all stored."""
     require_lasting(folder)
+    for tracker in job.runtime.trackers:
+        require_extra(tracker, "runtime.trackers")
     earlier = Run.open(folder.location) if holds_results(folder, "run", options.resume) else None
     if earlier:
         job = continuing(job, begun := as_begun(earlier, job.folder))
@@ -150,7 +164,10 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             )
             setup, state, manifest = prepared.restore(run), run.state(), run.manifest
             logger.info(f"Resuming {folder} from the checkpoint of iteration {state.iteration}.")
-            workers = workers if state.steps < job.steps else 0
+            rows = run.metrics() if job.runtime.trackers or job.stop_at_return is not None else []
+            target = Target(job, rows)
+            goal = state.steps if target.reached else job.steps
+            workers = workers if state.steps < goal else 0
             stack.enter_context(session(workers, options.address, [job]))
         elif earlier:
             raise InputError(f"The run in {folder} was deleted just now. Start again.")
@@ -160,6 +177,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             with single_threaded():
                 state = first_checkpoint(setup, prepared.parameters)
             manifest = first_manifest({"init_from": prepared.origin})
+            rows, target, goal = [], Target(job, []), job.steps
         prepared.close()  # A simulator may hold something that the workers need.
         if workers:
             require_shared(ledger, options.address, job)
@@ -170,13 +188,15 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 "rollout.episodes, to use them."
             )
         # A run that has nothing left to play stays as it is, whoever opens it.
-        promise = manifest.content["promise"] if state.steps < job.steps else new_promise()
-        if state.steps < job.steps:
+        promise = manifest.content["promise"] if state.steps < goal else new_promise()
+        if state.steps < goal:
             if code_changed(manifest.content.get("code"), code, folder, job):
                 break_promise(promise, CHANGED_CODE)
             if prepared.findings.impure:
                 break_promise(promise, prepared.findings.impure)
             manifest.content.update(code=code, exclusive=setup.task.recipe.exclusive)
+        if job.runtime.trackers:
+            manifest.content.setdefault("tracked_as", secrets.token_hex(8))
         writer = RunWriter(ledger, manifest, job, prepared.policy, state, inputs, journal)
         check = partial(check_promise, promise)
         check("The driver", describe_platform(), None)
@@ -191,6 +211,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             True,
             gpus,
         )
+        trackers = stack.enter_context(Trackers(job, folder.name))
         pool = stack.enter_context(open_pool(crew))
         loop = Loop(setup, pool, job.evaluation, partial(break_promise, promise))
         stack.enter_context(single_threaded())
@@ -198,11 +219,19 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         try:
             with uninterrupted():
                 writer.checkpoint()
-            for iteration in loop.run(state, job.steps):
+            if job.runtime.trackers:
+                trackers.begin(manifest.content["tracked_as"], rows)
+            stopped = "stop_at_return" if target.reached else None
+            for iteration in loop.run(state, goal):
                 with uninterrupted():
                     check_gpu(promise, loop.on.gpu)
                     writer.record(iteration)
-                yield iteration
+                trackers.log(iteration.metrics)
+                target.add(iteration.metrics)
+                asked = yield iteration
+                if asked or target.reached:
+                    stopped = "stop_at_return" if target.reached else "on_iteration"
+                    break
             summary = loop.finish(state := writer.state)
         finally:
             with uninterrupted():
@@ -213,9 +242,19 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         broken = writer.content["promise"]["broken"]
         warnings = [f"Not reproducible: {reason}." for reason in broken] + ([cut] if cut else [])
         digest = state.parameters.digest()
-        search = {key: summary.pop(key, None) for key in ("fixed_return", "unseen_return")}
+        trackers.result = {"digest": digest, "reproducible": not broken}
+        search: dict[str, Any] = {
+            key: summary.pop(key, None) for key in ("fixed_return", "unseen_return")
+        }
         return TrainResult(
-            folder.name, *counts, digest, not broken, warnings=warnings, summary=summary, **search
+            folder.name,
+            *counts,
+            digest,
+            not broken,
+            warnings=warnings,
+            summary=summary,
+            stopped=stopped,
+            **search,
         )
 
 

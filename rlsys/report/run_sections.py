@@ -21,6 +21,7 @@ _TASK = (
     ("length", "Episode length", "mean steps"),
 )
 _EVALUATION = "evaluation_"
+_COUNTS = ("episodes", "successes", "dropped")
 _BESIDE = (
     "Lines are training episodes, with their exploration. Circles are evaluations on unseen "
     "scenarios, which last up to evaluation.horizon steps and not rollout.horizon."
@@ -68,7 +69,8 @@ def _other_metrics(env: str, groups: Sequence[Group]) -> Section | None:
     shown = {metric for metric, *_ in (*_TASK, *_SHAPING)}
     logged = dict.fromkeys(name for g in groups for each in g.records for name in each.metrics)
     shown |= {_EVALUATION + name for name in (*shown, *logged)} | {"iteration", "steps"}
-    plots = _plots(groups, [(name, name, "") for name in logged if name not in shown])
+    names = sorted((name for name in logged if name not in shown), key=_COUNTS.__contains__)
+    plots = _plots(groups, [(name, name, "") for name in names])
     return Section(f"Every other metric: {env}", [Plots(plots)]) if plots else None
 
 

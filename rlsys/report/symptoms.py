@@ -77,7 +77,7 @@ def _collapsed_entropy(record: Record) -> str | None:
     elif entropy < 0.05 * (most := np.log(actions.options).sum()):
         return (
             f"The entropy has collapsed to {entropy:.2g} of a possible {most:.2g}: the policy is "
-            f"all but certain, {unless} raise algorithm.entropy."
+            f"all but certain, {unless} raise algorithm.entropy or lower the learning rate."
         )
     return None
 

@@ -26,7 +26,7 @@ import cloudpickle
 import gymnasium
 
 from rlsys.core import portable
-from rlsys.core.errors import InputError, RunError
+from rlsys.core.errors import InputError, RunError, StopTraining
 from rlsys.core.signals import interruptible, uninterrupted
 from rlsys.job.makers import NAMESPACE, with_ids
 from rlsys.job.schema import Job
@@ -139,8 +139,12 @@ def _from_child(
             elif kind not in callbacks:
                 return kind, content
             elif answering:
-                callbacks[kind](*content)
-                tell()
+                try:
+                    callbacks[kind](*content)
+                except StopTraining:
+                    tell(b"stop")
+                else:
+                    tell()
 
     kind = "value"
     try:
@@ -174,7 +178,8 @@ def serve() -> None:
 
     def ask(kind: str, content: Any) -> None:
         say(kind, content)
-        pipe.recv_bytes()
+        if pipe.recv_bytes():
+            raise StopTraining
 
     def call_back(name: str, *arguments: Any) -> None:
         ask(name, arguments)

@@ -1,0 +1,147 @@
+"""The process that keeps one tracker up to date: `python -m rlsys.exchange.trackers NAME`.
+
+A row that is played again after a crash has the same values, so each is sent only once.
+"""
+
+import json
+import os
+import re
+import signal
+import sys
+import time
+from contextlib import suppress
+from threading import Event, Thread
+from typing import Any, TextIO
+
+Row = dict[str, Any]
+
+_ROWS_AT_ONCE, _EVERY_S, _LONGEST_PAUSE_S, _ORPHAN_S = 200, 1.0, 30.0, 10
+
+
+class MLflow:
+    def __init__(self, identity: str, folder: str, settings: Row) -> None:
+        import mlflow
+
+        self._mlflow, self._client = mlflow, mlflow.MlflowClient()
+        client, experiment = self._client, os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if not experiment:
+            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "rlsys")
+            known = client.get_experiment_by_name(name)
+            experiment = known.experiment_id if known else client.create_experiment(name)
+        found = client.search_runs([experiment], f"tags.`rlsys.run` = '{identity}'")
+        tags = {"rlsys.run": identity, "rlsys.folder": folder}
+        run = found[0] if found else client.create_run(experiment, None, tags, _name(folder))
+        self._id, self._sent = run.info.run_id, run.data.metrics.get("iteration", 0)
+        client.update_run(self._id, "RUNNING")
+        # MLflow keeps a parameter's first value, so one that a resume has changed becomes a tag.
+        texts, had = {_key(k): str(v)[:6000] for k, v in settings.items()}, run.data.params
+        new = [mlflow.entities.Param(k, v) for k, v in texts.items() if k not in had]
+        client.log_batch(self._id, params=new)
+        self._tag({key: text for key, text in texts.items() if had.get(key, text) != text})
+
+    def log(self, rows: list[Row]) -> None:
+        now, metric = round(time.time() * 1000), self._mlflow.entities.Metric
+        found = [
+            metric(_key(name), value, now, row["steps"])
+            for row in rows
+            for name, value in row.items()
+            if value is not None and row["iteration"] > self._sent
+        ]
+        # Last, so that it vouches for the rest when a batch is cut short.
+        found.sort(key=lambda each: each.key == "iteration")
+        self._client.log_batch(self._id, found)
+
+    def finish(self, status: str, result: Row) -> None:
+        self._tag(result)
+        self._client.set_terminated(self._id, status)
+
+    def _tag(self, values: Row) -> None:
+        tags = [self._mlflow.entities.RunTag(key, str(value)) for key, value in values.items()]
+        self._client.log_batch(self._id, tags=tags)
+
+
+class WeightsAndBiases:
+    def __init__(self, identity: str, folder: str, settings: Row) -> None:
+        import wandb
+
+        # These would describe this process, and not the training.
+        quiet = wandb.Settings(console="off", x_disable_stats=True, x_disable_meta=True)
+        self._run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "rlsys"),
+            id=identity,
+            name=os.environ.get("WANDB_NAME", _name(folder)),
+            resume="allow",
+            settings=quiet,
+        )
+        self._run.config.update(settings, allow_val_change=True)
+        self._next = self._run.step
+
+    def log(self, rows: list[Row]) -> None:
+        for row in rows:
+            if row["steps"] >= self._next:
+                known = {name: value for name, value in row.items() if value is not None}
+                self._run.log(known, row["steps"], commit=True)
+
+    def finish(self, status: str, result: Row) -> None:
+        self._run.summary.update(result)
+        self._run.finish(int(status != "FINISHED"))
+
+
+def serve(kind: Any, given: TextIO, answers: TextIO) -> bool:
+    """Send what the driver gives until it ends or dies, and say whether all arrived."""
+    about, rows, ended = json.loads(given.readline()), list[Row](), Event()
+    ending: Row = {"status": "KILLED", "result": {}}
+
+    def listen() -> None:
+        for line in given:
+            if not line.endswith("\n"):
+                break
+            if "row" not in (message := json.loads(line)):
+                ending.update(message)
+                ended.set()
+            else:
+                rows.append(message["row"])
+        ended.set()
+        signal.alarm(_ORPHAN_S)  # The driver is gone, and cannot end this process.
+
+    def answer(text: str) -> None:
+        with suppress(OSError):
+            print(text, file=answers, flush=True)
+
+    Thread(target=listen, daemon=True).start()
+    tracker, pause = None, _EVERY_S
+    while True:
+        try:
+            tracker = tracker or kind(**about)
+            last = ended.is_set()
+            for left in range(len(rows), 0, -_ROWS_AT_ONCE):
+                tracker.log(batch := rows[: min(left, _ROWS_AT_ONCE)])
+                del rows[: len(batch)]
+                answer("")
+            if last:
+                tracker.finish(**ending)
+                return True
+            pause = _EVERY_S
+        except Exception as error:
+            cause = re.sub(r"(?<=://)[^/\s]*@", "", f"{type(error).__name__}: {error}")
+            answer(" ".join(cause.split())[:300])
+            if ended.is_set():
+                return False
+            tracker, pause = None, min(2 * pause, _LONGEST_PAUSE_S)
+        ended.wait(pause)
+
+
+def _name(folder: str) -> str:
+    return folder.rstrip("/").rpartition("/")[2]
+
+
+def _key(name: str) -> str:
+    """Return a name that MLflow accepts."""
+    return re.sub(r"[^\w\-. /]|^[./]|[./]$|(?<=[./])[./]", "_", name)[:250] or "_"
+
+
+if __name__ == "__main__":
+    _answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # The libraries print too.
+    _kind = {"mlflow": MLflow, "wandb": WeightsAndBiases}[sys.argv[1]]
+    sys.exit(not serve(_kind, os.fdopen(os.dup(0)), _answers))

@@ -1,0 +1,113 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import closing, suppress
+
+import pytest
+import requests
+from commands import wait_until
+from tiny_runs import tiny
+from wandb.proto.wandb_internal_pb2 import Record
+
+import rlsys
+from rlsys.exchange import tracking
+from rlsys.store.run import Run
+
+
+def train(out, *trackers, **changes):
+    settings = tiny("ppo", **{"runtime.trackers": list(trackers), **changes})
+    return rlsys.train("cartpole", settings, workers=0, out=out, resume=True)
+
+
+@pytest.fixture
+def port(tmp_path, monkeypatch):
+    """A socket of this test's, at which nothing listens yet."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("MLFLOW_", "WANDB_"))]:
+        if "TELEMETRY" not in name and "REPORTING" not in name:
+            monkeypatch.delenv(name)
+    with closing(socket.socket()) as ours:
+        ours.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{ours.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+        monkeypatch.setattr(tracking, "PATIENCE_S", 200)
+        yield ours
+
+
+def ask(path, method="GET", **body):
+    url = f"{os.environ['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/{path}"
+    with suppress(requests.ConnectionError):
+        key = "json" if method == "POST" else "params"
+        return requests.request(method, url, **{key: body}).json()
+
+
+def test_mlflow_gets_one_whole_run_through_an_outage_and_resumes(port, tmp_path, caplog):
+    train("run", "mlflow")
+    assert "mlflow is not tracking" in caplog.text
+    assert "--resume" in caplog.text
+    caplog.clear()
+    number, store = port.getsockname()[1], (tmp_path / "store").as_uri()
+    port.close()
+    own = {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store]
+    command += ["--host", "127.0.0.1", "--port", str(number), "--workers", "1"]
+    with subprocess.Popen(command, env=os.environ | own, start_new_session=True) as server:
+        try:
+            wait_until(lambda: ask("experiments/search", max_results=1), server)
+            train("run", "mlflow", steps=60)
+            result = train("run", "mlflow", steps=100)
+            experiment = ask("experiments/get-by-name", experiment_name="rlsys")["experiment"]
+            (run,) = ask("runs/search", "POST", experiment_ids=[experiment["experiment_id"]])[
+                "runs"
+            ]
+            history = ask("metrics/get-history", run_id=run["info"]["run_id"], metric_key="kl")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+    assert "mlflow" not in caplog.text
+    params, tags = ({e["key"]: e["value"] for e in run["data"][key]} for key in ("params", "tags"))
+    assert (params["env.id"], tags["steps"]) == ("CartPole-v1", "100")
+    assert (run["info"]["status"], tags["digest"]) == ("FINISHED", result.digest)
+    logged = [(int(each["step"]), each["value"]) for each in history["metrics"]]
+    assert logged == [(row["steps"], row["kl"]) for row in Run.open("run").metrics()]
+    assert result.digest == train("plain", steps=100).digest
+
+
+def test_a_tracker_that_never_answers_is_left_behind(port, monkeypatch, caplog):
+    port.listen()
+    monkeypatch.setattr(tracking, "PATIENCE_S", 0.2)
+    assert train("run", "mlflow").steps == 40
+    assert "has not got all" in caplog.text
+
+
+def records(path):
+    """Read W&B's log: after its header, pieces with a checksum, a length and a type."""
+    data, at = path.read_bytes(), 7
+    assert len(data) < 32768  # Or else a record may be in two pieces.
+    while at < len(data):
+        end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
+        yield Record.FromString(data[at + 7 : end])
+        at = end
+
+
+def test_wandb_gets_the_job_the_metrics_and_the_digest_offline(port, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
+    train("run")
+    result = train("run", "wandb", steps=60)
+    (file,) = tmp_path.glob("wandb/offline-*/*.wandb")
+    found = list(records(file))
+    assert Run.open("run").content["tracked_as"] in file.name
+    assert [each.history.step.num for each in found if each.HasField("history")] == [20, 40, 60]
+    assert any("CartPole-v1" in str(each.config) for each in found)
+    assert any(result.digest in str(each.summary) for each in found)
+
+
+def test_a_missing_library_is_named_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with pytest.raises(rlsys.InputError, match=r"pip install 'rlsys\[wandb\]'"):
+        train(tmp_path / "run", "wandb")
+    assert not (tmp_path / "run").exists()
