@@ -35,7 +35,10 @@ _FEWEST_SEQUENCES, _FEWEST_PASSES, _MOST_PASSES = 4, 2, 500
 class CloningConfig(AlgorithmConfig):
     """A pass over demonstrations in each iteration, and then episodes that measure the clone."""
 
-    dataset: str = Field(default="", description="A dataset's folder or URI, or `minari:ID`.")
+    dataset: str = Field(
+        default="",
+        description="A dataset's URI or its path from the current folder, or `minari:ID`.",
+    )
     minibatch: int = Field(default=128, ge=1, description="Steps for each step of Adam.")
     learning_rate: float | None = Field(
         default=None,
@@ -133,7 +136,7 @@ class Cloning(Algorithm):
             if not isinstance(head, Gaussian):
                 slopes += head.lift(outputs, _RARE_ACTIONS)
             rate, count = self._rate / (1 + (4 * count / self._updates) ** 3), count + 1
-            gradient = backward(np.float32(slopes / len(rows)))
+            gradient = backward((slopes / len(rows)).astype(np.float32))
             body, state["averages"] = adam_step(body, gradient, state["averages"], count, rate, 0.9)
             errors = (head.mode(outputs) - samples).reshape(len(rows), -1)
             steps, agreed = steps + len(rows), agreed + int((errors[:, :choices] == 0).sum())
@@ -168,7 +171,8 @@ class Cloning(Algorithm):
         if self._whole:
             yield self._whole
             return
-        spec, held, size, pools = self.task.policy, [], 0, 0
+        spec, size, pools = self.task.policy, 0, 0
+        held: list[Steps] = []
         for each in demonstrations(self.config.dataset, spec.observation_space, spec.action_space):
             if size >= POOL_BYTES:
                 pool, held, size, pools = _joined(held), [], 0, pools + 1
@@ -190,7 +194,8 @@ class Cloning(Algorithm):
         samples = np.hstack([(values - actions.low)[:, actions.chosen], drawn], dtype=np.float32)
         if isinstance(policy.head, Categorical):
             samples = samples[:, 0].astype(int)
-        allowed = np.ones((count, actions.flags), bool) if shown.masks is None else shown.masks
+        allowed = shown.masks if self.task.recipe.masks else None
+        allowed = np.ones((count, actions.flags), bool) if allowed is None else allowed
         longest = self.config.sequence if policy.network.memory.shape[1] else 1
         return Steps(features[:-1], samples, allowed, np.arange(count) % longest == 0)
 

@@ -74,7 +74,7 @@ class Observations:
             own, flat = np.hsplit(flat, [spaces.flatdim(part)])
             whole = isinstance(part, spaces.Box | spaces.MultiBinary)
             columns[name] = (
-                own.astype(part.dtype).reshape(-1, *part.shape) if whole else np.uint8(own)
+                own.astype(part.dtype).reshape(-1, *part.shape) if whole else own.astype(np.uint8)
             )
         return _records(columns, len(flat))
 

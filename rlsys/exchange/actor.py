@@ -143,7 +143,7 @@ def _body(policy: Policy, weights: np.ndarray) -> Any:
         return body
     layers, parts = nn.Sequential(), list(unflatten(weights, policy.network.shapes).values())
     for matrix, bias in zip(parts[::2], parts[1::2], strict=True):
-        layer = nn.Linear(*matrix.shape, device="meta")
+        layer = nn.Linear(len(matrix), len(bias), device="meta")
         layer.weight, layer.bias = (nn.Parameter(torch.tensor(each)) for each in (matrix.T, bias))
         layers.extend([layer, nn.Tanh()])
     return layers[:-1]

@@ -116,10 +116,10 @@ def _tried(session: Any, actor: Actor, policy: Policy) -> float:
     for _ in range(_STEPS):
         drawn = {name: [_drawn(part, dice) for _ in live] for name, part in actor.parts.items()}
         for name, values in drawn.items():
-            texts = is_text(actor.parts[name]) and np.char.encode(values)
-            feed[name][:] = values if texts is False else text_vectors(texts)
+            text = is_text(actor.parts[name])
+            feed[name][:] = text_vectors(np.char.encode(values)) if text else values
         if MASK in feed:
-            feed[MASK] = dice.random(feed[MASK].shape) < 0.7
+            feed[MASK][:] = dice.random(feed[MASK].shape) < 0.7
         flags = [feed[name].reshape(_EPISODES, -1) > 0 for name in actor.masks]
         each = zip(*drawn.values(), strict=True)
         seen = rows.stack([assembled(spec.observation_space, iter(parts)) for parts in each])
@@ -146,9 +146,10 @@ def _tried(session: Any, actor: Actor, policy: Policy) -> float:
 
 def _drawn(part: Any, dice: np.random.Generator) -> Any:
     """Return a value of a space, of a size that 32 bits hold well."""
+    if is_text(part):
+        return " ".join(map(str, dice.integers(100, size=3)))
+    whole = part.dtype.kind != "f"
     if not isinstance(part, spaces.Box):
-        if is_text(part):
-            return " ".join(map(str, dice.integers(100, size=3)))
         part = copy.copy(part)
         part.seed(int(dice.integers(2**31)))
         return part.sample()
@@ -156,7 +157,7 @@ def _drawn(part: Any, dice: np.random.Generator) -> Any:
     below, above = low > -1e6, high < 1e6
     least = np.where(below, low, np.where(above, high - 2, -1))
     span = np.where(above, high, least + 2) - least
-    if part.dtype.kind != "f":
+    if whole:
         span = (np.minimum(span, CODES - 1) if dice.random() < 0.5 else span) + 0.99
     values = np.clip(least + span * dice.random(part.shape), low, high)
-    return np.float32(values if part.dtype.kind == "f" else np.floor(values)).astype(part.dtype)
+    return (np.floor(values) if whole else values).astype(np.float32).astype(part.dtype)

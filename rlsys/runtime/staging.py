@@ -16,6 +16,7 @@ from rlsys.runtime.matches import check_matches, evaluated
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.folder import Folder, is_uri
 from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.minari_datasets import PREFIX
 from rlsys.store.run import Stored, split_checkpoint
 
 logger = logging.getLogger("rlsys")
@@ -125,7 +126,7 @@ class Staging:
 
     def _stage(self, key: str, functions: list[str]) -> None:
         name = str(self.parameters[key] or "")
-        if not name or name in (*BUILT_IN, *functions) or is_uri(name):
+        if not name or name in (*BUILT_IN, *functions) or is_uri(name) or name.startswith(PREFIX):
             return
         location = split_checkpoint(name)[0]
         path = Path(location).expanduser()
