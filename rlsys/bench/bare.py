@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from rlsys.core.scenarios import Purpose, Shard
 from rlsys.rollout.matches import Match
 from rlsys.rollout.play import roll_out
 
 #: Steps for a moment, and returns the agent steps taken and the seconds that count.
 Stepper = Callable[[], tuple[int, float]]
-_RECORDED_EPISODES = 8
+_RECORDED_EPISODES, _RECORDED_STEPS = 8, 500
 
 
-def bare_speed(match: Match, seconds: float) -> float:
-    """Return the steps per second of a job's simulator in this process."""
-    step = _stepper(match)
+def bare_speed(match: Match, seconds: float, position: int) -> float:
+    """Return the steps per second of a job's simulator in this process, one of several."""
+    step = _stepper(match, seconds, position)
     steps, counted, end = 0, 0.0, perf_counter() + seconds
     while not steps or perf_counter() < end:
         taken, spent = step()
@@ -25,7 +26,7 @@ def bare_speed(match: Match, seconds: float) -> float:
     return steps / counted
 
 
-def _stepper(match: Match) -> Stepper:
+def _stepper(match: Match, seconds: float, position: int) -> Stepper:
     recipe = match.recipe
     if recipe.id == "rlsys/Helicopter-v0":
         from rlsys.envs.helicopter.simulator import bare_stepper as helicopters
@@ -35,7 +36,7 @@ def _stepper(match: Match) -> Stepper:
         from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
         return _timed(emulator(str(recipe.options.get("observation", "ram"))))
-    return _replayed(match)
+    return _replayed(match, seconds / 2, position * _RECORDED_EPISODES)
 
 
 def _timed(step: Callable[[], int]) -> Stepper:
@@ -46,17 +47,22 @@ def _timed(step: Callable[[], int]) -> Stepper:
     return timed
 
 
-def _replayed(match: Match) -> Stepper:
+def _replayed(match: Match, recording_s: float, first: int) -> Stepper:
     """Repeat the policy's own episodes, since the cost of contacts depends on how it moves.
 
     A MuJoCo task is stepped by `mj_step` alone, and any other by its `step`. Resets don't count.
     """
     batch, controller = match.build()
-    scenarios = [s for shard in match.shards(0, _RECORDED_EPISODES) for s in shard.scenarios()]
-    rollout = roll_out(batch, controller, scenarios, match.horizon or batch.horizon)
+    recorded, end = [], perf_counter() + recording_s
+    horizon = min(match.horizon or batch.horizon, _RECORDED_STEPS)
+    for scenario in Shard(match.seed, Purpose.EVALUATE, first, _RECORDED_EPISODES).scenarios():
+        rollout = roll_out(batch, controller, [scenario], horizon, keep_observations=False)
+        actions = rollout.padded(rollout.decision.actions)[: rollout.lengths[0], 0]
+        recorded.append((scenario.reset_seed, actions))
+        if perf_counter() > end:
+            break
     batch.close()
-    padded = rollout.padded(rollout.decision.actions)
-    episodes = cycle(enumerate(zip(scenarios, rollout.lengths, strict=True)))
+    episodes = cycle(recorded)
     plain: Any = match.recipe.build(plain=True)
     env = plain.copies[0]
     advance = env.step
@@ -70,10 +76,9 @@ def _replayed(match: Match) -> Stepper:
             mujoco.mj_step(model, data, substeps)
 
     def episode() -> tuple[int, float]:
-        row, (scenario, length) = next(episodes)
-        env.reset(seed=scenario.reset_seed)
-        actions = padded[:length, row]
-        moves = actions.tolist() if actions.ndim == 1 else list(actions)
+        seed, actions = next(episodes)
+        env.reset(seed=seed)
+        moves = list(plain.actions.moves(actions))
         started = perf_counter()
         for move in moves:
             advance(move)

@@ -1,133 +1,236 @@
-"""Wall time from launch to a good hover, for rlsys and for RLlib's tuned PPO.
+"""Wall time from launch to a target return, for rlsys and for its peers.
 
-Each contender is a fresh process that notes its weights and the time after every iteration. The
-weights are judged apart from that time, on the same evaluation flights.
+Each contender is a fresh process. Its policy is judged as it trains, with the clock stopped.
 """
 
 import json
+import logging
+import pickle
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import psutil
 
-from rlsys.core.errors import RunError
-from rlsys.job.load import load_job
+from rlsys.bench.peers import harness
+from rlsys.bench.peers.settings import Settings, is_ppo, like_ours, tuned_for
+from rlsys.core.errors import InputError, RunError
 from rlsys.job.schema import Job
-from rlsys.policies.controller import Controller
-from rlsys.policies.policy import Policy
-from rlsys.policies.scripted import BatchFunction
 
-TARGET_COST = 0.025
-LIMIT_S = 300
-_FLIGHTS, _FLIGHT_STEPS = 32, 600
-#: The best of the settings that docs/performance.md lists.
-TUNED_PPO = {
-    "batch_steps": 1600,
-    "minibatch_size": 200,
-    "num_epochs": 8,
-    "gamma": 0.95,
-    "lr": [[0, 0.003], [80_000, 0.0005]],
-    "noise": 0.05,
-}
+logger = logging.getLogger("rlsys")
 
-#: The steps so far, and the policy after them.
-Progress = Iterator[tuple[int, Callable[[], Controller]]]
+TUNED = "-tuned"
+#: A good hover's cost a step, which is the helicopter's target where none is given.
+_HOVER_COST = 0.025
+#: The time grows by this factor from one judgement to the next.
+_PACE = 1.04
+#: So many episodes are played first, and the others only if those leave hope.
+_FIRST_LOOK = 4
+_TRIAL_SEGMENT = 128
+
+#: After each iteration: the steps so far, and what makes a controller of the policy.
+Progress = Generator[tuple[int, Callable[[], Any]], None, None]
+
+
+@dataclass(frozen=True)
+class Entry:
+    job: Job
+    workers: int
+    target: float
+    limit_s: float
+    #: None for rlsys itself.
+    peer: tuple[str, Settings, harness.Way] | None = None
 
 
 def run_race(
-    name: str, overrides: Mapping[str, Any], *, repeats: int, rllib: bool, workers: int
+    name: str,
+    job: Job,
+    peers: Collection[str],
+    needed: bool,
+    *,
+    target: float | None,
+    limit_s: float,
+    margin: float,
+    seconds: float,
+    repeats: int,
+    workers: int,
 ) -> dict[str, Any]:
-    from rlsys.bench.speed import hardware
+    """Args: `peers` are libraries, each by itself or with `TUNED`. `needed` leaves none out."""
+    from rlsys.bench.speed import hardware, spread
+    from rlsys.job.load import with_overrides
+    from rlsys.runtime.preparation import Preparation
     from rlsys.store.results import stamped
 
-    first = load_job(name, overrides).seed
-    results: dict[str, list[dict[str, Any]]] = {who: [] for who in ("rlsys", "rllib")[: 1 + rllib]}
-    for seed in range(first, first + repeats):
-        for who, runs in results.items():
-            request = [who, name, {**overrides, "seed": seed}, workers, time.time()]
-            done = subprocess.run(
-                [sys.executable, "-m", "rlsys.bench.race"],
-                input=json.dumps(request),
-                capture_output=True,
-                text=True,
-            )
-            if done.returncode:
-                raise RunError(f"The race of {who} failed:\n{done.stderr[-3000:]}")
-            runs.append({"seed": seed, **json.loads(done.stdout.splitlines()[-1])})
-    return stamped(
-        "race", {**hardware(workers), "job": name, "target_cost": TARGET_COST, "runs": results}
-    )
+    with closing(Preparation(job)) as prepared:
+        job, env = prepared.job, prepared.algorithm.env
+        with closing(env):
+            target = _usual_target(job, env.horizon) if target is None else target
+            settings = _settings(job, env, peers, needed)
+    ways = _ways(job, settings, seconds, workers)
+    runs: dict[str, list[dict[str, Any]]] = {who: [] for who in ("rlsys", *settings)}
+    for seed in range(job.seed, job.seed + repeats):
+        entry = Entry(with_overrides(job, {"seed": seed, "steps": 2**62}), workers, target, limit_s)
+        runs["rlsys"].append(ours := _launch("rlsys", entry))
+        entry = replace(entry, limit_s=min(limit_s, margin * ours["stopped_s"]))
+        for who, own in settings.items():
+            peer = who.removesuffix(TUNED), own, ways[who]["way"]
+            runs[who].append(_launch(who, replace(entry, peer=peer)))
+    ratios = {}
+    for who in settings if all(run["seconds"] for run in runs["rlsys"]) else ():
+        times = ([run["stopped_s"] for run in runs[each]] for each in (who, "rlsys"))
+        cut_off = not all(run["seconds"] for run in runs[who])
+        ratios[f"{who} / rlsys"] = {**spread(np.divide(*times)), "at_least": cut_off}
+    found = {"job": name, "target": target, "runs": runs, "ratios": ratios, "peers": ways}
+    return stamped("race", {**hardware(workers), **found})
 
 
-def _ours(job: Job, workers: int) -> Progress:
-    import tempfile
-
-    from rlsys.commands.train import Options, training
-    from rlsys.core.data import Parameters
+def _usual_target(job: Job, horizon: int) -> float:
     from rlsys.envs.recipe import EnvRecipe
+
+    if job.env.id == "rlsys/Helicopter-v0":
+        return -_HOVER_COST * (job.evaluation.horizon or horizon)
+    if (threshold := EnvRecipe.of(job.env, job.folder).find_spec().reward_threshold) is None:
+        raise InputError(f"{job.env.id} names no return that counts as solved. Give --target.")
+    return threshold
+
+
+def _settings(job: Job, env: Any, peers: Collection[str], needed: bool) -> dict[str, Settings]:
+    if peers and (cause := harness.mismatch(job, env)):
+        harness.leave_out(f"No peer can be given {cause}.", needed)
+        return {}
+    tuned, found = tuned_for(job), {}
+    for who in peers:
+        if not who.endswith(TUNED):
+            if needed or is_ppo(job) or not tuned:
+                found[who] = like_ours(job, env.action_space)
+        elif tuned:
+            found[who] = tuned
+        elif needed:
+            raise InputError(f"There are no tuned settings for {job.env.id}. Leave out {who}.")
+    return found
+
+
+def _ways(job: Job, settings: dict[str, Settings], seconds: float, workers: int) -> dict[str, Any]:
+    """Find each peer's fastest way before the race, on iterations that are cut short."""
+    from rlsys.runtime.launch import session
+
+    ways = {}
+    with session(workers * any(who.startswith("rllib") for who in settings), None, [job]):
+        for who, own in settings.items():
+            short = replace(
+                own, batch=min(own.batch, max(own.minibatch, own.lanes * _TRIAL_SEGMENT))
+            )
+            with closing(harness.start(who.removesuffix(TUNED), job, short, workers or 1)) as peer:
+                ways[who] = harness.fastest_way(peer, seconds)
+    return ways
+
+
+def _launch(who: str, entry: Entry) -> dict[str, Any]:
+    command = [sys.executable, "-m", "rlsys.bench.race", str(time.time())]
+    done = subprocess.run(command, input=pickle.dumps(entry), capture_output=True)
+    if done.returncode:
+        raise RunError(f"The race of {who} failed:\n{done.stderr[-3000:].decode(errors='replace')}")
+    run = {"seed": entry.job.seed, **json.loads(done.stdout.splitlines()[-1])}
+    logger.info(
+        f"{who}, seed {run['seed']}: {'reached' if run['seconds'] else 'short of'} the target "
+        f"after {run['stopped_s']:.1f} s and {run['steps']:,} steps, at {run['return']:.4g}."
+    )
+    return run
+
+
+def _ours(entry: Entry) -> Progress:
+    from rlsys.commands.train import Options, training
+    from rlsys.envs.recipe import EnvRecipe
+    from rlsys.policies.policy import Policy
     from rlsys.policies.spec import PolicySpec
     from rlsys.store.folder import Folder
 
-    def controller(parameters: Parameters) -> Policy:
-        policy = Policy(
-            PolicySpec.of(job.policy, EnvRecipe.of(job.env, job.folder).build(), job.folder, False)
-        )
+    def controller(parameters: Any) -> Policy:
+        with closing(EnvRecipe.of(job.env, job.folder).build()) as env:
+            policy = Policy(PolicySpec.of(job.policy, env, job.folder, False))
         policy.load(parameters)
         return policy
 
-    with tempfile.TemporaryDirectory(prefix="rlsys-race-") as scratch:
-        for iteration in training(job, Folder(scratch), Options(workers)):
+    job = entry.job
+    with (
+        tempfile.TemporaryDirectory(prefix="rlsys-race-") as scratch,
+        closing(training(job, Folder(scratch), Options(entry.workers))) as iterations,
+    ):
+        for iteration in iterations:
             yield iteration.state.steps, partial(controller, iteration.state.parameters)
 
 
-def _theirs(job: Job, workers: int, settings: Mapping[str, Any] = TUNED_PPO) -> Progress:
+def _theirs(entry: Entry, name: str, settings: Settings, way: harness.Way) -> Progress:
+    from rlsys.core.threads import single_threaded
     from rlsys.execution.connect import connect
+    from rlsys.policies.scripted import BatchFunction
 
-    with connect(None, workers):
-        import copy
-
-        from rlsys.bench.rllib import greedy_actions, learner_module, steps_sampled, tuned_ppo
-
-        scale = np.array(job.policy.input_scale or 1, np.float32)
-        with closing(tuned_ppo(job, workers, **settings)) as algorithm:
-            while True:
-                steps = steps_sampled(algorithm.train())
-                module = copy.deepcopy(learner_module(algorithm))
-                act = partial(lambda net, seen: greedy_actions(net, seen * scale), module)
-                yield steps, partial(BatchFunction, act)
+    with ExitStack() as stack:
+        if name == "rllib":
+            stack.enter_context(connect(None, entry.workers))
+        peer = harness.start(name, entry.job, settings, entry.workers or 1)
+        stack.enter_context(closing(peer))
+        stack.enter_context(single_threaded())
+        peer.use(way)
+        while True:
+            peer.iterate()
+            yield peer.steps, lambda: BatchFunction(peer.greedy())
 
 
-def finish_time(job: Job, progress: Progress, launched: float) -> dict[str, Any]:
-    """Return when the first policy that meets the target was there, with nulls if none was."""
+def finish(entry: Entry, progress: Iterator[Any], launched: float) -> dict[str, Any]:
+    """Train until a policy meets the target, or until the limit, which leaves `seconds` None."""
+    left_out, judged_at, first_s = 0.0, 0.0, None
+    for steps, controller in progress:
+        elapsed = time.time() - launched - left_out
+        first_s, late = first_s or elapsed, elapsed > entry.limit_s
+        if late or elapsed >= _PACE * judged_at:
+            judged_at, before = elapsed, _cpu_seconds()
+            mean = judge(entry.job, controller(), entry.target)
+            if late or mean >= entry.target:
+                times = {"seconds": elapsed if mean >= entry.target else None, "stopped_s": elapsed}
+                return {**times, "first_iteration_s": first_s, "steps": steps, "return": mean}
+            # Workers that play ahead do so meanwhile, and that is no free time.
+            busy = [now - before.get(pid, 0) for pid, now in _cpu_seconds().items()]
+            left_out = time.time() - launched - elapsed - max(busy, default=0)
+    raise RunError("Training ended before the race did.")
+
+
+def judge(job: Job, controller: Any, target: float) -> float:
+    """Return the mean on the job's evaluation scenarios, or on a few that are far from `target`."""
     from rlsys.core.scenarios import Purpose, Shard
+    from rlsys.envs.check import checked
     from rlsys.envs.recipe import EnvRecipe
     from rlsys.rollout.play import roll_out
 
-    scenarios = Shard(job.seed, Purpose.EVALUATE, 0, _FLIGHTS).scenarios()
-    judging_s, judged_at, best, first_s = 0.0, 0.0, float("inf"), None
-    for steps, controller in progress:
-        elapsed = time.time() - launched - judging_s
-        first_s = first_s or elapsed
-        # Judging takes a while, so it is done each time that another 4% has passed.
-        if elapsed >= 1.04 * judged_at:
-            judged_at, env = elapsed, EnvRecipe.of(job.env, job.folder).build()
-            flights = roll_out(env, controller(), scenarios, _FLIGHT_STEPS)
-            best = min(best, -flights.returns.mean() / _FLIGHT_STEPS)
-            judging_s = time.time() - launched - elapsed
-        result = {"steps": steps, "cost": best, "first_iteration_s": first_s}
-        if best <= TARGET_COST or elapsed > LIMIT_S:
-            break
-    return {"seconds": elapsed if best <= TARGET_COST else None, **result}
+    scenarios = Shard(job.seed, Purpose.EVALUATE, 0, job.evaluation.scenarios).scenarios()
+    with closing(checked(EnvRecipe.of(job.env, job.folder)).build()) as env:
+        horizon = job.evaluation.horizon or env.horizon
+        play = partial(roll_out, env, controller, horizon=horizon, keep_observations=False)
+        returns = play(scenarios[:_FIRST_LOOK]).returns
+        hope = returns.mean() + 3 * returns.std(ddof=1) / len(returns) ** 0.5
+        if hope >= target and (rest := scenarios[_FIRST_LOOK:]):
+            returns = np.append(returns, play(rest).returns)
+    return float(returns.mean())
+
+
+def _cpu_seconds() -> dict[int, float]:
+    """Of each process that this one has started."""
+    found = {}
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found[child.pid] = sum(child.cpu_times()[:2])
+    return found
 
 
 if __name__ == "__main__":
-    _who, _name, _overrides, _workers, _launched = json.load(sys.stdin)
-    _job = load_job(_name, _overrides)
-    with closing((_ours if _who == "rlsys" else _theirs)(_job, _workers)) as _progress:  # type: ignore[type-var]
-        _result = finish_time(_job, _progress, _launched)
-    print(json.dumps(_result))
+    _entry = pickle.load(sys.stdin.buffer)
+    with closing(_theirs(_entry, *_entry.peer) if _entry.peer else _ours(_entry)) as _progress:
+        _result = finish(_entry, _progress, float(sys.argv[1]))
+    print(f"\n{json.dumps(_result)}")

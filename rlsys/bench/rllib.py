@@ -4,104 +4,38 @@ Left to itself RLlib starts a stock head, which is not private, so the configura
 """
 
 import logging
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 import gymnasium
 import numpy as np
-import psutil
 import torch
+from gymnasium import VectorizeMode, spaces
+from gymnasium.wrappers import vector
 from ray import tune
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
+from rlsys.bench.peers.envs import Vector, View
+from rlsys.bench.peers.harness import Peer, Way
+from rlsys.bench.peers.settings import Settings, one_pass
 from rlsys.core.data import Parameters
-from rlsys.envs.batch import SingleEnv
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.envs.spaces import is_image
 from rlsys.execution.connect import connect_for_good
-from rlsys.job.modules import search_beside
 from rlsys.job.schema import Job
 from rlsys.job.secrets import revealed
 from rlsys.policies.encoders import CONVOLUTIONS
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.policy import Policy
-from rlsys.policies.spec import PolicySpec
-
-# More environments to a runner are faster until about here.
-_MAX_ENVS_PER_RUNNER = 64
-_PIXEL_MINIBATCH = 128
-
-
-def make_env(job: Job, _: Any = None) -> gymnasium.Env:
-    """Make a job's environment as RLlib wants it: flat floats, or images with channels last."""
-    search_beside(job.folder)
-    options = revealed(job.env.options)
-    env = gymnasium.make(job.env.id, disable_env_checker=True, **options)
-    if isinstance(own := env.unwrapped, SingleEnv):
-        # Our own training doesn't pay for the detailed info either.
-        own.detail = False
-        own.batch.horizon = job.rollout.horizon or own.batch.horizon
-    elif job.rollout.horizon:
-        env = gymnasium.wrappers.TimeLimit(env, job.rollout.horizon)
-    space: Any = env.observation_space
-    if is_image(space):
-        order = (1, 2, 0) if space.shape[0] < space.shape[2] else (0, 1, 2)
-        images = gymnasium.spaces.Box(0, 1, tuple(space.shape[axis] for axis in order), np.float32)
-        return gymnasium.wrappers.TransformObservation(
-            env, lambda image: image.transpose(order) * np.float32(1 / 255), images
-        )
-    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
-        env = gymnasium.wrappers.FlattenObservation(env)
-    scale = np.array(job.policy.input_scale or 1, np.float32)
-    if job.policy.input_scale or env.observation_space.dtype != np.float32:
-        flat = gymnasium.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
-        env = gymnasium.wrappers.TransformObservation(env, lambda x: np.float32(x * scale), flat)
-    return env
 
 
 def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
     """PPO with the job's environment, network and batch, at one pass over each batch."""
-    connect_for_good()
-    name = f"rlsys-{abs(hash(job.model_dump_json()))}"
-    tune.register_env(name, partial(make_env, job))
-    with closing(EnvRecipe.of(job.env, job.folder).build()) as env:
-        pixels = is_image(env.observation_space)
-        actions = gymnasium.spaces.flatdim(env.action_space)
-    # RLlib needs a hidden layer, so a linear policy gets a narrow one that doesn't bend.
-    hidden, bend = (
-        ([actions], "linear") if job.policy.body == "linear" else (job.policy.hidden, "tanh")
-    )
-    # One trunk for policy and value, as that is RLlib's cheapest.
-    model = DefaultModelConfig(fcnet_hiddens=hidden, fcnet_activation=bend, vf_share_layers=True)
-    if pixels:
-        filters = [[channels, kernel, stride, "valid"] for channels, kernel, stride in CONVOLUTIONS]
-        model = DefaultModelConfig(
-            conv_filters=filters, head_fcnet_hiddens=hidden, vf_share_layers=True
-        )
-    envs = min(_MAX_ENVS_PER_RUNNER, max(8, job.rollout.episodes // max(1, runners)))
-    return (
-        PPOConfig()
-        .environment(name, disable_env_checking=True)
-        # They reserve nothing, so that they can wait beside our workers between their turns.
-        .env_runners(
-            num_env_runners=runners, num_envs_per_env_runner=envs, num_cpus_per_env_runner=0
-        )
-        .env_runners(sample_timeout_s=job.runtime.shard_timeout_s)
-        .rl_module(model_config=model)
-        .training(
-            train_batch_size_per_learner=batch_steps,
-            minibatch_size=min(batch_steps, _PIXEL_MINIBATCH) if pixels else batch_steps,
-            num_epochs=1,
-            gamma=job.algorithm.settings.get("discount", 0.99),
-            use_kl_loss=False,
-        )
-        .debugging(seed=job.seed, log_level="ERROR")
-    )
+    view = View(job, floats=True)
+    return _config(job, view, one_pass(job, runners, batch_steps, view.images), runners)
 
 
 def bc_config(job: Job, dataset: str) -> BCConfig:
@@ -128,54 +62,61 @@ def greedy_actions(module: Any, observations: np.ndarray) -> np.ndarray:
     """Return the most likely actions of an RLlib module, for a batch of observations."""
     with torch.no_grad():
         outputs = module.forward_inference({"obs": torch.from_numpy(observations)})
-    logits = outputs["action_dist_inputs"].numpy()
-    space = module.action_space
-    if isinstance(space, gymnasium.spaces.Discrete):
-        return logits.argmax(axis=1)
-    means = np.clip(logits[:, : space.shape[0]], -1, 1)
-    return space.low + (means + 1) * (space.high - space.low) / 2
+    choices = module.get_inference_action_dist_cls().from_logits(outputs["action_dist_inputs"])
+    best, space = choices.to_deterministic().sample().numpy(), module.action_space
+    if not (isinstance(space, spaces.Box) and space.is_bounded()):
+        return best
+    return space.low + (best.clip(-1, 1) + 1) * (space.high - space.low) / 2
 
 
 def learner_module(algorithm: Any) -> Any:
-    return algorithm.learner_group._learner.module["default_policy"]
-
-
-def _send_weights(algorithm: Any) -> None:
-    algorithm.env_runner_group.sync_weights(
-        from_worker_or_learner_group=algorithm.learner_group, inference_only=True
-    )
+    (reply,) = algorithm.learner_group.foreach_learner(lambda one: one.module["default_policy"])
+    return reply.get()
 
 
 def steps_sampled(result: dict[str, Any]) -> int:
     return int(result["env_runners"]["num_env_steps_sampled_lifetime"])
 
 
-class Rival:
-    """RLlib's PPO as a contender in the speed benchmark."""
+class RLlib(Peer):
+    """It plays in runners of its own, or in the process that learns."""
 
-    def __init__(
-        self, job: Job, spec: PolicySpec, runners: int, ours: Callable[[], Parameters]
-    ) -> None:
-        self._policy, self._ours = Policy(spec), ours
+    def __init__(self, job: Job, settings: Settings, cores: int) -> None:
         logging.getLogger("ray").setLevel(logging.ERROR)
-        wanted = job.rollout.episodes * (job.rollout.horizon or 200)
-        self._config = ppo_config(job, runners, min(wanted, 8192))
-        # Its learner has all the cores while its runners wait.
-        torch.set_num_threads(max(1, runners))
-        self._algorithm = self._config.build_algo()
-        self._last = self._algorithm.train()
+        self._job, self._settings, self._view = job, settings, View(job, floats=True)
+        self.choices = {"runners": [0, min(cores, settings.lanes)], "threads": [1, cores]}
+        #: By their counts of runners, with the steps that each has taken.
+        self._algorithms: dict[int, Any] = {}
+        self._steps: dict[int, int] = {}
 
-    def train(self, seconds: float) -> float:
-        self._adopt(self._ours())
-        before, started = steps_sampled(self._last), perf_counter()
-        while perf_counter() - started < seconds:
-            self._last = self._algorithm.train()
-        return (steps_sampled(self._last) - before) / (perf_counter() - started)
+    def use(self, way: Way) -> None:
+        self._runners = runners = way["runners"]
+        self.steps = self._steps.get(runners, 0)
+        if runners not in self._algorithms:
+            config = _config(self._job, self._view, self._settings, runners)
+            self._algorithms[runners] = config.build_algo()
+            self._start_like_us()
+        torch.set_num_threads(way["threads"])
 
-    def _adopt(self, parameters: Parameters) -> None:
+    def iterate(self) -> None:
+        self.steps = self._steps[self._runners] = steps_sampled(self._algorithm.train())
+
+    def greedy(self) -> Callable[[np.ndarray], np.ndarray]:
+        module, mean, variance = learner_module(self._algorithm), 0, 1
+        if self._settings.standardise and not self._view.images:
+            found = self._algorithm.env_runner_group.foreach_env_runner(
+                lambda runner: runner.env.env.obs_rms, local_env_runner=not self._runners
+            )
+            mean, variance = np.mean([(each.mean, each.var + 1e-8) for each in found], axis=0)
+        return lambda rows: greedy_actions(module, (self._view(rows) - mean) / variance**0.5)
+
+    def close(self) -> None:
+        for algorithm in self._algorithms.values():
+            algorithm.stop()
+
+    def adopt(self, policy: Policy, parameters: Parameters) -> None:
         """Take a perceptron's weights, since episodes that end sooner would cost RLlib more."""
-        policy = self._policy
-        if not isinstance(policy.network, Perceptron) or policy.spec.belief:
+        if not isinstance(policy.network, Perceptron):
             return
         policy.load(parameters)
         *parts, spread = unflatten(parameters.weights, policy.shapes).values()
@@ -187,52 +128,90 @@ class Rival:
         matrix, bias = layers[-1]
         layers[-1] = np.pad(matrix, ((0, 0), (0, len(spread)))), np.concatenate([bias, spread])
         module = learner_module(self._algorithm)
-        theirs = [*module.encoder.modules(), *module.pi.modules()]
-        linear = [layer for layer in theirs if isinstance(layer, torch.nn.Linear)]
         with torch.no_grad():
-            for layer, (matrix, bias) in zip(linear, layers, strict=True):
+            theirs = _dense(module.encoder) + _dense(module.pi)
+            for layer, (matrix, bias) in zip(theirs, layers, strict=True):
                 layer.weight.copy_(torch.tensor(matrix.T))
                 layer.bias.copy_(torch.tensor(bias))
-        _send_weights(self._algorithm)
+        self._send_weights()
 
-    def describe(self) -> dict[str, float]:
-        sizes = self._algorithm.env_runner_group.foreach_env_runner(
-            lambda _: psutil.Process().memory_info().rss,
-            local_env_runner=not self._config.num_env_runners,
+    @property
+    def _algorithm(self) -> Any:
+        return self._algorithms[self._runners]
+
+    def _start_like_us(self) -> None:
+        head = learner_module(self._algorithm).pi
+        with torch.no_grad():
+            for parameter in _dense(head)[-1].parameters() if self._settings.quiet_start else ():
+                parameter.zero_()
+            if hasattr(head, "log_std"):
+                head.log_std.fill_(np.log(self._settings.noise))
+        self._send_weights()
+
+    def _send_weights(self) -> None:
+        self._algorithm.env_runner_group.sync_weights(
+            from_worker_or_learner_group=self._algorithm.learner_group, inference_only=True
         )
-        return {
-            "envs_per_runner": self._config.num_envs_per_env_runner,
-            "batch_steps": self._config.train_batch_size_per_learner,
-            "episode_steps": self._last["env_runners"].get("episode_len_mean"),
-            "runner_mib": max(sizes) / 2**20,
-        }
-
-    def close(self) -> None:
-        self._algorithm.stop()
 
 
-def tuned_ppo(job: Job, runners: int, batch_steps: int, noise: float, **training: Any) -> Any:
-    """Build PPO for learning a hover, with our head start: zero output and little noise."""
-    config = ppo_config(job, runners, batch_steps).training(grad_clip=1.0, lambda_=0.95, **training)
-    # On the task's own reward, whose crash penalty its value function cannot fit, PPO never stops
-    # crashing. So it gets a bounded reward that rises as the cost falls.
-    tune.register_env(
-        config.env,
-        lambda _: gymnasium.wrappers.TransformReward(
-            make_env(job), lambda r: 0.1 / (1 - 3 * float(r))
-        ),
+def _dense(network: Any) -> list[torch.nn.Linear]:
+    return [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)]
+
+
+def _make_env(view: View, settings: Settings, context: Mapping[str, Any]) -> Any:
+    if "num_envs" not in context:
+        return view.one_copy()
+    env: Any = Vector(view, context["num_envs"])
+    if settings.reward:
+        env = vector.TransformReward(env, settings.reward)
+    if settings.scale_rewards:
+        env = vector.NormalizeReward(env, settings.discount)
+    # RLlib's own filter would go over the lanes one by one.
+    return vector.NormalizeObservation(env) if settings.standardise and not view.images else env
+
+
+def _config(job: Job, view: View, settings: Settings, runners: int) -> PPOConfig:
+    connect_for_good()
+    name = f"rlsys-{uuid.uuid4().hex}"
+    tune.register_env(name, partial(_make_env, view, settings))
+    nested = isinstance(view.actions, spaces.Dict | spaces.Tuple)
+    # RLlib needs a hidden layer, so a linear policy gets a narrow one that doesn't bend.
+    model = DefaultModelConfig(
+        fcnet_hiddens=settings.hidden or [spaces.flatdim(view.actions)],
+        fcnet_activation="relu" if settings.relu else "tanh" if settings.hidden else "linear",
+        vf_share_layers=settings.shared or view.images,
+        free_log_std=isinstance(view.actions, spaces.Box) and not settings.shared,
     )
-    config.env_runners(num_envs_per_env_runner=min(_MAX_ENVS_PER_RUNNER, batch_steps // 100))
-    config.rl_module(
-        model_config=DefaultModelConfig(
-            fcnet_hiddens=job.policy.hidden, vf_share_layers=False, free_log_std=True
+    if view.images:
+        model.conv_filters = [[*layer, "valid"] for layer in CONVOLUTIONS]
+        model.head_fcnet_hiddens = settings.hidden
+    rates = settings.rates
+    return (
+        PPOConfig()
+        .environment(name, disable_env_checking=True)
+        .env_runners(
+            num_env_runners=runners,
+            num_envs_per_env_runner=settings.lanes // max(1, runners),
+            # They reserve nothing, so that they can wait beside our workers between their turns.
+            num_cpus_per_env_runner=0,
+            sample_timeout_s=job.runtime.shard_timeout_s,
+            gym_env_vectorize_mode=VectorizeMode["SYNC" if nested else "VECTOR_ENTRY_POINT"],
         )
+        .rl_module(model_config=model)
+        .training(
+            train_batch_size_per_learner=settings.batch,
+            minibatch_size=settings.minibatch,
+            num_epochs=settings.epochs,
+            lr=[list(point) for point in rates] if len(rates) > 1 else rates[0][1],
+            gamma=settings.discount,
+            lambda_=settings.gae_lambda,
+            clip_param=settings.clip,
+            entropy_coeff=settings.entropy,
+            vf_loss_coeff=settings.value_weight,
+            # By default a value that is off by more than the root of 10 is not corrected at all.
+            vf_clip_param=np.inf,
+            grad_clip=settings.max_gradient_norm,
+            use_kl_loss=False,
+        )
+        .debugging(seed=job.seed % 2**31, log_level="ERROR")
     )
-    algorithm = config.build_algo()
-    head = learner_module(algorithm).pi
-    with torch.no_grad():
-        for name, parameter in head.named_parameters():
-            parameter.fill_(np.log(noise) if "log_std" in name else 0)
-    _send_weights(algorithm)
-    algorithm.close = algorithm.stop
-    return algorithm

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from time import perf_counter, process_time
@@ -26,10 +26,13 @@ from rlsys.runtime.collector import Collector, Part
 from rlsys.runtime.launch import open_pool
 from rlsys.runtime.matches import as_trained
 from rlsys.runtime.preparation import Preparation
+from rlsys.store.checkpoint import Iteration
 from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout
 
 PHASES = ("simulator", "policy", "gradient", "language", "learner", "transfer")
+#: Playing for returns alone, with all that a dataset holds, and with writing that too.
+PLAYS = ("evaluate", "play", "collect")
 
 
 class Subject:
@@ -49,50 +52,37 @@ class Subject:
 
     def train(self, seconds: float, iterations: int = 2) -> float:
         """Return the steps per second over at least so long, after warming up."""
-        with self._pool(partial(Trainer, self.setup)) as pool:
-            return self._train(pool, seconds, iterations)
+        with self._pool(partial(Trainer, self.setup)) as pool, self._loop(pool) as loop:
+            return self._train(pool, loop, seconds, iterations)
 
-    def train_and_bare(self, seconds: float) -> tuple[float, float]:
-        """Return the speed of training, and of the bare simulator just before and after it.
+    @contextmanager
+    def training(self, seconds: float) -> Iterator[Callable[[], dict[str, float]]]:
+        """Yield a function that measures training, and the bare simulator just before and after.
 
         The same processes do both, so that a machine whose speed drifts favours neither.
         """
-        with self._pool(partial(_BareOrTraining, self.setup)) as pool:
 
-            def bare() -> float:
-                request = self._match(), seconds / 2
-                return sum(pool.map(Work("bare", request, range(pool.size), "the benchmark")))
+        def turn() -> dict[str, float]:
+            before, training = self._bare(pool, seconds / 2), self._train(pool, loop, seconds, 2)
+            # This also waits for what is played ahead, which would slow the next contender.
+            return {"train": training, "bare": (before + self._bare(pool, seconds / 2)) / 2}
 
-            before, training, after = bare(), self._train(pool, seconds, 2), bare()
-        return training, (before + after) / 2
+        with self._pool(partial(_BareOrTraining, self.setup)) as pool, self._loop(pool) as loop:
+            yield turn
 
-    def _train(self, pool: Pool, seconds: float, iterations: int) -> float:
-        with single_threaded():
-            driver = Loop(self.setup, pool, EvaluationConfig())
-            loop = driver.run(self.state, 2**62)
-            # With a lag, the second iteration is partly played while the learner starts.
-            for _ in range(1 + 2 * self.job.rollout.lag):
-                warm = next(loop)
-                self.returns.append(warm.metrics["return"])
-            first, started, cpu_before = warm.state, perf_counter(), process_time()
-            for iteration in loop:
-                self.state, elapsed = iteration.state, perf_counter() - started
-                self.returns.append(iteration.metrics["return"])
-                self.seconds.update({phase: iteration.timing.get(phase, 0) for phase in PHASES})
-                if elapsed >= seconds and self.state.iteration - first.iteration >= iterations:
-                    break
-            driver.on.drop_ahead()
-            count = self.state.iteration - first.iteration
-            self.iteration_s, self.driver_cpu_s = (
-                elapsed / count,
-                (process_time() - cpu_before) / count,
-            )
-            self.seconds.update({"available": elapsed * pool.size})
-            self.worker_bytes = max(self.worker_bytes, pool.peak_bytes or peak_bytes())
-        return (self.state.steps - first.steps) / elapsed
+    @contextmanager
+    def playing(self, seconds: float) -> Iterator[Callable[[], dict[str, float]]]:
+        """Yield a function that measures the bare simulator and each of `PLAYS`."""
 
-    def collect(self, seconds: float, *, writing: bool) -> float:
-        """Return the steps per second of collection, or of the same play with nothing written."""
+        def speed(method: str) -> float:
+            started = perf_counter()
+            work = Work(method, sample.info_keys, parts, "the benchmark", writes=True)
+            return sum(pool.map(work)) / (perf_counter() - started)
+
+        def turn() -> dict[str, float]:
+            plays = {name: speed(f"{name}_and_count") for name in PLAYS}
+            return {"bare": self._bare(pool, seconds), **plays}
+
         job, size = self.job, self.job.rollout.shard_size
         with self._pool(partial(_ScratchCollector, self._match(), self._language)) as pool:
             shards = split(job.seed, Purpose.COLLECT, 0, 2 * size * pool.size, size)
@@ -102,12 +92,42 @@ class Subject:
             episodes = min(MAX_EPISODES, size * per_part * round(each / per_part) * pool.size)
             spans = split(job.seed, Purpose.COLLECT, 0, episodes, size * per_part)
             parts = [Part(index, span) for index, span in enumerate(spans)]
-            started = perf_counter()
-            method = "write_and_count" if writing else "play_and_count"
-            steps = sum(
-                pool.map(Work(method, sample.info_keys, parts, "the benchmark", writes=True))
-            )
-            return steps / (perf_counter() - started)
+            yield turn
+
+    def _bare(self, pool: Pool, seconds: float) -> float:
+        request = self._match(), seconds
+        return sum(pool.map(Work("bare", request, range(pool.size), "the benchmark")))
+
+    @contextmanager
+    def _loop(self, pool: Pool) -> Iterator[Iterator[Iteration]]:
+        driver = Loop(self.setup, pool, EvaluationConfig())
+        yield driver.run(self.state, 2**62)
+        driver.on.drop_ahead()
+
+    def _train(
+        self, pool: Pool, loop: Iterator[Iteration], seconds: float, iterations: int
+    ) -> float:
+        def advance() -> Iteration:
+            self.state = (iteration := next(loop)).state
+            if iteration.metrics["return"] is not None:
+                self.returns.append(iteration.metrics["return"])
+            return iteration
+
+        with single_threaded():
+            # With a lag, one iteration was played before the turn and the next only partly in it.
+            for _ in range((not self.state.iteration) + 2 * self.job.rollout.lag):
+                advance()
+            first, started, cpu_before = self.state, perf_counter(), process_time()
+            count, elapsed = 0, 0.0
+            while elapsed < seconds or count < iterations:
+                timing = advance().timing
+                count, elapsed = count + 1, perf_counter() - started
+                self.seconds.update({phase: timing.get(phase, 0) for phase in PHASES})
+            self.iteration_s = elapsed / count
+            self.driver_cpu_s = (process_time() - cpu_before) / count
+            self.seconds.update({"available": elapsed * pool.size})
+            self.worker_bytes = max(self.worker_bytes, pool.peak_bytes or peak_bytes())
+        return (self.state.steps - first.steps) / elapsed
 
     def time_split(self) -> dict[str, float]:
         """Return each phase's share of the workers' time in training."""
@@ -138,18 +158,22 @@ def _ready(crew: Crew) -> Iterator[Pool]:
         yield pool
 
 
-class _BareOrTraining(Trainer):
-    def bare(self, request: tuple[Match, float], _: int) -> float:
-        return bare_speed(*request)
+class _Bare:
+    def bare(self, request: tuple[Match, float], position: int) -> float:
+        return bare_speed(*request, position)
 
 
-class _ScratchCollector(Collector):
+class _BareOrTraining(_Bare, Trainer):
+    pass
+
+
+class _ScratchCollector(_Bare, Collector):
     """Writes to the worker's own temporary folder, and removes each file at once."""
 
     def __init__(self, match: Match, language: Any) -> None:
         super().__init__(match, language, Folder(tempfile.gettempdir()), None)
 
-    def write_and_count(self, info_keys: Layout, part: Part) -> Generator[None, None, int]:
+    def collect_and_count(self, info_keys: Layout, part: Part) -> Generator[None, None, int]:
         with tempfile.TemporaryDirectory(prefix="rlsys-bench-") as scratch:
             self._folder = Folder(scratch)
             written = yield from self.write(info_keys, part)
@@ -159,5 +183,12 @@ class _ScratchCollector(Collector):
         steps = 0
         for shard in self._shards(part):
             steps += len(self.play(Turn(detail=True), shard).rewards)
+            yield
+        return steps
+
+    def evaluate_and_count(self, _: Layout, part: Part) -> Generator[None, None, int]:
+        steps = 0
+        for shard in self._shards(part):
+            steps += int(self.summarise(Turn(), shard).lengths.sum())
             yield
         return steps

@@ -13,7 +13,8 @@ def command(
     job: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Jobs to measure. Default: the shipped ones.", autocompletion=complete_job
+            help="Jobs, or ids of environments for PPO. Default: the shipped ones.",
+            autocompletion=complete_job,
         ),
     ] = None,
     scaling: Annotated[
@@ -21,9 +22,23 @@ def command(
     ] = False,
     chaos: Annotated[int, typer.Option(metavar="N", help="Strike one run with N faults.")] = 0,
     race: Annotated[
-        bool, typer.Option("--race", help="Time a helicopter from launch to a good hover.")
+        bool, typer.Option("--race", help="Time a job from launch to a target return.")
     ] = False,
     rllib: Annotated[bool, typer.Option(help="Include RLlib, if it is installed.")] = True,
+    only: Annotated[
+        str | None,
+        typer.Option(
+            help="What to measure beside training, with commas: collect, sb3, sbx, rllib, or in a "
+            "race also sb3-tuned and the like. With train, nothing else."
+        ),
+    ] = None,
+    target: Annotated[
+        float | None, typer.Option(help="The return that ends a race. Default: the task's own.")
+    ] = None,
+    limit: Annotated[float, typer.Option(help="Seconds after which a racer is stopped.")] = 300.0,
+    margin: Annotated[
+        float, typer.Option(help="Stop a racing peer at so many times our own time.")
+    ] = 10.0,
     seconds: Annotated[float, typer.Option(help="Length of each measurement.")] = 3.0,
     repeats: Annotated[int, typer.Option(help="Turns that each contender gets.")] = 3,
     out: Annotated[str | None, typer.Option(help="A folder for result.json and a plot.")] = None,
@@ -34,7 +49,7 @@ def command(
     address: Address = None,
     as_json: Json = False,
 ) -> None:
-    """Measure speed against the bare simulator and RLlib, scaling, or the cost of faults.
+    """Measure speed against the bare simulator and peers, scaling, or the cost of faults.
 
     Example: rlsys bench bench-helicopter --out results/bench
     """
@@ -45,6 +60,10 @@ def command(
         chaos=chaos,
         race=race,
         rllib=rllib,
+        only=only,
+        target=target,
+        limit=limit,
+        margin=margin,
         seconds=seconds,
         repeats=repeats,
         out=out,
@@ -66,11 +85,11 @@ def _speed(result: dict[str, Any]) -> str:
         ]
         split = ", ".join(f"{phase} {share:.1%}" for phase, share in row["time_split"].items())
         memory = ", ".join(f"{who} {mib:,.0f} MiB" for who, mib in row["memory_mib"].items())
-        learning = row["learning"]
+        steps, first, last = row["learning"].values()
+        learned = "no episode ended" if first is None else f"from {first:.4g} to {last:.4g}"
         parts.append(
             f"{table((row['job'], 'median', 'lowest', 'highest'), lines)}\nTime: {split}.\n"
-            f"Memory: {memory}.\nReturn: from {learning['first_return']:.4g} to "
-            f"{learning['last_return']:.4g} in {learning['steps']:,} steps."
+            f"Memory: {memory}.\nReturn: {learned} in {steps:,} steps.{_ways(row['peers'])}"
         )
     return "\n\n".join(parts)
 
@@ -99,11 +118,23 @@ def _chaos(result: dict[str, Any]) -> str:
 
 
 def _race(result: dict[str, Any]) -> str:
-    keys = ("seed", "first_iteration_s", "seconds", "steps", "cost")
+    keys = ("seed", "first_iteration_s", "seconds", "stopped_s", "steps", "return")
     rows = [
         (who, *(run[key] for key in keys)) for who, runs in result["runs"].items() for run in runs
     ]
-    return table(("", *keys), rows)
+    ratios = "".join(
+        f"\n{name}: {'at least ' * s['at_least']}{s['median']:.2f} "
+        f"({s['low']:.2f} to {s['high']:.2f})."
+        for name, s in result["ratios"].items()
+    )
+    return table((f"to {result['target']:g}", *keys), rows) + ratios + _ways(result["peers"])
+
+
+def _ways(peers: dict[str, Any]) -> str:
+    return "".join(
+        f"\nThe fastest way of {who}: {', '.join(f'{k} {n}' for k, n in found['way'].items())}."
+        for who, found in peers.items()
+    )
 
 
 _TEXTS = {"bench": _speed, "scaling": _scaling, "chaos": _chaos, "race": _race}

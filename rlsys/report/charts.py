@@ -15,6 +15,9 @@ _CONTENDERS = {
     "collect": "rlsys, collecting",
     "train": "rlsys, training",
     "rllib": "RLlib, training",
+    "sb3": "Stable-Baselines3, training",
+    "sbx": "SBX, training",
+    "evaluate": "rlsys, evaluating",
 }
 
 
@@ -99,7 +102,10 @@ def _race(result: Result) -> list[Plot]:
         for index, (who, runs) in enumerate(result["runs"].items())
         for run in runs
     ]
-    title = f"From launch to a cost of {result['target_cost']:g} a step"
+    if "target" in result:
+        title = f"From launch to a return of {result['target']:g}"
+    else:  # As 0.1.0 stored it.
+        title = f"From launch to a cost of {result['target_cost']:g} a step"
     return [Points(title, "seconds", points, from_zero=True)]
 
 

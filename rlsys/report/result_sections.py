@@ -59,6 +59,8 @@ def _bench(result: Result, plots: Plots) -> Iterator[Block]:
         ],
         {"job": "job", "ratio": "speeds", "median": "median", "low": "lowest", "high": "highest"},
     )
+    for row in jobs:
+        yield from _ways(row)
     phases = [*jobs[0]["time_split"]]
     yield Shares(
         phases, [(row["job"], [float(row["time_split"][p]) for p in phases]) for row in jobs]
@@ -137,9 +139,21 @@ def _race(result: Result, plots: Plots) -> Iterator[Block]:
             "first_iteration_s": "first iteration, s",
             "seconds": "target reached, s",
             "steps": "steps",
-            "cost": "cost a step",
+            **({"return": "return"} if "target" in result else {"cost": "cost a step"}),
         },
     )
+    if ratios := result.get("ratios"):
+        yield _table(
+            [{"ratio": name + ", at least" * s["at_least"], **s} for name, s in ratios.items()],
+            {"ratio": "times", "median": "median", "low": "lowest", "high": "highest"},
+        )
+    yield from _ways(result)
+
+
+def _ways(measured: Result) -> Iterator[Block]:
+    for who, found in measured.get("peers", {}).items():
+        columns = {key: key for key in found["way"]} | {"steps_per_s": "steps/s"}
+        yield _table(found["tried"], columns, f"The ways that {who} tried on {measured['job']}")
 
 
 def _diagnosis(result: Result, plots: Plots) -> Iterator[Block]:

@@ -15,7 +15,6 @@ from PIL import Image
 from toys import Control
 
 import rlsys
-from rlsys.bench.speed import measure_speed
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.errors import InputError
 from rlsys.report.blocks import Plots, Shares, Table
@@ -186,8 +185,7 @@ def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
 
 def test_every_kind_of_result_is_rendered(job_file, tmp_path):
     job, folder = job_file("toys:Steer-v0", {"evaluation": {"scenarios": 4}}), tmp_path / "all"
-    turns = {"seconds": 0.01, "repeats": 2, "rllib": False}
-    bench = measure_speed([str(job)], {}, **turns, workers=0, address=None)
+    bench = rlsys.benchmark(job, only="collect", seconds=0.01, repeats=2, workers=0)
     real = {"env.options.delay": 1}
     diagnosis = rlsys.diagnose(
         "random", job, expert="toys:gentle", real=real, max_scenarios=32, workers=0

@@ -1,0 +1,1 @@
+"""Other libraries' PPO, as contenders in the benchmarks."""
