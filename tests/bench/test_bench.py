@@ -33,7 +33,7 @@ def test_the_speed_benchmark_reports_every_contender(tmp_path):
     )
     (row,) = result["jobs"]
     speeds = {who: found["median"] for who, found in row["steps_per_s"].items()}
-    assert speeds.keys() == {"bare", "train", "play", "collect", "rllib"}
+    assert speeds.keys() == {"bare", "train", "evaluate", "play", "collect", "rllib"}
     assert row["ratios"]["train / rllib"]["median"] == pytest.approx(
         speeds["train"] / speeds["rllib"]
     )
