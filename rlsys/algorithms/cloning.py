@@ -28,6 +28,7 @@ _FROZEN = 1e30
 # Demonstrations stay closer to their mean than a learner will, whose inputs must not be clipped.
 _ROOM = 4
 # What is left to explore with: a share of the demonstrated actions' spread, and of an even chance.
+# More noise than its own spread would let the leash pass large changes of a quiet action.
 _LEAST_NOISE, _RARE_ACTIONS = 0.3, 0.01
 _FEWEST_SEQUENCES, _FEWEST_PASSES, _MOST_PASSES = 4, 2, 500
 
@@ -37,7 +38,7 @@ class CloningConfig(AlgorithmConfig):
 
     dataset: str = Field(
         default="",
-        description="A dataset's URI or its path from the current folder, or `minari:ID`.",
+        description="A URI, a path from the current folder, or `minari:ID`.",
     )
     minibatch: int = Field(default=128, ge=1, description="Steps for each step of Adam.")
     learning_rate: float | None = Field(
