@@ -84,9 +84,9 @@ def run_race(
             runs[who].append(_launch(who, replace(entry, peer=peer)))
     ratios = {}
     for who in settings if all(run["seconds"] for run in runs["rlsys"]) else ():
-        times = ([run["stopped_s"] for run in runs[each]] for each in (who, "rlsys"))
+        theirs, own_s = ([run["stopped_s"] for run in runs[each]] for each in (who, "rlsys"))
         cut_off = not all(run["seconds"] for run in runs[who])
-        ratios[f"{who} / rlsys"] = {**spread(np.divide(*times)), "at_least": cut_off}
+        ratios[f"{who} / rlsys"] = {**spread(np.divide(theirs, own_s)), "at_least": cut_off}
     found = {"job": name, "target": target, "runs": runs, "ratios": ratios, "peers": ways}
     return stamped("race", {**hardware(workers), **found})
 

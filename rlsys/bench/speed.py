@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -122,7 +122,7 @@ def _measure(
     }
 
 
-def _take_turns(name: str, turns: list[Turn], repeats: int) -> Speeds:
+def _take_turns(name: str, turns: Sequence[Turn], repeats: int) -> Speeds:
     rounds = []
     for repeat in range(repeats):
         rounds.append({who: speed for turn in turns for who, speed in turn().items()})
