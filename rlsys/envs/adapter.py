@@ -137,7 +137,7 @@ class GymnasiumBatch(BatchEnv):
     def divergence(self, rows: list[int]) -> dict[str, np.ndarray]:
         """Return the `info` that marks MuJoCo simulations that have diverged, if any has."""
         counts = np.array([self._warnings[row] for row in rows])
-        return {"diverged": counts.any(axis=1)} if np.count_nonzero(counts) else {}
+        return {"diverged": np.asarray(counts.any(axis=1))} if np.count_nonzero(counts) else {}
 
     def masks(self, live: np.ndarray) -> np.ndarray | None:
         if not (self._given or self._asks):

@@ -105,7 +105,8 @@ class Observations:
         if isinstance(part, spaces.Box | spaces.MultiBinary):
             return numbers
         if isinstance(part, spaces.Discrete):
-            picked, flags = numbers.astype(int) - part.start, np.zeros((len(values), part.n), flag)
+            picked = numbers.astype(int) - part.start
+            flags: np.ndarray = np.zeros((len(values), int(part.n)), flag)
             if min(picked.tolist()) < 0:
                 raise ValueError
             flags[np.arange(len(values)), picked] = 1

@@ -14,8 +14,9 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial, wraps
+from itertools import chain
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -43,7 +44,6 @@ from rlsys.runtime.portably import serve
 serve()
 """
 _ROOT = Path(__file__).parents[2]
-_STREAM = "a stream follows"
 
 
 def require_kernels(jobs: Sequence[Job]) -> None:
@@ -91,18 +91,19 @@ def portably(command: Callable[..., Any]) -> Callable[..., Any]:
         if joins and ray and ray.is_initialized() and not options.get("address"):
             options["address"] = ray.get_runtime_context().gcs_address
         results = _from_child(command, options, specs)
-        if (result := next(results)) == _STREAM:
-            return results
-        results.close()
-        return result
+        try:
+            next(results)
+        except StopIteration as stop:
+            return stop.value
+        return results
 
     return run
 
 
 def _from_child(
     command: Callable[..., Any], options: dict[str, Any], specs: dict[str, Any]
-) -> Generator[Any, None, None]:
-    """Yield the result, or `_STREAM` and then the items of a result that is an iterator."""
+) -> Generator[Any, None, Any]:
+    """Return the result. If that is an iterator, yield None and then its items."""
     callbacks = {name: value for name, value in options.items() if callable(value)}
     plain = {name: value for name, value in options.items() if name not in callbacks}
     level = logger.getEffectiveLevel()
@@ -155,12 +156,14 @@ def _from_child(
             if kind == "error":
                 raise content
             if kind == "end":
-                return
+                return content
             yield content
             tell()
     finally:
-        child.send_signal(signal.SIGINT)
         with ours:
+            if kind == "value":
+                child.terminate()  # Not SIGINT, which a job of Ray's has blocked.
+                tell(b"interrupt")
             while kind == "value":
                 kind, _ = hear(False)
         child.wait()
@@ -178,8 +181,8 @@ def serve() -> None:
 
     def ask(kind: str, content: Any) -> None:
         say(kind, content)
-        if pipe.recv_bytes():
-            raise StopTraining
+        if answer := pipe.recv_bytes():
+            raise StopTraining if answer == b"stop" else KeyboardInterrupt
 
     def call_back(name: str, *arguments: Any) -> None:
         ask(name, arguments)
@@ -194,16 +197,18 @@ def serve() -> None:
             logger.setLevel(level)
             logger.propagate = False
             result = command(**options, **{n: partial(call_back, n) for n in callbacks})
-            ask("value", _STREAM if isinstance(result, Iterator) else result)
-            with contextlib.closing(result):
-                for item in result:
-                    ask("value", item)
+            if isinstance(result, Generator):
+                with contextlib.closing(result):
+                    for item in chain([None], result):
+                        ask("value", item)
+            else:
+                last = "end", result
     except BaseException as error:
         if not isinstance(error, InputError | RunError | KeyboardInterrupt):
             error.add_note(traceback.format_exc())
         last = "error", error
     with contextlib.suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         say(*last)
 
 
