@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from time import monotonic
+from typing import Any
 
 import ray
 from ray.exceptions import ObjectLostError, RayError, RayTaskError, RuntimeEnvSetupError
@@ -19,31 +20,37 @@ from rlsys.execution.staff import FAULT, MIN_START_TIMEOUT_S, Fault, Member, Pha
 
 logger = logging.getLogger("rlsys")
 
-_TICK_S = 0.1
+TICK_S = 0.1
 # A shard straggles once it has taken this many times the median, and at least this long.
 _STRAGGLING, _STRAGGLING_S = 3.0, 1.0
 
 
 class Dispatcher:
-    def __init__(self, crew: Crew) -> None:
+    """Args: `numbers` are those of its workers, if it has only some of the crew's."""
+
+    def __init__(self, crew: Crew, numbers: range | None = None) -> None:
         self._crew = crew
         self.schedule = Schedule()
-        self.staff = Staff(crew)
+        self.staff = Staff(crew, numbers)
         self.peak_bytes = 0
         self._idle: dict[int, Member] = {}
         self._checked_at = monotonic()
 
-    def pump(self, timeout_s: float = _TICK_S) -> None:
+    @property
+    def ready(self) -> int:
+        return self.schedule.workers
+
+    @property
+    def hired(self) -> int:
+        return self.staff.workers
+
+    def pump(self, timeout_s: float = TICK_S) -> None:
         """Wait a moment for news, and act on it."""
         self.dispatch()
-        awaited = self.staff.awaited
-        ready, rest = ray.wait(list(awaited), timeout=timeout_s)
-        if ready and len(rest) > 3:
-            ready += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
-        for receipt in ready:
-            self._hear(awaited[receipt])
+        for receipt in self._wait(self._receipts(), timeout_s):
+            self._heed(receipt)
             self.dispatch()
-        if monotonic() - self._checked_at >= _TICK_S:
+        if monotonic() - self._checked_at >= TICK_S:
             self._watch()
 
     def dispatch(self) -> None:
@@ -76,6 +83,22 @@ class Dispatcher:
                     "Check the cluster, or raise runtime.max_attempts."
                 )
         self.schedule.want(lost)
+
+    def close(self) -> None:
+        self.staff.close()
+
+    def _receipts(self) -> list[Any]:
+        return list(self.staff.awaited)
+
+    def _wait(self, receipts: list[Any], timeout_s: float) -> list[Any]:
+        ready, rest = ray.wait(receipts, timeout=timeout_s)
+        if ready and len(rest) > 3:
+            ready += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
+        return ready
+
+    def _heed(self, receipt: Any) -> None:
+        if member := self.staff.awaited.get(receipt):
+            self._hear(member)
 
     def _feed(self, member: Member) -> None:
         if not member.flights:
@@ -148,31 +171,26 @@ class Dispatcher:
 
     def _hear_from_ray(self, member: Member, error: RayError) -> None:
         call = member.call
-        inner = error.cause if isinstance(error, RayTaskError) else error
-        if isinstance(inner, RuntimeEnvSetupError) and not call:
+        if isinstance(_cause(error), RuntimeEnvSetupError) and not call:
             self.staff.start_elsewhere(member, str(error))
-        elif isinstance(inner, ObjectLostError) and call and call.batch.sources:
+        elif call and (lost := lost_input(call, error)):
             self.staff.land(member)
             self.schedule.woken.add(member.number)
-            if call.wanted:
-                self.play_again(call.inputs(), inner)
-                self._offer_again([call])
-        elif cause := memory.shortage(error):
-            self._fail(member, Fault("ran out of memory", cause, isinstance(error, RayTaskError)))
-        elif isinstance(error, RayTaskError):
-            self._fail(member, Fault(f"raised {inner!r}", str(error), reported=True))
-        elif member.node and member.node not in placement.live_nodes():
-            self._fail(member, Fault("lost its node", str(error)))
+            self._restore_inputs(call, lost)
         else:
-            guess = "Unless it crashed, the system may have killed it for lack of memory."
-            self._fail(member, Fault("died", f"{error}\n{guess} {memory.REMEDY}"))
+            self._fail(member, fault_of(error, member.node))
+
+    def _restore_inputs(self, call: Call, error: ObjectLostError) -> None:
+        if call.wanted:
+            self.play_again(call.inputs(), error)
+            self._offer_again([call])
 
     def _fail(self, member: Member, fault: Fault) -> None:
         call = member.call
         if not call:
             self.staff.start_again(member, fault)
             return
-        again = not call.wanted or self._blame(call, member, fault)
+        again = not call.wanted or self._blame(call, member.node, fault)
         if member.number == LEARNER:
             news = f"The learner failed on {call}: it {fault.what}. Restarting it."
         else:
@@ -182,14 +200,14 @@ class Dispatcher:
         # One that may still be writing must be gone before another starts on its files.
         self._replace(member, gently=fault.reported or not call.batch.work.writes)
 
-    def _blame(self, call: Call, member: Member, fault: Fault) -> bool:
+    def _blame(self, call: Call, node: str, fault: Fault) -> bool:
         """Count a failure against a call. Return whether it gets another try."""
         batch, limit = call.batch, self._crew.config.max_attempts
         # Silence may be the loss of its node, or of one that it was fetching from.
         suspects = set()
         if not fault.reported:
             holders = {source.result.node for source in call.inputs() if source.result}
-            suspects = {member.node, *(holders and holders & placement.live_nodes().keys())}
+            suspects = {node, *(holders and holders & placement.live_nodes().keys())}
         failures = batch.failures.setdefault(call.position, [])
         failures.append(suspects)
         if not placement.exhausted(failures, limit):
@@ -246,6 +264,27 @@ class Dispatcher:
             slow = now - since > _STRAGGLING * statistics.median(batch.durations)
             if slow and call.wanted and copies[call] == 1 and all(s.result for s in call.inputs()):
                 self._send(next(iter(self._idle.values())), call)
+
+
+def fault_of(error: RayError, node: str) -> Fault:
+    """Say what Ray's error means for an actor on that node."""
+    if cause := memory.shortage(error):
+        return Fault("ran out of memory", cause, isinstance(error, RayTaskError))
+    if isinstance(error, RayTaskError):
+        return Fault(f"raised {error.cause!r}", str(error), reported=True)
+    if node and node not in placement.live_nodes():
+        return Fault("lost its node", str(error))
+    guess = "Unless it crashed, the system may have killed it for lack of memory."
+    return Fault("died", f"{error}\n{guess} {memory.REMEDY}")
+
+
+def lost_input(call: Call, error: RayError) -> ObjectLostError | None:
+    cause = _cause(error)
+    return cause if isinstance(cause, ObjectLostError) and call.batch.sources else None
+
+
+def _cause(error: RayError) -> BaseException:
+    return error.cause if isinstance(error, RayTaskError) else error
 
 
 def _is_lost(call: Call, error: ObjectLostError) -> bool:

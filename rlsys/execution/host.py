@@ -19,6 +19,7 @@ from rlsys.core.platform import describe_platform, peak_bytes
 from rlsys.core.portable import VARIABLES, is_portable
 from rlsys.core.threads import single_threaded
 from rlsys.execution.memory import held_bytes, shortage
+from rlsys.execution.sums import Sums
 from rlsys.rollout.pool import Reply
 
 # A generator reports back this often, and gets a new time limit.
@@ -90,8 +91,7 @@ class Host:
         def act() -> Any:
             rest, inputs = iter(values), []
             for count, reduced in shapes:
-                part = list(islice(rest, count))
-                inputs.append(self._held.merge(None, *part) if reduced else part)
+                inputs.append(self._input(list(islice(rest, count)), reduced))
             return getattr(self._held, method)(shared, *inputs)
 
         return self._attempt(act)
@@ -108,6 +108,13 @@ class Host:
                 if closable is not None:
                     stack.callback(closable.close)
         ray.actor.exit_actor()
+
+    def _input(self, values: list[Any], reduced: bool) -> Any:
+        if not (values and isinstance(values[0], Sums)):
+            return self._held.merge(None, *values) if reduced else values
+        if reduced:  # Even one block alone may have left its values to be added here.
+            return self._held.merge(None, *values, Sums(values[0].count)).total
+        return [value for block in values for value in block.leaves()]
 
     def _interrupt(self, *_: Any) -> None:
         self._broken = True

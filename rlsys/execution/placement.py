@@ -26,12 +26,8 @@ def demands(crew: Crew) -> dict[str, float]:
 
 
 def workers_that_fit(crew: Crew) -> int:
-    wanted, free = demands(crew), ray.available_resources()
-
-    def room(resources: dict[str, float]) -> int:
-        return int(min(resources.get(name, 0) / amount + 1e-9 for name, amount in wanted.items()))
-
-    return min(room(free), sum(room(node["Resources"]) for node in _nodes()))
+    in_nodes = sum(_room(crew, node["Resources"]) for node in _nodes())
+    return min(_room(crew, ray.available_resources()), in_nodes)
 
 
 def describe_shortage(crew: Crew) -> str:
@@ -63,6 +59,17 @@ def for_learner(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
     here = NodeAffinitySchedulingStrategy(_here(), soft=False)
     return {"num_cpus": 0, "scheduling_strategy": here}
+
+
+def for_block(crew: Crew, shunned: Set[str], taken: list[str]) -> tuple[str, dict[str, Any]]:
+    """Return the node of a block's actor, and its options, given the nodes of the others.
+
+    They are spread over the nodes that suit workers, and so have the same arithmetic.
+    """
+    rooms = {n["NodeID"]: _room(crew, n["Resources"]) for n in _nodes()}
+    able = sorted(rooms.keys() - shunned) or [_here()]
+    node = max(able, key=lambda node: (rooms[node] / (1 + taken.count(node)), node == _here()))
+    return node, {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 def has_gpus(count: float) -> bool:
@@ -156,6 +163,11 @@ def ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
 @ray.remote(num_cpus=0, max_retries=0)
 def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
+
+
+def _room(crew: Crew, resources: dict[str, float]) -> int:
+    wanted = demands(crew)
+    return int(min(resources.get(name, 0) / amount + 1e-9 for name, amount in wanted.items()))
 
 
 def _away_from(nodes: Set[str]) -> dict[str, Any]:

@@ -30,14 +30,14 @@ _WINDOW = 2
 class RayPool(Pool):
     remote = True
 
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, crew: Crew, dispatcher: Dispatcher | None = None) -> None:
         self._crew = crew
-        self._dispatcher = Dispatcher(crew)
+        self._dispatcher = dispatcher or Dispatcher(crew)
         self._schedule, self._staff = self._dispatcher.schedule, self._dispatcher.staff
 
     @property
     def size(self) -> int:
-        return self._schedule.workers
+        return self._dispatcher.ready
 
     @property
     def peak_bytes(self) -> int:
@@ -46,7 +46,7 @@ class RayPool(Pool):
     def wait_for_workers(self, count: int) -> None:
         ready, since = 0, monotonic()
         patience = max(self._crew.config.placement_timeout_s, MIN_START_TIMEOUT_S)
-        while self.size < min(count, self._staff.workers):
+        while self.size < min(count, self._dispatcher.hired):
             self._dispatcher.pump()
             if self.size > ready or not self.size:
                 ready, since = self.size, monotonic()
@@ -55,7 +55,7 @@ class RayPool(Pool):
                 raise RunError(f"Only {ready} workers started. {shortage}. Ask for fewer.")
 
     def submit(self, work: Work) -> Batch:
-        return self._start(_share(work))
+        return self._start(share(work))
 
     def cancel(self, batch: Batch | Reduced) -> None:
         level = batch.top if isinstance(batch, Reduced) else batch
@@ -113,7 +113,7 @@ class RayPool(Pool):
         return self.gather(batch)[0]
 
     def stream(self, work: Work) -> Iterator[Any]:
-        batch, count, asked = _share(replace(work, sticky=False)), len(work.items), 0
+        batch, count, asked = share(replace(work, sticky=False)), len(work.items), 0
         try:
             for position in range(count):
                 call, values = batch.call(position), None
@@ -134,7 +134,7 @@ class RayPool(Pool):
             self._schedule.cancel(batch)
 
     def close(self) -> None:
-        self._staff.close()
+        self._dispatcher.close()
 
     def _start(self, batch: Batch) -> Batch:
         self._schedule.want(batch.calls())
@@ -167,6 +167,9 @@ class RayPool(Pool):
             return None
 
 
-def _share(work: Work) -> Batch:
+def share(work: Work) -> Batch:
+    """Put the shared argument into the object store, unless it is there already."""
+    if work.shared is None or isinstance(work.shared, ray.ObjectRef):
+        return Batch(work, work.shared)
     with reporting_shortage(f"Sending {work.label}"):
-        return Batch(work, None if work.shared is None else ray.put(work.shared))
+        return Batch(work, ray.put(work.shared))

@@ -77,13 +77,22 @@ class Member:
         return self.flights[0].call if self.flights else None
 
 
+def setup_failure(cause: str) -> str:
+    return f"Cannot set up the job on a node. Check runtime.pip.\n{cause}"
+
+
 class Staff:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    """Args: `numbers` are those of a block's workers, and empty for the driver of such blocks."""
+
+    def __init__(self, crew: Crew, numbers: range | None = None) -> None:
+        self._crew, self._whole = crew, numbers is None
         self.members: dict[int, Member] = {}
         #: Who owes each receipt that is next to come.
         self.awaited: dict[Any, Member] = {}
-        self._factory = ray.put(crew.factory)
+        stored = isinstance(crew.factory, ray.ObjectRef)
+        self.factory: Any = crew.factory if stored else ray.put(crew.factory)
+        #: Why no worker has had a place for too long. It ends the run once no block has any.
+        self.stranded: str | None = None
         self._farewells = Farewells()
         self._learner_false_starts: list[set[str]] = []
         self._shunned: frozenset[str] = frozenset()
@@ -91,14 +100,18 @@ class Staff:
         self._announced = crew.workers
         self._placed_at = monotonic()
         placement.require_learner_gpus(crew)
-        if crew.on_cluster and (fit := placement.workers_that_fit(crew)) < crew.workers:
+        if (
+            crew.on_cluster
+            and not numbers
+            and (fit := placement.workers_that_fit(crew)) < crew.workers
+        ):
             self._announced = fit
             logger.warning(
                 f"{placement.describe_shortage(crew)}. Starting with the {fit} that fit, and "
                 "taking on more as the cluster grows."
             )
         # Actors that find no room stay pending, which is what tells an autoscaler to add nodes.
-        for number in range(1, crew.workers + 1):
+        for number in range(1, crew.workers + 1) if numbers is None else numbers:
             self.hire(number, [])
         if crew.learner:
             self.need_learner()
@@ -150,7 +163,7 @@ class Staff:
             member.node, address, member.pid = answer
             member.name += f" (process {member.pid} on {address})"
             member.phase = Phase.BUILDING
-            self.expect(member, None, member.actor.build.remote(self._factory))
+            self.expect(member, None, member.actor.build.remote(self.factory))
             return
         if member.phase is Phase.BUILDING:
             member.platform, answer = answer, None
@@ -164,9 +177,13 @@ class Staff:
         member.false_starts.clear()
         if crew.on_worker:
             crew.on_worker(member.name, member.platform, answer)
-        if not learner and ready_workers >= self._announced:
-            self._announced = ready_workers + 1
-            logger.info(f"{member.name} joined: {self._announced} of {crew.workers} are running.")
+        if self._whole and not learner:
+            self.announce(member.name, ready_workers + 1)
+
+    def announce(self, who: str, ready: int) -> None:
+        if ready > self._announced:
+            self._announced = ready
+            logger.info(f"{who} joined: {ready} of {self._crew.workers} are running.")
 
     def dismiss(self, member: Member, *, gently: bool = True) -> None:
         self.recall(member)
@@ -196,7 +213,7 @@ class Staff:
 
     def start_elsewhere(self, member: Member, cause: str) -> None:
         """Replace one whose node could not set up the job, and keep off that node."""
-        self._setup_failure = f"Cannot set up the job on a node. Check runtime.pip.\n{cause}"
+        self._setup_failure = setup_failure(cause)
         if member.shunned == self._shunned:
             unfit, others = placement.nodes_without_setup(self._shunned)
             if unfit and not others:
@@ -218,12 +235,15 @@ class Staff:
         patience = max(config.shard_timeout_s, MIN_START_TIMEOUT_S)
         workers = (member for member in self.members.values() if member.number != LEARNER)
         if self._farewells or any(worker.phase is not Phase.PLACING for worker in workers):
-            self._placed_at = now
-        elif now - self._placed_at > config.placement_timeout_s:
+            self._placed_at, self.stranded = now, None
+        elif self.workers and now - self._placed_at > config.placement_timeout_s:
             # Workers may have room, and only be slow to appear, as while pip installs.
             coming = not crew.on_cluster or (bool(config.pip) and self._announced > 0)
-            if not coming or now - self._placed_at > patience:
-                raise self._unplaced("No rollout worker", placement.describe_shortage(crew))
+            if not self.stranded and (not coming or now - self._placed_at > patience):
+                error = self._unplaced("No rollout worker", placement.describe_shortage(crew))
+                if self._whole:
+                    raise error
+                self.stranded = str(error)
         learner = self.members.get(LEARNER)
         if learner and learner.phase is Phase.PLACING:
             waited, gpus = now - learner.since, crew.learner_gpus

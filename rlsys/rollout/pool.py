@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -27,6 +27,10 @@ class Work:
     #: Whether each position goes to the worker that had it in the last sticky work, for the sake
     #: of what that worker keeps. Positions move when workers leave or join.
     sticky: bool = False
+    #: Whether the notes of neighbouring items may arrive merged into one.
+    brief: bool = False
+    #: A guess that only the sum of the values will be read. If it is wrong, calls may be repeated.
+    summed: bool = field(default=False, compare=False)
 
 
 class Reply(NamedTuple):

@@ -36,9 +36,9 @@ def open_pool(crew: Crew) -> Iterator[Pool]:
         if crew.workers == 0:
             yield LocalPool(crew, stack)
             return
-        from rlsys.execution.ray_pool import RayPool
+        from rlsys.execution.block_pool import pool_for
 
-        pool = RayPool(crew)
+        pool = pool_for(crew)
         stack.callback(pool.close)
         yield pool
 

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import logging
 import os
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from math import ceil
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -14,15 +16,18 @@ import pytest
 from commands import is_gone, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
-from pool_toys import Desk, Toy, tree_of
+from pool_toys import Desk, Toy, Tree, tree_of
 
 from rlsys.cluster.private import _TOKEN, environment
 from rlsys.core.errors import RunError
+from rlsys.core.tree import combine
+from rlsys.execution import block_pool
 from rlsys.execution.batch import Batch, Result
 from rlsys.execution.crew import Crew
 from rlsys.execution.local_cluster import local_cluster
 from rlsys.execution.memory import Growth, shortage
 from rlsys.execution.schedule import Schedule
+from rlsys.execution.sums import Sums
 from rlsys.job.schema import RuntimeConfig
 from rlsys.rollout.pool import Work
 from rlsys.runtime.launch import open_pool
@@ -31,6 +36,8 @@ pytestmark = pytest.mark.xdist_group("pool")
 
 #: So many numbers go to the object store, and only one worker with so much CPU fits a node.
 BIG, LARGE = 2**15, 0.6
+#: Unequal, so that their blocks are not aligned.
+TEAMS = [range(1, 3), range(3, 4)]
 # A dead node is declared in about 3 s, which is still well after its actors fall silent.
 HEALTH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "600"}
 
@@ -52,6 +59,25 @@ def pool_of(workers, desk, learner=False, cpus_per_worker=0.05, **settings):
     with open_pool(crew) as pool:
         pool.wait_for_workers(workers)
         yield pool
+
+
+@contextmanager
+def blocks_of(teams, desk, ready=None, on_worker=None, cpus_per_worker=0.05, **settings):
+    """Args: `teams` has the numbers of each actor's workers."""
+    config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
+    crew = Crew(partial(Toy, desk.folder), teams[-1][-1], config, True, on_worker=on_worker)
+    with closing(block_pool.BlockPool(crew, teams)) as pool:
+        with patch.object(block_pool, "_GATHERING_S", 0):
+            pool.wait_for_workers(ready or crew.workers)
+        yield pool
+
+
+def actor_of(pool, team):
+    """Return the process of a block's actor."""
+    import ray
+
+    actor = pool._dispatcher._teams[team].actor
+    return psutil.Process(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())))
 
 
 def fill_the_head():
@@ -84,11 +110,25 @@ def remote(cluster, shared_desk):
         yield pool
 
 
-@pytest.fixture(params=["local", "ray"])
+@pytest.fixture(scope="module")
+def arrivals():
+    return []
+
+
+@pytest.fixture(scope="module")
+def blocks(cluster, shared_desk, arrivals):
+    def on_worker(name, platform, probe):
+        arrivals.append((name.partition(" (")[0], probe))
+
+    with blocks_of(TEAMS, shared_desk, on_worker=on_worker, max_attempts=2) as pool:
+        yield pool
+
+
+@pytest.fixture(params=["local", "remote", "blocks"])
 def pool(request, desk):
-    if request.param == "ray":
-        remote = request.getfixturevalue("remote")
-        remote.wait_for_workers(2)
+    if request.param != "local":
+        remote = request.getfixturevalue(request.param)
+        remote.wait_for_workers(3)
         yield remote
     else:
         with pool_of(0, desk) as local:
@@ -120,7 +160,8 @@ def test_what_the_driver_reads_is_its_own(pool):
 def test_a_reduction_is_the_fixed_tree(count, merges, pool, desk):
     reduced = pool.reduce(pool.submit(play(count, writes=True)))
     assert [tree.shape for tree in pool.gather(reduced)] == [tree_of(count)]
-    assert len(desk.seen("merge")) >= merges if pool.remote and merges else not desk.seen("merge")
+    on_workers = merges and pool.remote and not isinstance(pool, block_pool.BlockPool)
+    assert len(desk.seen("merge")) >= merges if on_workers else not desk.seen("merge")
     assert pool.learn("update", 7, [reduced], "the test") == (7, [tree_of(count)])
 
 
@@ -133,6 +174,7 @@ def test_a_stream_is_in_order_and_only_a_little_ahead(pool, desk):
     assert len(desk.played()) <= 20 + 2 * pool.size
 
 
+@pytest.mark.parametrize("pool", ["local", "remote"], indirect=True)
 def test_cancelled_calls_are_not_made_unless_they_are_read(pool, desk):
     batch = pool.reduce(pool.submit(play(40, writes=True)))
     pool.cancel(batch)
@@ -141,6 +183,7 @@ def test_cancelled_calls_are_not_made_unless_they_are_read(pool, desk):
     assert pool.gather(batch)[0].shape == tree_of(40)
 
 
+@pytest.mark.parametrize("pool", ["local", "remote"], indirect=True)
 def test_an_error_is_raised_only_when_its_result_is_read(pool, desk):
     desk.plant("play-2", "refuse", times=2)
     batch = pool.submit(play(3, writes=True))
@@ -208,6 +251,7 @@ def test_faults_in_shards_merges_and_the_learner_cost_only_their_own_calls(remot
     assert wait_until(lambda: desk.seen("close")) == [("-", raiser)]
 
 
+@pytest.mark.parametrize("pool", ["local", "remote"], indirect=True)
 def test_running_out_of_memory_is_one_clear_error(pool, desk):
     desk.plant("play-0", "starve", times=2)
     with pytest.raises(RunError, match=r"(?s)Playing 0 .*Out of memory.*fewer --workers") as caught:
@@ -306,6 +350,127 @@ def test_a_result_that_is_always_lost_ends_the_run(remote, desk, monkeypatch):
     with pytest.raises(RunError, match="The result of 1 of the test was lost 3 times"):
         remote.map(play(3, writes=True))
     assert desk.played() == [0, 1, 1, 1, 2]
+
+
+@given(st.integers(1, 70), st.randoms())
+def test_sums_of_any_parts_in_any_order_make_the_fixed_tree(count, random):
+    parts = [Sums(random.choice([count, None])) for _ in range(random.randint(1, 5))]
+    for position in random.sample(range(count), count):
+        random.choice(parts).added([((0, position), Tree(str(position)))])
+    assert combine([Sums(count), *parts]).merge(Sums()).total.shape == tree_of(count)
+
+
+@given(st.integers(1, 10_000), st.integers(0, 3000), st.randoms())
+def test_blocks_cover_the_work_evenly_and_stay_put_when_a_worker_is_replaced(
+    workers, count, random
+):
+    teams = block_pool.teams_of(workers)
+    assert [number for team in teams for number in team] == list(range(1, workers + 1))
+    assert len(teams) <= 1.5 * workers**0.5 and (len(teams) > 1) == (workers >= 32)
+    ready = {team: random.randint(1, len(team)) for team in teams}
+    spans = block_pool.cut(count, ready)
+    assert [position for span in spans.values() for position in span] == list(range(count))
+    assert all(len(spans[t]) <= ready[t] * ceil(count / sum(ready.values())) for t in spans)
+    whole = {team: len(team) for team in teams}
+    aligned = block_pool.cut(workers, whole)
+    assert all(span.start % len(teams[0]) == 0 for span in aligned.values())
+    assert (
+        block_pool.cut(workers, whole | {teams[0]: max(1, len(teams[0]) - 1)}, aligned) == aligned
+    )
+
+
+def test_every_process_of_a_block_is_compared_with_the_run(blocks, arrivals):
+    actors = {("The actor of workers 1 to 2", None), ("The actor of workers 3 to 3", None)}
+    assert set(arrivals) >= {(f"Worker {number}", "probed") for number in (1, 2, 3)} | actors
+
+
+def test_a_block_sends_only_its_sum_and_one_note_when_no_more_is_wanted(blocks, desk):
+    batch = blocks.submit(play(7, summed=True, brief=True))
+    assert blocks.learn("update", 0, [blocks.reduce(batch)], "the test") == (0, [tree_of(7)])
+    assert [items for items, _ in blocks.notes(batch)] == [0 + 1 + 2 + 3, 4 + 5 + 6]
+    assert desk.played() == list(range(7))
+    assert blocks.learn("update", 0, [batch], "the test") == (0, [list("0123456")])
+    assert [tree.shape for tree in blocks.gather(batch)] == list("0123456")
+
+
+def test_what_a_block_cannot_add_is_left_to_the_learner(blocks):
+    reduced = blocks.reduce(blocks.submit(Work("ragged", None, range(6), "the test", summed=True)))
+    with pytest.raises(RunError, match="The toy cannot add"):
+        blocks.learn("update", 0, [reduced], "the test")
+
+
+def test_a_block_does_not_hold_up_the_next_and_can_be_cancelled(blocks, desk):
+    desk.plant("play-0", "hold")
+    held = blocks.submit(play(3, sticky=True))
+    wait_until(lambda: len(desk.played()) == 3)
+    queued = blocks.submit(Work("play", None, [10, 11, 12], "the test", sticky=True))
+    wait_until(lambda: {11, 12} <= set(desk.played()))
+    third = blocks.submit(Work("play", None, [20, 21, 22], "the test", sticky=True))
+    blocks.cancel(third)
+    blocks.map(Work("plain", 0, range(3), "the test"))
+    (desk.folder / "play-0.0.hold").unlink()
+    first, second = ([pid for _, pid in blocks.notes(batch)] for batch in (held, queued))
+    assert first == second and len(set(first)) == 3
+    assert 20 not in desk.played()
+    assert [item for item, _ in blocks.notes(third)] == [20, 21, 22]
+
+
+def test_a_block_retries_its_own_shards_and_the_driver_logs_that(blocks, desk, caplog):
+    desk.plant("play-1", "crash")
+    assert blocks.gather(blocks.reduce(blocks.submit(play(6, sticky=True))))[0].shape == tree_of(6)
+    assert desk.played() == [0, 1, 1, 2, 3, 4, 5]
+    (record,) = [record for record in caplog.records if record.levelno == logging.WARNING]
+    assert record.fault and "died on 1 of the test. Replacing it." in record.message
+    desk.plant("play-0", "refuse")
+    with pytest.raises(RunError, match="The toy refuses"):
+        blocks.map(play(1))
+
+
+def test_the_others_take_the_block_of_a_frozen_actor(blocks):
+    blocks.wait_for_workers(3)
+    frozen = actor_of(blocks, TEAMS[1])
+    frozen.suspend()
+    try:
+        batch = blocks.submit(play(3, summed=True))
+        blocks._dispatcher._teams[TEAMS[1]].since -= 20
+        assert blocks.gather(blocks.reduce(batch))[0].shape == tree_of(3)
+    finally:
+        frozen.resume()
+
+
+def test_a_lost_node_takes_a_blocks_actor_and_its_results_and_counts_against_nobody(
+    cluster, desk, caplog
+):
+    doomed = cluster.add_node(1, {}, None)
+    with blocks_of([range(1, 2), range(2, 3)], desk, max_attempts=1) as pool:
+        (team,) = [team for team, found in pool._dispatcher._teams.items() if found.node == doomed]
+        finished = pool.submit(play(4, BIG))
+        pool.notes(finished)
+        desk.plant("play-98", "hold")
+        desk.plant("play-99", "hold")
+        running = pool.submit(Work("play", None, [98, 99], "the test"))
+        wait_until(lambda: {98, 99} <= set(desk.played()))
+        victim = actor_of(pool, team)
+        cluster.remove_node(doomed)
+        wait_until(lambda: is_gone(victim))
+        desk.clear()
+        inputs = [pool.reduce(finished), running]
+        assert pool.learn("update", 0, inputs, "the test")[1] == [tree_of(4), ["98", "99"]]
+        pool.wait_for_workers(2)
+        workers = {pid for _, pid in pool.notes(pool.submit(play(2)))}
+    assert f"The actor of workers {team[0]} to {team[0]}" in caplog.text
+    assert "was lost" in caplog.text
+    assert len(workers) == 2 and workers <= {pid for _, pid in desk.seen("close")}
+
+
+def test_blocks_go_where_the_workers_are_until_none_has_a_place(cluster, desk):
+    with blocks_of([range(1, 2), range(2, 3)], desk, ready=1, cpus_per_worker=LARGE) as pool:
+        assert pool.gather(pool.reduce(pool.submit(play(5))))[0].shape == tree_of(5)
+    with (
+        pytest.raises(RunError, match="No rollout worker could be placed"),
+        blocks_of([range(1, 2)], desk, cpus_per_worker=100, placement_timeout_s=0.1),
+    ):
+        pass
 
 
 def test_a_node_that_cannot_set_up_the_job_is_left_out(cluster, desk, caplog, monkeypatch):

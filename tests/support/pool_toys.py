@@ -84,6 +84,12 @@ class Toy:
         self._desk.meet("play", item)
         return Reply(Tree(str(item), np.ones(size or 1)), (item, os.getpid()))
 
+    def probe(self):
+        return "probed"
+
+    def ragged(self, _, item):
+        return [0] * item
+
     def plain(self, shared, item):
         self._buffer[0] = shared + item
         return self._buffer
@@ -101,7 +107,10 @@ class Toy:
 
     def merge(self, _, *values):
         self._desk.meet("merge", len(values))
-        return combine(values)
+        try:
+            return combine(values)
+        except ValueError:
+            raise RunError("The toy cannot add these.") from None
 
     def update(self, shared, *inputs):
         self._desk.meet("update")

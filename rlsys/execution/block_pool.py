@@ -1,0 +1,133 @@
+"""The pool of a large training run, whose driver deals only with blocks of shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from math import ceil, inf, log2
+from time import monotonic
+from typing import Any
+
+from rlsys.core.tree import combine
+from rlsys.execution import placement
+from rlsys.execution.batch import Batch, Kind, Reduced
+from rlsys.execution.block_dispatcher import Block, BlockDispatcher
+from rlsys.execution.crew import Crew
+from rlsys.execution.ray_pool import RayPool, share
+from rlsys.execution.sums import Sums
+from rlsys.rollout.pool import Work
+
+#: The fewest workers that a block's actor has. It is a power of two, like every block's size.
+SMALLEST_TEAM = 16
+#: Blocks are cut anew only if that saves this share of the time, since it moves sticky work.
+_WORTH_MOVING = 0.1
+#: How long the first blocks wait for one more worker, so that they are not all cut for the first.
+_GATHERING_S = 3.0
+
+#: The positions that each actor gets, by the numbers of its workers.
+Cut = dict[range, range]
+
+
+def teams_of(workers: int) -> list[range]:
+    """Give each actor about the square root of the workers, so that it and the driver do alike.
+
+    The last also takes those left over. A run with only one team needs no blocks.
+    """
+    size = max(SMALLEST_TEAM, 2 ** round(log2(workers) / 2))
+    firsts = [1 + size * team for team in range(max(1, workers // size))]
+    return [range(*ends) for ends in pairwise([*firsts, workers + 1])]
+
+
+def pool_for(crew: Crew) -> RayPool:
+    """Blocks are for training, on a cluster that has the nodes to spread their actors over."""
+    if not crew.learner or len(teams := teams_of(crew.workers)) == 1:
+        return RayPool(crew)
+    if crew.on_cluster and placement.workers_that_fit(crew) < len(teams[0]):
+        return RayPool(crew)
+    return BlockPool(crew, teams)
+
+
+def cut(count: int, capacities: dict[range, int], before: Cut | None = None) -> Cut:
+    """Share out so many positions in proportion to the ready workers, unless `before` will do."""
+
+    def rounds(spans: Cut) -> float:
+        return max(
+            (ceil(len(s) / capacities[t]) if t in capacities else inf for t, s in spans.items()),
+            default=0,
+        )
+
+    total = sum(capacities.values())
+    ends = [count * so_far // total for so_far in accumulate(capacities.values(), initial=0)]
+    spans = {team: range(a, b) for team, (a, b) in zip(capacities, pairwise(ends), strict=True)}
+    spans = {team: span for team, span in spans.items() if span}
+    return before if before and rounds(spans) >= (1 - _WORTH_MOVING) * rounds(before) else spans
+
+
+class BlockPool(RayPool):
+    """A call of its batches is a whole block, whose value is a `Sums`. None may write files."""
+
+    _dispatcher: BlockDispatcher
+
+    def __init__(self, crew: Crew, teams: list[range]) -> None:
+        super().__init__(crew, BlockDispatcher(crew, teams))
+        self._sticky: dict[int, Cut] = {}
+
+    def wait_for_workers(self, count: int) -> None:
+        super().wait_for_workers(count)
+        ready, since = self.size, monotonic()
+        while self.size < self._dispatcher.hired and monotonic() - since < _GATHERING_S:
+            self._dispatcher.pump()
+            if self.size > ready:
+                ready, since = self.size, monotonic()
+
+    def submit(self, work: Work) -> Batch:
+        count, before = len(work.items), self._sticky if work.sticky else {}
+        spans = before[count] = cut(count, self._dispatcher.capacities(), before.get(count))
+        blocks = [Block(work, span, team) for team, span in spans.items()]
+        return self._start(share(replace(work, items=blocks, sticky=False, on_failure=None)))
+
+    def cancel(self, batch: Batch | Reduced) -> None:
+        super().cancel(batch)
+        self._dispatcher.withdraw()
+
+    def reduce(self, batch: Batch | Reduced) -> Reduced:
+        if isinstance(batch, Reduced):
+            return batch
+        if batch.work.summed:
+            return Reduced(batch, batch)
+        each = [range(position, position + 1) for position in range(len(batch.work.items))]
+        sums = Batch(Work("merge", None, each, batch.work.label), None, Kind.MERGE, (batch,))
+        return Reduced(batch, self._start(sums))
+
+    def notes(self, batch: Batch | Reduced) -> list[Any]:
+        return [note for block in super().notes(batch) for note in block]
+
+    def gather(self, batch: Batch | Reduced) -> list[Any]:
+        if isinstance(batch, Reduced):
+            parts = super().gather(batch.top)
+            return [combine([*parts, Sums(parts[0].count)]).total]
+        if batch.kind is Kind.LEARN:
+            return super().gather(batch)
+        return [value for block in super().gather(self._listed(batch)) for value in block.leaves()]
+
+    def completed(self, batch: Batch | Reduced) -> Iterator[tuple[int, Any]]:
+        if isinstance(batch, Reduced):
+            yield from enumerate(self.gather(batch))
+            return
+        for _, block in super().completed(self._listed(batch)):
+            yield from ((position, value) for (_, position), value in block.nodes.items())
+
+    def learn(self, method: str, shared: Any, batches: Sequence[Any], label: str) -> Any:
+        inputs = [each if isinstance(each, Reduced) else self._listed(each) for each in batches]
+        return super().learn(method, shared, inputs, label)
+
+    def stream(self, work: Work) -> Iterator[Any]:
+        first = 0
+        while items := work.items[first : first + max(1, self.size)]:
+            yield from self.map(replace(work, items=items, sticky=False))
+            first += len(items)
+
+    def _listed(self, batch: Batch) -> Batch:
+        """If only their sum was kept, the values have to be made again."""
+        if not batch.work.summed:
+            return batch
+        return self.submit(replace(batch.work.items[0].work, summed=False))
