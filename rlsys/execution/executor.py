@@ -11,9 +11,10 @@ from typing import Any
 from rlsys.algorithms.interface import Algorithm, NothingKeptError, Results
 from rlsys.core.data import Parameters, fingerprint
 from rlsys.core.errors import InputError
-from rlsys.core.scenarios import Shard
+from rlsys.core.scenarios import Shard, Shards
 from rlsys.core.tree import combine, merge
-from rlsys.execution.trainer import Call, Item, Note, Slot
+from rlsys.execution.sums import Sums
+from rlsys.execution.trainer import Call, Items, Note, Slot
 from rlsys.rollout.episodes import Episodes, non_finite
 from rlsys.rollout.pool import Pool, Work
 from rlsys.rollout.shaper import Guidance
@@ -26,7 +27,7 @@ logger = logging.getLogger("rlsys")
 class _Round(Results):
     work: Work
     batch: Any
-    #: Filled when they are first read, and shared with the round's sum.
+    #: Gets the one note of them all when that is first read, and is shared with the round's sum.
     notes: list[Note] = field(default_factory=list)
     reduced: bool = False
 
@@ -38,6 +39,8 @@ class PoolExecutor:
         self._pool, self._algorithm, self._fresh = pool, algorithm, fresh
         self._looks_ahead = not fresh
         self._ahead: _Round | None = None
+        #: For each method whose results have been used, whether that was only as their sum.
+        self._summed: dict[str, bool] = {}
         #: The learner's GPU, once it has used one.
         self.gpu: str | None = None
         #: A finished call with its fingerprint, for an audit.
@@ -52,9 +55,9 @@ class PoolExecutor:
 
     def end(self) -> Tally:
         """Return the totals of all that the iteration played."""
-        notes = [note for each in self._rounds for note in self._read(each)]
+        played, last = [self._read(each).tallies for each in self._rounds], self._played()
         self._rounds = []
-        return combine([*(note.tally for note in notes), Tally(seconds=self._seconds)])
+        return combine([Sums(last + 1, {(0, last): Tally(seconds=self._seconds)}), *played]).total
 
     def drop_ahead(self) -> None:
         if self._ahead:
@@ -71,7 +74,7 @@ class PoolExecutor:
         work = self._work(method, shared, items, sticky, self.iteration, len(self._rounds))
         started = None
         if self._ahead and not self._rounds:
-            if fingerprint(self._ahead.work) == fingerprint(work):
+            if _same(self._ahead.work, work):
                 started, self._ahead = self._ahead, None
             else:
                 logger.warning(
@@ -96,7 +99,7 @@ class PoolExecutor:
         return replace(results, batch=batch, reduced=True)
 
     def notes(self, results: Any) -> list[Any]:
-        return [note.own for note in self._read(_round(results))]
+        return list(self._read(_round(results)).own)
 
     def gather(self, results: Any) -> Any:
         batch = self._usable(_round(results))
@@ -140,32 +143,36 @@ class PoolExecutor:
         number: int,
     ) -> Work:
         name = self._name(method)
-        if not isinstance(items, Iterable) or not (items := list(items)):
+        # Calls may be made later, by when the algorithm may have changed what it handed over.
+        if isinstance(items, Iterable) and not isinstance(items, Shards):
+            items = [item if type(item) is Shard else deepcopy(item) for item in items]
+        if not isinstance(items, Iterable) or not items:
             raise InputError(f"The algorithm maps {name} over no items. Give it a list of some.")
         seed = _seed(self._algorithm.task.seed, iteration, "map", number)
-        marked = iteration % len(items)
-        # Calls may be made later, by when the algorithm may have changed what it handed over.
-        wrapped = [
-            Item(position, item if type(item) is Shard else deepcopy(item), position == marked)
-            for position, item in enumerate(items)
-        ]
-        call = Call(name, deepcopy(shared), seed, self._fresh)
-        return Work("call", call, wrapped, _label(iteration), sticky=sticky)
+        wrapped = Items(items, range(len(items)), iteration % len(items))
+        call = Call(name, deepcopy(shared), seed, self._fresh, self._played() if number else 0)
+        summed = self._summed.get(name, False)
+        return Work("call", call, wrapped, _label(iteration), sticky=sticky, brief=True, summed=summed)
 
-    def _read(self, results: _Round) -> list[Note]:
+    def _played(self) -> int:
+        return sum(len(each.work.items) for each in self._rounds)
+
+    def _read(self, results: _Round) -> Note:
         if not results.notes:
-            notes, work = self._pool.notes(results.batch), results.work
-            for item, note in zip(work.items, notes, strict=True):
-                if note.tally.fault and self._algorithm.task.rollout.non_finite == "stop":
-                    raise non_finite(note.tally.fault, work.label)
-                if note.fingerprint and note.tally.counts.get("steps"):
-                    again = Work("call", work.shared._replace(fresh=True), [item], work.label)
-                    self.marked = again, note.fingerprint
-            results.notes.extend(notes)
-        return results.notes
+            note, work = combine(self._pool.notes(results.batch)), results.work
+            if note.fault and self._algorithm.task.rollout.non_finite == "stop":
+                raise non_finite(note.fault, work.label)
+            if note.fingerprint:
+                assert isinstance(work.items, Items)
+                call, item = work.shared._replace(fresh=True), work.items[work.items.marked]
+                self.marked = Work("call", call, [item], work.label), note.fingerprint
+            results.notes.append(note)
+        return results.notes[0]
 
     def _usable(self, results: _Round) -> Any:
-        if all(note.empty for note in self._read(results)):
+        name = results.work.shared.method
+        self._summed[name] = results.reduced and self._summed.get(name, True)
+        if self._read(results).empty:
             raise NothingKeptError
         return results.batch
 
@@ -186,6 +193,13 @@ def _round(results: Any) -> _Round:
             "Give it what on.map returned."
         )
     return results
+
+
+def _same(one: Work, other: Work) -> bool:
+    """`Shards` are spelt out only if they may have been given as a list the other time."""
+    if fingerprint(one) == fingerprint(other):
+        return True
+    return len({fingerprint(replace(work, items=[*work.items])) for work in (one, other)}) == 1
 
 
 def _label(iteration: int) -> str:

@@ -1,7 +1,7 @@
 """What each worker and the learner hold in training: an algorithm, whose methods they call."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,8 +14,9 @@ from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, NothingKeptEr
 from rlsys.core.chance import with_seeded_globals
 from rlsys.core.data import Parameters, detached, fingerprint
 from rlsys.core.errors import InputError, RunError
-from rlsys.core.scenarios import Shard, Stream, stream
+from rlsys.core.scenarios import Shard, Shards, Stream, stream
 from rlsys.core.tree import combine
+from rlsys.execution.sums import Sums
 from rlsys.policies.policy import Policy
 from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.play import roll_out
@@ -41,6 +42,8 @@ class Call(NamedTuple):
     seed: int
     #: Whether it is part of an audit, and so made by a new algorithm.
     fresh: bool = False
+    #: How many items the iteration's earlier maps had. One tree adds the tallies of them all.
+    earlier: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,13 +57,44 @@ class Item:
         return str(self.item)[:100]
 
 
-class Note(NamedTuple):
-    """What the driver hears of a call."""
+@dataclass(frozen=True)
+class Items(Sequence[Item]):
+    """Each is made where it is handed out, and a slice is as cheap to send as can be."""
 
-    own: Any
-    tally: Tally
+    by_position: Any
+    positions: range
+    marked: int
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen, known = self.positions[index], self.by_position
+        if isinstance(chosen, int):
+            return Item(chosen, known[chosen], chosen == self.marked)
+        kept = known if isinstance(known, Shards) else {p: known[p] for p in chosen}
+        return Items(kept, chosen, self.marked)
+
+
+class Note(NamedTuple):
+    """What the driver hears of a call, or of several neighbours."""
+
+    own: list[Any]
+    tallies: Sums
     empty: bool
+    #: The first non-finite quantity.
+    fault: str | None
+    #: Of the marked call, if it played anything.
     fingerprint: str | None
+
+    def merge(self, other: "Note") -> "Note":
+        return Note(
+            self.own + other.own,
+            self.tallies.merge(other.tallies),
+            self.empty and other.empty,
+            self.fault or other.fault,
+            self.fingerprint or other.fingerprint,
+        )
 
 
 class Slot(NamedTuple):
@@ -153,12 +187,11 @@ def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
     value, own = with_seeded_globals(call.seed + item.position, once)
     tally = algorithm.tally
     rest = perf_counter() - started - sum(tally.seconds.values())
-    mark = fingerprint([value, own, tally]) if item.marked else None
+    mark = fingerprint([value, own, tally]) if item.marked and tally.counts.get("steps") else None
     tally = tally.merge(Tally(seconds={"gradient": rest}))
-    return Reply(
-        detached(value),
-        Note(detached(own), tally, value is None and "dropped" in tally.counts, mark),
-    )
+    tallies = Sums(None, {(0, call.earlier + item.position): tally})
+    empty = value is None and "dropped" in tally.counts
+    return Reply(detached(value), Note([detached(own)], tallies, empty, tally.fault, mark))
 
 
 def _gpu_in_use() -> str | None:
