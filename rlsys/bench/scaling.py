@@ -1,24 +1,31 @@
-"""Strong and weak scaling over worker counts, a cost model of them, and its projection."""
+"""Strong and weak scaling over worker counts, with what each kind of process spends."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import closing
-from math import ceil
+from functools import partial
+from time import perf_counter, process_time
 from typing import Any
 
-import numpy as np
-from scipy.optimize import nnls
-
+from rlsys.bench.cost_model import Point, fit_model, project
 from rlsys.bench.speed import hardware
 from rlsys.bench.subject import PHASES, Subject
+from rlsys.core.threads import single_threaded
+from rlsys.execution.crew import Crew
+from rlsys.execution.loop import Loop
+from rlsys.execution.trainer import Setup, Trainer
 from rlsys.job.load import load_job, with_overrides
-from rlsys.runtime.launch import session
+from rlsys.job.schema import EvaluationConfig, Job
+from rlsys.rollout.pool import Pool, Work
+from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.preparation import Preparation
 from rlsys.store.results import stamped
 
 logger = logging.getLogger("rlsys")
 
-PROJECTED_WORKERS = (100, 300, 1000)
+#: The shipped job is measured with its twin for PPO, on the same processes.
+_SLEEPERS = ("bench-sleep", "bench-sleep-ppo")
 _ITERATIONS = 3
 #: An algorithm takes the size of its iterations from one of these.
 _SIZES = ("rollout.episodes", "rollout.lanes")
@@ -28,106 +35,96 @@ def measure_scaling(
     name: str, overrides: Mapping[str, Any], *, seconds: float, workers: int, address: str | None
 ) -> dict[str, Any]:
     """Weak scaling gives each worker one shard an iteration. Strong scaling keeps the shards of
-    the largest count, and starts from an eighth of it, since fewer workers only wait longer.
+    the largest count, and starts from a quarter of it, since fewer workers only wait longer.
     """
+    jobs = {
+        each: _settled(each, overrides) for each in (_SLEEPERS if name == _SLEEPERS[0] else [name])
+    }
+    points: dict[str, list[Point]] = {each: [] for each in jobs}
+    with session(workers, address, [*jobs.values()]):
+        for count in _counts(workers):
+            sizes = {"weak": count} | ({"strong": workers} if count < workers <= 4 * count else {})
+            subjects = {
+                (each, kind): Subject(_sized(job, shards), count, bool(address))
+                for each, job in jobs.items()
+                for kind, shards in sizes.items()
+            }
+            factory = partial(_Changing, subjects[name, "weak"].setup)
+            crew = Crew(factory, count, jobs[name].runtime, bool(address), learner=True)
+            with open_pool(crew) as pool:
+                pool.wait_for_workers(count)
+                for (each, kind), subject in subjects.items():
+                    found = _measure(pool, subject, seconds, _ITERATIONS if kind == "weak" else 1)
+                    where = {"scaling": kind, "workers": count, "shards": sizes[kind]}
+                    points[each].append(where | found)
+                    took = f"{found['iteration_s']:.3f} s an iteration"
+                    logger.info(f"{each}, {kind} scaling, {count} workers: {took}.")
+    machine = hardware(workers)
+    cores = None if address else machine["cores"]
+    first, *more = (_modelled(each, job, points[each], cores) for each, job in jobs.items())
+    return stamped("scaling", {**machine, **first, "more": more})
+
+
+class _Changing(Trainer):
+    """Takes on one job after another, since starting processes takes most of the time."""
+
+    def become(self, setup: Setup, _: object = None) -> None:
+        self.close()
+        super().__init__(setup)
+
+
+def _counts(workers: int) -> list[int]:
+    """The powers of four, and the last of two, where the cost of a worker shows best."""
+    powers = range(workers.bit_length())
+    return sorted({workers, *(2**k for k in powers if k % 2 == 0 or 2 ** (k + 1) >= workers)})
+
+
+def _settled(name: str, overrides: Mapping[str, Any]) -> Job:
     with closing(Preparation(load_job(name, overrides))) as prepared:
-        job = prepared.job
-    counts = sorted({*(2**k for k in range(workers.bit_length())), workers})
-    plan = [("weak", count, count) for count in counts]
-    plan += [("strong", count, workers) for count in counts[:-1] if 8 * count >= workers]
-    subjects = [
-        Subject(
-            with_overrides(job, dict.fromkeys(_SIZES, shards * job.rollout.shard_size)),
-            count,
-            bool(address),
-        )
-        for _, count, shards in plan
-    ]
-    points: list[dict[str, Any]] = []
-    with session(workers, address, [job]):
-        for (kind, count, shards), subject in zip(plan, subjects, strict=True):
-            speed = subject.train(seconds, _ITERATIONS if kind == "weak" else 1)
-            iterations = subject.seconds["available"] / count / subject.iteration_s
-            points.append(
-                {
-                    "scaling": kind,
-                    "workers": count,
-                    "shards": shards,
-                    "steps_per_s": speed,
-                    "iteration_s": subject.iteration_s,
-                    "shard_s": sum(subject.seconds[phase] for phase in PHASES[:4])
-                    / iterations
-                    / shards,
-                    "driver_cpu_s": subject.driver_cpu_s,
-                }
-            )
-            logger.info(
-                f"{kind} scaling, {count} workers: {subject.iteration_s:.3f} s an iteration."
-            )
+        return prepared.job
+
+
+def _sized(job: Job, shards: int) -> Job:
+    return with_overrides(job, dict.fromkeys(_SIZES, shards * job.rollout.shard_size))
+
+
+def _measure(pool: Pool, subject: Subject, seconds: float, iterations: int) -> Point:
+    """Return the means of an iteration over at least so long, after warming up."""
+    setup, label = subject.setup, "the benchmark"
+    pool.map(Work("become", setup, range(pool.size), label, sticky=True))
+    pool.learn("become", setup, [], label)
+    with single_threaded():
+        driver = Loop(setup, pool, EvaluationConfig())
+        loop = driver.run(subject.state, 2**62)
+        # With a lag, the second iteration is partly played during the first one's update.
+        for _ in range(1 + subject.job.rollout.lag):
+            first = last = next(loop).state
+        before, started = {**pool.cpu_s, "driver": process_time()}, perf_counter()
+        timing: Counter[str] = Counter()
+        while perf_counter() - started < seconds or last.iteration - first.iteration < iterations:
+            iteration = next(loop)
+            last = iteration.state
+            timing.update({phase: iteration.timing.get(phase, 0) for phase in PHASES})
+        elapsed, after = perf_counter() - started, {**pool.cpu_s, "driver": process_time()}
+        driver.on.drop_ahead()
+    count, shards = last.iteration - first.iteration, len(setup.build().shards(0))
+    return {
+        "steps_per_s": (last.steps - first.steps) / elapsed,
+        "iteration_s": elapsed / count,
+        "shard_s": sum(timing[phase] for phase in PHASES[:4]) / count / shards,
+        "learner_s": sum(timing[phase] for phase in PHASES[4:]) / count,
+        **{
+            f"{who}_cpu_s": (after.get(who, 0) - before.get(who, 0)) / count
+            for who in ("driver", "blocks", "workers", "learner")
+        },
+    }
+
+
+def _modelled(name: str, job: Job, points: list[Point], cores: int | None) -> dict[str, Any]:
+    largest = points[-1]
+    points.sort(key=lambda point: point["scaling"] != "weak")
     for point in points:
         point["efficiency"] = point["steps_per_s"] / point["workers"] / points[0]["steps_per_s"]
-    model = fit_model(points)
-    largest = {**points[len(counts) - 1], "scaling": "strong"}
-    return stamped(
-        "scaling",
-        {
-            **hardware(workers),
-            "job": name,
-            "points": [*points, largest],
-            "model": model,
-            **project(model),
-        },
-    )
-
-
-def fit_model(points: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Fit: iteration = rounds × shard + fixed + per_shard × shards.
-
-    As a check, it is also fitted without the largest worker count, and predicts that one.
-    """
-
-    def overhead(point: dict[str, Any]) -> float:
-        return point["iteration_s"] - ceil(point["shards"] / point["workers"]) * point["shard_s"]
-
-    def fit(known: Sequence[dict[str, Any]], cost: Any = overhead) -> np.ndarray:
-        return nnls(
-            np.array([[1, p["shards"]] for p in known], float), np.array([*map(cost, known)])
-        )[0]
-
-    weak = [point for point in points if point["scaling"] == "weak"]
-    fixed, per_shard = fit(weak)
-    model = {
-        "shard_s": weak[0]["shard_s"],
-        "fixed_s": float(fixed),
-        "per_shard_s": float(per_shard),
-        "driver_cpu_per_shard_s": float(fit(weak, lambda point: point["driver_cpu_s"])[1]),
-    }
-    for point in points:
-        point["model_s"] = (
-            point["iteration_s"] - overhead(point) + float(fixed + per_shard * point["shards"])
-        )
-    if len(weak) > 2:
-        last = weak[-1]
-        predicted = float(fit(weak[:-1]) @ [1, last["shards"]])
-        model["held_out"] = {
-            "workers": last["workers"],
-            "measured_overhead_s": overhead(last),
-            "predicted_overhead_s": predicted,
-        }
-    return model
-
-
-def project(model: Mapping[str, Any]) -> dict[str, Any]:
-    """Extend weak scaling. These are predictions of the model, not measurements."""
-    rows = []
-    for count in PROJECTED_WORKERS:
-        iteration_s = model["shard_s"] + model["fixed_s"] + model["per_shard_s"] * count
-        efficiency = (model["shard_s"] + model["fixed_s"] + model["per_shard_s"]) / iteration_s
-        rows.append({"workers": count, "iteration_s": iteration_s, "efficiency": efficiency})
-    ceiling = 1 / max(model["driver_cpu_per_shard_s"], 1e-9)
-    bottleneck = (
-        f"the driver, which hands out every shard and can do so about {ceiling:,.0f} times a second"
-        if model["per_shard_s"] * PROJECTED_WORKERS[-1] > model["fixed_s"]
-        else "the fixed cost of an iteration: the learner's step and the snapshot's trip"
-    )
-    return {"projection": rows, "first_bottleneck": bottleneck}
+    model = fit_model(points, bool(job.rollout.lag), cores)
+    points.append({**largest, "scaling": "strong"})
+    return {"job": name, "points": points, "model": model, **project(model)}

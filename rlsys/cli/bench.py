@@ -95,18 +95,17 @@ def _speed(result: dict[str, Any]) -> str:
 
 
 def _scaling(result: dict[str, Any]) -> str:
-    keys = ("scaling", "workers", "shards", "iteration_s", "model_s", "efficiency")
-    measured = table(keys, [[point[key] for key in keys] for point in result["points"]])
-    projected = table(
-        ("workers", "iteration_s", "efficiency"), [list(r.values()) for r in result["projection"]]
-    )
-    model = result["model"]
-    return (
-        f"Measured:\n{measured}\n\nModel: an iteration costs its shards' time, "
-        f"{model['fixed_s'] * 1e3:.1f} ms, and {model['per_shard_s'] * 1e3:.2f} ms a shard.\n\n"
-        f"Projected, not measured:\n{projected}\n"
-        f"The first bottleneck is {result['first_bottleneck']}."
-    )
+    from rlsys.report.scaling import findings, jobs_of
+
+    keys = ("scaling", "workers", "shards", "iteration_s", "model_s", "efficiency", "driver_cpu_s")
+    parts = []
+    for job in jobs_of(result):
+        measured = table(keys, [[point[key] for key in keys] for point in job["points"]])
+        rows = [list(row.values()) for row in job["projection"]]
+        projected = table(("workers", "iteration_s", "efficiency"), rows)
+        parts += [f"{job['job']}, measured:\n{measured}", f"Projected, not measured:\n{projected}"]
+        parts.append("\n".join(findings(job)))
+    return "\n\n".join(parts)
 
 
 def _chaos(result: dict[str, Any]) -> str:

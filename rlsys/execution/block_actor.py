@@ -1,18 +1,16 @@
 """The actor of a block: it has a pool of its own, and hands out, retries and sums its shards."""
 
 import logging
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import replace
-from time import monotonic, sleep
-from typing import Any, NamedTuple
+from time import monotonic, process_time, sleep
+from typing import Any, ClassVar, NamedTuple
 
 import ray
 
-from rlsys.cluster.private import restore_home
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.threads import single_threaded
@@ -20,6 +18,7 @@ from rlsys.core.tree import combine
 from rlsys.execution.batch import Batch
 from rlsys.execution.crew import Crew
 from rlsys.execution.dispatcher import TICK_S, Dispatcher
+from rlsys.execution.host import settle_in
 from rlsys.execution.ray_pool import RayPool
 from rlsys.execution.sums import Node, Sums
 from rlsys.rollout.pool import Work
@@ -57,6 +56,7 @@ class Report(NamedTuple):
     #: All that has happened since the count of events that the driver named.
     events: list[Arrival | Message]
     peak_bytes: int
+    cpu_s: dict[str, float]
     #: Why the actor has given up, such as that none of its workers can start.
     failure: Exception | None
     #: The actor's `Standing`, a block's notes, or the error that a block ended in.
@@ -102,19 +102,14 @@ class _Forwarder(logging.Handler):
         self._events.append(Message(record.levelno, record.getMessage(), fault))
 
 
-@ray.remote(
-    num_cpus=0,
-    max_restarts=0,
-    enable_task_events=False,
-    max_concurrency=4,
-    concurrency_groups={"control": 2},
-)
 class BlockActor:
     """`heard` counts the events that the driver has. A `ticket` names a request to cancel."""
 
+    #: Later blocks wait in line, but never hold up a request of the group "control".
+    THREADS: ClassVar = {"max_concurrency": 4, "concurrency_groups": {"control": 3}}
+
     def __init__(self, search_path: list[str], name: str, crew: Crew, numbers: range) -> None:
-        restore_home()
-        sys.path += [place for place in search_path if place not in sys.path]
+        settle_in(search_path)
         self._limits = ExitStack()
         self._limits.enter_context(single_threaded())
         self._events: list[Arrival | Message] = []
@@ -200,7 +195,8 @@ class BlockActor:
 
     def _report(self, heard: int, answer: Any) -> Report:
         dispatcher = self._dispatcher
-        return Report(self._events[heard:], dispatcher.peak_bytes, dispatcher.failure, answer)
+        spent = dispatcher.peak_bytes, {**dispatcher.cpu_s, "blocks": process_time()}
+        return Report(self._events[heard:], *spent, dispatcher.failure, answer)
 
 
 def _sum(leaves: Callable[[], Iterable[tuple[Node, Any]]], count: int | None) -> Sums:

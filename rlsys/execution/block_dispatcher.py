@@ -1,7 +1,6 @@
 """The driver's loop in a large run: it gives blocks to their actors, and replaces those."""
 
 import logging
-import sys
 from dataclasses import dataclass, field, replace
 from itertools import count
 from time import monotonic
@@ -16,6 +15,7 @@ from rlsys.execution.batch import Call, Kind, Result
 from rlsys.execution.block_actor import HEARTBEAT_S, Arrival, BlockActor, Report, Standing
 from rlsys.execution.crew import Crew
 from rlsys.execution.dispatcher import Dispatcher, fault_of, lost_input
+from rlsys.execution.host import start_actor
 from rlsys.execution.staff import FAULT, MIN_START_TIMEOUT_S, Fault, setup_failure
 from rlsys.rollout.pool import Work
 
@@ -63,6 +63,7 @@ class _Team:
     heard: int = 0
     since: float = field(default_factory=monotonic)
     silent: bool = False
+    cpu_s: dict[str, float] = field(default_factory=dict)
 
     @property
     def ready(self) -> int:
@@ -129,7 +130,7 @@ class BlockDispatcher(Dispatcher):
         # The check stays here, and the actor only needs to know whether there is one.
         theirs = replace(crew, factory=self.staff.factory, learner=False, learner_gpus=0)
         theirs = replace(theirs, on_worker=crew.on_worker and Arrival)  # type: ignore[arg-type]
-        actor = BlockActor.options(**options).remote(sys.path, name, theirs, workers)  # type: ignore[attr-defined]
+        actor = start_actor(BlockActor, name, theirs, workers, **options)
         self._teams[workers] = team = _Team(workers, actor, name, node, false_starts)
         self._ask_for_news(team)
 
@@ -202,6 +203,9 @@ class BlockDispatcher(Dispatcher):
 
     def _take_in(self, team: _Team, report: Report, heard: int) -> None:
         self.peak_bytes = max(self.peak_bytes, report.peak_bytes)
+        for who, seconds in report.cpu_s.items():
+            self.cpu_s[who] += seconds - team.cpu_s.get(who, 0)
+        team.cpu_s = report.cpu_s
         for event in report.events[team.heard - heard :]:
             team.heard += 1
             if not isinstance(event, Arrival):

@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
@@ -33,6 +33,7 @@ class Dispatcher:
         self.schedule = Schedule()
         self.staff = Staff(crew, numbers)
         self.peak_bytes = 0
+        self.cpu_s: dict[str, float] = defaultdict(float)
         self._idle: dict[int, Member] = {}
         self._checked_at = monotonic()
 
@@ -157,6 +158,9 @@ class Dispatcher:
         self.schedule.settle(call, receipt.fatal or Result(value, receipt.note, member.node))
         if receipt.fatal:
             return
+        who = "learner" if member.number == LEARNER else "workers"
+        self.cpu_s[who] += receipt.cpu_s - member.cpu_s
+        member.cpu_s = receipt.cpu_s
         if member.number != LEARNER:
             self.peak_bytes = max(self.peak_bytes, receipt.peak_bytes)
         if (task := (work.method, call.position if work.sticky else None)) not in member.known:

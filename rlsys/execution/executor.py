@@ -152,7 +152,9 @@ class PoolExecutor:
         wrapped = Items(items, range(len(items)), iteration % len(items))
         call = Call(name, deepcopy(shared), seed, self._fresh, self._played() if number else 0)
         summed = self._summed.get(name, False)
-        return Work("call", call, wrapped, _label(iteration), sticky=sticky, brief=True, summed=summed)
+        return Work(
+            "call", call, wrapped, _label(iteration), sticky=sticky, brief=True, summed=summed
+        )
 
     def _played(self) -> int:
         return sum(len(each.work.items) for each in self._rounds)

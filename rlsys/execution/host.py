@@ -6,8 +6,9 @@ import sys
 import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
 from itertools import islice
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 import psutil
@@ -39,6 +40,8 @@ class Receipt(NamedTuple):
     trace: str | None = None
     peak_bytes: int = 0
     held_bytes: int = 0
+    #: All that the process has used.
+    cpu_s: float = 0.0
 
 
 class _Interrupted(BaseException):
@@ -47,8 +50,7 @@ class _Interrupted(BaseException):
 
 class Host:
     def __init__(self, search_path: list[str]) -> None:
-        restore_home()
-        sys.path += [place for place in search_path if place not in sys.path]
+        settle_in(search_path)
         self._held: Any = None
         self._running: Generator[None, None, Any] | None = None
         self._busy = self._broken = False
@@ -143,7 +145,8 @@ class Host:
         finally:
             self._busy = False
         value, note = Reply.of(result)
-        return Receipt(note, peak_bytes=peak_bytes(), held_bytes=held_bytes(self._process)), value
+        held = held_bytes(self._process)
+        return Receipt(note, peak_bytes=peak_bytes(), held_bytes=held, cpu_s=process_time()), value
 
 
 class RolloutActor(Host):
@@ -154,6 +157,12 @@ class LearnerActor(Host):
     pass
 
 
+def settle_in(search_path: list[str]) -> None:
+    """Give a new actor's process the user's home, and the modules of the one that started it."""
+    restore_home()
+    sys.path += [place for place in search_path if place not in sys.path]
+
+
 def interrupt(pids: Sequence[int]) -> None:
     """Have hosts on this node give up their calls, which Ray cannot cancel once they run."""
     for pid in pids:
@@ -161,14 +170,14 @@ def interrupt(pids: Sequence[int]) -> None:
             os.kill(pid, signal.SIGUSR1)
 
 
-def start_actor(kind: type[Host], **options: Any) -> Any:
+def start_actor(kind: type, *arguments: Any, **options: Any) -> Any:
     """Ray never restarts it: its owner does, knowing what the old one was doing."""
     if is_portable():
         options["runtime_env"] = {"env_vars": VARIABLES}
-    return _REMOTE[kind].options(**options).remote(sys.path)
+    return _remote(kind).options(**options).remote(sys.path, *arguments)
 
 
-_REMOTE: dict[type[Host], Any] = {
-    kind: ray.remote(max_restarts=0, enable_task_events=False)(kind)
-    for kind in (RolloutActor, LearnerActor)
-}
+@cache
+def _remote(kind: type) -> Any:
+    threads = getattr(kind, "THREADS", {})
+    return ray.remote(max_restarts=0, enable_task_events=False, **threads)(kind)

@@ -69,7 +69,8 @@ def for_block(crew: Crew, shunned: Set[str], taken: list[str]) -> tuple[str, dic
     rooms = {n["NodeID"]: _room(crew, n["Resources"]) for n in _nodes()}
     able = sorted(rooms.keys() - shunned) or [_here()]
     node = max(able, key=lambda node: (rooms[node] / (1 + taken.count(node)), node == _here()))
-    return node, {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return node, {"num_cpus": 0, "scheduling_strategy": there}
 
 
 def has_gpus(count: float) -> bool:

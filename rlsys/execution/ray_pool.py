@@ -43,6 +43,10 @@ class RayPool(Pool):
     def peak_bytes(self) -> int:
         return self._dispatcher.peak_bytes
 
+    @property
+    def cpu_s(self) -> dict[str, float]:
+        return dict(self._dispatcher.cpu_s)
+
     def wait_for_workers(self, count: int) -> None:
         ready, since = 0, monotonic()
         patience = max(self._crew.config.placement_timeout_s, MIN_START_TIMEOUT_S)

@@ -68,6 +68,7 @@ class Member:
     since: float = 0.0
     #: Whether what is running is a generator that has yielded.
     proceeding: bool = False
+    cpu_s: float = 0.0
     growth: Growth = field(default_factory=Growth)
     #: The methods and sticky positions that it has had, each of which may fill a cache.
     known: set[tuple[str, int | None]] = field(default_factory=set)

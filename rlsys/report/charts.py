@@ -5,6 +5,7 @@ from typing import Any
 
 from rlsys.job.describe import toml_value
 from rlsys.report.plots import Line, Lines, Plot, Point, Points, to_png
+from rlsys.report.scaling import jobs_of
 
 Result = Mapping[str, Any]
 
@@ -64,19 +65,20 @@ def _bench(result: Result) -> list[Plot]:
 
 
 def _scaling(result: Result) -> list[Plot]:
-    def lines(key: str) -> list[Line]:
+    def lines(job: Result, key: str) -> list[Line]:
         found = []
         for index, kind in enumerate(("weak", "strong")):
-            points = sorted(
-                (p["workers"], p[key]) for p in result["points"] if p["scaling"] == kind
-            )
+            points = sorted((p["workers"], p[key]) for p in job["points"] if p["scaling"] == kind)
             x, y = zip(*points, strict=True)
             found.append(Line(f"{kind} scaling, measured", index, x, y))
-        x, y = zip(*((row["workers"], row[key]) for row in result["projection"]), strict=True)
+        x, y = zip(*((row["workers"], row[key]) for row in job["projection"]), strict=True)
         return [*found, Line("weak scaling, projected (not measured)", 0, x, y, projected=True)]
 
     return [
-        Lines(f"{title}: {result['job']}", "workers", unit, lines(key), log_x=True, from_zero=True)
+        Lines(
+            f"{title}: {job['job']}", "workers", unit, lines(job, key), log_x=True, from_zero=True
+        )
+        for job in jobs_of(result)
         for key, title, unit in (
             ("efficiency", "Efficiency", "speed per worker, against one"),
             ("iteration_s", "Time of an iteration", "seconds"),

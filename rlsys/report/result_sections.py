@@ -6,6 +6,7 @@ from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
 from rlsys.report.blocks import Block, Facts, Plots, Section, Shares, Table, Text
 from rlsys.report.charts import Result, result_plots
+from rlsys.report.scaling import COLUMNS, findings, jobs_of
 
 
 def result_section(name: str, result: Result) -> Section:
@@ -79,40 +80,20 @@ def _bench(result: Result, plots: Plots) -> Iterator[Block]:
 
 
 def _scaling(result: Result, plots: Plots) -> Iterator[Block]:
-    model = result["model"]
     yield plots
-    yield _table(
-        result["points"],
-        {
-            "scaling": "measured scaling",
-            "workers": "workers",
-            "shards": "shards",
-            "steps_per_s": "steps/s",
-            "iteration_s": "iteration, s",
-            "model_s": "by the model, s",
-            "efficiency": "efficiency",
-        },
-    )
-    yield Text(
-        f"In the model, an iteration costs its shards' time, {model['fixed_s'] * 1e3:.1f} ms, and "
-        f"{model['per_shard_s'] * 1e3:.2f} ms a shard. The first bottleneck is "
-        f"{result['first_bottleneck']}."
-    )
-    if check := model.get("held_out"):
-        yield Text(
-            f"Fitted without {check['workers']} workers, it predicts their overhead as "
-            f"{check['predicted_overhead_s'] * 1e3:.1f} ms, and "
-            f"{check['measured_overhead_s'] * 1e3:.1f} ms was measured."
+    for job in jobs_of(result):
+        columns = {key: title for key, title in COLUMNS.items() if key in job["points"][0]}
+        yield _table(job["points"], columns, job["job"])
+        yield Text(" ".join(findings(job)))
+        yield Text("The next table is projected by the model, not measured.", warning=True)
+        yield _table(
+            job["projection"],
+            {
+                "workers": "workers",
+                "iteration_s": "projected iteration, s",
+                "efficiency": "projected efficiency",
+            },
         )
-    yield Text("The next table is projected by the model, not measured.", warning=True)
-    yield _table(
-        result["projection"],
-        {
-            "workers": "workers",
-            "iteration_s": "projected iteration, s",
-            "efficiency": "projected efficiency",
-        },
-    )
 
 
 def _chaos(result: Result, plots: Plots) -> Iterator[Block]:

@@ -63,6 +63,11 @@ class Pool(ABC):
         """The most memory that any remote worker has held."""
         return 0
 
+    @property
+    def cpu_s(self) -> dict[str, float]:
+        """The CPU time of the remote "workers", the "learner" and the actors of "blocks" so far."""
+        return {}
+
     def wait_for_workers(self, count: int) -> None:  # noqa: B027 (a local worker is ready)
         """Return once so many workers are ready, or all of them."""
 

@@ -4,10 +4,11 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import toys
-from commands import ROOT
+from commands import ROOT, descendants
 from saboteur import Saboteur
 
 import rlsys
@@ -97,6 +98,27 @@ def test_several_rounds_and_changes_in_place_are_the_same_on_workers(ray, job_fi
     job = job_file(tables={"steps": 400, "algorithm": {"name": "own_algorithms:HillClimb"}})
     here, there = (rlsys.train(job, workers=n, out=tmp_path / str(n)) for n in (0, 2))
     assert outcome(here) == outcome(there)
+
+
+@pytest.mark.parametrize("name", ["reinforce", "ppo", "several rounds"])
+def test_blocks_and_the_death_of_their_actor_change_no_bit(name, ray, monkeypatch, tmp_path):
+    from rlsys.execution import block_pool
+
+    climb = {**WALK, **FEW, "algorithm": {"name": "own_algorithms:HillClimb"}}
+    job, each, keys = ALGORITHMS.get(name, ("cartpole", 120, climb))
+    keys = {**keys, "runtime.keep_checkpoints": 9, "steps": 5 * each}
+
+    def strike(_, metrics):
+        if metrics["iteration"] == 2 and name == "ppo":
+            descendants(psutil.Process(), "ray::BlockActor")[0].kill()
+
+    calm = rlsys.train(job, keys, workers=0, out=tmp_path / "calm")
+    monkeypatch.setattr(block_pool, "teams_of", lambda _: [range(1, 2), range(2, 3)])
+    monkeypatch.setattr(block_pool, "_GATHERING_S", 60)
+    blocked = rlsys.train(job, keys, workers=2, out=tmp_path / "blocks", on_iteration=strike)
+    assert outcome(blocked) == outcome(calm)
+    faults = [event["message"] for event in Run.open(blocked.run).events() if event["fault"]]
+    assert ["died. Replacing it and them." in fault for fault in faults] == [True] * (name == "ppo")
 
 
 def test_datasets_and_rollouts_are_the_same_on_workers(ray, job_file, monkeypatch, tmp_path):
