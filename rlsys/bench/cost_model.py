@@ -131,7 +131,7 @@ def _counts(workers: int, shards: int, blocks: bool) -> dict[str, float]:
         "direct_shards": shards * direct,
         "blocks": 0 if direct else len(teams),
         "block_shards": 0 if direct else shards,
-        "largest_block": len(teams[-1]) / workers,
+        "largest_block": max(map(len, teams)) / workers,
     }
 
 

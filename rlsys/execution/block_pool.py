@@ -7,21 +7,26 @@ from math import ceil, inf, log2
 from time import monotonic
 from typing import Any
 
+from ray import cloudpickle
+
 from rlsys.core.tree import combine
 from rlsys.execution import placement
 from rlsys.execution.batch import Batch, Kind, Reduced
 from rlsys.execution.block_dispatcher import Block, BlockDispatcher
 from rlsys.execution.crew import Crew
+from rlsys.execution.host import Packed
 from rlsys.execution.ray_pool import RayPool, share
 from rlsys.execution.sums import Sums
 from rlsys.rollout.pool import Work
 
-#: The fewest workers that a block's actor has. It is a power of two, like every block's size.
+#: The fewest workers in a full team. Like all such sizes, it is a power of two.
 SMALLEST_TEAM = 16
 #: Blocks are cut anew only if that saves this share of the time, since it moves sticky work.
 _WORTH_MOVING = 0.1
 #: How long the first blocks wait for one more worker, so that they are not all cut for the first.
 _GATHERING_S = 3.0
+#: A shared argument up to this size costs less to send than to fetch from the object store.
+_PACKED_BYTES = 2**15
 
 #: The positions that each actor gets, by the numbers of its workers.
 Cut = dict[range, range]
@@ -30,10 +35,10 @@ Cut = dict[range, range]
 def teams_of(workers: int) -> list[range]:
     """Give each actor about the square root of the workers, so that it and the driver do alike.
 
-    The last also takes those left over. A run with only one team needs no blocks.
+    The last has those left over, unless they are few. With only one team there are no blocks.
     """
     size = max(SMALLEST_TEAM, 2 ** round(log2(workers) / 2))
-    firsts = [1 + size * team for team in range(max(1, workers // size))]
+    firsts = [1, *range(1 + size, workers - SMALLEST_TEAM // 2 + 2, size)]
     return [range(*ends) for ends in pairwise([*firsts, workers + 1])]
 
 
@@ -83,7 +88,8 @@ class BlockPool(RayPool):
         count, before = len(work.items), self._sticky if work.sticky else {}
         spans = before[count] = cut(count, self._dispatcher.capacities(), before.get(count))
         blocks = [Block(work, span, team) for team, span in spans.items()]
-        return self._start(share(replace(work, items=blocks, sticky=False, on_failure=None)))
+        whole = Work(work.method, _packed(work.shared), blocks, work.label, summed=work.summed)
+        return self._start(share(whole))
 
     def cancel(self, batch: Batch | Reduced) -> None:
         super().cancel(batch)
@@ -131,3 +137,8 @@ class BlockPool(RayPool):
         if not batch.work.summed:
             return batch
         return self.submit(replace(batch.work.items[0].work, summed=False))
+
+
+def _packed(shared: Any) -> Any:
+    data = cloudpickle.dumps(shared)
+    return Packed(data) if len(data) <= _PACKED_BYTES else shared

@@ -1,11 +1,13 @@
 """The actor that holds a plain object, such as a worker or the learner, and calls its methods."""
 
 import os
+import pickle
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from time import perf_counter, process_time
@@ -44,6 +46,13 @@ class Receipt(NamedTuple):
     cpu_s: float = 0.0
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A small shared argument. It travels with each call, and only the worker unpickles it."""
+
+    data: bytes
+
+
 class _Interrupted(BaseException):
     """No `except Exception` in an environment holds this up."""
 
@@ -78,11 +87,13 @@ class Host:
         return self._attempt(lambda: Reply(None, self._held.probe()))
 
     @ray.method(num_returns=2)
-    def call(self, method: str, *arguments: Any) -> tuple[Receipt, Any]:
+    def call(self, method: str, shared: Any, *arguments: Any) -> tuple[Receipt, Any]:
         if self._running or self._broken:
             # This call was sent ahead. The driver takes it back on hearing of the one before.
             return Receipt(done=False), None
-        return self._attempt(lambda: getattr(self._held, method)(*arguments))
+        if isinstance(shared, Packed):
+            shared = pickle.loads(shared.data)
+        return self._attempt(lambda: getattr(self._held, method)(shared, *arguments))
 
     @ray.method(num_returns=2)
     def learn(

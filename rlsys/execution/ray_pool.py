@@ -16,6 +16,7 @@ from rlsys.execution import placement
 from rlsys.execution.batch import Batch, Call, Kind, Reduced
 from rlsys.execution.crew import Crew
 from rlsys.execution.dispatcher import Dispatcher
+from rlsys.execution.host import Packed
 from rlsys.execution.memory import reporting_shortage
 from rlsys.execution.staff import MIN_START_TIMEOUT_S
 from rlsys.rollout.pool import Pool, Work
@@ -172,8 +173,8 @@ class RayPool(Pool):
 
 
 def share(work: Work) -> Batch:
-    """Put the shared argument into the object store, unless it is there already."""
-    if work.shared is None or isinstance(work.shared, ray.ObjectRef):
+    """Put the shared argument into the object store, unless it is ready to send."""
+    if work.shared is None or isinstance(work.shared, ray.ObjectRef | Packed):
         return Batch(work, work.shared)
     with reporting_shortage(f"Sending {work.label}"):
         return Batch(work, ray.put(work.shared))

@@ -74,9 +74,9 @@ def test_the_cost_model_recovers_known_costs_and_holds_the_largest_run_out():
     assert [step["driver_cpu_s"] for step in model["added_worker"]] == pytest.approx(
         [-0.012 / 48, 0.002 / 32]
     )
-    # There are 31 blocks, of which the last has 40 workers.
-    assert project(model)["projection"][-1]["iteration_s"] == pytest.approx(1.06, rel=1e-4)
-    assert project(model)["first_bottleneck"].startswith("the driver, at 33 ms")
+    # There are 32 blocks, of up to 32 workers.
+    assert project(model)["projection"][-1]["iteration_s"] == pytest.approx(1.057, rel=1e-4)
+    assert project(model)["first_bottleneck"].startswith("the driver, at 34 ms")
 
     spoilt = [known_point(*size, 0.003 if size[0] < 64 else 0.5) for size in sizes]
     check = fit_model(spoilt, False, None)["held_out"]
@@ -91,7 +91,7 @@ def test_a_learner_that_lags_counts_only_once_it_is_slower_than_the_shards():
         point["iteration_s"] -= point["learner_s"]
     found = project(fit_model(points, True, None))
     assert found["projection"][1]["efficiency"] > 0.96
-    assert found["projection"][2]["iteration_s"] == pytest.approx(2.033, rel=1e-3)
+    assert found["projection"][2]["iteration_s"] == pytest.approx(2.034, rel=1e-3)
     assert found["first_bottleneck"].startswith("the learner, at 2,000 ms")
 
 

@@ -366,7 +366,7 @@ def test_blocks_cover_the_work_evenly_and_stay_put_when_a_worker_is_replaced(
 ):
     teams = block_pool.teams_of(workers)
     assert [number for team in teams for number in team] == list(range(1, workers + 1))
-    assert len(teams) <= 1.5 * workers**0.5 and (len(teams) > 1) == (workers >= 32)
+    assert len(teams) <= 1.5 * workers**0.5 and (len(teams) > 1) == (workers >= 24)
     ready = {team: random.randint(1, len(team)) for team in teams}
     spans = block_pool.cut(count, ready)
     assert [position for span in spans.values() for position in span] == list(range(count))
