@@ -463,9 +463,7 @@ def test_a_lost_node_takes_a_blocks_actor_and_its_results_and_counts_against_nob
     assert len(workers) == 2 and workers <= {pid for _, pid in desk.seen("close")}
 
 
-def test_blocks_go_where_the_workers_are_until_none_has_a_place(cluster, desk):
-    with blocks_of([range(1, 2), range(2, 3)], desk, ready=1, cpus_per_worker=LARGE) as pool:
-        assert pool.gather(pool.reduce(pool.submit(play(5))))[0].shape == tree_of(5)
+def test_a_run_stops_once_no_block_has_a_place_for_a_worker(cluster, desk):
     with (
         pytest.raises(RunError, match="No rollout worker could be placed"),
         blocks_of([range(1, 2)], desk, cpus_per_worker=100, placement_timeout_s=0.1),
@@ -484,3 +482,7 @@ def test_a_node_that_cannot_set_up_the_job_is_left_out(cluster, desk, caplog, mo
     with pool_of(1, desk, cpus_per_worker=LARGE) as pool:
         assert pool.map(play(1))[0].shape == "0"
     assert caplog.text.count("cannot set up the job") == 1
+    # One block's actor tries that node too, and only one of the two gets a worker.
+    monkeypatch.setattr(caplog.handler, "filters", [])
+    with blocks_of([range(1, 2), range(2, 3)], desk, ready=1, cpus_per_worker=LARGE) as pool:
+        assert pool.gather(pool.reduce(pool.submit(play(5))))[0].shape == tree_of(5)
