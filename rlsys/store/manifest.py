@@ -9,6 +9,7 @@ from typing import Any
 
 from rlsys.core.errors import InputError
 from rlsys.store.folder import Entry, Folder
+from rlsys.store.readers import for_each_file
 from rlsys.store.versions import require_version
 
 VERSION = 2
@@ -50,13 +51,15 @@ class Manifest:
 
     def damage(self, folder: Folder) -> dict[str, str]:
         """Say what is wrong with each listed file that isn't whole."""
-        found = {}
-        for name in self.files:
+
+        def fault(name: str) -> str | None:
             try:
                 self.read(folder, name)
             except DamageError as error:
-                found[name] = str(error)
-        return found
+                return str(error)
+            return None
+
+        return {name: found for name, found in for_each_file(fault, self.files).items() if found}
 
 
 def tagged(folder: Folder, under: str) -> list[str]:

@@ -13,6 +13,7 @@ from rlsys.job.secrets import scrubbed
 from rlsys.store.folder import Folder, without_secrets
 from rlsys.store.history import loss, span
 from rlsys.store.manifest import DamageError, latest, manifests
+from rlsys.store.readers import for_each_file
 from rlsys.store.run import INPUTS, Run
 
 logger = logging.getLogger("rlsys")
@@ -70,7 +71,7 @@ def last_whole_run(folder: Folder) -> Run:
     faults = [f"{name} in {folder} is damaged." for name, _ in unreadable]
     run = Run(folder, latest(folder, "run"))
     content, files = run.content, run.manifest.files
-    run.checked = {name: run.read(name) for name in files if name.startswith(INPUTS)}
+    run.checked = for_each_file(run.read, {n: files[n] for n in files if n.startswith(INPUTS)})
     while True:
         if not content["checkpoints"]:
             raise DamageError(
@@ -78,7 +79,8 @@ def last_whole_run(folder: Folder) -> Run:
             )
         last = content["checkpoints"][-1]
         try:
-            run.checked |= {name: run.read(name) for name in (last["policy"], last["learner"])}
+            names = last["policy"], last["learner"]
+            run.checked |= for_each_file(run.read, {name: files[name] for name in names})
             break
         except DamageError as error:
             faults.append(str(error))
@@ -98,12 +100,17 @@ def _drop_the_needless(run: Run, iteration: int) -> None:
     """Unlist the rows that will be played again, and damaged files that training can do without."""
     content, files = run.content, run.manifest.files
     kept_files = {kept[part] for kept in content["checkpoints"] for part in ("policy", "learner")}
-    for name, entry in list(files.items()):
-        if name in run.checked or (name in kept_files and run.folder.size(name) == entry["bytes"]):
-            continue
-        if span(name)[0] > iteration:
-            del files[name]
-        elif not run.folder.holds(name, entry):
+    for name in [name for name in files if span(name)[0] > iteration]:
+        del files[name]
+
+    def is_whole(name: str) -> bool:
+        if name in kept_files:  # An earlier checkpoint is read only if it is ever needed.
+            return run.folder.size(name) == files[name]["bytes"]
+        return run.folder.holds(name, files[name])
+
+    unread = {name: entry for name, entry in files.items() if name not in run.checked}
+    for name, whole in for_each_file(is_whole, unread).items():
+        if not whole:
             del files[name]
             if lost := loss(name):
                 run.missing.append(lost)

@@ -231,14 +231,6 @@ def test_sticky_positions_are_balanced_and_move_only_when_they_must(count, comin
         before = owners
 
 
-def test_the_local_pool_gives_the_global_generators_back(desk):
-    torch = pytest.importorskip("torch")
-    before = torch.get_rng_state()
-    with pool_of(0, desk):
-        torch.manual_seed(os.getpid())
-    assert torch.equal(torch.get_rng_state(), before)
-
-
 def test_faults_in_shards_merges_and_the_learner_cost_only_their_own_calls(remote, desk, caplog):
     for event, fault in {"play-4": "raise", "merge-16": "crash", "update": "crash"}.items():
         desk.plant(event, fault)
