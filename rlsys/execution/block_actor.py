@@ -25,6 +25,8 @@ from rlsys.rollout.pool import Work
 
 #: The actor reports at least this often, by which the driver knows that it is not frozen.
 HEARTBEAT_S = 5.0
+#: How often it looks around while all its workers are well. Waking costs as much as a shard.
+_CALM_TICK_S = 0.3
 
 
 class Arrival(NamedTuple):
@@ -75,7 +77,7 @@ class _TakingTurns(Dispatcher):
         self._turn = turn
         self.failure: Exception | None = None
 
-    def pump(self, timeout_s: float = TICK_S) -> None:
+    def pump(self, timeout_s: float = _CALM_TICK_S) -> None:
         if self.failure:
             raise self.failure
         try:
@@ -124,11 +126,12 @@ class BlockActor:
         self._pool = RayPool(crew, self._dispatcher)
         self._playing: dict[int, Batch] = {}
         self._cancelled: set[int] = set()
+        self._answered_at = 0.0
 
     @ray.method(concurrency_group="control")
     def watch(self, heard: int, known: Standing | None) -> Report:
         """Look after the workers between blocks. Answer when there is news, or after a while."""
-        dispatcher, until = self._dispatcher, monotonic() + HEARTBEAT_S
+        dispatcher, self._answered_at = self._dispatcher, monotonic()
         while True:
             with self._turn:
                 if not self._playing:
@@ -136,9 +139,10 @@ class BlockActor:
                         dispatcher.pump(0)
                 standing = Standing(dispatcher.ready, dispatcher.hired, dispatcher.staff.stranded)
                 report = self._report(heard, standing)
-            if standing != known or report.events or report.failure or monotonic() > until:
+            due = monotonic() - self._answered_at > HEARTBEAT_S
+            if standing != known or report.events or report.failure or due:
                 return report
-            sleep(TICK_S)
+            sleep(_CALM_TICK_S if standing.ready == standing.hired else TICK_S)
 
     @ray.method(num_returns=2)
     def play(
@@ -156,6 +160,7 @@ class BlockActor:
 
                 value = _sum(leaves, count) if work.summed else Sums(count, dict(leaves()))
                 notes = [batch.results[position].note for position in range(len(work.items))]
+                self._answered_at = monotonic()
                 return self._report(heard, [combine(notes)] if work.brief else notes), value
             except (RunError, InputError) as error:
                 return self._report(heard, error), None

@@ -135,7 +135,6 @@ class BlockDispatcher(Dispatcher):
         self._ask_for_news(team)
 
     def _ask_for_news(self, team: _Team) -> None:
-        team.since = monotonic()
         receipt = team.actor.watch.remote(team.heard, team.standing)
         self._requests[receipt] = _Request(team, team.heard)
 
@@ -188,6 +187,7 @@ class BlockDispatcher(Dispatcher):
         except RayError as error:
             self._hear_of_trouble(receipt, error)
             return
+        team.since = monotonic()
         self._take_in(team, report, request.heard)
         if report.failure:
             self._give_up(team, report.failure)
@@ -268,8 +268,7 @@ class BlockDispatcher(Dispatcher):
     def _dismiss(self, team: _Team, *, gently: bool) -> list[Call]:
         """End an actor, and return the calls that it had, which are now for the others."""
         del self._teams[team.workers]
-        receipts = [receipt for receipt, request in self._requests.items() if request.team is team]
-        calls = [call for each in receipts if (call := self._requests.pop(each).call)]
+        calls = [call for each in self._owed_by(team) if (call := self._requests.pop(each).call)]
         self._unserved += calls
         if gently:
             self._leavers[team.actor.close.remote()] = team.actor
@@ -277,12 +276,15 @@ class BlockDispatcher(Dispatcher):
             ray.kill(team.actor)
         return [call for call in calls if call.wanted]
 
+    def _owed_by(self, team: _Team) -> list[Any]:
+        return [receipt for receipt, request in self._requests.items() if request.team is team]
+
     def _watch(self) -> None:
         super()._watch()
         limit, now = max(self._crew.config.shard_timeout_s, MIN_START_TIMEOUT_S), monotonic()
-        for receipt, (team, _, call, *_) in list(self._requests.items()):
-            # The driver itself may have been busy, or suspended, while the answer waited.
-            if call or now - team.since < _SILENT_S or ray.wait([receipt], timeout=0)[0]:
+        for team in [team for team in self._teams.values() if now - team.since > _SILENT_S]:
+            # The driver itself may have been busy, or suspended, while an answer waited.
+            if ray.wait(self._owed_by(team), timeout=0)[0]:
                 continue
             if now - team.since > limit:
                 cause = f"{team.name} gave no answer in {limit:g} s."
