@@ -16,6 +16,8 @@ from rlsys.envs.actions import Actions
 Derivative = tuple[np.ndarray, np.ndarray]
 #: The output for an option that a mask forbids. Its probability and its derivatives are exactly 0.
 FORBIDDEN = np.float32(-1e12)
+# A mean may lie this far out, in half ranges, at no cost.
+_REACH = 1.2
 
 
 def restricted(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
@@ -68,11 +70,13 @@ class Categorical:
         entropy = -(p * log_p).sum(axis=1)
         return entropy, (-p * (log_p + entropy[:, None]), np.zeros((len(p), 0), np.float32))
 
-    def lift(self, outputs: np.ndarray, share: float) -> np.ndarray:
+    def explorable(self, outputs: np.ndarray, share: float) -> np.ndarray:
         """The derivative of a bonus on the log-probabilities that are under a share of even.
 
         Unlike the entropy's, it doesn't vanish as an option becomes rare.
         """
+        if not share:
+            return np.zeros_like(outputs)
         p = np.exp(_log_softmax(outputs))
         rare = ((p < share / self.width) & (outputs != FORBIDDEN)).astype(np.float32)
         return 2 * share / self.width * (rare - p * rare.sum(axis=1, keepdims=True))
@@ -93,6 +97,7 @@ class Gaussian:
         self._space = space
         self._low, self._high = space.low.ravel(), space.high.ravel()
         self._centre, self._radius = action_scale(self._low.astype(float), self._high.astype(float))
+        self._bounded = (np.abs(self._low) < 1e30) & (np.abs(self._high) < 1e30)
         self._whole = not np.issubdtype(space.dtype, np.floating)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
@@ -125,6 +130,10 @@ class Gaussian:
         entropy = (self.weights + np.log(2 * np.pi * np.e) / 2).sum()
         slope = np.zeros_like(outputs), np.full_like(outputs, self._learn)
         return np.full(len(outputs), entropy), slope
+
+    def explorable(self, outputs: np.ndarray, share: float) -> np.ndarray:
+        """The derivative of a cost on means beyond the bounds, where all draws act alike."""
+        return (outputs.clip(-_REACH, _REACH) - outputs) * self._bounded
 
 
 class Composite:
@@ -205,10 +214,11 @@ class Composite:
             slope[:, columns] = each.reshape(len(outputs), -1)
         return total, (slope, own)
 
-    def lift(self, outputs: np.ndarray, share: float) -> np.ndarray:
+    def explorable(self, outputs: np.ndarray, share: float) -> np.ndarray:
         slope = np.zeros_like(outputs)
+        slope[:, self._flags :] = self._normal.explorable(outputs[:, self._flags :], share)
         for head, _, columns, logits in self._parts(outputs):
-            slope[:, columns] = head.lift(logits, share).reshape(len(outputs), -1)
+            slope[:, columns] = head.explorable(logits, share).reshape(len(outputs), -1)
         return slope
 
     def _parts(self, outputs: np.ndarray) -> Iterator[tuple[Categorical, Any, Any, np.ndarray]]:

@@ -119,6 +119,20 @@ class Lanes:
             seated([Scenario(self._seed, Purpose.TRAIN, i) for i in indices.tolist()], agents)
         )
 
+    def _limits(self, rows: np.ndarray) -> np.ndarray:
+        """Return the step limit of each row's episode.
+
+        Lanes that all met the limit together would show the learner one phase of the task at a
+        time, and it would forget the others. So their first episodes are cut at evenly spread
+        lengths, and are not counted as episodes.
+        """
+        lanes, horizon = self._config.lanes, self._horizon
+        lane = self._first + rows // self.env.agents
+        staggered = (self._place["episodes"][rows] == 0) & (
+            self._config.segment < horizon < LAST_RESORT
+        )
+        return np.where(staggered, -(-horizon * (lane + 1) // lanes), horizon)
+
     def _restart(self, rows: np.ndarray, stepper: Stepper) -> tuple[np.ndarray, np.ndarray]:
         """Begin the lanes' next episodes. Return their observations and features."""
         place = self._place
@@ -176,14 +190,14 @@ class Lanes:
         at = np.arange(steps * count).reshape(steps, count)
         after, kept, extra = at + count, np.ones(at.shape, bool), (steps + 1) * count
         tally, successes, agents, idle = Tally(), False, self.env.agents, place["idle"][span]
-        idled = 0
+        idled, limits, whole = 0, self._limits(rows), np.ones(at.shape, bool)
         for t in range(steps):
             seen.append((features, memory[span].copy()))
             decision = policy.decide(features, rows, self.env.masks(rows), colour)
             step, ended = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
-            ended = ended | (lengths >= self._horizon)
+            by_itself, ended = ended, ended | (lengths >= limits)
             if agents > 1:
                 kept[t], idled = ~idle, idled + int(idle.sum())
                 ended = ended | idle | anyone(np.isin(rows, list(stepper.faults)), agents)
@@ -204,6 +218,8 @@ class Lanes:
                     scenario = self._scenarios(np.array([row - row % agents]))[0]
                     fault = f"{fault} at step {lengths[lane]} of scenario {scenario.index}"
                     tally = tally.merge(Tally({"episodes": 1, "dropped": 1}, fault=fault))
+                elif not by_itself[lane] and lengths[lane] < self._horizon:
+                    whole[t, lane] = False
                 else:
                     won = "is_success" in step.info and step.info["is_success"][lane]
                     outcomes.append((returns[lane], lengths[lane], won, step.terminated[lane]))
@@ -213,6 +229,7 @@ class Lanes:
                     stepper.faults.pop(row, None)
             if len(over):
                 observations[over], features[over] = self._restart(rows[over], stepper)
+                limits[over] = self._horizon
         seen.append((features, memory[span].copy()))
 
         actions, outputs, samples, rewards, terminated, ended = map(
@@ -251,7 +268,7 @@ class Lanes:
             "cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum()),
         }
         tally = tally.merge(Tally(counts, seconds=stepper.seconds()))
-        return self._shaped(segment, tally, events, rows, began)
+        return self._shaped(segment, tally, events, rows, began, whole)
 
     def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Mix in a slow average of earlier draws. Each step's noise stays a standard normal."""
@@ -281,7 +298,13 @@ class Lanes:
                 place["pasts"][row] = actions[len(actions) - length :, at].copy()
 
     def _shaped(
-        self, segment: Segment, tally: Tally, events: list[Any], rows: np.ndarray, began: np.ndarray
+        self,
+        segment: Segment,
+        tally: Tally,
+        events: list[Any],
+        rows: np.ndarray,
+        began: np.ndarray,
+        whole: np.ndarray,
     ) -> tuple[Segment, Tally]:
         """Show the shaper each episode's part of the segment as a column of its own."""
         shaper, carries, started = self._style.shaper, self._place["carry"], perf_counter()
@@ -302,7 +325,7 @@ class Lanes:
         if carries[rows[0]] is not None:
             carry = np.zeros((len(ends), len(carries[rows[0]])))
             carry[firsts] = np.stack([carries[row] for row in rows]) * (began > 0)[:, None]
-        ended = (segment.ended & segment.kept).ravel()[ends]
+        ended = (segment.ended & segment.kept & whole).ravel()[ends]
         stretch = Stretch(
             padded(segment.samples), happened, mask, padded(segment.rewards), ended, carry
         )

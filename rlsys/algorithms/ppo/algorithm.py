@@ -28,10 +28,14 @@ from rlsys.rollout.shaper import Guidance
 
 # The step size moves by this factor when an update's KL is this far from its target.
 _RATE_FACTOR, _KL_SLACK = 1.3, 1.5
+# No further pass is made after one whose KL is so many times the target.
+_KL_LIMIT = 2.0
 # How quickly the value's units follow its targets.
 _SCALE_RATE = 0.05
 # The steps by which boldness, and the floor under rare actions, are halved.
 _BOLD_STEPS, _RARE_STEPS = 30_000, 150_000
+# A search for the goal fades out over so many iterations that find it.
+_FINDS = 40
 
 
 def adapted_rate(rate: float, kl: float, target: float, first: float) -> float:
@@ -85,14 +89,14 @@ class PPO(Algorithm):
             "learning_rate": self.config.learning_rate,
             "updates": 0,
             "adam_steps": 0,
-            "seeks_goal": False,
+            "seeking": 0.0,
             "places": [None] * len(self.shards(0)),
             "waiting": None,
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         config, lag = self.config, self.task.rollout.lag
-        drift = state["seeks_goal"] * config.drift * max(0, 1 - on.steps / config.drift_fade_steps)
+        drift = config.drift * state["seeking"] * (on.steps < config.seeking_steps)
         newest = state["policy"], drift
         # With a lag, this segment is played by what was newest an iteration ago.
         played = state.pop("waiting") or newest
@@ -146,8 +150,11 @@ class PPO(Algorithm):
 
         # A policy that has yet to see its goal would learn nothing but to stand still.
         idle = self._finds_nothing(state, segment, steps)
-        state["seeks_goal"] |= idle
-        bold = 1 if state["seeks_goal"] else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
+        if state["updates"] == 1:
+            state["seeking"] = float(idle)
+        elif not idle:
+            state["seeking"] = max(0.0, state["seeking"] - 1 / _FINDS)
+        bold = 1 if state["seeking"] else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
         decay = 1 + steps / config.decay_steps if config.decay_steps else 1
         rate = state["learning_rate"] if config.target_kl else config.learning_rate / decay
         # The policy's KL says nothing of how fast a value with a network of its own may learn.
@@ -161,9 +168,9 @@ class PPO(Algorithm):
             config.noise_entropy,
             config.rare_actions / (1 + (steps / _RARE_STEPS) ** 2),
         )
-        weights, metrics = self._climb(state, objective, segment, rates)
-        if config.target_kl and not idle:
-            target = config.target_kl * bold / decay
+        target = config.target_kl * bold / decay
+        weights, metrics = self._climb(state, objective, segment, rates, target)
+        if target and not idle:
             state["learning_rate"] = adapted_rate(rate, metrics["kl"], target, config.learning_rate)
         state["policy"] = Parameters(weights[: policy.size], moments)
         state["value_weights"] = weights[policy.size :]
@@ -176,7 +183,12 @@ class PPO(Algorithm):
             lanes.env.close()
 
     def _climb(
-        self, state: State, objective: Objective, segment: Segment, rates: tuple[float, float]
+        self,
+        state: State,
+        objective: Objective,
+        segment: Segment,
+        rates: tuple[float, float],
+        target: float,
     ) -> tuple[np.ndarray, Metrics]:
         """Return the policy's and the value's new weights, and the means of the last pass."""
         config, size = self.config, self.policy.size
@@ -201,7 +213,9 @@ class PPO(Algorithm):
                 weights, state["averages"] = adam_step(
                     weights, gradient, state["averages"], state["adam_steps"], each_rate, 0.9
                 )
-        kl, clipped, entropy = (totals[1:] / totals[0]).tolist()
+            kl, clipped, entropy = (totals[1:] / totals[0]).tolist()
+            if 0 < _KL_LIMIT * target < kl:
+                break
         return weights, {"kl": kl, "clipped": clipped, "entropy": entropy, "gradient_norm": norm}
 
     def _summed(
@@ -217,7 +231,7 @@ class PPO(Algorithm):
     def _finds_nothing(self, state: State, segment: Segment, steps: int) -> bool:
         """Whether a search for a goal, which the first iteration may start, is still in vain."""
         config, kept = self.config, segment.kept
-        seeks = state["seeks_goal"] and steps < config.drift_fade_steps
+        seeks = state["seeking"] and steps < config.seeking_steps
         if self.policy.head.chooses or not config.drift or not (seeks or state["updates"] == 1):
             return False
         return pays_for_standing_still(segment.rewards[kept], segment.samples[kept].clip(-1, 1))

@@ -61,11 +61,11 @@ class PPOConfig(AlgorithmConfig):
         "first iteration's rewards follow from the actions alone, so that the goal is unseen.",
     )
     drift_steps: float = Field(default=20.0, ge=1, description="For how many steps it is.")
-    drift_fade_steps: int = Field(
-        default=100_000,
+    seeking_steps: int = Field(
+        default=300_000,
         ge=1,
-        description="The share falls to nothing over so many steps. Until then, an iteration "
-        "that finds no goal teaches only the value.",
+        description="Such a search ends once the goal is found often, or after so many steps. "
+        "Until then, an iteration that finds nothing teaches only the value.",
     )
     clip_rewards: bool = Field(
         default=False, description="Learn from the sign of each reward. Reports keep the score."

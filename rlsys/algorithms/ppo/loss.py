@@ -7,7 +7,7 @@ import numpy as np
 
 from rlsys.algorithms.ppo.samples import Samples
 from rlsys.policies.actor_critic import ActorCritic
-from rlsys.policies.heads import Gaussian, restricted
+from rlsys.policies.heads import restricted
 from rlsys.policies.policy import Policy
 
 
@@ -50,9 +50,7 @@ class Objective:
 
         chances, score = head.log_probability(outputs, samples), head.score(outputs, samples)
         entropy, spreading = head.entropy(outputs)
-        by_outputs = self.entropy * spreading[0]
-        if self.rare_actions and not isinstance(head, Gaussian):
-            by_outputs += head.lift(outputs, self.rare_actions)
+        by_outputs = self.entropy * spreading[0] + head.explorable(outputs, self.rare_actions)
         change = np.minimum(chances - data.before[steps], 20, dtype=np.float32)
         ratios = np.exp(change)
         slopes = clipped_slopes(ratios, data.advantages[steps], self.clip)
