@@ -233,16 +233,16 @@ class Policy:
         features: np.ndarray,
         live: np.ndarray,
         masks: Masks = None,
-        colour: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+        push: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Decision:
-        """Args: `colour` changes the independent noise of the given rows into another."""
+        """Args: `push` is told the rows' noise, and returns what to add to the actions drawn."""
         outputs = restricted(self.network.step(self.inputs(features), live), masks)
         if self._noise:
             noise = self._noise.draw(live)
-            samples = self.head.sample(outputs, colour(noise, live) if colour else noise)
+            samples = self.head.sample(outputs, noise)
         else:
             samples = self.head.mode(outputs)
-        actions = self.head.actions(samples)
+        actions = self.head.actions(samples + push(noise, live) if push else samples)
         if self._filter:
             self._filter.advance(actions, live)
         return Decision(actions, outputs, samples)

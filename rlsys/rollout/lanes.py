@@ -52,7 +52,7 @@ class Style:
 
     shaper: Shaper | None = None
     discount: float = 1.0
-    #: The share of the variance of continuous actions' noise that drifts, and for how many steps.
+    #: The deviation of a slow push on continuous actions, and for how many steps it holds.
     drift: float = 0.0
     drift_steps: float = 1.0
 
@@ -185,7 +185,7 @@ class Lanes:
         began = lengths.copy()
         observations = np.stack(self._seen[span])
         features = policy.sense(observations, rows, new=False)
-        colour = self._drifting if self._style.drift and policy.head.normal_noise else None
+        push = self._drifting if self._style.drift and policy.head.normal_noise else None
         seen, last_seen, record, events, outcomes = [], [], [], [], []
         at = np.arange(steps * count).reshape(steps, count)
         after, kept, extra = at + count, np.ones(at.shape, bool), (steps + 1) * count
@@ -193,7 +193,7 @@ class Lanes:
         idled, limits, whole = 0, self._limits(rows), np.ones(at.shape, bool)
         for t in range(steps):
             seen.append((features, memory[span].copy()))
-            decision = policy.decide(features, rows, self.env.masks(rows), colour)
+            decision = policy.decide(features, rows, self.env.masks(rows), push)
             step, ended = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
@@ -271,15 +271,11 @@ class Lanes:
         return self._shaped(segment, tally, events, rows, began, whole)
 
     def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Mix in a slow average of earlier draws. Each step's noise stays a standard normal."""
-        drift, share, keep = (
-            self._place["drift"],
-            self._style.drift,
-            1 - 1 / self._style.drift_steps,
-        )
+        """Return a slow average of earlier draws. To the policy it is part of the environment."""
+        drift, keep = self._place["drift"], 1 - 1 / self._style.drift_steps
         slow = drift[rows]
         drift[rows] = keep * slow + sqrt(1 - keep * keep) * noise
-        return sqrt(1 - share) * noise + sqrt(share) * slow
+        return self._style.drift * slow
 
     def _leave(
         self, rows: np.ndarray, seen: np.ndarray, actions: np.ndarray, began: np.ndarray

@@ -34,8 +34,6 @@ _KL_LIMIT = 2.0
 _SCALE_RATE = 0.05
 # The steps by which boldness, and the floor under rare actions, are halved.
 _BOLD_STEPS, _RARE_STEPS = 30_000, 150_000
-# A search for the goal fades out over so many iterations that find it.
-_FINDS = 40
 
 
 def adapted_rate(rate: float, kl: float, target: float, first: float) -> float:
@@ -89,14 +87,14 @@ class PPO(Algorithm):
             "learning_rate": self.config.learning_rate,
             "updates": 0,
             "adam_steps": 0,
-            "seeking": 0.0,
+            "seeking": False,
             "places": [None] * len(self.shards(0)),
             "waiting": None,
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         config, lag = self.config, self.task.rollout.lag
-        drift = config.drift * state["seeking"] * (on.steps < config.seeking_steps)
+        drift = state["seeking"] * config.drift * max(0, 1 - on.steps / config.seeking_steps)
         newest = state["policy"], drift
         # With a lag, this segment is played by what was newest an iteration ago.
         played = state.pop("waiting") or newest
@@ -148,17 +146,15 @@ class PPO(Algorithm):
         state["value_scale"] = followed_scale(state["value_scale"], found[1, 2], spread[2], follows)
         centre, unit = state["value_scale"]
 
-        # A policy that has yet to see its goal would learn nothing but to stand still.
-        idle = self._finds_nothing(state, segment, steps)
-        if state["updates"] == 1:
-            state["seeking"] = float(idle)
-        elif not idle:
-            state["seeking"] = max(0.0, state["seeking"] - 1 / _FINDS)
+        if state["updates"] == 1 and config.drift and not policy.head.chooses:
+            pushes = segment.samples[segment.kept].clip(-1, 1)
+            state["seeking"] = pays_for_standing_still(segment.rewards[segment.kept], pushes)
+        # A policy that has yet to see its goal would only hurry to stand still.
         bold = 1 if state["seeking"] else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
         decay = 1 + steps / config.decay_steps if config.decay_steps else 1
         rate = state["learning_rate"] if config.target_kl else config.learning_rate / decay
         # The policy's KL says nothing of how fast a value with a network of its own may learn.
-        rates = 0 if idle else rate, rate if model.shared else config.learning_rate / decay
+        rates = rate, rate if model.shared else config.learning_rate / decay
         objective = Objective(
             policy,
             data._replace(targets=((data.targets - centre) / unit).astype(np.float32)),
@@ -170,7 +166,7 @@ class PPO(Algorithm):
         )
         target = config.target_kl * bold / decay
         weights, metrics = self._climb(state, objective, segment, rates, target)
-        if target and not idle:
+        if target:
             state["learning_rate"] = adapted_rate(rate, metrics["kl"], target, config.learning_rate)
         state["policy"] = Parameters(weights[: policy.size], moments)
         state["value_weights"] = weights[policy.size :]
@@ -227,14 +223,6 @@ class PPO(Algorithm):
         parts = [each for each in np.array_split(batch, self.config.learners, axis=1) if each.size]
         work = partial(objective.gradient, weights)
         return combine(list(self._threads.map(work, self._models, parts)))
-
-    def _finds_nothing(self, state: State, segment: Segment, steps: int) -> bool:
-        """Whether a search for a goal, which the first iteration may start, is still in vain."""
-        config, kept = self.config, segment.kept
-        seeks = state["seeking"] and steps < config.seeking_steps
-        if self.policy.head.chooses or not config.drift or not (seeks or state["updates"] == 1):
-            return False
-        return pays_for_standing_still(segment.rewards[kept], segment.samples[kept].clip(-1, 1))
 
     def _at(self, places: list[Any]) -> list[LaneShard]:
         pairs = zip(self.shards(0), places, strict=True)

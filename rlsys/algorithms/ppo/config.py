@@ -54,18 +54,16 @@ class PPOConfig(AlgorithmConfig):
         description="More entropy bonus for each unit of `language.scale` until the task pays.",
     )
     drift: float = Field(
-        default=0.5,
+        default=1.0,
         ge=0,
-        lt=1,
-        description="The share of continuous actions' noise that is correlated in time, if the "
-        "first iteration's rewards follow from the actions alone, so that the goal is unseen.",
+        description="If the first iteration's rewards are only a cost of continuous actions, the "
+        "goal is sought by pushing them with slow noise of this deviation, in half ranges.",
     )
-    drift_steps: float = Field(default=20.0, ge=1, description="For how many steps it is.")
+    drift_steps: float = Field(
+        default=20.0, ge=1, description="For how many steps that noise is correlated."
+    )
     seeking_steps: int = Field(
-        default=300_000,
-        ge=1,
-        description="Such a search ends once the goal is found often, or after so many steps. "
-        "Until then, an iteration that finds nothing teaches only the value.",
+        default=100_000, ge=1, description="It fades to nothing over so many steps."
     )
     clip_rewards: bool = Field(
         default=False, description="Learn from the sign of each reward. Reports keep the score."
