@@ -29,4 +29,4 @@ ENV HOME=/home/ray
 WORKDIR /home/ray
 
 # These download the default encoder and language models, so that no node has to.
-RUN rlsys plan "make coffee" && rlsys plan "get the key" --domain montezuma
+RUN rlsys plan "it is dark in here"

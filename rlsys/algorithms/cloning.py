@@ -135,7 +135,7 @@ class Cloning(Algorithm):
             outputs, samples = restricted(outputs, pool.allowed[rows]), pool.samples[rows]
             slopes = head.score(outputs, samples)[0]
             if not isinstance(head, Gaussian):
-                slopes += head.lift(outputs, _RARE_ACTIONS)
+                slopes += head.explorable(outputs, _RARE_ACTIONS)
             rate, count = self._rate / (1 + (4 * count / self._updates) ** 3), count + 1
             gradient = backward((slopes / len(rows)).astype(np.float32))
             body, state["averages"] = adam_step(body, gradient, state["averages"], count, rate, 0.9)

@@ -98,6 +98,11 @@ class PolicyConfig(Section):
         description="Standardise observations by running statistics. Images, and values bounded "
         "within [0, 1], are never standardised.",
     )
+    centre_images: bool = Field(
+        default=False,
+        description="Subtract each pixel's running mean from an image that the plain convolutions "
+        "or a body of your own take, and scale the rest, so that small moving things stand out.",
+    )
     input_scale: list[float] | None = Field(
         default=None, description="A factor for each input, applied last."
     )
@@ -125,13 +130,16 @@ class RolloutConfig(Section):
         description="Episodes per iteration, for an algorithm that plays whole ones.",
     )
     lanes: int = Field(
-        default=32,
+        default=64,
         ge=1,
         le=MAX_EPISODES,
         description="Environments that run side by side, for an algorithm that plays segments.",
     )
     segment: int = Field(
-        default=64, ge=1, le=MAX_HORIZON, description="Steps of each lane in an iteration."
+        default=64,
+        ge=1,
+        le=MAX_HORIZON,
+        description="Steps of each lane in an iteration. PPO grows to this from 32.",
     )
     shard_size: int = Field(
         default=8,

@@ -35,6 +35,8 @@ from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import TEXT_WIDTH, text_vectors
 
 MAX_WEIGHTS = 200_000_000
+# One image in so many counts towards the pixels' means.
+_IMAGE_STRIDE = 13
 _CLIP = np.float32(10)
 _ONE_ROW = np.zeros(1, np.int64)
 
@@ -85,8 +87,9 @@ class Policy:
             self._shape = bounded.shape if self._texts else arrays.shape
         self._width = prod(self._shape)
         self._standardised = ~bounded & (config.normalize and not self._image)
-        self._tracked = self._width if self._standardised.any() else 0
         self._flat = config.body in ("linear", "mlp", "recurrent")
+        self._centred = config.centre_images and self._image and not self._flat
+        self._tracked = self._width if self._standardised.any() else 0
         if config.input_scale and (len(config.input_scale) != self._width or self._image):
             raise InputError(
                 f"policy.input_scale has {len(config.input_scale)} factors, but the policy has "
@@ -106,7 +109,8 @@ class Policy:
             )
         if self._image:
             low, high = (bound.astype(np.float32) for bound in (arrays.low, arrays.high))
-            self._darkest, self._span = low if low.any() else None, np.maximum(high - low, 1)
+            self._low, self._span = low, np.maximum(high - low, 1)
+            self._darkest = low if low.any() else None
             self._per_level = 1 / self._span
         self._ranges = [picture_range(picture) for picture in self._pictures.values()]
         self._noise: Noise | None = None
@@ -159,7 +163,9 @@ class Policy:
 
     def initial(self, generator: np.random.Generator) -> Parameters:
         weights = np.concatenate([self.network.initial(generator), self._first_head_weights])
-        return Parameters(weights.astype(np.float32), no_moments(self._tracked))
+        return Parameters(
+            weights.astype(np.float32), no_moments(self._width if self._centred else self._tracked)
+        )
 
     def load(self, parameters: Parameters) -> None:
         # A copy, because results must not depend on how a transport aligned the array.
@@ -169,6 +175,14 @@ class Policy:
         self.standardise_by(parameters.moments)
 
     def standardise_by(self, moments: np.ndarray) -> None:
+        if self._centred:
+            self._darkest, levels = self._low, self._span
+            if moments[0, 0]:
+                # One gain serves all pixels: their own would blow up those that seldom change.
+                usual = float(np.mean(deviation(moments) ** 2)) ** 0.5
+                self._darkest = moments[1].reshape(self._shape).astype(np.float32)
+                levels = np.clip(np.float32(4 * usual), levels / 8, levels)
+            self._per_level = 1 / levels
         if self._tracked:
             spread = deviation(moments)
             varies = self._standardised & (spread > 1e-7)
@@ -286,6 +300,8 @@ class Policy:
 
     def moments(self, features: np.ndarray) -> np.ndarray:
         """Return what `features` add to the running statistics."""
+        if self._centred:
+            return moments_of(self._vectors(features[::_IMAGE_STRIDE]))
         return moments_of(self._vectors(features)) if self._tracked else no_moments(0)
 
     def inputs(self, features: np.ndarray) -> np.ndarray:

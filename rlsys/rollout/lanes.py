@@ -55,6 +55,8 @@ class Style:
     #: The deviation of a slow push on continuous actions, and for how many steps it holds.
     drift: float = 0.0
     drift_steps: float = 1.0
+    #: The segment's length, if it is not the job's.
+    steps: int | None = None
 
 
 class Lanes:
@@ -175,7 +177,8 @@ class Lanes:
         return Tally(broken=_NO_REPLAY if astray.any() else None)
 
     def _walk(self, rows: np.ndarray, stepper: Stepper) -> tuple[Segment, Tally]:
-        place, policy, (steps, count) = self._place, self.policy, (self._config.segment, len(rows))
+        place, policy, count = self._place, self.policy, len(rows)
+        steps = self._style.steps or self._config.segment
         span = slice(rows[0], rows[-1] + 1)
         lengths, returns, memory = (
             place["lengths"][span],

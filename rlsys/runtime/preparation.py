@@ -135,8 +135,9 @@ class Preparation:
         changed = [f"policy.{key} = {theirs[key]!r}" for key in keys if theirs[key] != ours[key]]
         sizes = [(a.shape, b.shape) for a, b in zip(parameters, self.parameters, strict=True)]
         if changed or any(a != b for a, b in sizes):
-            if has_pictures(spec.observation_space) and theirs["encoders"] != ours["encoders"]:
-                changed.append(f"policy.encoders = {str(theirs['encoders']).lower()}")
+            for key in ("encoders", "centre_images"):
+                if has_pictures(spec.observation_space) and theirs[key] != ours[key]:
+                    changed.append(f"policy.{key} = {str(theirs[key]).lower()}")
             raise InputError(
                 f"Cannot start from {name}: its policy has "
                 f"{', '.join(changed) or 'another number of weights or statistics'}. Give this "

@@ -30,6 +30,9 @@ from rlsys.rollout.shaper import Guidance
 _RATE_FACTOR, _KL_SLACK = 1.3, 1.5
 # No further pass is made after one whose KL is so many times the target.
 _KL_LIMIT = 2.0
+# A new policy gains more from many small updates. So segments start this short, and grow to the
+# job's length, each adding one part in so many to the steps so far.
+_FIRST_SEGMENT, _GROWTH = 32, 8
 # How quickly the value's units follow its targets.
 _SCALE_RATE = 0.05
 # The steps by which boldness, and the floor under rare actions, are halved.
@@ -67,11 +70,15 @@ class PPO(Algorithm):
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
         if not images:
-            return {"policy": {"hidden": [64, 64]}, "rollout": {"shard_size": 16, "lag": 1}}
-        own = {"epochs": 3, "learning_rate": 5e-4, "entropy": 0.01, "rare_actions": 0.0}
+            return {"policy": {"hidden": [64, 64]}, "rollout": {"shard_size": 32, "lag": 1}}
+        own = {"epochs": 3, "learning_rate": 3e-4, "entropy": 0.01, "rare_actions": 0.0}
         own |= {"clip_rewards": atari}
         rollout = {"lanes": 16, "shard_size": 8, "lag": 1}
-        return {"policy": {"hidden": [256]}, "rollout": rollout, "algorithm": own}
+        return {
+            "policy": {"hidden": [256], "centre_images": True},
+            "rollout": rollout,
+            "algorithm": own,
+        }
 
     @property
     def gpus(self) -> float:
@@ -93,9 +100,10 @@ class PPO(Algorithm):
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
-        config, lag = self.config, self.task.rollout.lag
+        config, rollout, lag = self.config, self.task.rollout, self.task.rollout.lag
         drift = state["seeking"] * config.drift * max(0, 1 - on.steps / config.seeking_steps)
-        newest = state["policy"], drift
+        length = min(max(on.steps // (_GROWTH * rollout.lanes), _FIRST_SEGMENT), rollout.segment)
+        newest = state["policy"], drift, length
         # With a lag, this segment is played by what was newest an iteration ago.
         played = state.pop("waiting") or newest
         segments = on.map(self.segment, played, self._at(state.pop("places")), sticky=True)
@@ -118,11 +126,11 @@ class PPO(Algorithm):
     def player(self, state: State) -> Parameters:
         return state["waiting"][0] if state["waiting"] else state["policy"]
 
-    def segment(self, shared: tuple[Parameters, float], shard: LaneShard) -> Reply:
+    def segment(self, shared: tuple[Parameters, float, int], shard: LaneShard) -> Reply:
         """On a worker: play on. The samples stay here, and the driver hears the new place."""
-        (parameters, drift), lanes = shared, self._lanes_of(shard)
+        (parameters, drift, length), lanes, config = shared, self._lanes_of(shard), self.config
         lanes.policy.load(parameters)
-        style = Style(self.task.shaper, self.config.discount, drift, self.config.drift_steps)
+        style = Style(self.task.shaper, config.discount, drift, config.drift_steps, length)
         segment, place, self.tally = lanes.play(shard, style)
         return Reply(segment, place)
 
