@@ -25,7 +25,7 @@ class PPOConfig(AlgorithmConfig):
         "policy about this far. 0 keeps it fixed.",
     )
     boldness: float = Field(
-        default=3.0,
+        default=1.0,
         ge=0,
         description="That target is multiplied by 1 + boldness / (1 + steps / 30,000), and the "
         "clip by the root of this, since a new policy has far to go.",
