@@ -6,11 +6,9 @@ Left to itself RLlib starts a stock head, which is not private, so the configura
 import logging
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from gymnasium import VectorizeMode, spaces
@@ -26,7 +24,6 @@ from rlsys.bench.peers.settings import Settings, one_pass
 from rlsys.core.data import Parameters
 from rlsys.execution.connect import connect_for_good
 from rlsys.job.schema import Job
-from rlsys.job.secrets import revealed
 from rlsys.policies.encoders import CONVOLUTIONS
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.policy import Policy
@@ -39,13 +36,13 @@ def ppo_config(job: Job, runners: int, batch_steps: int) -> PPOConfig:
 
 
 def bc_config(job: Job, dataset: str) -> BCConfig:
-    """Behaviour cloning on a dataset of `rlsys collect`, which RLlib reads as it is."""
+    """Behaviour cloning on a dataset of `rlsys collect`. One of pictures must be unpacked."""
     connect_for_good()
-    with closing(gymnasium.make(job.env.id, **revealed(job.env.options))) as env:
-        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    view = View(job)
+    rows = spaces.flatten_space(view.given)
     return (
         BCConfig()
-        .environment(**spaces)
+        .environment(observation_space=rows, action_space=view.actions)
         .offline_data(
             input_=[dataset],
             dataset_num_iters_per_learner=10,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from time import perf_counter, process_time
+from time import perf_counter
 from typing import Any
 
 import psutil
@@ -47,13 +47,6 @@ class Subject:
         self.returns: list[float] = []
         self.seconds: Counter[str] = Counter()
         self.worker_bytes = 0
-        #: Of the last measurement of training.
-        self.iteration_s = self.driver_cpu_s = 0.0
-
-    def train(self, seconds: float, iterations: int = 2) -> float:
-        """Return the steps per second over at least so long, after warming up."""
-        with self._pool(partial(Trainer, self.setup)) as pool, self._loop(pool) as loop:
-            return self._train(pool, loop, seconds, iterations)
 
     @contextmanager
     def training(self, seconds: float) -> Iterator[Callable[[], dict[str, float]]]:
@@ -63,7 +56,7 @@ class Subject:
         """
 
         def turn() -> dict[str, float]:
-            before, training = self._bare(pool, seconds / 2), self._train(pool, loop, seconds, 2)
+            before, training = self._bare(pool, seconds / 2), self._train(pool, loop, seconds)
             # This also waits for what is played ahead, which would slow the next contender.
             return {"train": training, "bare": (before + self._bare(pool, seconds / 2)) / 2}
 
@@ -104,9 +97,7 @@ class Subject:
         yield driver.run(self.state, 2**62)
         driver.on.drop_ahead()
 
-    def _train(
-        self, pool: Pool, loop: Iterator[Iteration], seconds: float, iterations: int
-    ) -> float:
+    def _train(self, pool: Pool, loop: Iterator[Iteration], seconds: float) -> float:
         def advance() -> Iteration:
             self.state = (iteration := next(loop)).state
             if iteration.metrics["return"] is not None:
@@ -117,14 +108,12 @@ class Subject:
             # With a lag, one iteration was played before the turn and the next only partly in it.
             for _ in range((not self.state.iteration) + 2 * self.job.rollout.lag):
                 advance()
-            first, started, cpu_before = self.state, perf_counter(), process_time()
+            first, started = self.state, perf_counter()
             count, elapsed = 0, 0.0
-            while elapsed < seconds or count < iterations:
+            while elapsed < seconds or count < 2:
                 timing = advance().timing
                 count, elapsed = count + 1, perf_counter() - started
                 self.seconds.update({phase: timing.get(phase, 0) for phase in PHASES})
-            self.iteration_s = elapsed / count
-            self.driver_cpu_s = (process_time() - cpu_before) / count
             self.seconds.update({"available": elapsed * pool.size})
             self.worker_bytes = max(self.worker_bytes, pool.peak_bytes or peak_bytes())
         return (self.state.steps - first.steps) / elapsed
