@@ -64,14 +64,15 @@ def test_the_algorithm_on_its_page_learns(tmp_path):
 
 
 def test_the_readmes_commands_run(tmp_path):
-    small = {
-        "train": ["--set", "steps=2000"],
-        "evaluate": ["--scenarios", "2"],
-        "compare": ["--scenarios", "2"],
-    }
+    (tmp_path / "job.toml").write_text(blocks("README.md", "toml")[0])
+    digests, steps = [], iter([6000, 2000, 6000])
     for words in commands("README.md"):
-        extra = [*small[words[0]], "--workers", 0] if words[0] in small else []
-        assert run_json(*words, *extra, cwd=tmp_path)
+        extra = ["--scenarios", 2] if words[0] == "evaluate" else []
+        extra += ["--set", f"steps={next(steps)}"] if words[0] == "train" else []
+        extra += ["--workers", 0] if words[0] in ("train", "evaluate") else []
+        assert (result := run_json(*words, *extra, cwd=tmp_path))
+        digests += [result["digest"]] if words[0] == "train" else []
+    assert digests[0] == digests[2] != digests[1]
 
 
 def test_the_demo_names_a_report_with_replays(tmp_path):

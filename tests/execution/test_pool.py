@@ -294,7 +294,7 @@ def test_a_leaking_worker_is_replaced_and_everything_is_closed(cluster, desk, ca
 def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(cluster, desk):
     desk.plant("update", "hang", times=2)
     with (
-        pool_of(1, desk, shard_timeout_s=0.3, max_attempts=2) as pool,
+        pool_of(1, desk, shard_timeout_s=1.5, max_attempts=2) as pool,
         pytest.raises(RunError, match=r"(?s)learner failed 2 times on it.*shard_timeout_s"),
     ):
         pool.learn("update", 0, [], "it")
