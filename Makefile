@@ -13,7 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/rlsys demo
 
+# Tests start hundreds of processes, which should not each compile the package.
 test: install
+	$(BIN)/python -m compileall -q rlsys
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -79,10 +79,10 @@ def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
     with closing(Preparation(load_job("courier", keys))) as prepared:
         prepared.start_from()
         setup = prepared.resolve(use_ray=False)[0]
-    place, steps = None, []
+    shared, place, steps = (prepared.parameters, 0.0, 7), None, []
     for _ in range(16):
         # Each segment is played by a new worker, which has only the place to go by.
-        segment, place = setup.build().segment((prepared.parameters, 0.0), LaneShard(0, 1, place))
+        segment, place = setup.build().segment(shared, LaneShard(0, 1, place))
         steps.append(segment.bonus[:, 0] + segment.credit[:, 0])
     episodes = [
         setup.build().play(prepared.parameters, Shard(0, Purpose.TRAIN, n, 1)) for n in range(6)
@@ -95,3 +95,31 @@ def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
 def test_a_lag_with_a_language_reward_keeps_reinforce_playing_ahead(caplog, tmp_path):
     rlsys.train("courier", {"steps": 4000, "rollout.lag": 1}, workers=0, out=tmp_path)
     assert "on.ahead" not in caplog.text
+
+
+def test_segments_grow_to_the_jobs_length_by_the_steps_alone(tmp_path):
+    keys = {**LANES, "rollout.lanes": 2, "rollout.segment": 40, "algorithm.epochs": 1}
+    whole = train(tmp_path / "whole", "Dial", "ppo", 1000, keys)
+    lengths = np.diff([0, *(row["steps"] for row in Run.open(whole.run).metrics())]) // 2
+    assert lengths.tolist() == [32] * 10 + [36, 40, 40, 40, 40]
+    for steps in (600, 1000):
+        parts = train(tmp_path / "parts", "Dial", "ppo", steps, keys, resume=True)
+    assert parts.digest == whole.digest
+
+
+def test_first_episodes_end_at_spread_times_and_are_not_counted(tmp_path):
+    keys = {**LANES, "rollout.horizon": 40, "rollout.segment": 5}
+    run = Run.open(train(tmp_path / "run", "Dial", "ppo", 4 * 90, keys, length=1000).run)
+    ends = [row["iteration"] * 5 for row in run.metrics() if "length" in row]
+    assert ends == [50, 60, 70, 80, 90]
+    assert {row.get("length") for row in run.metrics()} == {None, 40}
+
+
+def test_images_are_centred_on_each_pixels_mean(tmp_path):
+    run = train(tmp_path / "run", "BrightLamp", "ppo", 1500).run
+    policy = rlsys.load_policy(run)
+    halves = np.zeros((2, 48, 48, 1), np.uint8)
+    halves[0, :, :24] = halves[1, :, 24:] = 255
+    seen = policy.floats(policy.inputs(halves))
+    np.testing.assert_allclose(np.abs(seen), 0.5, atol=0.15)
+    assert (np.sign(seen) == np.where(halves, 1, -1)).all()

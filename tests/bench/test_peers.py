@@ -62,7 +62,7 @@ def test_an_environments_id_can_be_raced_and_reported(tmp_path):
     words = "--race", "--target", 5, "--only", "train", "--repeats", 1, "--workers", 0
     small = "--set", "rollout.segment=4", "--set", "evaluation.scenarios=4"
     (run,) = run_json("bench", "CartPole-v1", *words, *small, "--out", tmp_path)["runs"]["rlsys"]
-    assert run["steps"] == 32 * 4 and run["return"] >= 5
+    assert run["steps"] == 64 * 4 and run["return"] >= 5
     write_report([tmp_path], tmp_path / "race.html")
     assert "to a return of 5" in (tmp_path / "race.html").read_text()
 

@@ -58,7 +58,7 @@ class Moody(nn.Linear):
 
 
 def made_up(observations, actions, body, folder=Path(__file__).parent):
-    config = PolicyConfig(body=body, hidden=[5, 4])
+    config = PolicyConfig(body=body, hidden=[5, 4], centre_images=body == "cnn")
     policy = Policy(PolicySpec(config, observations, actions, None, False, folder))
     weights, moments = policy.initial(dice := np.random.default_rng(0))
     nudge = 0.2 * dice.standard_normal(len(weights), np.float32)
