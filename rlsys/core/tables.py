@@ -144,7 +144,8 @@ def _under(header: list[str], wanted: list[int], cells: list[str], mark: str) ->
     joined = _joined(cells, mark, text)
     # In a table without padding, a space that begins the next cell suggests a comma in the text.
     spaced = [[c != c.strip() for c in row[text : text + 2]] for row in (header, cells)]
-    if len(_trimmed(cells)) > width or spaced == [[False, False], [False, True]]:
+    prose = spaced == [[False, False], [False, True]] and cells[text + 1].startswith(" ")
+    if len(_trimmed(cells)) > width or prose:
         if len(joined) < width:  # Some cell is text and some a column, but which?
             return [*(cells[i] for i in wanted if i < len(cells)), *cells[text + 1 :]]
         cells = joined

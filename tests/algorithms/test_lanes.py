@@ -111,7 +111,7 @@ def test_first_episodes_end_at_spread_times_and_are_not_counted(tmp_path):
     keys = {**LANES, "rollout.horizon": 40, "rollout.segment": 5}
     run = Run.open(train(tmp_path / "run", "Dial", "ppo", 4 * 90, keys, length=1000).run)
     ends = [row["iteration"] * 5 for row in run.metrics() if "length" in row]
-    assert ends == [50, 60, 70, 80, 90]
+    assert ends == [40, 50, 60, 70, 80, 90]  # The last lane has a whole first episode.
     assert {row.get("length") for row in run.metrics()} == {None, 40}
 
 

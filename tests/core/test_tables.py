@@ -1,7 +1,7 @@
 import csv
 import io
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rlsys import InputError
@@ -16,6 +16,7 @@ CELLS = st.text('ab ,;|\t"\n()#', max_size=8).map(lambda text: f"x{text}")
     st.sampled_from(",;\t|"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@example([{"id": "x", "text": "x(", "note": "x)\n"}], ["id", "text", "note"], ",", 0)
 def test_what_a_spreadsheet_saves_is_read_by_column(rows, order, separator, quoting):
     saved = io.StringIO()
     writer = csv.DictWriter(saved, order, delimiter=separator, quoting=quoting, lineterminator="\n")

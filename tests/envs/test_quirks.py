@@ -103,7 +103,8 @@ def test_every_command_refuses_a_broken_interface_before_any_work(env, cause, jo
     ("env", "twin"), [("BoxedReward", "Dial"), ("NarrowActions", "Dial"), ("Lamp", "BrightLamp")]
 )
 def test_another_form_of_the_same_task_gives_the_same_bits(env, twin, algorithm, tmp_path):
-    result, expected = (train(tmp_path / name, name, algorithm, 300) for name in (env, twin))
+    keys = {"policy.centre_images": False}  # Means of other levels round differently.
+    result, expected = (train(tmp_path / name, name, algorithm, 300, keys) for name in (env, twin))
     assert result.digest == expected.digest
     assert value(result.run, 4) == value(expected.run, 4)
     assert len(played(result.run, tmp_path)[0].rewards) == 5
