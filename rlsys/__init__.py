@@ -35,6 +35,10 @@ _HOMES = {
     "sweep": "commands.grid",
     "jobs": "commands.jobs",
     "load_policy": "commands.load",
+    "list_planners": "commands.plan",
+    "plan": "commands.plan",
+    "start_planner": "commands.plan",
+    "stop_planner": "commands.plan",
     "make_report": "commands.report",
     "fit_reward": "commands.reward",
     "score_reward": "commands.reward",
@@ -74,6 +78,10 @@ if TYPE_CHECKING:
     from rlsys.commands.grid import sweep as sweep
     from rlsys.commands.jobs import jobs as jobs
     from rlsys.commands.load import load_policy as load_policy
+    from rlsys.commands.plan import list_planners as list_planners
+    from rlsys.commands.plan import plan as plan
+    from rlsys.commands.plan import start_planner as start_planner
+    from rlsys.commands.plan import stop_planner as stop_planner
     from rlsys.commands.report import make_report as make_report
     from rlsys.commands.reward import fit_reward as fit_reward
     from rlsys.commands.reward import score_reward as score_reward

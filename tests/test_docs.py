@@ -70,7 +70,8 @@ def test_the_readmes_commands_run(tmp_path):
         extra = ["--scenarios", 2] if words[0] == "evaluate" else []
         extra += ["--set", f"steps={next(steps)}"] if words[0] == "train" else []
         extra += ["--workers", 0] if words[0] in ("train", "evaluate") else []
-        assert (result := run_json(*words, *extra, cwd=tmp_path))
+        result = run_json(*words, *extra, cwd=tmp_path)
+        assert result
         digests += [result["digest"]] if words[0] == "train" else []
     assert digests[0] == digests[2] != digests[1]
 

@@ -1,16 +1,11 @@
 """`rlsys plan`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from rlsys.cli.output import Json, emit
-from rlsys.core.errors import InputError
-
-if TYPE_CHECKING:
-    from rlsys.planning.request import Answer, Request
 
 Model = Annotated[
     str | None,
@@ -67,43 +62,27 @@ def command(
 
     Example: rlsys plan "put the milk on the table" "make coffee"
     """
-    from rlsys.planning.domains import load_domain
-    from rlsys.planning.request import Models, Request
+    from rlsys.commands.plan import plan
 
-    if address is not None and (model or encoder):
-        raise InputError(
-            "A served planner keeps the models that it was started with. Give --model and "
-            "--encoder to `rlsys serve start`, or leave out --address."
-        )
-    loaded = load_domain(domain, actions, examples, problem)
-    history = tuple(done or ()), tuple(failed or ())
-    requests = [Request(task, loaded, method.lower(), seed, *history) for task in tasks]
-    if address is None:
-        from rlsys.planning.planner import Planner
-
-        planner = Planner(Models.choose(model, encoder))
-        answers = [planner.plan(request) for request in requests]
-    else:
-        answers = _ask(address, name, requests)
-    plans = [
-        {"task": task, "goal": list(goal), "steps": list(steps)}
-        | ({"reason": reason} if reason else {})
-        for task, steps, reason, goal in answers
-    ]
-    emit({"plans": plans}, "\n\n".join(map(_as_text, answers)), as_json)
+    result = plan(
+        tasks,
+        domain=domain,
+        problem=problem,
+        actions=actions,
+        examples=examples,
+        method=method,
+        done=done or (),
+        failed=failed or (),
+        seed=seed,
+        model=model,
+        encoder=encoder,
+        address=address,
+        name=name,
+    )
+    emit(result, "\n\n".join(map(_as_text, result["plans"])), as_json)
 
 
-def _ask(address: str, name: str, requests: Sequence["Request"]) -> list["Answer"]:
-    from rlsys.execution.connect import connect
-
-    with connect(address, 0):
-        from rlsys.execution.planner_service import require_planner
-
-        planner = require_planner(name)
-        return [planner.plan(request) for request in requests]
-
-
-def _as_text(answer: "Answer") -> str:
-    steps = [f"{number:3}. {step}" for number, step in enumerate(answer.steps, 1)]
-    goal = [f"  Goal: {'; '.join(answer.goal)}"] if answer.goal else []
-    return "\n".join([answer.task, *goal, *(steps or [f"  No plan. {answer.reason}"])])
+def _as_text(plan: dict[str, Any]) -> str:
+    steps = [f"{number:3}. {step}" for number, step in enumerate(plan["steps"], 1)]
+    goal = [f"  Goal: {'; '.join(plan['goal'])}"] if plan["goal"] else []
+    return "\n".join([plan["task"], *goal, *(steps or [f"  No plan. {plan.get('reason', '')}"])])

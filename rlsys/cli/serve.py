@@ -34,16 +34,13 @@ def start(
 
     Example: rlsys serve start --address auto --cpus 2
     """
-    from rlsys.execution.connect import connect
-    from rlsys.planning.request import Models
+    from rlsys.commands.plan import start_planner
 
-    models = Models.choose(model, encoder)
-    with connect(address, 0):
-        from rlsys.execution.planner_service import start_planner
-
-        status = start_planner(name, models, cpus=cpus, gpus=gpus, queue=queue).status()
+    status = start_planner(
+        address, name=name, model=model, encoder=encoder, cpus=cpus, gpus=gpus, queue=queue
+    )
     text = f'The planner is ready. Try: rlsys plan "make coffee" --address {address} --name {name}'
-    emit({"name": name, **(status or {})}, text, as_json)
+    emit(status, text, as_json)
 
 
 @app.command("list")
@@ -52,12 +49,9 @@ def list_(address: Cluster, as_json: Json = False) -> None:
 
     Example: rlsys serve list --address auto
     """
-    from rlsys.execution.connect import connect
+    from rlsys.commands.plan import list_planners
 
-    with connect(address, 0):
-        from rlsys.execution.planner_service import list_planners
-
-        planners = list_planners()
+    planners = list_planners(address)["planners"]
     columns = ("name", "state", "model", "cpus", "gpus", "pending", "answered")
     text = table(columns, [[planner.get(column) for column in columns] for planner in planners])
     emit({"planners": planners}, text if planners else "No planner is running.", as_json)
@@ -69,10 +63,6 @@ def stop(address: Cluster, name: Name = "planner", as_json: Json = False) -> Non
 
     Example: rlsys serve stop --address auto
     """
-    from rlsys.execution.connect import connect
+    from rlsys.commands.plan import stop_planner
 
-    with connect(address, 0):
-        from rlsys.execution.planner_service import stop_planner
-
-        stop_planner(name)
-    emit({"stopped": name}, f"Stopped the planner {name!r}.", as_json)
+    emit(stop_planner(address, name=name), f"Stopped the planner {name!r}.", as_json)

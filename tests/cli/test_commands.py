@@ -35,13 +35,9 @@ def test_every_commands_help_has_an_example():
 # Options that a function has under another name, or has no use for.
 RENAMED = {"settings": "overrides", "words": "command", "no_wait": "wait", "more_real": "real"}
 PRINTING = {"as_json"}
-PLANNING = [name for name in COMMANDS if name.split()[0] in ("plan", "serve")]
-PENDING = pytest.mark.xfail(strict=True, reason="The planner's commands have no functions yet.")
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[PENDING] * (name in PLANNING)) for name in COMMANDS]
-)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_is_a_documented_function_with_all_its_options(name):
     page = (ROOT / "docs" / "python.md").read_text()
     ((called, listed),) = re.findall(rf"^\| `rlsys {name}` \| `(\w+)\((.*?)\)`", page, re.MULTILINE)
@@ -67,6 +63,7 @@ def test_functions_return_what_json_prints(tmp_path):
         return json.loads(json.dumps(result))
 
     assert rlsys.jobs() == printed("jobs")
+    assert rlsys.plan("make coffee") == printed("plan", "make coffee")
     assert plain(rlsys.jobs("tiger", {"seed": 3})) == printed("jobs", "tiger", "--set", "seed=3")
     short, out = {"evaluation.horizon": 5}, tmp_path / "compared"
     compared = rlsys.compare("lqr", "stock", "helicopter", short, scenarios=2, out=out, workers=0)

@@ -10,11 +10,11 @@ from rlsys.store.run import Run
 
 
 def recent(rows):
-    """The mean return of the last rows that hold 32 episodes."""
+    """The mean return of the last rows that hold 64 episodes."""
     counts = np.diff([0, *(row["episodes"] for row in rows)])[::-1]
-    needed = np.searchsorted(counts.cumsum(), 32) + 1
+    needed = np.searchsorted(counts.cumsum(), 64) + 1
     returns = [row["return"] or 0 for row in rows[::-1]]
-    return np.average(returns[:needed], weights=counts[:needed]) if counts.sum() >= 32 else -np.inf
+    return np.average(returns[:needed], weights=counts[:needed]) if counts.sum() >= 64 else -np.inf
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "reinforce"])

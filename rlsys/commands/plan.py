@@ -1,0 +1,97 @@
+"""Plan tasks, and keep a planner running on a cluster."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlsys.core.errors import InputError
+from rlsys.execution.connect import connect
+from rlsys.planning.domains import load_domain
+from rlsys.planning.request import Models, Request
+
+File = str | PathLike[str] | None
+
+
+def plan(
+    tasks: str | Sequence[str],
+    *,
+    domain: str | PathLike[str] = "household",
+    problem: File = None,
+    actions: File = None,
+    examples: File = None,
+    method: str = "combined",
+    done: str | Sequence[str] = (),
+    failed: str | Sequence[str] = (),
+    seed: int = 0,
+    model: str | None = None,
+    encoder: str | None = None,
+    address: str | None = None,
+    name: str = "planner",
+) -> dict[str, Any]:
+    """Turn tasks in English into steps. A task that is declined has a `reason` and no steps."""
+    if address is not None and (model or encoder):
+        raise InputError(
+            "A served planner keeps the models that it was started with. Give --model and "
+            "--encoder to `rlsys serve start`, or leave out --address."
+        )
+    files = (None if file is None else Path(file) for file in (actions, examples, problem))
+    loaded, history = load_domain(str(domain), *files), (_several(done), _several(failed))
+    requests = [Request(task, loaded, method.lower(), seed, *history) for task in _several(tasks)]
+    if address is None:
+        from rlsys.planning.planner import Planner
+
+        answers = list(map(Planner(Models.choose(model, encoder)).plan, requests))
+    else:
+        with connect(address, 0):
+            from rlsys.execution.planner_service import require_planner
+
+            answers = list(map(require_planner(name).plan, requests))
+    plans = [
+        {"task": task, "goal": list(goal), "steps": list(steps)}
+        | ({"reason": reason} if reason else {})
+        for task, steps, reason, goal in answers
+    ]
+    return {"plans": plans}
+
+
+def start_planner(
+    address: str,
+    *,
+    name: str = "planner",
+    model: str | None = None,
+    encoder: str | None = None,
+    cpus: int = 1,
+    gpus: float = 0,
+    queue: int = 32,
+) -> dict[str, Any]:
+    """Start a planner on a cluster and load its models. It stays until it is stopped."""
+    if cpus < 1 or not 0 <= gpus <= 1 or not 1 <= queue <= 512:
+        raise InputError("Give at least 1 for cpus, 0 to 1 for gpus, and 1 to 512 for queue.")
+    models = Models.choose(model, encoder)
+    with connect(address, 0):
+        from rlsys.execution import planner_service
+
+        planner = planner_service.start_planner(name, models, cpus=cpus, gpus=gpus, queue=queue)
+        return {"name": name, **(planner.status() or {})}
+
+
+def list_planners(address: str) -> dict[str, Any]:
+    """Describe a cluster's planners."""
+    with connect(address, 0):
+        from rlsys.execution import planner_service
+
+        return {"planners": planner_service.list_planners()}
+
+
+def stop_planner(address: str, *, name: str = "planner") -> dict[str, Any]:
+    """Stop a planner, and free what it reserved."""
+    with connect(address, 0):
+        from rlsys.execution import planner_service
+
+        planner_service.stop_planner(name)
+    return {"stopped": name}
+
+
+def _several(texts: str | Sequence[str]) -> tuple[str, ...]:
+    return (texts,) if isinstance(texts, str) else tuple(texts)
