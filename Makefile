@@ -5,9 +5,11 @@ BIN := .venv/bin
 
 install: .venv/installed
 
+# pip compiles on one core, and libraries' tests too. A few of their files are not valid Python.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
 	touch $@
 
 demo: install
@@ -19,7 +21,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10
 
 reference: install
 	$(BIN)/python -m rlsys.commands.jobs > docs/jobs.md
