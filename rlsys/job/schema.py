@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator
 
+from rlsys.job.events import Events, InstructionPath
 from rlsys.job.language import LanguageConfig
 from rlsys.job.section import Section
 
@@ -45,6 +46,8 @@ class EnvConfig(Section):
     masks: bool = Field(
         default=True, description="Never take an action that the environment's mask forbids."
     )
+    events: Events = Field(default={})
+    instruction_from: InstructionPath = None
 
     @field_validator("wrappers", mode="before")
     @classmethod
@@ -280,7 +283,8 @@ class Job(Section):
     def references(self) -> list[str]:
         """What may name the user's own code, as `module:name`."""
         wrappers = [str(wrapper["id"]) for wrapper in self.env.wrappers]
-        return [self.env.id, *wrappers, self.policy.body, self.algorithm.name or ""]
+        watchers = [event.function for event in self.env.events.values() if event.function]
+        return [self.env.id, *wrappers, *watchers, self.policy.body, self.algorithm.name or ""]
 
     @property
     def shaped(self) -> bool:
