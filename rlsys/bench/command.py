@@ -10,8 +10,7 @@ from rlsys.bench.peers.harness import LIBRARIES, available
 from rlsys.bench.race import TUNED, run_race
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.execution.crew import count_workers
-from rlsys.job.load import build_job, load_job, with_overrides
-from rlsys.job.schema import Job
+from rlsys.job.load import job_or_environment
 from rlsys.runtime.launch import result_folder
 from rlsys.store.results import require_free, write_result
 
@@ -90,11 +89,11 @@ def benchmark(
     elif race:
         ends: dict[str, Any] = {"target": target, "limit_s": limit, "margin": margin}
         turns = {**turns, "seconds": seconds / 2}
-        result = run_race(name, _job(name, overrides), peers, needed, **ends, **turns)
+        result = run_race(name, job_or_environment(name, overrides), peers, needed, **ends, **turns)
     else:
         from rlsys.bench.speed import measure_speed
 
-        jobs = {name: _job(name, overrides) for name in names or SPEED_JOBS}
+        jobs = {name: job_or_environment(name, overrides) for name in names or SPEED_JOBS}
         collect = "collect" in wanted
         result = measure_speed(jobs, peers, needed, collect=collect, address=address, **turns)
     if folder:
@@ -114,9 +113,3 @@ def _wanted(only: str | Sequence[str] | None, race: bool) -> list[str]:
     if unknown := [word for word in words if word not in known]:
         raise InputError(f"--only cannot have {unknown[0]!r} here. {suggest(unknown[0], known)}")
     return [who for who in known if who in words]
-
-
-def _job(name: str, overrides: Mapping[str, Any]) -> Job:
-    if re.search(r"-v\d+$|^[\w.]+:\w", name) and not Path(name).is_file():
-        return with_overrides(build_job({"env": {"id": name}}, Path.cwd()), overrides)
-    return load_job(name, overrides)

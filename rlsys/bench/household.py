@@ -3,7 +3,6 @@
 Example: python -m rlsys.bench.household --seeds 3
 """
 
-import contextlib
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
@@ -27,10 +26,6 @@ class Outcome(NamedTuple):
     samples: int = 0
 
 
-class _Learned(Exception):
-    """Ends training early."""
-
-
 def follow(task: str, plan: Sequence[str]) -> Outcome:
     """Carry out a whole plan. It succeeds if every step is possible and the goal then holds."""
     state = home().start
@@ -46,18 +41,14 @@ def learn(task: str, plan: Sequence[str], seed: int, steps: int) -> Outcome:
     guidance = {"instruction": ", then ".join(plan)} if plan else {"potential": "none"}
     overrides = {"seed": seed, "steps": steps, "env.options.task": task, "language": guidance}
     overrides |= {"evaluation.every": 1, "evaluation.scenarios": 2, "evaluation.actions": "greedy"}
-    samples = 0
 
     def watch(_: Any, metrics: dict[str, Any]) -> None:
-        nonlocal samples
-        samples = metrics["steps"]
         if metrics["evaluation_success_rate"] == 1:
-            raise _Learned
+            raise rlsys.StopTraining
 
     with tempfile.TemporaryDirectory() as folder:
-        with contextlib.suppress(_Learned):
-            rlsys.train("household", overrides, workers=0, out=folder, on_iteration=watch)
-        return Outcome(_play(task, rlsys.load_policy(folder)), samples)
+        run = rlsys.train("household", overrides, workers=0, out=folder, on_iteration=watch)
+        return Outcome(_play(task, rlsys.load_policy(folder)), run.steps)
 
 
 def _play(task: str, policy: Callable[[Any], Any]) -> int | None:

@@ -1,6 +1,5 @@
 """`rlsys check`."""
 
-from datetime import timedelta
 from math import ceil
 from typing import Annotated
 
@@ -9,8 +8,7 @@ import typer
 import rlsys
 from rlsys.cli.options import JobArgument, Settings, overrides_of
 from rlsys.cli.output import Json, emit
-
-_YEAR_S = 365 * 24 * 3600
+from rlsys.report.progress import duration
 
 
 def command(
@@ -26,15 +24,14 @@ def command(
     Example: rlsys check cartpole --workers 2
     """
     found = rlsys.check(job, overrides_of(settings), workers=workers)
-    seconds, masked = ceil(found["seconds"]), ", with masks" * found["masks"]
-    time = f"about {timedelta(seconds=seconds)}" if seconds < _YEAR_S else "over a year"
+    time, masked = duration(ceil(found["seconds"])), ", with masks" * found["masks"]
     lines = [
         f"{found['env']} observes {found['observations']} and takes {found['actions']}{masked}.",
         *(found["findings"] or ["The check found nothing wrong."]),
         f"Policy: {found['body']} with {found['weights']:,} weights, by {found['algorithm']}.",
         f"Step: {found['step_s'] * 1000:,.3g} ms in the simulator, "
         f"or {1 / found['step_s']:,.0f} steps a second on one core.",
-        f"Time: {time} for {found['steps']:,} steps with --workers {found['workers']}, "
+        f"Time, roughly: {time} for {found['steps']:,} steps with --workers {found['workers']}, "
         f"limited by the {found['limit']}.",
         f"Memory: about {found['memory_bytes'] / 2**30:,.1f} GiB, "
         f"of {found['available_bytes'] / 2**30:,.1f} GiB free here.",

@@ -23,11 +23,9 @@ def start(
     name: Name = "planner",
     model: Model = None,
     encoder: Encoder = None,
-    cpus: Annotated[int, typer.Option(min=1, help="CPUs to reserve and compute on.")] = 1,
-    gpus: Annotated[float, typer.Option(min=0, max=1, help="A GPU, or a share of one.")] = 0,
-    queue: Annotated[
-        int, typer.Option(min=1, max=512, help="Requests held at once. Further clients wait.")
-    ] = 32,
+    cpus: Annotated[int, typer.Option(help="CPUs to reserve and compute on.")] = 1,
+    gpus: Annotated[float, typer.Option(help="A GPU, or a share of one.")] = 0,
+    queue: Annotated[int, typer.Option(help="Requests held at once. Further clients wait.")] = 32,
     as_json: Json = False,
 ) -> None:
     """Start a planner and load its models. It stays until it is stopped.

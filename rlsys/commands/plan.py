@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rlsys.core.errors import InputError
+from rlsys.core.errors import InputError, require_within
 from rlsys.execution.connect import connect
 from rlsys.planning.domains import load_domain
 from rlsys.planning.request import Models, Request
@@ -66,8 +66,9 @@ def start_planner(
     queue: int = 32,
 ) -> dict[str, Any]:
     """Start a planner on a cluster and load its models. It stays until it is stopped."""
-    if cpus < 1 or not 0 <= gpus <= 1 or not 1 <= queue <= 512:
-        raise InputError("Give at least 1 for cpus, 0 to 1 for gpus, and 1 to 512 for queue.")
+    require_within("--cpus", cpus, 1)
+    require_within("--gpus", gpus, 0, 1)
+    require_within("--queue", queue, 1, 512)
     models = Models.choose(model, encoder)
     with connect(address, 0):
         from rlsys.execution import planner_service

@@ -69,13 +69,16 @@ def _add_module(name: str, hashes: dict[str, str]) -> set[str]:
     spec = locate(name) if is_own(name) else None
     if spec is None or not spec.has_location:
         return set()
-    source = Path(str(spec.origin)).read_bytes()
-    if (tree := _parse(source)) is None:  # Compiled, or not Python.
-        hashes[name] = _hash([source.replace(b"\r\n", b"\n")])
-        return set()
-    hashes[name] = _hash(_meaning(tree))
     package = name if spec.submodule_search_locations else name.rpartition(".")[0]
-    return set(_imports(tree, package))
+    hashes[name], imported = _read(Path(str(spec.origin)).read_bytes(), package)
+    return set(imported)
+
+
+@functools.lru_cache(maxsize=4096)  # Every trial of a sweep asks again.
+def _read(source: bytes, package: str) -> tuple[str, tuple[str, ...]]:
+    if (tree := _parse(source)) is None:  # Compiled, or not Python.
+        return _hash([source.replace(b"\r\n", b"\n")]), ()
+    return _hash(_meaning(tree)), tuple(_imports(tree, package))
 
 
 def _add_object(entry: Any, hashes: dict[str, str], modules: set[str]) -> None:

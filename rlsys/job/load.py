@@ -60,6 +60,13 @@ def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Jo
     return job
 
 
+def job_or_environment(name: str, overrides: Mapping[str, Any] | None = None) -> Job:
+    """Load a job, or take an environment's id for the job that has only defaults."""
+    if re.search(r"-v\d+$|^[\w.]+:\w", name) and not Path(name).is_file():
+        return with_overrides(build_job({"env": {"id": name}}, Path.cwd()), overrides)
+    return load_job(name, overrides)
+
+
 def build_job(
     tables: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any] | None = None
 ) -> Job:

@@ -15,6 +15,10 @@ _LINE_EVERY_S, _BAR_EVERY_S = 5.0, 0.2
 HEARTBEAT_S = 8.0
 
 
+def duration(seconds: int) -> str:
+    return str(timedelta(seconds=seconds)) if seconds < _YEAR_S else "over a year"
+
+
 class Progress:
     def __init__(self, unit: str = "steps") -> None:
         self._unit = unit
@@ -53,8 +57,7 @@ class Progress:
         parts = [f"{done:,} of {total:,} {self._unit}"]
         if done > self._first[1] and now > self._first[0]:
             speed = (done - self._first[1]) / (now - self._first[0])
-            seconds = round(max(0, total - done) / speed)
-            left = timedelta(seconds=seconds) if seconds < _YEAR_S else "over a year"
+            left = duration(round(max(0, total - done) / speed))
             parts += [f"{speed:,.{0 if speed >= 10 else 2}f}/s", f"{left} left"]
         self._done, self._total, self._text = done, total, ", ".join(filter(None, [*parts, note]))
         pause = _BAR_EVERY_S if self._terminal else _LINE_EVERY_S
@@ -65,7 +68,7 @@ class Progress:
         began = self._heard
         while not self._ended.wait(HEARTBEAT_S / 8):
             if (now := monotonic()) - max(began, self._shown) >= HEARTBEAT_S:
-                waited = timedelta(seconds=round(now - self._heard))
+                waited = duration(round(now - self._heard))
                 self._show(f"{self._text} (at work for {waited})", now)
 
     def _show(self, text: str, now: float) -> None:

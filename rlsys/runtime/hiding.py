@@ -14,7 +14,7 @@ logger = logging.getLogger("rlsys")
 @contextmanager
 def hiding_secrets(jobs: Sequence[Job]) -> Iterator[None]:
     """Take them out of the log's messages and the errors of a block."""
-    options = {"jobs": [job.env.options for job in jobs]}
+    options = {"jobs": [job.env.arguments for job in jobs]}
 
     def hide(record: logging.LogRecord) -> bool:
         record.msg, record.args = scrubbed(record.getMessage(), options), ()

@@ -23,7 +23,7 @@ def require_same_results(folder: Folder, stored: Job, job: Job) -> None:
     """Refuse a change to the job that would make it another run."""
     changes = differences(stored, job)
     refused = [
-        scrubbed(f"{key} (from {old!r} to {new!r})", stored.env.options)
+        scrubbed(f"{key} (from {old!r} to {new!r})", stored.env.arguments)
         for key, (old, new) in changes.items()
         if not _harmless(key, old, new) and f"{key}.from_env" not in changes
     ]

@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -91,6 +92,7 @@ def test_a_programs_own_draws_between_episodes_are_not_taken_back():
         (lambda: rlsys.diagnose("lqr", expert="stock", aggregate="max"), "Give sum or mean"),
         (lambda: rlsys.sweep("cartpole", grid={"steps": 5}, out="s"), "Cannot sweep steps"),
         (lambda: rlsys.benchmark_reward(tasks=[4, 16], out="b"), "no task '16'"),
+        (lambda: rlsys.start_planner("none://", queue=0), "--queue cannot be 0"),
         (lambda: rlsys.fit_reward(seed=-1), "--seed cannot be -1"),
         (lambda: rlsys.score_reward("go left", moves=["LEFT", "LFET"]), "Did you mean 'LEFT'"),
         (lambda: rlsys.submit("train cartpole --ot x", address="none://"), "No such option"),
@@ -148,21 +150,17 @@ def test_json_is_all_that_standard_output_holds(job_file, tmp_path):
 
 def test_progress_is_a_bar_on_a_terminal(job_file, tmp_path):
     screen, terminal = pty.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "rlsys",
-        "train",
-        job_file(),
-        "--out",
-        tmp_path / "run",
-        "--workers",
-        "0",
-    ]
-    subprocess.run(
-        command, stderr=terminal, check=True, env={**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    )
-    shown = os.read(screen, 65536).decode()
+    words = "train", job_file(), "--out", tmp_path / "run", "--workers", "0"
+    env, data = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}, b""
+    with subprocess.Popen(
+        [sys.executable, "-m", "rlsys", *words], stderr=terminal, env=env
+    ) as done:
+        os.close(terminal)
+        with suppress(OSError):  # Which is how Linux tells of the end.
+            while more := os.read(screen, 65536):
+                data += more
+    shown = data.decode()
+    assert done.returncode == 0
     assert "━" in shown
     assert "1,200 of 1,200 steps" in shown
 

@@ -79,6 +79,17 @@ def test_a_secret_of_a_wrapper_is_neither_stored_nor_shown(tmp_path, monkeypatch
     assert not any(b"sesame" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
 
 
+def test_a_wrapper_that_fails_in_mid_episode_does_not_tell_its_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOOR", "open sesame")
+    wrappers = [{"id": "kinds.paid:Unpaid", "factor": 1, "api_key": {"from_env": "DOOR"}}]
+    changes = {**tiny("ppo", steps=1), "env.wrappers": wrappers}
+    with pytest.raises(rlsys.RunError, match=r"402 for \*\*\*"):
+        rlsys.train("cartpole", changes, workers=0, out=tmp_path / "run")
+    (row,) = rlsys.sweep("cartpole", changes, seeds=1, workers=0, out=tmp_path / "sweep")["rows"]
+    assert "402 for ***" in row["error"]
+    assert not any(b"sesame" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
+
+
 def test_a_function_stands_in_for_an_id_and_two_of_one_name_stay_apart():
     def closure(told):
         return lambda: Gates(told)
@@ -104,7 +115,11 @@ def refusal(env):
     "space",
     [
         spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (2,))]),
-        spaces.Dict(a=spaces.Sequence(spaces.Discrete(2)), b=spaces.Text(3), c=spaces.Discrete(2)),
+        spaces.Dict(
+            a=spaces.Sequence(spaces.Discrete(2)),
+            b=spaces.Text(3, charset="ab"),
+            c=spaces.Discrete(2),
+        ),
     ],
 )
 def test_the_wrapper_that_an_error_advises_works(space):
@@ -118,7 +133,7 @@ def test_the_wrapper_that_an_error_advises_works(space):
     [
         (spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)),
         (spaces.Dict(), spaces.Discrete(2)),
-        (spaces.Discrete(2), spaces.Dict(say=spaces.Text(3))),
+        (spaces.Discrete(2), spaces.Dict(say=spaces.Text(3, charset="ab"))),
     ],
 )
 def test_no_wrapper_of_gymnasium_is_advised_where_none_helps(observations, actions):

@@ -1,0 +1,79 @@
+"""One trial of a sweep: a whole run on one worker, and its row of the table."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlsys.analysis.evaluate import TRIAL_SCENARIOS
+from rlsys.commands.train import Options, training
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.job.schema import Job
+from rlsys.rollout.episodes import Episodes, sampling_is_better
+from rlsys.rollout.matches import EpisodeWorker, Match, Turn
+from rlsys.rollout.players import Learned
+from rlsys.runtime.matches import evaluated
+from rlsys.store.folder import Folder
+from rlsys.store.run import Run
+
+#: What a row takes from a run's result as it is.
+TOLD = ("digest", "reproducible", "steps", "episodes")
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    job: Job
+    folder: str
+
+    def __str__(self) -> str:
+        return f"the trial {self.name}"
+
+
+class TrialWorker:
+    def run(self, evaluate: bool, trial: Trial) -> Generator[Any, None, dict[str, Any]]:
+        try:
+            result = yield from training(trial.job, Folder(trial.folder), Options())
+            run = Run.open(trial.folder)
+            returns = [row["return"] for row in run.metrics() if row["return"] is not None]
+            last = returns[-1 - len(returns) // 10 :]
+            row = {key: getattr(result, key) for key in (*TOLD, "successes")}
+            row["return"] = float(np.mean(last)) if last else None
+            if evaluate:
+                episodes = yield from _evaluate(
+                    evaluated(run.job, Learned(result.run, *run.policy())), run.job
+                )
+                row["evaluation_return"] = float(episodes.returns.mean())
+                row["evaluation_success_rate"] = episodes.success_rate
+        except Exception as error:  # One trial's failure is a row of the table.
+            return failed(f"{type(error).__name__}: {error}")
+        return row
+
+    def close(self) -> None:
+        pass
+
+
+def _evaluate(match: Match, job: Job) -> Generator[None, None, Episodes]:
+    """As `rlsys evaluate` does, but showing signs of life after each shard."""
+
+    def play(greedy: bool | None, shards: Sequence[Shard]) -> Generator[None, None, Episodes]:
+        parts = []
+        for shard in shards:
+            parts.append(worker.summarise(Turn(0, greedy), shard))
+            yield
+        return Episodes.join(parts)
+
+    with closing(EpisodeWorker([match])) as worker:
+        if (greedy := match.greedy) is None:
+            trial = match.shards(0, TRIAL_SCENARIOS, Purpose.SELECT)
+            greedy = not sampling_is_better(
+                (yield from play(True, trial)), (yield from play(False, trial))
+            )
+        episodes = yield from play(greedy, match.shards(0, job.evaluation.scenarios))
+    return episodes.checked(match.rollout.non_finite, "the evaluation")
+
+
+def failed(cause: str) -> dict[str, Any]:
+    return {"error": cause}
