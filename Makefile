@@ -15,13 +15,14 @@ install: .venv/installed
 demo: install
 	$(BIN)/rlsys demo
 
-# Tests start hundreds of processes, which should not each compile the package.
+# Tests start hundreds of processes, which should not each compile the package. With the workers'
+# hash seed, no environment has to be tried again in a new Python.
 test: install
 	$(BIN)/python -m compileall -q rlsys
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10
+	PYTHONHASHSEED=0 $(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10
 
 reference: install
 	$(BIN)/python -m rlsys.commands.jobs > docs/jobs.md

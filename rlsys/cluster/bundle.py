@@ -16,6 +16,7 @@ import gymnasium
 
 from rlsys.core.errors import InputError
 from rlsys.core.files import MIB
+from rlsys.core.hash_seed import FIXED_ORDER
 from rlsys.job import secrets
 from rlsys.job.code import code_hashes
 from rlsys.job.modules import PACKAGE, SHIPPED, is_taken, locate, own_places
@@ -116,7 +117,7 @@ class Bundle:
                 for entry, data in sorted({**contents, **sealed, **(extras or {})}.items()):
                     archive.writestr(zipfile.ZipInfo(entry), data, zipfile.ZIP_DEFLATED, 1)
             pip = {"pip": sorted(self.pip)} if self.pip else {}
-            yield {"working_dir": str(path), "env_vars": variables, **pip}
+            yield {"working_dir": str(path), "env_vars": variables | FIXED_ORDER, **pip}
 
     def _add_option(self, name: str, folder: Path) -> None:
         # Unlike Path.exists, this takes any text, however long.

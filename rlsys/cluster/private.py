@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlsys.cluster import janitor
+from rlsys.core.hash_seed import FIXED_ORDER
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 #: The user's home, for the processes that Ray starts under the stand-in.
@@ -45,6 +46,7 @@ def private_settings(token: str = _TOKEN) -> Iterator[Path]:
     (folder / "ray").mkdir()
     settings = {
         **LOOPBACK_ONLY,
+        **FIXED_ORDER,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -72,6 +74,10 @@ def private_settings(token: str = _TOKEN) -> Iterator[Path]:
             yield folder
         finally:
             watcher.communicate(b"\n")
+
+
+def is_private() -> bool:
+    return janitor.INSTANCE in os.environ
 
 
 def restore_home() -> None:

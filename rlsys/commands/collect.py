@@ -16,7 +16,7 @@ from rlsys.core.files import MIB
 from rlsys.core.platform import describe_platform
 from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.core.signals import uninterrupted
-from rlsys.envs.check import check_env
+from rlsys.envs.check import check_env, other_order
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, with_overrides
@@ -130,6 +130,8 @@ def collect(
         manifest.content["code"], check = code, partial(check_promise, promise)
         check("The driver", describe_platform(), None)
         env.close()
+        if not workers and not idle and (cause := other_order(match.recipe)):
+            break_promise(promise, cause)
         discount = loaded.algorithm.settings.get("discount", 0.99)
         files = folder, ledger.claim, identity, discount, "shaped" in manifest.content
         factory = partial(Collector, match, language, *files)

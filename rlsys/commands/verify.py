@@ -13,6 +13,8 @@ import rlsys
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
+from rlsys.envs.check import other_order
+from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.execution.loop import Loop
 from rlsys.execution.trainer import Trainer
@@ -80,6 +82,8 @@ def verify(
                 replayed, mismatches = _replay_run(stored, job, crew)
             else:
                 replayed, mismatches = _replay_dataset(stored, job, crew)
+        if mismatches and not workers and (cause := other_order(EnvRecipe.of(job.env, job.folder))):
+            notes.append(f"The replay cannot give the same bits here: {cause}.")
         # Where other bits are to be expected, they are no sign of damage.
         (notes if notes else problems).extend(mismatches)
     notes += manifest.content.get("missing", [])

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from rlsys.core.errors import InputError
+from rlsys.core.hash_seed import FIXED_ORDER
 
 VARIABLES = {
     "OPENBLAS_CORETYPE": "Haswell",
@@ -22,6 +23,7 @@ VARIABLES = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "OPENCV_CPU_DISABLE": "AVX512-SKX",
     "OPENCV_IPP": "avx2",
+    **FIXED_ORDER,
 }
 #: Whether the calling program had loaded NumPy before it imported rlsys.
 NUMPY_CAME_FIRST = "numpy" in sys.modules

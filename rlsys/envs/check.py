@@ -1,8 +1,7 @@
 """Trying an environment out before it is trusted.
 
 This happens in a child process, so that an environment that hangs or crashes harms nothing, and
-the driver's own copy is as new as the workers'. Gymnasium's `check_env` is not used: it asks for
-more than rlsys needs, and looks at one copy for a few steps.
+the driver's own copy is as new as the workers'.
 """
 
 import contextlib
@@ -12,55 +11,45 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from multiprocessing.connection import Connection
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NoReturn
 
-import gymnasium
-import numpy as np
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+import cloudpickle
 
-from rlsys.core.chance import global_generators
 from rlsys.core.errors import InputError
-from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.core.hash_seed import HASH_SEED, has_fixed_order
 from rlsys.core.threads import single_threaded
-from rlsys.envs.adapter import OLD_INTERFACE, RESET_INTERFACE, GymnasiumBatch
 from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.trial import Findings, examine
 from rlsys.job.secrets import scrubbed
 
 logger = logging.getLogger("rlsys")
 
-# A trial plays so many steps, or for so long but at least the fewest. The rest repeat it.
-_STEPS, _TRIAL_S, _FEWEST_STEPS = 2000, 0.1, 2
 LIMIT_S = 30.0
 _TOO_SLOW, _HUNG = f"took over {LIMIT_S:g} s", "hung"
 
-OWN_CHANCE = (
-    "the environment has randomness that reset(seed) doesn't fix, or its copies share state that "
-    "outlives them: two new copies played one seed differently"
+OTHER_ORDER = (
+    "the environment follows the order of a set of strings, as a Text space's samples do, and this "
+    "process has another than the workers. Use workers=1 or more, start Python with "
+    f"{HASH_SEED}=0, or sort the set"
 )
-CARRIED_STATE = (
-    "the environment keeps state from one episode to the next: a used copy played a seed "
-    "differently from a new one"
-)
-
-
-class Findings(NamedTuple):
-    #: Why a process can hold only one copy, if that is so.
-    exclusive: str | None = None
-    #: Why its episodes do not follow from their seeds and actions, if they don't.
-    impure: str | None = None
-    #: Whether the trial was about to repeat with two copies what had gone well with one.
-    paired: bool = False
-    #: What stopped the trial, if nothing could be concluded from that.
-    unfinished: str | None = None
+#: Of libraries whose environments and wrappers are known not to follow that order.
+_ORDERLY = ("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "rlsys.")
+_ANEW = """
+import pickle, sys
+sys.path[:] = sys.argv[2:]
+from rlsys.envs.check import Connection, _report
+_report(pickle.load(sys.stdin.buffer), Connection(int(sys.argv[1])), stages=1)
+"""
 
 
 _known: dict[tuple[int, str], tuple[object, Findings]] = {}
+_follows_order: dict[tuple[int, str], bool] = {}
 
 
 def check_env(recipe: EnvRecipe) -> Findings:
@@ -68,9 +57,7 @@ def check_env(recipe: EnvRecipe) -> Findings:
     spec = recipe.find_spec()
     if recipe.built_in:
         return Findings()
-    settings = [recipe.arguments, recipe.preprocess, recipe.masks]
-    key = id(spec), json.dumps(settings, sort_keys=True)
-    if key not in _known:
+    if (key := _key(recipe)) not in _known:
         found, fault = _in_child(recipe)
         if fault and fault not in (_TOO_SLOW, _HUNG):  # What struck once may not strike again.
             found, fault = _in_child(recipe)
@@ -92,13 +79,47 @@ def checked(recipe: EnvRecipe) -> EnvRecipe:
     return replace(recipe, exclusive=bool(check_env(recipe).exclusive))
 
 
-def _in_child(recipe: EnvRecipe) -> tuple[Findings | None, str | None]:
-    """Return the last findings that the child reached, and what stopped it, if anything did."""
+def other_order(recipe: EnvRecipe) -> str | None:
+    """Say so if the order of this process's sets makes it play otherwise than a worker would."""
+    makers = [getattr(recipe.creator(), "__module__", ""), *(w["id"] for w in recipe.wrappers)]
+    if has_fixed_order() or all(str(maker).startswith(_ORDERLY) for maker in makers):
+        return None
+
+    def anew(hash_seed: int) -> tuple[int, ...]:
+        with contextlib.suppress(InputError):
+            return (_in_child(recipe, hash_seed)[0] or Findings()).trace
+        return ()
+
+    def differ(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+        return one[: len(other)] != other[: len(one)]
+
+    found = check_env(recipe)
+    if (key := _key(recipe)) not in _follows_order and found.trace and not found.impure:
+        # A new process also lacks what the calling program has changed, which is no fault.
+        _follows_order[key] = differ(found.trace, fixed := anew(0)) and any(
+            differ(fixed, anew(hash_seed)) for hash_seed in range(1, 9)
+        )
+    return OTHER_ORDER if _follows_order.get(key) else None
+
+
+def _key(recipe: EnvRecipe) -> tuple[int, str]:
+    settings = [recipe.arguments, recipe.preprocess, recipe.masks]
+    return id(recipe.find_spec()), json.dumps(settings, sort_keys=True)
+
+
+def _in_child(
+    recipe: EnvRecipe, hash_seed: int | None = None
+) -> tuple[Findings | None, str | None]:
+    """Return the last findings that the child reached, and what stopped it, if anything did.
+
+    Args:
+        hash_seed: Has the child start Python anew with it, and play only the first stage.
+    """
     ours, theirs = multiprocessing.Pipe(duplex=False)
     with warnings.catch_warnings(action="ignore"):  # Of forking beside threads.
         child = os.fork()
     if not child:
-        _report(recipe, theirs)
+        _report(recipe, theirs, hash_seed)
     theirs.close()
     found = None
     started = heard = perf_counter()
@@ -124,7 +145,9 @@ def _in_child(recipe: EnvRecipe) -> tuple[Findings | None, str | None]:
     return found, news
 
 
-def _report(recipe: EnvRecipe, pipe: Connection) -> None:
+def _report(
+    recipe: EnvRecipe, pipe: Connection, hash_seed: int | None = None, stages: int | None = None
+) -> None:
     """The child's whole life. It prints nothing, and stops for no debugger."""
     try:
         os.setpgid(0, 0)
@@ -136,8 +159,10 @@ def _report(recipe: EnvRecipe, pipe: Connection) -> None:
         for descriptor in (1, 2):
             os.dup2(silence.fileno(), descriptor)
         try:
+            if hash_seed is not None:
+                _start_anew(recipe, pipe, hash_seed)
             with single_threaded():
-                for findings in _examine(recipe):
+                for findings in islice(examine(recipe), stages):
                     pipe.send(findings)
         except InputError as error:
             cause = (
@@ -151,107 +176,11 @@ def _report(recipe: EnvRecipe, pipe: Connection) -> None:
         os._exit(0)
 
 
-def _examine(recipe: EnvRecipe) -> Iterator[Findings]:
-    """Yield what is known after each stage."""
-    with _Trial(recipe) as trial:
-        _refuse_running_statistics(recipe.id, trial.env.copies[0])
-        first, findings = trial.first(), Findings()
-
-        def agreement(trace: list[bytes]) -> int:
-            return next((t for t, step in enumerate(trace) if step != first[t]), len(first))
-
-        yield findings._replace(paired=True)
-        try:
-            trial.env.prepare(2 * trial.env.agents, trial.env.horizon, False)
-        except Exception as error:
-            cause = scrubbed(str(error), recipe.arguments)
-            findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
-            yield findings
-        beside = not findings.exclusive
-        same = trial.play(len(first), beside) == first
-        yield findings
-        if same:
-            return
-    try:
-        fresh = _Trial(recipe)
-    except InputError as error:
-        raise InputError(
-            f"{recipe.id} cannot be opened again after close(). Have close() release the "
-            f"simulator. {error}"
-        ) from None
-    with fresh:
-        alone = agreement(fresh.play(len(first), False))
-    findings = findings._replace(impure=OWN_CHANCE if alone < len(first) else CARRIED_STATE)
-    yield findings
-    with _Trial(recipe) as trial:
-        if beside and agreement(trial.play(len(first), True)) < alone:
-            pure = alone == len(first) and trial.play(len(first), False) == first
-            impure = None if pure else findings.impure
-            yield findings._replace(exclusive="its copies disturb each other", impure=impure)
-
-
-class _Trial(contextlib.AbstractContextManager):
-    """A new copy of the environment, which always plays the same seeds and actions."""
-
-    def __init__(self, recipe: EnvRecipe) -> None:
-        env = recipe.build(plain=True)
-        assert isinstance(env, GymnasiumBatch)
-        self.env = env
-        env.isolate(set(global_generators()))
-
-    def __exit__(self, *_: object) -> None:
-        self.env.close()
-
-    def first(self) -> list[bytes]:
-        """Play for a moment, with an eye on the interface."""
-        self.env.observations.strict, trace, deadline = True, [], float("inf")
-        try:
-            for step in self._steps(0, 1):
-                trace.append(step)
-                deadline = min(deadline, perf_counter() + _TRIAL_S)
-                if len(trace) > _FEWEST_STEPS and (
-                    len(trace) > _STEPS or perf_counter() > deadline
-                ):
-                    break
-        except (TypeError, ValueError) as error:
-            # Wrappers trip over an old interface before the adapter can see it.
-            if "expected 5, got 4" in str(error):
-                raise InputError(f"The environment's {OLD_INTERFACE}") from None
-            if not trace and any(word in str(error) for word in ("unpack", "'seed'", "'options'")):
-                raise InputError(f"The environment's {RESET_INTERFACE}") from None
-            raise
-        self.env.observations.strict = False
-        return trace
-
-    def play(self, steps: int, beside: bool) -> list[bytes]:
-        """Return the first copy's trace, if need be with a second copy stepping in between."""
-        rows = [self._steps(row, 1 + beside) for row in range(1 + beside)]
-        return [ours for ours, *_ in islice(zip(*rows, strict=False), steps)]
-
-    def _steps(self, row: int, count: int) -> Iterator[bytes]:
-        env, agents = self.env, self.env.agents
-        live = row * agents + np.arange(agents)
-        if row == 0:
-            env.prepare(count * agents, env.horizon, False)
-        dice, size = np.random.default_rng(row), (agents, len(env.actions.low))
-        for episode in range(row, 2**20, 2):
-            yield env.restart(
-                live, [Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed] * agents
-            ).tobytes()
-            for _ in range(env.horizon):
-                actions, _ = env.actions.uniform(dice.random(size), env.masks(live))
-                seen, reward, ended, info = env.step(actions, live)
-                yield b"".join(part.tobytes() for part in (seen, reward, ended, info["truncated"]))
-                if (ended | info["truncated"]).all():
-                    break
-
-
-def _refuse_running_statistics(name: str, env: Any) -> None:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean:
-            raise InputError(
-                f"{name} is wrapped in {type(env).__name__}, whose statistics would differ on each "
-                "worker and be missing from the stored policy. Remove it: policy.normalize, which "
-                "is on by default, standardises observations, and rewards may have any scale."
-            )
-        env = env.env
+def _start_anew(recipe: EnvRecipe, pipe: Connection, hash_seed: int) -> NoReturn:
+    with tempfile.TemporaryFile() as file:
+        cloudpickle.dump(recipe, file)
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+    os.set_inheritable(pipe.fileno(), True)
+    command = [sys.executable, "-P", "-c", _ANEW, *map(str, [pipe.fileno(), *sys.path])]
+    os.execve(sys.executable, command, os.environ | {HASH_SEED: str(hash_seed)})

@@ -10,7 +10,9 @@ import ray
 from ray.exceptions import RayError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlsys.cluster.private import is_private
 from rlsys.core.errors import InputError, RunError
+from rlsys.core.hash_seed import FIXED_ORDER
 from rlsys.execution.crew import Crew
 from rlsys.store.folder import Folder
 
@@ -49,16 +51,17 @@ def for_worker(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     """Return the options of a worker's actor."""
     resources = demands(crew)
     amounts = {"num_cpus": resources.pop("CPU"), "num_gpus": resources.pop("GPU", 0)}
-    return {**amounts, "resources": resources, **_away_from(shunned)}
+    return {**amounts, "resources": resources, **_away_from(shunned), **_in_order()}
 
 
 def for_learner(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     """It reserves no CPU. If it can it stays with the driver, whose node is the last to go."""
+    options = {"num_cpus": 0, **_in_order()}
     if crew.learner_gpus or _here() in shunned:
-        return {"num_cpus": 0, "num_gpus": crew.learner_gpus, **_away_from(shunned)}
+        return {**options, "num_gpus": crew.learner_gpus, **_away_from(shunned)}
     # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
     here = NodeAffinitySchedulingStrategy(_here(), soft=False)
-    return {"num_cpus": 0, "scheduling_strategy": here}
+    return {**options, "scheduling_strategy": here}
 
 
 def for_block(crew: Crew, shunned: Set[str], taken: list[str]) -> tuple[str, dict[str, Any]]:
@@ -70,7 +73,7 @@ def for_block(crew: Crew, shunned: Set[str], taken: list[str]) -> tuple[str, dic
     able = sorted(rooms.keys() - shunned) or [_here()]
     node = max(able, key=lambda node: (rooms[node] / (1 + taken.count(node)), node == _here()))
     there = NodeAffinitySchedulingStrategy(node, soft=False)
-    return node, {"num_cpus": 0, "scheduling_strategy": there}
+    return node, {"num_cpus": 0, "scheduling_strategy": there, **_in_order()}
 
 
 def has_gpus(count: float) -> bool:
@@ -169,6 +172,11 @@ def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
 def _room(crew: Crew, resources: dict[str, float]) -> int:
     wanted = demands(crew)
     return int(min(resources.get(name, 0) / amount + 1e-9 for name, amount in wanted.items()))
+
+
+def _in_order() -> dict[str, Any]:
+    """The processes that a private Ray has started ahead have the variable already."""
+    return {} if is_private() else {"runtime_env": {"env_vars": FIXED_ORDER}}
 
 
 def _away_from(nodes: Set[str]) -> dict[str, Any]:

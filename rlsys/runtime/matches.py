@@ -1,5 +1,6 @@
 """From the names on a command line to policies that play on workers."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 
 from rlsys.analysis.evaluate import Arena
 from rlsys.core.errors import InputError, require_within, suggest
-from rlsys.envs.check import checked
+from rlsys.envs.check import checked, other_order
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.load import load_job, with_overrides
@@ -100,6 +101,8 @@ def playing(
     check_matches(matches)
     shards = sum(len(match.shards(0, scenarios)) for match in matches)
     workers = count_workers(workers, address, shards)
+    if not workers and (cause := next(filter(None, (other_order(m.recipe) for m in matches)), "")):
+        logging.getLogger("rlsys").warning(f"This is not reproducible: {cause}.")
     names = [match.player.reference for match in matches]
     advice = "repeat the command with --workers 0"
     crew = Crew(partial(EpisodeWorker, matches), workers, jobs[0].runtime, bool(address), advice)

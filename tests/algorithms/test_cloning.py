@@ -69,15 +69,16 @@ def test_cloning_is_an_algorithm_that_streams_resumes_and_hands_on(pole, tmp_pat
     assert replays(whole.run)
 
 
-@pytest.mark.parametrize("body", ["mlp", "recurrent"])
-def test_parts_of_any_kind_are_cloned(body, tmp_path):
+# The perceptron has to find its two inputs among the text's 128 and the picture's.
+@pytest.mark.parametrize(("body", "steps"), [("mlp", 600), ("recurrent", 100)])
+def test_parts_of_any_kind_are_cloned(body, steps, tmp_path):
     screen = spaces.Box(0, 255, (3, 3, 1), np.uint8)
-    seen = spaces.Dict(bit=spaces.Discrete(2), say=spaces.Text(3), screen=screen)
+    seen = spaces.Dict(bit=spaces.Discrete(2), say=spaces.Text(3, charset="ab"), screen=screen)
     moves = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 1, (1,))])
     env = {"env.id": partial(Shaped, seen, moves)}
     data = collected(tmp_path / "data", "kinds.experts:follow", "cartpole", 100, **env)
     own = {"name": "cloning", "dataset": data, "minibatch": 16, "learning_rate": 0.01}
-    settings = {**env, **tiny("reinforce"), "algorithm": own | {"updates": 300}, "steps": 100}
+    settings = {**env, **tiny("reinforce"), "algorithm": own | {"updates": 1000}, "steps": steps}
     settings["policy"] = {"body": body, "hidden": [8]}
     policy = rlsys.load_policy(rlsys.train("cartpole", settings, workers=0, out=tmp_path / "r").run)
     seen.seed(0)

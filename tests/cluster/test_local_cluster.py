@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import descendants, finish, is_gone, run, start, wait_until
+from commands import descendants, finish, is_gone, run, sockets_of, start, wait_until
 
 
 def get(url, token):
@@ -34,8 +34,7 @@ def test_two_private_nodes_run_until_sigterm_and_leave_nothing():
         assert get(f"{found['jobs_url']}/api/jobs/", token) == []
         with pytest.raises(urllib.error.HTTPError, match=r"40[13]"):
             get(f"{found['jobs_url']}/api/jobs/", "wrong")
-        sockets = [s for child in children if not is_gone(child) for s in child.net_connections()]
-        hosts = {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
+        hosts = {s.laddr.ip for s in sockets_of(children) if s.status == psutil.CONN_LISTEN}
         assert hosts and all(map(is_loopback, hosts))
     finally:
         process.terminate()

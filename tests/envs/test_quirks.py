@@ -8,7 +8,7 @@ import pytest
 from small import train, value
 
 import rlsys
-from rlsys.envs import check
+from rlsys.envs import check, trial
 from rlsys.store.run import Run
 
 either = pytest.mark.parametrize("algorithm", ["reinforce", "ppo"])
@@ -23,11 +23,6 @@ def played(run, tmp_path):
     return episodes
 
 
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(check, "LIMIT_S", 2.0)
-
-
 @either
 @pytest.mark.parametrize(
     ("env", "options"),
@@ -38,8 +33,10 @@ def impatient(monkeypatch):
     ],
 )
 def test_copies_that_disturb_each_other_take_turns_and_learn_as_others_do(
-    env, options, algorithm, impatient, tmp_path
+    env, options, algorithm, monkeypatch, tmp_path
 ):
+    if options.get("how") == "hang":  # A busy machine must finish one stage in a quarter of this.
+        monkeypatch.setattr(check, "LIMIT_S", 12.0)
     length = options.get("length", 5)
     tiny = {"rollout.episodes": 8, "rollout.shard_size": 4} if length > 5 else {}
     result = train(tmp_path / "run", env, algorithm, 600, tiny, **options)
@@ -172,8 +169,9 @@ def test_rich_info_is_stored_exactly_and_success_counts(algorithm, tmp_path):
     ],
 )
 def test_what_a_seed_does_not_decide_is_not_promised(
-    env, options, steps, cause, algorithm, tmp_path
+    env, options, steps, cause, algorithm, monkeypatch, tmp_path
 ):
+    monkeypatch.setattr(trial, "_TRIAL_S", 10)  # So that its steps end the trial, not the clock.
     keys = {"algorithm.discount": 0.3, "rollout.episodes": 16, "rollout.shard_size": 8}
     result = train(tmp_path / "run", env, algorithm, steps, keys, **options)
     assert not result.reproducible
@@ -183,7 +181,7 @@ def test_what_a_seed_does_not_decide_is_not_promised(
 @either
 @pytest.mark.parametrize(("env", "after"), [("Curriculum", 30), ("Unseeded", 200)])
 def test_an_audit_finds_what_sets_in_after_the_check(env, after, algorithm, monkeypatch, tmp_path):
-    monkeypatch.setattr(check, "_STEPS", 20)
+    monkeypatch.setattr(trial, "_STEPS", 20)
     two = {"rollout.episodes": 20, "rollout.lanes": 2, "rollout.shard_size": 2}
     assert train(tmp_path / "short", env, algorithm, 1, two, after=after).reproducible
     (warning,) = train(tmp_path / "long", env, algorithm, 600, two, after=after).warnings[-1:]

@@ -49,10 +49,14 @@ def nested(parts):
     return st.recursive(parts, around, max_leaves=4)
 
 
-seen_spaces = nested(plain | pictures | st.builds(spaces.Text, st.just(9)))
+seen_spaces = nested(plain | pictures | st.builds(spaces.Text, st.just(9), charset=st.just("ab c")))
 EVERYTHING = spaces.Dict(
     {str(shape): spaces.Box(0, 255, shape, np.uint8) for shape in PICTURES}
-    | {"depth": spaces.Box(0, 9, (16, 16, 1)), "say": spaces.Text(5), "x": spaces.Box(-9, 9, (2,))}
+    | {
+        "depth": spaces.Box(0, 9, (16, 16, 1)),
+        "say": spaces.Text(5, charset="ab c"),
+        "x": spaces.Box(-9, 9, (2,)),
+    }
 )
 HYBRID = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (2,)), spaces.MultiBinary(2)])
 
@@ -64,7 +68,7 @@ HYBRID = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (2,)), spaces.MultiB
 @example(EVERYTHING, HYBRID, "ppo", "auto")
 @example(EVERYTHING, HYBRID, OWN, "recurrent")
 @example(EVERYTHING, HYBRID, "reinforce", "mlp")
-@example(spaces.Text(9), spaces.MultiBinary(2), "ppo", "auto")
+@example(spaces.Text(9, charset="ab c"), spaces.MultiBinary(2), "ppo", "auto")
 def test_actions_are_in_any_space_and_survive_saving_loading_and_a_dataset(
     tmp_path_factory, observations, actions, algorithm, body
 ):

@@ -35,7 +35,9 @@ def _own_root(tmp_path, monkeypatch):
         "quirks:Chatty-v0",
         partial(Shaped, SCREEN, PARTS["a"]),
         partial(Shaped, MOVES, MOVES),
-        partial(Shaped, spaces.Dict(say=spaces.Text(5), see=SCREEN, **PARTS), PARTS["b"]),
+        partial(
+            Shaped, spaces.Dict(say=spaces.Text(5, charset="ab c"), see=SCREEN, **PARTS), PARTS["b"]
+        ),
     ],
 )
 def test_a_dataset_comes_back_unchanged_and_clones_to_the_same_bits(env):

@@ -40,7 +40,9 @@ PARTS = [
     spaces.MultiBinary(2),
 ]
 MIXED = spaces.Tuple([spaces.Dict(a=PARTS[3], b=PARTS[4]), THREE, VECTOR, PARTS[5], PARTS[2]])
-ALL = spaces.Dict(a=GRID, b=spaces.Text(9), c=SCREEN, d=MIXED, e=spaces.Box(0, 1, (16, 16)))
+ALL = spaces.Dict(
+    a=GRID, b=spaces.Text(9, charset="ab c"), c=SCREEN, d=MIXED, e=spaces.Box(0, 1, (16, 16))
+)
 plain = st.sampled_from(PARTS)
 any_space = plain | st.builds(spaces.Tuple, st.lists(plain, min_size=1, max_size=3))
 
@@ -105,7 +107,7 @@ def assert_same(found, action, space):
 @example(SCREEN, THREE, "mlp")
 @example(SCREEN, THREE, "test_onnx:own")
 @example(GRID, THREE, "cnn")
-@example(spaces.Text(9), THREE, "mlp")
+@example(spaces.Text(9, charset="ab c"), THREE, "mlp")
 def test_a_model_acts_as_its_policy_in_any_space(observations, actions, body):
     policy, parameters = made_up(observations, actions, body)
     deployed = Deployed(onnx_model(policy.spec, parameters, False, {})[0], observations)

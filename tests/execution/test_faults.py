@@ -13,7 +13,7 @@ import sys
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from commands import descendants, finish, is_gone, run, run_json, start, wait_until
+from commands import descendants, finish, is_gone, run, run_json, sockets_of, start, wait_until
 from toys import Control
 
 import rlsys
@@ -50,15 +50,12 @@ def test_a_run_survives_every_fault_of_workers_and_learner_and_stays_private(
     driver = start(
         *words, "--workers", 1, env={**os.environ, "HOME": str(home), "RAY_ADDRESS": "127.0.0.1:9"}
     )
-    wait_until(control.held, driver)
+    # The hang leaves time to look around. The held shard must be let go within the time limit.
+    wait_until(lambda: 50 in control.played(), driver)
     family = descendants(driver)
-    sockets = [
-        s
-        for process in (psutil.Process(driver.pid), *family)
-        if not is_gone(process)
-        for s in process.net_connections()
-    ]
+    sockets = sockets_of([psutil.Process(driver.pid), *family])
     (learner,) = descendants(driver, "ray::LearnerActor")
+    family.append(psutil.Process(wait_until(control.held, driver)[0]))
     learner.kill()
     control.release()
     out, err = finish(driver)
@@ -176,7 +173,7 @@ def test_a_dataset_holds_every_step_once_after_faults(job_file, control, tmp_pat
     driver.kill()
     finish(driver, -9)
     before = len(control.played(Purpose.COLLECT))
-    assert run_json(*words, "--workers", 2)["steps"] == 600
+    assert run_json(*words, "--workers", 0)["steps"] == 600
     assert min(control.played(Purpose.COLLECT)[before:]) > 20
     assert pq.read_table(tmp_path / "data").equals(pq.read_table(tmp_path / "calm"))
     assert verify(tmp_path / "data")["ok"]

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from commands import wait_until
 from studios import pottery
 
 import rlsys
@@ -31,22 +32,30 @@ def client(service):
     return service.start_planner("planner", MODELS, queue=QUEUE)
 
 
-def wait_until_busy(client):
-    deadline = time.monotonic() + 60
-    while not (status := client.status())["pending"]:
-        assert time.monotonic() < deadline
-    return status
+def hold(client, gate):
+    """Keep the planner's one thread busy while a file exists, however quick its plans are."""
+
+    def wait():
+        while gate.exists():
+            time.sleep(0.01)
+
+    import ray
+
+    gate.touch()
+    ray.get(client._actor.__ray_call__.remote(lambda actor: bool(actor._thread.submit(wait))))
 
 
-def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, client):
+def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, client, tmp_path):
     tasks = ("wash out the mug", "bake the vase", "display the mug", "clean the mug")
     requests = [Request(task, pottery(pddl)) for task in tasks for pddl in (True, False)]
     alone = [client.plan(request) for request in reversed(requests)][::-1]
     assert len({answer.steps for answer in alone}) >= 3
 
+    hold(client, tmp_path / "gate")
     with ThreadPoolExecutor(8) as clients:
         together = [clients.submit(service.require_planner("planner").plan, r) for r in requests]
-        queued = set()
+        queued = {wait_until(lambda: (n := client.status()["pending"]) >= QUEUE and n)}
+        (tmp_path / "gate").unlink()
         while not all(answer.done() for answer in together):
             queued.add(client.status()["pending"])
             time.sleep(0.05)
@@ -55,13 +64,14 @@ def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, 
     assert max(queued) == QUEUE
 
 
-def test_killing_the_planner_in_mid_request_loses_no_answer(client):
+def test_killing_the_planner_in_mid_request_loses_no_answer(client, tmp_path):
     request = Request("bake the vase", pottery())
     expected = client.plan(request)
+    hold(client, tmp_path / "gate")
     with ThreadPoolExecutor(1) as thread:
         answer = thread.submit(client.plan, request)
-        victim = wait_until_busy(client)["pid"]
-        os.kill(victim, signal.SIGKILL)
+        wait_until(lambda: client.status()["pending"])
+        os.kill(victim := client.status()["pid"], signal.SIGKILL)
         assert answer.result() == expected
     status = client.status()
     assert status["pid"] != victim

@@ -196,6 +196,14 @@ def test_an_error_is_raised_only_when_its_result_is_read(pool, desk):
         next(stream)
 
 
+def test_a_cluster_that_rlsys_did_not_start_is_told_the_hash_seed(cluster, desk, monkeypatch):
+    monkeypatch.setattr("rlsys.execution.placement.is_private", lambda: False)
+    monkeypatch.setattr("rlsys.execution.placement.FIXED_ORDER", {"PYTHONHASHSEED": "7"})
+    with pool_of(1, desk) as pool:
+        assert pool.map(Work("variable", "PYTHONHASHSEED", [0], "the test")) == ["7"]
+        assert pool.learn("variable", "PYTHONHASHSEED", [], "the test") == "7"
+
+
 def test_sticky_generators_take_turns_on_their_worker(pool):
     assert pool.map(Work("slowly", None, range(4), "the test", sticky=True)) == [0, 1, 2, 3]
 
@@ -291,7 +299,11 @@ def test_a_leaking_worker_is_replaced_and_everything_is_closed(cluster, desk, ca
     assert len({pid for _, pid in desk.seen("close")}) == 2
 
 
-def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(cluster, desk):
+def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(
+    cluster, desk, monkeypatch
+):
+    # The interruption comes from a new process, which a busy machine is slow to start.
+    monkeypatch.setattr("rlsys.execution.farewell._CLOSE_S", 120)
     desk.plant("update", "hang", times=2)
     with (
         pool_of(1, desk, shard_timeout_s=1.5, max_attempts=2) as pool,

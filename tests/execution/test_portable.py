@@ -109,7 +109,7 @@ def test_workers_of_a_ray_with_other_kernels_are_portable(tmp_path, monkeypatch)
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_the_child_ends_with_the_command(how, tmp_path):
     process = start(*ENDLESS, "--workers", 0, "--out", tmp_path)
-    assert "steps" in process.stderr.readline()
+    assert any("steps" in line for line in iter(process.stderr.readline, ""))
     (child,) = descendants(process)
     process.send_signal(how)
     _, said = finish(process, 1 if how == signal.SIGTERM else -how)

@@ -8,7 +8,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import toys
-from commands import ROOT, descendants
+from commands import ROOT, descendants, run_json
 from saboteur import Saboteur
 
 import rlsys
@@ -92,6 +92,13 @@ def test_workers_faults_and_resumes_change_no_bit(name, ray, monkeypatch, tmp_pa
     run = Run.open(stormy.run)
     assert sum(event["fault"] for event in run.events()) >= len(cues)
     assert {1, 3} <= {row["workers"] for row in run.timings()}
+
+
+def test_workers_have_one_order_for_sets_of_strings(ray, job_file, tmp_path):
+    job = job_file("quirks:Lettered-v0", {"steps": 200})
+    alone = run_json("train", job, "--workers", 0, "--out", tmp_path / "alone")
+    together = rlsys.train(job, workers=2, out=tmp_path / "together")
+    assert (together.digest, together.reproducible) == (alone["digest"], True)
 
 
 def test_several_rounds_and_changes_in_place_are_the_same_on_workers(ray, job_file, tmp_path):

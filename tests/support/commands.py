@@ -55,6 +55,14 @@ def descendants(process, title=""):
     return found
 
 
+def sockets_of(processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += process.net_connections()
+    return found
+
+
 def is_gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE

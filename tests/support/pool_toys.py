@@ -87,6 +87,9 @@ class Toy:
     def probe(self):
         return "probed"
 
+    def variable(self, name, *_):
+        return os.environ.get(name)
+
     def ragged(self, _, item):
         return [0] * item
 

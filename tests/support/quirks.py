@@ -105,6 +105,16 @@ class Unseeded(Dial):
         return super().jump() if self.after > 0 else random.SystemRandom().uniform(-1, 1)
 
 
+class Lettered(Dial):
+    """Its needle follows the order of a set of strings."""
+
+    letters = spaces.Text(1)
+
+    def jump(self):
+        self.letters.seed(int(self.np_random.integers(2**31)))
+        return ord(self.letters.sample()) / 40 - 2.1
+
+
 class ChanceForExperts(Dial):
     """Its own chance shows only after a streak that random play does not reach."""
 
