@@ -57,7 +57,7 @@ def check(
         "weights": prepared.policy.size,
         "findings": [text.format(cause) for text, cause in faults.items() if cause],
         "reproducible": not found.impure,
-        "step_s": speed.step_s,
+        "step_s": speed.step_s + speed.reset_s / speed.length,
         "steps": prepared.job.steps,
         "workers": workers,
         **needs,

@@ -26,8 +26,11 @@ _COPIES = 3
 
 
 class Pace(NamedTuple):
-    #: The simulator's seconds for each step.
+    #: The simulator's seconds for each step and for each reset.
     step_s: float
+    reset_s: float
+    #: The steps of an episode, as far as a trial can tell.
+    length: float
     step_bytes: float
     #: How many steps of a shard a trial can afford.
     steps: int
@@ -38,24 +41,37 @@ class Pace(NamedTuple):
 
 def pace(prepared: Preparation) -> Pace:
     """Play the first policy for longer and longer, until that has taken a moment."""
-    job = prepared.job
+    job, clock = prepared.job, {"last": 0.0, "resets": 0.0}
+
+    def watch(step: int, _: object) -> None:
+        before, clock["last"] = clock["last"], perf_counter()
+        clock["resets"] += 0 if step else clock["last"] - before
+
     with closing(prepared.setup.build()) as algorithm:
         algorithm.policy.load(prepared.parameters)
         limit, steps = job.rollout.horizon or algorithm.env.horizon, 2
         scenarios = Shard(job.seed, Purpose.PROBE, 0, min(job.rollout.shard_size, 64)).scenarios()
+        algorithm.env.prepare(len(scenarios) * algorithm.env.agents, limit, False)
         while True:
-            started, steps = perf_counter(), min(limit, steps)
-            played = roll_out(algorithm.env, algorithm.policy, scenarios, steps)
-            if steps == limit or (taken := perf_counter() - started) > _TRIAL_S:
+            steps = min(limit, steps)
+            clock.update(last=(started := perf_counter()), resets=0)
+            played = roll_out(algorithm.env, algorithm.policy, scenarios, steps, watch=watch)
+            taken = perf_counter() - started - clock["resets"]
+            if steps == limit or played.lengths.max() < steps or taken > _TRIAL_S:
                 break
-            steps *= 4 if taken < _TRIAL_S / 4 else 2
+            steps *= min(64, ceil(1.5 * _TRIAL_S / taken))
     arrays = played.observations, played.rewards, *played.decision
     count, size = len(played.rewards), sum(a.nbytes for a in arrays if a is not None)
     # Without a limit of its own, an environment is taken to end its episodes as it did here.
     ended = limit == LAST_RESORT and played.lengths.max() < steps
     longest = int(played.lengths.max()) if ended else limit
     masks = played.action_masks is not None
-    return Pace(played.seconds["simulator"] / count, size / count, steps, longest, masks)
+    # The time of the resets includes a little that is not the simulator's.
+    resetting = min(clock["resets"], 0.99 * played.seconds["simulator"])
+    times = (played.seconds["simulator"] - resetting) / count, resetting / len(played.lengths)
+    finished = int((played.terminated | (played.lengths < steps)).sum())
+    length = min(limit, count / finished) if finished else limit
+    return Pace(*times, length, size / count, steps, longest, masks)
 
 
 def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]:
@@ -63,13 +79,16 @@ def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]
     size = min(rollout.shard_size, 64)
     small = {"episodes": min(rollout.episodes, size), "lanes": min(rollout.lanes, size), "lag": 0}
     small["segment"] = min(rollout.segment, found.steps)
-    small["horizon"] = found.steps
+    if not (lanes := isinstance(shards[0], LaneShard)):
+        small["horizon"] = found.steps
     task = replace(prepared.setup.task, rollout=rollout.model_copy(update=small))
-    playing, learning = _seconds_per_step(replace(prepared.setup, task=task), prepared)
+    playing, learning, resets = _per_step(replace(prepared.setup, task=task), prepared)
+    # A trial's episodes are cut short, or have not ended yet.
+    playing = max(playing - resets * found.reset_s, found.step_s) + found.reset_s / found.length
     playing *= ceil(len(shards) / max(workers, 1)) / len(shards)
     overlaps = rollout.lag and workers
     seconds = job.steps * (max(playing, learning) if overlaps else playing + learning)
-    if isinstance(shards[0], LaneShard):
+    if lanes:
         held = rollout.segment * (rollout.lanes + max(workers, 1) * shards[0].count)
     else:
         held = max(workers, 1) * min(rollout.shard_size, rollout.episodes) * found.longest
@@ -83,12 +102,13 @@ def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]
     }
 
 
-def _seconds_per_step(setup: Setup, prepared: Preparation) -> tuple[float, float]:
-    """Return the workers' and the learner's, in the second iteration, when all has been loaded."""
+def _per_step(setup: Setup, prepared: Preparation) -> tuple[float, float, float]:
+    """Return the workers' seconds, the learner's and the resets, once all has been loaded."""
     with open_pool(Crew(partial(Trainer, setup), 0, prepared.job.runtime)) as pool:
         iterations = Loop(setup, pool, EvaluationConfig()).run(
             first_checkpoint(setup, prepared.parameters), 2**62
         )
         first, second = next(iterations), next(iterations)
     steps, learning = second.state.steps - first.state.steps, second.timing.get("learner", 0)
-    return (second.timing["wall"] - learning) / steps, learning / steps
+    resets = second.state.episodes - first.state.episodes
+    return (second.timing["wall"] - learning) / steps, learning / steps, resets / steps
