@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from rlsys.analysis.intervals import mean_interval
-from rlsys.core.scenarios import Purpose, Shard
+from rlsys.analysis.sampling import SamplingTrial
+from rlsys.core.scenarios import Shard
 from rlsys.envs.batch import LAST_RESORT
-from rlsys.rollout.episodes import Episodes, sampling_is_better
+from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.matches import Match, Turn
 from rlsys.rollout.pool import Pool, Work
 
 logger = logging.getLogger("rlsys")
 
-TRIAL_SCENARIOS = 32
 # An episode is extreme at so many deviations of the others from their mean.
 _EXTREME = 6
 
@@ -35,14 +35,15 @@ class Arena:
         """
         match, name = self.matches[which], self.matches[which].player.name
         if match.greedy is None and name not in self._greedy:
-            shards = match.shards(0, TRIAL_SCENARIOS, Purpose.SELECT)
-            both = [self.play(Turn(which, greedy), shards) for greedy in (True, False)]
-            self._greedy[name] = not sampling_is_better(*both)
-            if not self._greedy[name]:
+            trial = SamplingTrial(match)
+            for greedy, shards in trial.wanted():
+                trial.add(greedy, self.play(Turn(which, greedy), shards))
+            self._greedy[name] = trial.greedy
+            if not trial.greedy:
                 logger.warning(
                     f"{name} is judged with sampled actions, which return "
-                    f"{both[1].returns.mean():.4g} where its most likely ones return "
-                    f"{both[0].returns.mean():.4g}. To act so, load it with sample=True."
+                    f"{trial.played(False).returns.mean():.4g} where its most likely ones return "
+                    f"{trial.played(True).returns.mean():.4g}. To act so, load it with sample=True."
                 )
         return self._greedy[name] if match.greedy is None else match.greedy
 

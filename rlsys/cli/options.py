@@ -32,7 +32,9 @@ Settings = Annotated[
 Workers = Annotated[
     int | None,
     typer.Option(
-        "--workers", help="Rollout actors. 0 runs in one process, without Ray. Default: one a core."
+        "--workers",
+        help="Rollout actors. 0 runs in one process, without Ray. Default: one a core, or 0 for a "
+        "brief evaluation.",
     ),
 ]
 Address = Annotated[

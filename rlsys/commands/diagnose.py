@@ -12,11 +12,12 @@ from rlsys.analysis.logs import Logs, holds_logs
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.check import checked
 from rlsys.envs.recipe import EnvRecipe
+from rlsys.execution.crew import count_workers
 from rlsys.job.load import with_overrides
 from rlsys.rollout.matches import Match
 from rlsys.rollout.players import BUILT_IN
 from rlsys.runtime.launch import result_folder
-from rlsys.runtime.matches import check_count, evaluated, find_players, playing
+from rlsys.runtime.matches import check_count, evaluated, find_players, is_brief, playing
 from rlsys.store.results import stamped, write_result
 
 
@@ -82,6 +83,8 @@ def diagnose(
             matches.setdefault(key, evaluated(place, players[who]))
             sources[where].append(list(matches).index(key))
     first = looks(max_scenarios)[0]
+    if workers is None and not address and not is_brief([*matches.values()], max_scenarios):
+        workers = count_workers(None, None, sum(len(m.shards(0, first)) for m in matches.values()))
     with playing([*jobs.values()], [*matches.values()], first, workers, address) as arena:
         played = [Played(arena, which) for which in range(len(matches))]
 

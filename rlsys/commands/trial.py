@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.evaluate import TRIAL_SCENARIOS
+from rlsys.analysis.sampling import SamplingTrial
 from rlsys.commands.train import Options, training
-from rlsys.core.scenarios import Purpose, Shard
+from rlsys.core.scenarios import Shard
 from rlsys.job.schema import Job
-from rlsys.rollout.episodes import Episodes, sampling_is_better
+from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
 from rlsys.rollout.players import Learned
 from rlsys.runtime.matches import evaluated
@@ -67,10 +67,10 @@ def _evaluate(match: Match, job: Job) -> Generator[None, None, Episodes]:
 
     with closing(EpisodeWorker([match])) as worker:
         if (greedy := match.greedy) is None:
-            trial = match.shards(0, TRIAL_SCENARIOS, Purpose.SELECT)
-            greedy = not sampling_is_better(
-                (yield from play(True, trial)), (yield from play(False, trial))
-            )
+            trial = SamplingTrial(match)
+            for way, shards in trial.wanted():
+                trial.add(way, (yield from play(way, shards)))
+            greedy = trial.greedy
         episodes = yield from play(greedy, match.shards(0, job.evaluation.scenarios))
     return episodes.checked(match.rollout.non_finite, "the evaluation")
 

@@ -38,8 +38,7 @@ OTHER_ORDER = (
     "process has another than the workers. Use workers=1 or more, start Python with "
     f"{HASH_SEED}=0, or sort the set"
 )
-#: Of libraries whose environments and wrappers are known not to follow that order.
-_ORDERLY = ("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "rlsys.")
+_STOCK = ("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "rlsys.")
 _ANEW = """
 import pickle, sys
 sys.path[:] = sys.argv[2:]
@@ -79,10 +78,15 @@ def checked(recipe: EnvRecipe) -> EnvRecipe:
     return replace(recipe, exclusive=bool(check_env(recipe).exclusive))
 
 
+def is_stock(recipe: EnvRecipe) -> bool:
+    """Whether it is all Gymnasium's, ALE's or ours, and so known to do nothing odd."""
+    makers = [getattr(recipe.creator(), "__module__", ""), *(w["id"] for w in recipe.wrappers)]
+    return all(str(maker).startswith(_STOCK) for maker in makers)
+
+
 def other_order(recipe: EnvRecipe) -> str | None:
     """Say so if the order of this process's sets makes it play otherwise than a worker would."""
-    makers = [getattr(recipe.creator(), "__module__", ""), *(w["id"] for w in recipe.wrappers)]
-    if has_fixed_order() or all(str(maker).startswith(_ORDERLY) for maker in makers):
+    if has_fixed_order() or is_stock(recipe):
         return None
 
     def anew(hash_seed: int) -> tuple[int, ...]:

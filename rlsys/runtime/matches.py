@@ -2,20 +2,24 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.evaluate import Arena
+from rlsys.analysis.sampling import TRIAL_SCENARIOS
 from rlsys.core.errors import InputError, require_within, suggest
-from rlsys.envs.check import checked, other_order
+from rlsys.core.scenarios import Purpose
+from rlsys.core.threads import single_threaded
+from rlsys.envs.check import checked, is_stock, other_order
 from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.spaces import has_pictures
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
-from rlsys.rollout.matches import EpisodeWorker, Match
+from rlsys.rollout.matches import EpisodeWorker, Match, Turn
 from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
@@ -23,6 +27,10 @@ from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
+
+#: Work that cannot take longer is done in about the time that Ray needs to start.
+_BRIEF_S = 8.0
+_TIMED_EPISODES, _TIMED_STEPS = 8, 16
 
 
 def open_run(name: str | Path) -> Run | None:
@@ -89,6 +97,28 @@ def check_matches(matches: Sequence[Match]) -> None:
     EpisodeWorker(matches).close()
 
 
+def is_brief(matches: Sequence[Match], scenarios: int) -> bool:
+    """Time a few steps, to say whether this process should play so many scenarios by itself.
+
+    A user's code might hang or crash, and so gets workers however little there is to do.
+    """
+    if not all(is_stock(match.recipe) and ":" not in match.player.reference for match in matches):
+        return False
+    seconds = 0.0
+    with closing(EpisodeWorker(matches)) as worker, single_threaded():
+        for which, (match, env) in enumerate(zip(matches, worker.envs, strict=True)):
+            if has_pictures(env.observation_space):  # Even the timing would take a while.
+                return False
+            turn = Turn(which, most_steps=_TIMED_STEPS)
+            shard = match.shards(0, _TIMED_EPISODES, Purpose.PROBE)[0]
+            # The first try may have had to load something, and any to wait for a core.
+            tries = (worker.play(turn, shard, False) for _ in range(3))
+            episodes = scenarios + 2 * TRIAL_SCENARIOS * (match.greedy is None)
+            step_s = min(sum(each.seconds.values()) / len(each.rewards) for each in tries)
+            seconds += step_s * episodes * (match.horizon or env.horizon)
+    return seconds < _BRIEF_S
+
+
 @contextmanager
 def playing(
     jobs: Sequence[Job],
@@ -100,6 +130,8 @@ def playing(
     """Check the matches of some jobs, and start workers that can play any of them."""
     check_matches(matches)
     shards = sum(len(match.shards(0, scenarios)) for match in matches)
+    if workers is None and not address and is_brief(matches, scenarios):
+        workers = 0
     workers = count_workers(workers, address, shards)
     if not workers and (cause := next(filter(None, (other_order(m.recipe) for m in matches)), "")):
         logging.getLogger("rlsys").warning(f"This is not reproducible: {cause}.")
