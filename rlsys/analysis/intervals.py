@@ -1,7 +1,6 @@
 """Confidence intervals for means."""
 
 import numpy as np
-from scipy.special import stdtrit
 
 Interval = tuple[float, float]
 
@@ -21,5 +20,7 @@ def unpaired_interval(a: np.ndarray, b: np.ndarray, alpha: float = 0.05) -> Inte
 
 
 def _around(centre: float, error: float, freedom: float, alpha: float) -> Interval:
+    from scipy.special import stdtrit  # It would be a third of the start of every command.
+
     half = stdtrit(freedom, 1 - alpha / 2) * error
     return float(centre - half), float(centre + half)
