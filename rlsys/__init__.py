@@ -31,6 +31,7 @@ _HOMES = {
     "demo": "commands.demo",
     "diagnose": "commands.diagnose",
     "evaluate": "commands.evaluate",
+    "explore": "commands.explore",
     "export": "commands.export",
     "sweep": "commands.grid",
     "jobs": "commands.jobs",
@@ -49,6 +50,7 @@ _HOMES = {
     "Parameters": "core.data",
     "StopTraining": "core.errors",
     "Restorable": "envs.batch",
+    "Cell": "envs.cells",
     "Policy": "policies.policy",
     "Episode": "rollout.matches",
     "Rollout": "rollout.play",
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
     from rlsys.commands.demo import demo as demo
     from rlsys.commands.diagnose import diagnose as diagnose
     from rlsys.commands.evaluate import evaluate as evaluate
+    from rlsys.commands.explore import explore as explore
     from rlsys.commands.export import export as export
     from rlsys.commands.grid import sweep as sweep
     from rlsys.commands.jobs import jobs as jobs
@@ -92,6 +95,7 @@ if TYPE_CHECKING:
     from rlsys.core.data import Parameters as Parameters
     from rlsys.core.errors import StopTraining as StopTraining
     from rlsys.envs.batch import Restorable as Restorable
+    from rlsys.envs.cells import Cell as Cell
     from rlsys.policies.policy import Policy as Policy
     from rlsys.rollout.matches import Episode as Episode
     from rlsys.rollout.play import Rollout as Rollout

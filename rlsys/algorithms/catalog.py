@@ -18,6 +18,7 @@ BUILT_IN = {
     "reinforce": "rlsys.algorithms.reinforce:Reinforce",
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
     "cloning": "rlsys.algorithms.cloning:Cloning",
+    "explore": "rlsys.algorithms.explore.algorithm:Explore",
 }
 
 
@@ -57,6 +58,8 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
     job = with_defaults(job, kind.defaults(images, atari))
     if job.shaped and not kind.shapes:
         raise InputError(f'{name} takes no language reward. Set language.potential = "none".')
+    if job.route and not kind.shapes:
+        raise InputError(f"{name} takes no shaping, so it cannot follow a route. Remove [route].")
     if job.rollout.lag and not kind.lags:
         raise InputError(f"{name} cannot lag. Set rollout.lag = 0.")
     settings = {

@@ -19,8 +19,10 @@ from rlsys.job.schema import RolloutConfig
 from rlsys.job.section import Section
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
+from rlsys.rollout.coach import Coach
 from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.play import Rollout, roll_out
+from rlsys.rollout.practice import Course, Practice
 from rlsys.rollout.shaper import Guidance, Shaper, Stretch
 from rlsys.rollout.tally import Tally
 
@@ -101,6 +103,10 @@ class Task:
     #: If the run began from a clone.
     leash: Leash | None = None
 
+    @property
+    def coach(self) -> Coach | None:
+        return self.shaper if isinstance(self.shaper, Coach) else None
+
 
 class NothingKeptError(Exception):
     """Every episode was dropped, so there is no result."""
@@ -112,6 +118,8 @@ class Algorithm(ABC):
     Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     #: Whether its policies draw their actions. If not, they always take the most likely one.
     samples = True
+    #: Whether it trains the policy at all.
+    learns = True
     #: Whether it heeds `rollout.lag`, and a rollout's `bonus` and `credit`, or refuses them.
     lags = shapes = False
     #: The metric by which the best checkpoint is chosen, without evaluations.
@@ -121,6 +129,7 @@ class Algorithm(ABC):
         self.config, self.task = config, task
         #: Of what was played in the current call.
         self.tally = Tally()
+        self.course = Course()
 
     @abstractmethod
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
@@ -151,6 +160,10 @@ class Algorithm(ABC):
         """Return numbers for the `summary` in the result of a finished run."""
         return {}
 
+    def digest(self, state: State) -> str:
+        """Return the hash by which two runs are seen to have the same bits."""
+        return state["policy"].digest()
+
     @property
     def gpus(self) -> float:
         """What the learner needs."""
@@ -162,7 +175,12 @@ class Algorithm(ABC):
 
     @cached_property
     def env(self) -> BatchEnv:
-        return self.task.recipe.build()
+        return self.new_env()
+
+    def new_env(self) -> BatchEnv:
+        """Return an environment for training. Its episodes start along the route, if any."""
+        env, coach = self.task.recipe.build(), self.task.coach
+        return Practice(env, coach.route, coach.config, self.course) if coach else env
 
     def play(self, parameters: Parameters, shard: Shard) -> Rollout:
         """Play a shard's episodes, and count them. Those that are not finite are left out."""
@@ -207,4 +225,4 @@ class Algorithm(ABC):
 
     def close(self) -> None:
         if "env" in vars(self):
-            self.env.close()
+            vars(self).pop("env").close()

@@ -39,7 +39,7 @@ class Subject:
     def __init__(self, job: Job, workers: int, on_cluster: bool) -> None:
         with closing(Preparation(job)) as prepared:
             prepared.start_from()
-            self.setup, _ = prepared.resolve(use_ray=False)
+            self.setup, _ = prepared.resolve(0)
         self.job, self._language = prepared.job, prepared.language
         self.workers = workers
         self.on_cluster = on_cluster

@@ -14,6 +14,7 @@ from rlsys.core.errors import InputError, RunError
 _COMMANDS = (
     "check",
     "train",
+    "explore",
     "evaluate",
     "collect",
     "export",

@@ -24,7 +24,8 @@ def command(
     domain: Annotated[
         str,
         typer.Option(
-            help="household, montezuma, a PDDL domain's file, or none for no world model."
+            help="household, montezuma, the folder of an archive, a PDDL domain's file, or none "
+            "for no world model."
         ),
     ] = "household",
     problem: Annotated[

@@ -22,7 +22,7 @@ from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, with_overrides
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
-from rlsys.rollout.players import Learned
+from rlsys.rollout.players import Learned, Routes
 from rlsys.rollout.pool import Pool, Work
 from rlsys.runtime.collector import MAX_WIDENINGS, Collector, Part, Sample, restless_info
 from rlsys.runtime.guidance import Instruction
@@ -31,6 +31,7 @@ from rlsys.runtime.launch import command_line, open_pool, require_lasting, requi
 from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, open_run
 from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun, own_code
+from rlsys.runtime.quest import follows_route
 from rlsys.store.dataset import REQUIRED, Dataset, footer, part_name, require_replaceable
 from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout, widest
@@ -97,7 +98,9 @@ def collect(
     with ExitStack() as stack:
         stack.enter_context(hiding_secrets([loaded]))
         env = stack.enter_context(closing(match.recipe.build()))
-        if not earlier and not inherits:
+        # A route guides only training, and gives no reward to an episode from the real start.
+        instructed = not (earlier or inherits or follows_route(loaded))
+        if instructed:
             instruction = Instruction(loaded, env)
         ledger = Ledger(folder)
         stack.callback(ledger.release)
@@ -109,14 +112,14 @@ def collect(
             language, inputs = stored.language(), {}
             manifest = _without_damage(stored, ledger.tag)
         else:
-            language = (
-                run.language() if run and inherits else instruction.resolve(use_ray=workers > 0)[0]
-            )
+            language = run.language() if run and inherits else None
+            language = instruction.resolve(use_ray=workers > 0)[0] if instructed else language
             inputs = {
                 f"{INPUTS}language/{k}": v
                 for k, v in (language.to_files() if language else {}).items()
             }
             content = {**request, "parts": {}, "promise": new_promise(), "shaped": True}
+            content |= {"routes": isinstance(player, Routes), "until": player.until}
             manifest = Manifest("dataset", {}, content)
         identity = manifest.content.setdefault("identity", secrets.token_hex(8))
         manifest.content.update(job=loaded.model_dump(), job_folder=str(loaded.folder))

@@ -7,8 +7,10 @@ from typing import Any
 
 from rlsys.core.errors import InputError, require_within
 from rlsys.execution.connect import connect
-from rlsys.planning.domains import load_domain
+from rlsys.planning.domain import Domain
+from rlsys.planning.domains import DOMAINS, EXPLORED, load_domain
 from rlsys.planning.request import Models, Request
+from rlsys.store.folder import is_uri
 
 File = str | PathLike[str] | None
 
@@ -35,8 +37,8 @@ def plan(
             "A served planner keeps the models that it was started with. Give --model and "
             "--encoder to `rlsys serve start`, or leave out --address."
         )
-    files = (None if file is None else Path(file) for file in (actions, examples, problem))
-    loaded, history = load_domain(str(domain), *files), (_several(done), _several(failed))
+    files = [None if file is None else Path(file) for file in (actions, examples, problem)]
+    loaded, history = _domain(str(domain), files), (_several(done), _several(failed))
     requests = [Request(task, loaded, method.lower(), seed, *history) for task in _several(tasks)]
     if address is None:
         from rlsys.planning.planner import Planner
@@ -92,6 +94,22 @@ def stop_planner(address: str, *, name: str = "planner") -> dict[str, Any]:
 
         planner_service.stop_planner(name)
     return {"stopped": name}
+
+
+def _domain(name: str, files: list[Path | None]) -> Domain:
+    """A name that is neither built in nor a file of PDDL may be that of an archive."""
+    key = name.strip().lower()
+    stored = key not in DOMAINS and (is_uri(name) or Path(name).expanduser().is_dir())
+    if not (key in EXPLORED or stored):
+        return load_domain(name, *files)
+    if any(files):
+        raise InputError(
+            f"The steps of {name} are those of its routes. Drop --actions, --examples and "
+            "--problem, or use --domain none."
+        )
+    from rlsys.runtime.charting import Chart, shipped_chart
+
+    return (shipped_chart(EXPLORED[key]) if key in EXPLORED else Chart.open(name)).world().domain()
 
 
 def _several(texts: str | Sequence[str]) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from rlsys.core.extras import require_extra
 from rlsys.core.platform import describe_platform
 from rlsys.core.signals import uninterrupted
 from rlsys.core.threads import single_threaded
+from rlsys.envs.check import other_order
 from rlsys.exchange.tracking import Trackers
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.execution.loop import Loop, first_checkpoint
@@ -98,12 +99,30 @@ def train(
         InputError: The input is wrong, and nothing has started.
         RunError: The run failed. Its last checkpoint stands.
     """
+    given: Any = {"workers": workers, "out": out, "resume": resume, "address": address}
     loaded = load_job(job, overrides)
+    return carry_out("train", job, overrides, loaded, on_iteration, init_from=init_from, **given)
+
+
+def carry_out(
+    command: str,
+    job: str | Path,
+    overrides: Mapping[str, Any] | None,
+    loaded: Job,
+    on_iteration: Callable[[Job, dict[str, Any]], None] | None,
+    *,
+    workers: int | None,
+    out: str | Path | None,
+    resume: bool,
+    address: str | None,
+    init_from: str | Path | None = None,
+) -> TrainResult:
+    """Run a job that was loaded for a command, to its end."""
     require_kernels([loaded])
     folder = Folder(out or default_out(find_job(job).stem, resume))
     start = ["--init-from", init_from] if init_from else []
     words = [job, *as_settings(overrides or {}), *start, "--out", folder, "--resume"]
-    reproduce = command_line("train", *words, "--workers", 0)
+    reproduce = command_line(command, *words, "--workers", 0)
     options = Options(workers, address, resume, init_from, reproduce)
     with closing(training(loaded, folder, options)) as iterations:
         try:
@@ -173,10 +192,10 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             raise InputError(f"The run in {folder} was deleted just now. Start again.")
         else:
             stack.enter_context(session(workers, options.address, [job]))
-            setup, inputs = prepared.resolve(use_ray=workers > 0)
+            setup, inputs = prepared.resolve(workers, bool(options.address))
             with single_threaded():
                 state = first_checkpoint(setup, prepared.parameters)
-            manifest = first_manifest({"init_from": prepared.origin})
+            manifest = first_manifest({"init_from": prepared.origin, "learns": setup.kind.learns})
             rows, target, goal = [], Target(job, []), job.steps
         prepared.close()  # A simulator may hold something that the workers need.
         if workers:
@@ -194,6 +213,8 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 break_promise(promise, CHANGED_CODE)
             if prepared.findings.impure:
                 break_promise(promise, prepared.findings.impure)
+            if not workers and (cause := other_order(setup.task.recipe)):
+                break_promise(promise, cause)
             manifest.content.update(code=code, exclusive=setup.task.recipe.exclusive)
         if job.runtime.trackers:
             manifest.content.setdefault("tracked_as", secrets.token_hex(8))
@@ -241,7 +262,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         counts = state.iteration, state.steps, state.episodes, state.successes, state.dropped
         broken = writer.content["promise"]["broken"]
         warnings = [f"Not reproducible: {reason}." for reason in broken] + ([cut] if cut else [])
-        digest = state.parameters.digest()
+        digest = prepared.algorithm.digest(state.learned)
         trackers.result = {"digest": digest, "reproducible": not broken}
         search: dict[str, Any] = {
             key: summary.pop(key, None) for key in ("fixed_return", "unseen_return")

@@ -138,7 +138,10 @@ def _replay_dataset(dataset: Dataset, job: Job, crew: partial[Crew]) -> tuple[in
     names = sorted(name for name in dataset.manifest.files if name.endswith(".parquet"))
     picks = np.unique(np.linspace(0, len(names) - 1, min(_SAMPLED_FILES, len(names)), dtype=int))
     factory = partial(
-        DatasetReplayer, as_trained(job, Scripted("random", job.folder)), dataset.folder
+        DatasetReplayer,
+        as_trained(job, Scripted("random", job.folder)),
+        dataset.folder,
+        dataset.content,
     )
     with open_pool(crew(factory)) as pool:
         results = pool.map(Work("replay", None, [names[pick] for pick in picks], "the replay"))

@@ -1,7 +1,7 @@
 """Pegasus (Ng and Jordan, 2000): all the luck of an episode is fixed before it is played."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any
@@ -76,6 +76,18 @@ class Scenario:
 
     def policy_stream(self) -> np.random.Generator:
         return stream(self.seed, Stream.POLICY, self.purpose, self.index)
+
+
+@dataclass(frozen=True)
+class Retraced(Scenario):
+    """An episode that follows recorded actions from a reset seed of its own, and ends with them."""
+
+    own_seed: int
+    actions: np.ndarray = field(compare=False)
+
+    @property
+    def reset_seed(self) -> int:
+        return self.own_seed
 
 
 @dataclass(frozen=True)

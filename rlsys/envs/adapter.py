@@ -13,6 +13,7 @@ from rlsys.core.chance import global_generators
 from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
+from rlsys.envs.cells import Cell, as_cell
 from rlsys.envs.infos import gather_infos
 from rlsys.envs.observations import Observations
 
@@ -62,6 +63,8 @@ class GymnasiumBatch(BatchEnv):
         self._belief_model = _attribute(first, "belief_model")
         self.event_names = tuple(_attribute(first, "event_names", ()))
         self.action_names = tuple(_attribute(first, "action_names", ()))
+        self.names_cells = callable(_attribute(first, "cell"))
+        self.deed_names = tuple(_attribute(first, "deed_names", ()))
         for name in ("instruction", "measure"):
             if isinstance(text := _attribute(first, name), str):
                 setattr(self, name, text)
@@ -167,6 +170,9 @@ class GymnasiumBatch(BatchEnv):
         self._envs[row].restore(saved[0])
         self._luck[row] = saved[1]
         self._keep_mask(row, saved[2])
+
+    def cell(self, row: int) -> Cell:
+        return as_cell(self._envs[row].get_wrapper_attr("cell")())
 
     def practice(self) -> list[BatchEnv]:
         same = self._inner and self._inner.event_names == self.event_names

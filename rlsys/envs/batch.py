@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from rlsys.envs.cells import Cell
 from rlsys.envs.observations import Observations
 
 #: The step limit of an environment that has none. Results say when an episode meets it.
@@ -64,6 +66,15 @@ class BatchEnv(ABC):
     exclusive = False
     #: Whether `save` and `restore` work.
     restorable = False
+    #: Whether a saved state can be restored under any seed, which then gives it new luck.
+    restores_anywhere = False
+    #: Whether `cell` works.
+    names_cells = False
+    #: The deeds that its cells may tell of, so that a goal is understood before it is reached.
+    deed_names: tuple[str, ...] = ()
+    #: For exploring, a quicker `step` of row 0 alone, if there is one. It takes a discrete action,
+    #: and returns the reward, whether the episode has ended, and whether in success.
+    stride: Callable[[int], tuple[float, bool, bool]] | None = None
     #: How many neighbouring rows make up one game. Such a row may be stepped after its end.
     agents = 1
     #: Whether its action masks are the `action_mask` entry of its observations.
@@ -118,6 +129,10 @@ class BatchEnv(ABC):
         """As `Restorable.restore`."""
         raise NotImplementedError
 
+    def cell(self, row: int) -> Cell:
+        """Return where an episode is now."""
+        raise NotImplementedError
+
     def practice(self) -> list["BatchEnv"]:
         """Return new environments in which random play shows more events than it does here."""
         return []
@@ -151,6 +166,8 @@ class SingleEnv(gymnasium.Env):
         self.instruction = batch.instruction
         self.measure = batch.measure
         self.belief_model = batch.belief_model
+        if batch.names_cells:
+            self.cell, self.deed_names = partial(batch.cell, 0), batch.deed_names
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": batch.fps}
         self._steps, self._observations = 0, Observations(batch.observation_space)

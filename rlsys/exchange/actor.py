@@ -16,6 +16,7 @@ from rlsys.exchange.filters import traceable_filter
 from rlsys.policies.heads import FORBIDDEN, action_scale
 from rlsys.policies.network import unflatten
 from rlsys.policies.policy import Policy
+from rlsys.policies.table import Table
 from rlsys.policies.text import TEXT_WIDTH
 from rlsys.policies.torch_networks import RecurrentNetwork, TorchNetwork
 
@@ -141,6 +142,8 @@ def _body(policy: Policy, weights: np.ndarray) -> Any:
             if isinstance(layer, nn.EmbeddingBag) and name.endswith(".codes"):
                 body.set_submodule(name, _Summed(layer.weight))
         return body
+    if isinstance(policy.network, Table):
+        return _LookedUp(policy.network, weights)
     layers, parts = nn.Sequential(), list(unflatten(weights, policy.network.shapes).values())
     for matrix, bias in zip(parts[::2], parts[1::2], strict=True):
         layer = nn.Linear(len(matrix), len(bias), device="meta")
@@ -158,3 +161,14 @@ class _Summed(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         return nn.functional.embedding(codes, self.weight).sum(1)
+
+
+class _LookedUp(_Summed):
+    def __init__(self, table: Table, weights: np.ndarray) -> None:
+        super().__init__(torch.tensor(unflatten(weights, table.shapes)["table"]))
+        self._numbers = torch.tensor(np.array([table.low, table.high, table.offsets]))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        low, high, offsets = self._numbers
+        rows = torch.minimum(torch.maximum(codes.double(), low), high) + offsets
+        return super().forward(rows.long())

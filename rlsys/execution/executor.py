@@ -47,8 +47,12 @@ class PoolExecutor:
         self.marked: tuple[Work, str] | None = None
         self.begin(0, 0, Guidance())
 
-    def begin(self, iteration: int, steps: int, guidance: Guidance) -> None:
+    def begin(
+        self, iteration: int, steps: int, guidance: Guidance, course: Sequence[Any] = (None, None)
+    ) -> None:
+        """Args: `course` has the `Call.lesson` of this iteration and of the next."""
         self.iteration, self.steps, self.guidance = iteration, steps, guidance
+        self._course = course
         self._rounds: list[_Round] = []
         self._lessons = 0
         self._seconds: dict[str, float] = {}
@@ -150,7 +154,8 @@ class PoolExecutor:
             raise InputError(f"The algorithm maps {name} over no items. Give it a list of some.")
         seed = _seed(self._algorithm.task.seed, iteration, "map", number)
         wrapped = Items(items, range(len(items)), iteration % len(items))
-        call = Call(name, deepcopy(shared), seed, self._fresh, self._played() if number else 0)
+        earlier, lesson = self._played() if number else 0, self._course[iteration > self.iteration]
+        call = Call(name, deepcopy(shared), seed, self._fresh, earlier, lesson)
         summed = self._summed.get(name, False)
         return Work(
             "call", call, wrapped, _label(iteration), sticky=sticky, brief=True, summed=summed

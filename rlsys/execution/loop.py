@@ -88,9 +88,8 @@ class Loop:
         self, algorithm: Algorithm, on: PoolExecutor, state: Checkpoint
     ) -> tuple[Checkpoint, Metrics, Tally]:
         shaper, where = self._task.shaper, f"iteration {state.iteration + 1}"
-        on.begin(
-            state.iteration, state.steps, shaper.guidance(state.shaping) if shaper else Guidance()
-        )
+        guidance = shaper.guidance(state.shaping) if shaper else Guidance()
+        on.begin(state.iteration, state.steps, guidance, state.shaping.get("lessons", (None, None)))
         try:
             with seeded_globals(on.seed("iterate")):
                 answer = algorithm.iterate(plain_copy(state.learned), on)

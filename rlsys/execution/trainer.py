@@ -16,6 +16,8 @@ from rlsys.core.data import Parameters, detached, fingerprint
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Shard, Shards, Stream, stream
 from rlsys.core.tree import combine
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.relay import until
 from rlsys.execution.sums import Sums
 from rlsys.policies.policy import Policy
 from rlsys.rollout.episodes import Episodes
@@ -44,6 +46,8 @@ class Call(NamedTuple):
     fresh: bool = False
     #: How many items the iteration's earlier maps had. One tree adds the tallies of them all.
     earlier: int = 0
+    #: Where episodes start and what failing costs, if the job follows a route.
+    lesson: Any = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,7 @@ class Trainer:
         self.algorithm = setup.build()
         # Whatever its body needs is loaded now, and so is limited to one thread with the rest.
         self._policies = {False: self.algorithm.policy}
+        self._own_env: BatchEnv | None = None
 
     def call(self, call: Call, item: Item) -> Reply:
         with self._maker(call) as algorithm:
@@ -136,7 +141,7 @@ class Trainer:
 
     def evaluate(self, request: tuple[Parameters, int | None, bool], shard: Shard) -> Episodes:
         """Play with the given parameters and horizon, greedily or not."""
-        (parameters, horizon, greedy), env = request, self.algorithm.env
+        (parameters, horizon, greedy), env = request, self._real_env
         if greedy not in self._policies:
             self._policies[greedy] = Policy(self._setup.task.policy, greedy=greedy)
         policy, horizon = self._policies[greedy], horizon or env.horizon
@@ -152,7 +157,7 @@ class Trainer:
         weights, moments = policy.initial(generator)
         nudge = 0.01 * generator.standard_normal(len(weights), np.float32)
         policy.load(Parameters(weights + nudge, moments))
-        rollout = probe(self.algorithm.env, policy, task.seed, task.rollout)
+        rollout = probe(self._real_env, policy, task.seed, task.rollout)
         actions, outputs, _ = rollout.decision
         assert outputs is not None
         inputs = policy.inputs(policy.features(rollout.observations, actions, rollout.mask))
@@ -161,6 +166,17 @@ class Trainer:
 
     def close(self) -> None:
         self.algorithm.close()
+        if self._own_env:
+            self._own_env.close()
+
+    @property
+    def _real_env(self) -> BatchEnv:
+        """Its episodes start at the real start, and get no help."""
+        task = self._setup.task
+        if not task.coach:
+            return self.algorithm.env
+        self._own_env = self._own_env or until(task.recipe.build(), task.coach.route.until)
+        return self._own_env
 
     @contextmanager
     def _maker(self, call: Call) -> Iterator[Algorithm]:
@@ -177,6 +193,7 @@ class Trainer:
 def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
     def once() -> Reply:
         algorithm.tally = Tally()
+        algorithm.course.begin(call.lesson)
         try:
             # Copies may be changed, and are aligned alike however they travelled.
             return Reply.of(getattr(algorithm, call.method)(*deepcopy((call.shared, item.item))))
@@ -186,6 +203,8 @@ def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
     started = perf_counter()
     value, own = with_seeded_globals(call.seed + item.position, once)
     tally = algorithm.tally
+    if call.lesson:
+        tally = tally.merge(Tally(algorithm.course.counts()))
     rest = perf_counter() - started - sum(tally.seconds.values())
     mark = fingerprint([value, own, tally]) if item.marked and tally.counts.get("steps") else None
     tally = tally.merge(Tally(seconds={"gradient": rest}))

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator
 
 from rlsys.job.events import Events, InstructionPath
 from rlsys.job.language import LanguageConfig
+from rlsys.job.route import RouteConfig
 from rlsys.job.section import Section
 
 MAX_HORIZON = 10_000_000
@@ -14,7 +15,7 @@ MAX_EPISODES = 10_000_000
 MAX_SHARD_SIZE = 65_536
 #: Under which the wrappers stand among `EnvConfig.arguments`.
 WRAPPERS = "env.wrappers"
-BODIES = ("linear", "mlp", "cnn", "recurrent")
+BODIES = ("linear", "table", "mlp", "cnn", "recurrent")
 
 
 class EnvConfig(Section):
@@ -78,7 +79,8 @@ class PolicyConfig(Section):
     body: str = Field(
         default="auto",
         description="`linear`, `mlp`, `cnn`, `recurrent`, or `module:name` for a torch module "
-        "built by `name(observation_shape, outputs)`. "
+        "built by `name(observation_shape, outputs)`. `table` sums a learned row for each whole "
+        "number of a Box. "
         "`auto` is `cnn` where there are images, else `mlp`.",
     )
     encoders: bool = Field(
@@ -268,6 +270,7 @@ class Job(Section):
     algorithm: AlgorithmSection = AlgorithmSection()
     evaluation: EvaluationConfig = EvaluationConfig()
     language: LanguageConfig | None = None
+    route: RouteConfig | None = None
     runtime: RuntimeConfig = RuntimeConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)

@@ -1,20 +1,22 @@
-"""The built-in domains, a user's own, and the domain of a training environment."""
+"""The built-in domains, and a user's own."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.household.home import home
-from rlsys.planning import montezuma
 from rlsys.planning.domain import Domain, Example
 from rlsys.planning.household import HouseholdWorld, is_household, unknown_house
 from rlsys.planning.lists import parse_examples, read_actions, read_examples
 from rlsys.planning.wording import plain
 
-DOMAINS = ("household", "montezuma", "none")
+DOMAINS = ("household", "none")
+#: The environments that have a domain of their own. Any other is explored.
+ENV_DOMAINS = {"rlsys/Household-v0": "household"}
+#: The domains that are archives, with the shipped job that explores each.
+EXPLORED = {"montezuma": "montezuma-explore"}
 
 
 def load_domain(
@@ -32,37 +34,12 @@ def load_domain(
         return _pddl_domain(name, problem, actions, examples)
     name = str(name).strip().lower()
     if name not in DOMAINS:
-        raise InputError(f"There is no domain {name!r}. {suggest(name, DOMAINS)}")
+        raise InputError(f"There is no domain {name!r}. {suggest(name, [*DOMAINS, *EXPLORED])}")
     if actions is not None:
         return own_domain(name, read_actions(actions), read_examples(examples) if examples else [])
     if examples is not None or name == "none":
         raise InputError("A domain of your own needs --actions, or PDDL as --domain and --problem.")
-    if name == "montezuma":
-        return Domain(montezuma.ACTIONS, _examples(name), montezuma.MontezumaWorld())
     return Domain(sorted(home().affordances), _examples(name), HouseholdWorld(home()))
-
-
-def domain_of_env(env_id: str, options: Mapping[str, Any]) -> Domain:
-    """Return the domain whose steps the environment's language reward understands."""
-    if env_id == "rlsys/Household-v0":
-        return load_domain("household")
-    if env_id != "rlsys/Montezuma-v0":
-        raise InputError(
-            f"The planner has no domain for {env_id}, only for rlsys/Montezuma-v0 and "
-            "rlsys/Household-v0. Plan with `rlsys plan --actions FILE --examples FILE`, and give "
-            "the steps as `language.instruction` instead of a goal."
-        )
-    from rlsys.envs.montezuma import emulator
-    from rlsys.envs.montezuma.scene import read_scene
-    from rlsys.envs.montezuma.tasks import find_task
-
-    start = find_task(options.get("task", 1)).start
-    ale = emulator.acquire()
-    emulator.set_up(ale, start)
-    scene = read_scene(ale.getRAM().tobytes())
-    emulator.release([ale])
-    world = montezuma.MontezumaWorld(scene.room, scene.x, scene.y, scene.item_x is not None)
-    return Domain(montezuma.ACTIONS, _examples("montezuma"), world)
 
 
 def _examples(name: str) -> list[Example]:
@@ -104,13 +81,6 @@ def own_domain(name: str, actions: Sequence[str], examples: Sequence[Example]) -
     steps = [step for example in domain.examples for step in example.steps]
     if strays := [step for step in steps if step not in domain.spelling]:
         _report(strays, len(steps), "steps in the examples", "not in the action list")
-    if name == "montezuma":
-        if not set(montezuma.ACTIONS) <= set(map(plain, actions)):
-            raise InputError(
-                f"Montezuma's world model needs these actions: {', '.join(montezuma.ACTIONS)}. "
-                "Add them to the list, or use --domain none."
-            )
-        domain.world = montezuma.MontezumaWorld()
-    elif name == "household" and is_household(domain):
+    if name == "household" and is_household(domain):
         domain.world = HouseholdWorld(unknown_house(domain))
     return domain

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from rlsys.planning.domain import Domain, Plan
-from rlsys.planning.wording import is_approach, split, things_in
+from rlsys.planning.wording import is_approach, plain, split, things_in
 
-USE = "use "
+USE, _DONT = "use ", "don't "
 
 
 class NoPlan(Exception):
@@ -20,9 +20,15 @@ class Goal(NamedTuple):
     #: Whether the task itself gives the order.
     is_ordered: bool = True
 
+    @classmethod
+    def of(cls, phrases: Plan) -> "Goal":
+        """Undo `phrases`."""
+        banned = (plain(each.removeprefix(_DONT)) for each in phrases if each.startswith(_DONT))
+        return cls(tuple(plain(each) for each in phrases if not each.startswith(_DONT)), (*banned,))
+
     def phrases(self, domain: Domain) -> Plan:
         steps, forbidden = ([domain.spelling.get(s, s) for s in part] for part in self[:2])
-        return (*steps, *(f"don't {step}" for step in forbidden))
+        return (*steps, *(_DONT + step for step in forbidden))
 
     def forbids(self, domain: Domain, state: Any, step: str) -> bool:
         if not self.forbidden or step in self.forbidden or step.split()[0] in self.forbidden:

@@ -23,8 +23,7 @@ class Prompter:
     def __init__(self, domain: Domain, library: Library) -> None:
         self._library, world = library, domain.world
         self.goal_of = cache(lambda task: goal_of(domain, task, library.typical(task)))
-        # A goal of two parts is read as two clauses.
-        routes = [name for name, _ in world.routes(world.start, frozenset()) if " and " not in name]
+        routes = sorted({name for name, _ in world.routes(world.start, frozenset())})
         self.menu = routes or sorted([*filter(world.can_happen, domain.actions), *world.shorthands])
         tasks = [] if routes else list(library.plans)
         many = len(tasks) > _MOST_LESSONS

@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import itertools
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from rlsys.planning.domain import Domain, Plan
@@ -84,17 +85,24 @@ def lasting_order(domain: Domain, goal: Goal) -> Goal:
 def follow_routes(domain: Domain, state: Any, goal: Goal) -> Plan:
     """Return the way to each of a goal's names in turn, in a world that finds its own routes."""
     banned = frozenset(step for step in domain.actions if goal.forbids(domain, state, step))
-    plan: Plan = ()
-    for name in goal.steps:
-        routes = dict(domain.world.routes(state, banned))
-        if not (steps := routes.get(name)):
-            offered = "; ".join(name for name, way in routes.items() if way and " and " not in name)
-            raise NoPlan(
-                f"It means {name!r}, which is done already or has no way to it from here. "
-                f"The goals that have are: {offered or 'none'}."
-            )
-        plan, state = plan + steps, domain.run(steps, state)
-    return plan
+
+    def plans(state: Any, names: Plan) -> Iterator[Plan]:
+        if not names:
+            yield ()
+            return
+        for name, steps in domain.world.routes(state, banned):
+            if name == names[0] and steps:
+                yield from (steps + rest for rest in plans(domain.run(steps, state), names[1:]))
+
+    if plan := next(plans(state, goal.steps), None):
+        return plan
+    offered = dict.fromkeys(name for name, steps in domain.world.routes(state, banned) if steps)
+    lacking = [name for name in goal.steps if name not in offered]
+    what = repr(lacking[0]) if lacking else f"{', then '.join(goal.steps)!r}, in that order"
+    raise NoPlan(
+        f"It means {what}, which exploring has not reached from here. It has reached: "
+        f"{'; '.join(offered) or 'nothing'}."
+    )
 
 
 def meets(domain: Domain, state: Any, plan: Plan, goal: Goal) -> bool:

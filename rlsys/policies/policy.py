@@ -32,6 +32,7 @@ from rlsys.policies.controller import Decision, Masks
 from rlsys.policies.heads import build_head, restricted
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.spec import PolicySpec
+from rlsys.policies.table import Table
 from rlsys.policies.text import TEXT_WIDTH, text_vectors
 
 MAX_WEIGHTS = 200_000_000
@@ -74,7 +75,8 @@ class Policy:
         self._texts = [name for name, part in parts.items() if is_text(part)]
         # A perceptron learns little from small codes unless they are standardised.
         coded = config.encoders and config.body in ("linear", "mlp")
-        self._image = is_image(space) and not (self._filter or self._pictures)
+        looked_up = config.body == "table"
+        self._image = is_image(space) and not (self._filter or self._pictures or looked_up)
         self._image = self._image and not (coded and is_small(space))
         others = spaces.Tuple(part for name, part in parts.items() if name not in self._pictures)
         arrays = array_space(others if self._pictures else space)
@@ -86,8 +88,8 @@ class Policy:
             bounded = np.append(bounded, np.ones(TEXT_WIDTH * len(self._texts), bool))
             self._shape = bounded.shape if self._texts else arrays.shape
         self._width = prod(self._shape)
-        self._standardised = ~bounded & (config.normalize and not self._image)
-        self._flat = config.body in ("linear", "mlp", "recurrent")
+        self._standardised = ~bounded & (config.normalize and not (self._image or looked_up))
+        self._flat = config.body in ("linear", "table", "mlp", "recurrent")
         self._centred = config.centre_images and self._image and not self._flat
         self._tracked = self._width if self._standardised.any() else 0
         if config.input_scale and (len(config.input_scale) != self._width or self._image):
@@ -136,6 +138,8 @@ class Policy:
         body, hidden = self.spec.config.body, self.spec.config.hidden
         if body in ("linear", "mlp"):
             return Perceptron(self._width, hidden if body == "mlp" else (), outputs)
+        if body == "table":
+            return Table(self.spec.observation_space, outputs)
         if body == "cnn" and len(self._shape) != 3 and not self._pictures:
             raise InputError(
                 f'policy.body = "cnn" needs images, but observations have the shape '

@@ -106,13 +106,14 @@ class UserFunction(Certain):
 
 
 class Recorded(Certain):
-    """Plays back each episode's stored actions, and then repeats its last."""
+    """Plays back each episode's actions, by default a `Retraced` one's, and then its last."""
 
-    def __init__(self, actions: Sequence[np.ndarray]) -> None:
+    def __init__(self, actions: Sequence[np.ndarray] | None = None) -> None:
         self._actions = actions
 
-    def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
-        self._moves = [chain(actions, repeat(actions[-1])) for actions in self._actions]
+    def begin(self, scenarios: Sequence[Any], horizon: int) -> None:
+        recorded = self._actions or [scenario.actions for scenario in scenarios]
+        self._moves = [chain(actions, repeat(actions[-1])) for actions in recorded]
 
     def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
         return Decision(np.stack([next(self._moves[row]) for row in live]))

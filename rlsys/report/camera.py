@@ -101,7 +101,7 @@ class Camera(EpisodeWorker):
 
         with closing(env):
             horizon = match.horizon or env.horizon
-            scenarios = shot.shard.scenarios()
+            scenarios = match.scenarios(shot.shard)
             rollout = roll_out(
                 env,
                 controller,

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 import rlsys
 from rlsys.core.errors import InputError
+from rlsys.report.archive_section import archive_section
 from rlsys.report.blocks import Movies, Plots, Section
 from rlsys.report.curves import Record
 from rlsys.report.destination import MARK, check_destination, save
@@ -20,6 +21,7 @@ from rlsys.report.run_sections import run_sections
 from rlsys.report.sources import find_sources
 
 MAX_TABLE_ROWS = 1000
+_MOST_ARCHIVES = 6
 
 
 def write_report(
@@ -42,7 +44,9 @@ def write_report(
     gifs = replays(list(sources.runs)) if callable(replays) else replays or {}
     movies = [Section("Replays", [Movies(gifs)])] if gifs else []
     leading = [*learned, *movies, *results] if sources.runs else [*results, *learned, *movies]
-    sections = [*leading, *details]
+    archives = ((record.name, record.run.archive()) for record in records[:_MOST_ARCHIVES])
+    reached = [archive_section(name, archive) for name, archive in archives if archive]
+    sections = [*leading, *reached, *details]
     as_picture = path.suffix.lower() == ".png"
     names = [*(run.folder.name for run in sources.runs.values()), *sources.results]
     save(path, _first_plot(sections) if as_picture else _page(names, sections))

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from scipy.stats import binned_statistic_2d
 
 from rlsys.report.destination import MARK
 
@@ -142,7 +143,33 @@ class Points:
         axes.xaxis.set_major_formatter(FuncFormatter(_tick))
 
 
-Plot = Lines | Points
+@dataclass(frozen=True)
+class Map:
+    """Squares of a grid, each coloured by a value."""
+
+    title: str
+    x: np.ndarray
+    y: np.ndarray
+    values: np.ndarray
+    #: The least and the greatest x, and then y.
+    bounds: tuple[int, int, int, int]
+
+    def draw(self, axes: Axes) -> None:
+        left, right, bottom, top = self.bounds
+        extent = left - 0.5, right + 0.5, bottom - 0.5, top + 0.5
+        sides = min(right - left + 1, 200), min(top - bottom + 1, 200)
+        grid = binned_statistic_2d(
+            self.x, self.y, self.values, "min", sides, [extent[:2], extent[2:]]
+        ).statistic
+        image = axes.imshow(
+            grid.T, origin="lower", extent=extent, aspect="auto", interpolation="none"
+        )
+        axes.figure.colorbar(image, ax=axes, label="steps", format=FuncFormatter(_tick))
+        axes.set(xlabel="x", ylabel="y")
+        axes.locator_params(integer=True)
+
+
+Plot = Lines | Points | Map
 
 
 def to_svg(plot: Plot) -> str:

@@ -44,7 +44,12 @@ class Progress:
 
     def trained(self, total: int, metrics: dict[str, Any]) -> None:
         """An iteration in which no episode ended keeps the last return."""
-        if metrics["return"] is not None:
+        if "cells" in metrics:
+            best = metrics.get("best_return")
+            self._note = f"{metrics['cells']:,.0f} cells" + (
+                f", best return {best:,g}" if best else ""
+            )
+        elif metrics["return"] is not None:
             self._note = f"return {metrics['return']:.4g}"
         if "success_rate" in metrics:
             self._note += f", success {metrics['success_rate']:.0%}"

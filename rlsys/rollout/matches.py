@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsys.core.scenarios import Purpose, Shard, Shards, split
+from rlsys.core.scenarios import Purpose, Scenario, Shard, Shards, split
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.observations import numbers, texts
 from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.relay import until
 from rlsys.job.schema import RolloutConfig
 from rlsys.policies.controller import Controller
 from rlsys.rollout.episodes import Episodes, non_finite
 from rlsys.rollout.play import Pack, Rollout, roll_out
-from rlsys.rollout.players import Player
+from rlsys.rollout.players import Player, Routes
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,15 @@ class Match:
     greedy: bool | None
 
     def build(self, *, render: bool = False) -> tuple[BatchEnv, Controller]:
-        env = self.recipe.build(render)
+        env = self.new_env(render)
         return env, self.player.build(env, self.recipe.id, self.greedy is not False)
+
+    def new_env(self, render: bool = False) -> BatchEnv:
+        return until(self.recipe.build(render), self.player.until)
+
+    def scenarios(self, shard: Shard) -> Sequence[Scenario]:
+        own = shard.scenarios()
+        return list(map(self.player.retraced, own)) if isinstance(self.player, Routes) else own
 
     def shards(self, first: int, count: int, purpose: Purpose = Purpose.EVALUATE) -> Shards:
         return split(self.seed, purpose, first, count, self.rollout.shard_size)
@@ -83,7 +91,7 @@ class EpisodeWorker:
         self.envs: list[BatchEnv] = []
         self._controllers: dict[tuple[int, bool], Controller] = {}
         for which, match in enumerate(matches):
-            self.envs.append(match.recipe.build())
+            self.envs.append(match.new_env())
             self.controller(Turn(which))
 
     def controller(self, turn: Turn) -> Controller:
@@ -101,7 +109,7 @@ class EpisodeWorker:
         return roll_out(
             env,
             self.controller(turn),
-            shard.scenarios(),
+            self.matches[turn.which].scenarios(shard),
             min(horizon, turn.most_steps or horizon),
             detail=turn.detail,
             keep_observations=keep_observations,

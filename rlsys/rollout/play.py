@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlsys.core.chance import with_seeded_globals
-from rlsys.core.scenarios import Scenario
+from rlsys.core.scenarios import Retraced, Scenario
 from rlsys.core.statistics import discounted_sums
 from rlsys.core.tree import combine
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
@@ -197,12 +197,15 @@ def roll_out(
         seen = [pack(observations, live) if pack else observations]
         seen = seen if keep_observations else [observations[:0]]
         decisions, rewards, infos, masks = [], [], [], []
+        limits = np.array([len(each.actions) for each in own if isinstance(each, Retraced)])
         if watch:
             watch(0, live)
         for t in range(1, horizon + 1):
             masks.append(env.masks(live))
             decision = controller.act(observations, live, masks[-1])
             step, ended = stepper.step(decision, live)
+            if len(limits):
+                ended = ended | (limits[live - first] == t)
             if watch:
                 watch(t, live)
             observations = step.observations

@@ -1,15 +1,19 @@
 """Who plays, as plain data from which a worker builds the controller."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Retraced, Scenario
 from rlsys.envs.batch import BatchEnv
 from rlsys.job.modules import import_callable
 from rlsys.policies.controller import Controller
 from rlsys.policies.policy import Policy
-from rlsys.policies.scripted import BatchFunction, RandomController, UserFunction
+from rlsys.policies.scripted import BatchFunction, RandomController, Recorded, UserFunction
 from rlsys.policies.spec import PolicySpec
 
 BUILT_IN = ("random", "stock", "lqr")
@@ -22,6 +26,8 @@ class Learned:
     parameters: Parameters
     #: How many of the first evaluation scenarios took part in choosing it.
     chosen_on: int = 0
+    #: The deed that it was trained for, with which its episodes end in success.
+    until: str | None = None
 
     @property
     def reference(self) -> str:
@@ -41,7 +47,7 @@ class Scripted:
 
     name: str
     folder: Path
-    chosen_on = 0
+    chosen_on, until = 0, None
 
     @property
     def reference(self) -> str:
@@ -63,4 +69,21 @@ class Scripted:
         return controller
 
 
-Player = Learned | Scripted
+@dataclass(frozen=True)
+class Routes:
+    """An archive's routes. Episode n follows the nth, and after the last they come round again."""
+
+    name: str
+    seed: int
+    actions: Sequence[np.ndarray]
+    chosen_on, until, reference = 0, None, ""
+
+    def build(self, env: BatchEnv, env_id: str, greedy: bool) -> Controller:
+        return Recorded()
+
+    def retraced(self, scenario: Scenario) -> Retraced:
+        actions = self.actions[scenario.index % len(self.actions)]
+        return Retraced(scenario.seed, scenario.purpose, scenario.index, self.seed, actions)
+
+
+Player = Learned | Scripted | Routes

@@ -1,11 +1,15 @@
 """Checking a dataset's rows by playing their actions again from their seeds."""
 
+from dataclasses import astuple
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.core.scenarios import Purpose, Retraced, Scenario
 from rlsys.envs.actions import Actions
+from rlsys.envs.relay import until
 from rlsys.policies.scripted import Recorded
 from rlsys.rollout.matches import Match
 from rlsys.rollout.play import roll_out
@@ -15,9 +19,10 @@ from rlsys.store.pictures import Shapes
 
 
 class DatasetReplayer:
-    def __init__(self, match: Match, folder: Folder) -> None:
-        self._match = match
-        self._env = match.recipe.build()
+    def __init__(self, match: Match, folder: Folder, content: dict[str, Any]) -> None:
+        """Args: `content` is that of the dataset's manifest."""
+        self._match, self._routes = match, content.get("routes", False)
+        self._env = until(match.recipe.build(), content.get("until"))
         self._folder = folder
 
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
@@ -31,13 +36,19 @@ class DatasetReplayer:
         stored = {column: to_array(table[column]) for column in table.column_names}
         indices, starts = np.unique(stored["eps_id"], return_index=True)
         actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
+        recorded = np.split(actions, starts[1:])
+        scenarios = [
+            Scenario(self._match.seed, Purpose.COLLECT, i // agents)
+            for i in indices[::agents].tolist()
+        ]
+        if self._routes:
+            seeds = stored["seed"][starts].tolist()
+            each = zip(scenarios, seeds, recorded, strict=True)
+            scenarios = [Retraced(*astuple(scenario), *own) for scenario, *own in each]
         rollout = roll_out(
             self._env,
-            Recorded(np.split(actions, starts[1:])),
-            [
-                Scenario(self._match.seed, Purpose.COLLECT, i // agents)
-                for i in indices[::agents].tolist()
-            ],
+            Recorded(recorded),
+            scenarios,
             self._match.horizon or self._env.horizon,
             pack=packing(shapes),
         )

@@ -1,50 +1,54 @@
-"""Turn a job's `language.goal` into the steps of its instruction."""
+"""Ask the planner what a job's `language.goal` means."""
 
-from typing import Any
+import json
+import logging
+from collections.abc import Sequence
 
 from rlsys.core.errors import InputError
 from rlsys.core.threads import single_threaded
-from rlsys.planning.domains import domain_of_env
+from rlsys.job.schema import Job
+from rlsys.planning.domains import ENV_DOMAINS, load_domain
 from rlsys.planning.request import Answer, Models, Request
 
+logger = logging.getLogger("rlsys")
 
-def check_goal(goal: str, env_id: str, options: dict[str, Any]) -> None:
-    """Raise InputError if the goal could not be planned for. Loads no model."""
-    Request(goal, domain_of_env(env_id, options))
-
-
-def plan_goal(
-    goal: str, env_id: str, options: dict[str, Any], seed: int, *, use_ray: bool
-) -> list[str]:
-    """Return the steps to a goal.
-
-    Args:
-        use_ray: Ask the connected cluster's planner, or else a temporary actor. Otherwise plan in
-            this process.
-    """
-    request = Request(goal, domain_of_env(env_id, options), seed=seed)
-    models = Models()
-    answer = _ask_actor(request, models) if use_ray else _plan_here(request, models)
-    if not answer.steps:
-        raise InputError(
-            f"There is no plan for the goal {goal!r}. {answer.reason} Reword `language.goal`, or "
-            "write `language.instruction` instead."
-        )
-    return list(answer.steps)
+_MOST_SHOWN = 40
 
 
-def _ask_actor(request: Request, models: Models) -> Answer:
+def request_of(goal: str, job: Job) -> Request:
+    """Check a goal in an environment that has a planner's domain. This loads no model."""
+    return Request(goal, load_domain(ENV_DOMAINS[job.env.id]), seed=job.seed)
+
+
+def answer_to(request: Request, *, use_ray: bool) -> Answer:
+    """Args: `use_ray` asks the connected cluster's planner, or else a temporary actor."""
+    if not use_ray:
+        from rlsys.planning.planner import Planner
+
+        # As in the temporary actor, so that the number of workers cannot change the plan.
+        with single_threaded():
+            return Planner(Models(), device="cpu").plan(request)
     from rlsys.execution.planner_service import find_planner, temporary_planner
 
     if served := find_planner():
         return served.plan(request)
-    with temporary_planner(models) as planner:
+    with temporary_planner(Models()) as planner:
         return planner.plan(request)
 
 
-def _plan_here(request: Request, models: Models) -> Answer:
-    from rlsys.planning.planner import Planner
+def no_plan(goal: str, reason: str | None) -> InputError:
+    return InputError(
+        f"There is no plan for the goal {goal!r}. {reason} Reword `language.goal`, or write "
+        "`language.instruction` instead."
+    )
 
-    # As in the temporary actor, so that the number of workers cannot change the plan.
-    with single_threaded():
-        return Planner(models, device="cpu").plan(request)
+
+def plan_file(goal: str, steps: Sequence[str]) -> dict[str, bytes]:
+    """Tell the user the plan, and return it as the run stores it."""
+    shown = [
+        *steps[:_MOST_SHOWN],
+        *[f"{len(steps) - _MOST_SHOWN} more"] * (len(steps) > _MOST_SHOWN),
+    ]
+    logger.info(f"The plan for {goal!r}: {', then '.join(shown)}.")
+    plan = {"version": 1, "goal": goal, "steps": list(steps)}
+    return {"plan/plan.json": json.dumps(plan, indent=1).encode()}

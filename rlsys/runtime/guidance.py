@@ -1,6 +1,5 @@
 """A job's language reward, which the driver resolves once and stores with the results."""
 
-import json
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,9 +22,9 @@ class Instruction:
         self._job, self._env = job, env
         self._reward: LanguageReward | None = None
         if job.language and job.shaped and job.language.goal:
-            from rlsys.runtime.goal import check_goal
+            from rlsys.runtime.goal import request_of
 
-            check_goal(job.language.goal, job.env.id, job.env.options)
+            request_of(job.language.goal, job)
         elif job.language and job.shaped:
             from rlsys.language.reward import prepare
 
@@ -36,13 +35,13 @@ class Instruction:
         job, language, files = self._job, self._job.language, {}
         if language and job.shaped and language.goal:
             from rlsys.language.reward import prepare
-            from rlsys.runtime.goal import plan_goal
+            from rlsys.runtime.goal import answer_to, no_plan, plan_file, request_of
 
-            steps = plan_goal(language.goal, job.env.id, job.env.options, job.seed, use_ray=use_ray)
-            logger.info(f"The plan for {language.goal!r}: {', then '.join(steps)}.")
-            plan = {"version": 1, "goal": language.goal, "steps": steps}
-            files["plan/plan.json"] = json.dumps(plan, indent=1).encode()
-            self._reward = prepare(language, self._env, steps)
+            _, steps, reason, _ = answer_to(request_of(language.goal, job), use_ray=use_ray)
+            if not steps:
+                raise no_plan(language.goal, reason)
+            files = plan_file(language.goal, steps)
+            self._reward = prepare(language, self._env, list(steps))
         if self._reward:
             files |= {f"language/{name}": data for name, data in self._reward.to_files().items()}
         return self._reward, files

@@ -13,6 +13,7 @@ from rlsys.analysis.sampling import TRIAL_SCENARIOS
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.scenarios import Purpose
 from rlsys.core.threads import single_threaded
+from rlsys.envs.actions import Actions
 from rlsys.envs.check import checked, is_stock, other_order
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.spaces import has_pictures
@@ -20,7 +21,7 @@ from rlsys.execution.crew import Crew, count_workers
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
-from rlsys.rollout.players import BUILT_IN, Learned, Player, Scripted
+from rlsys.rollout.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.portably import require_kernels
@@ -61,17 +62,37 @@ def find_players(
         raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
     require_kernels([loaded])
     return loaded, [
-        _learned(str(name), run) if run else Scripted(str(name), loaded.folder)
+        _stored(str(name), run, loaded) if run else Scripted(str(name), loaded.folder)
         for name, run in zip(names, runs, strict=True)
     ]
 
 
-def _learned(name: str, run: Run) -> Learned:
+def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
+    if run.explores:
+        return _routes(without_secrets(name), run, job)
     which = split_checkpoint(name)[1]
     # That version chose its best policy on the evaluation scenarios themselves.
     chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
     chosen_on = run.job.evaluation.scenarios if chosen else 0
-    return Learned(without_secrets(name), *run.policy(which), chosen_on)
+    route = run.route() if job.env.id == run.job.env.id else None
+    return Learned(without_secrets(name), *run.policy(which), chosen_on, route and route.until)
+
+
+def _routes(name: str, run: Run, job: Job) -> Routes:
+    """The best route comes first, and then the others from the longest down."""
+    archive, wanted = run.archive(), job.route and job.route.deed
+    assert archive is not None
+    if job.env.id != run.job.env.id:
+        raise InputError(f"The routes of {name} are for {run.job.env.id}. Drop --job.")
+    deeds = [deed for deed, _ in archive.by_length()[::-1]]
+    deeds.sort(key=lambda deed: deed != archive.default_deed)
+    if not deeds:
+        raise InputError(f"{name} has no route yet. Explore for more steps, with --resume.")
+    if wanted and wanted not in deeds:
+        raise InputError(f"{name} has no route for {wanted!r}. It has: {'; '.join(deeds)}.")
+    paths = dict.fromkeys(archive.deeds[deed] for deed in ([wanted] if wanted else deeds))
+    kind = Actions(run.spec().action_space).dtype
+    return Routes(name, archive.seed, [archive.actions_of(path).astype(kind) for path in paths])
 
 
 def evaluated(job: Job, player: Player) -> Match:

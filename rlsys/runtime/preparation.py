@@ -20,10 +20,14 @@ from rlsys.envs.spaces import has_pictures
 from rlsys.execution.trainer import Setup
 from rlsys.job.code import code_hashes
 from rlsys.job.load import with_defaults
+from rlsys.job.route import RouteConfig
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
+from rlsys.rollout.coach import Coach
+from rlsys.rollout.route import Route
 from rlsys.runtime.guidance import Instruction, stored_reward
+from rlsys.runtime.quest import Quest, follows_route
 from rlsys.store.demonstrations import is_dataset
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, Stored, split_checkpoint
@@ -77,23 +81,33 @@ class Preparation:
         self.origin: dict[str, str] | None = None
         self._leash = b""
         self.language: LanguageReward | None = None
+        self._route: Route | None = None
 
     def start_from(self, other: str | Path | None = None) -> None:
         """Do the checks that only a new run needs, and take a run's weights or a clone's."""
-        self._instruction = Instruction(self.job, self._env)
+        self._guide: Quest | Instruction
+        if follows_route(self.job):
+            self._guide = Quest(self.job, self.setup.task.recipe, self._env)
+        else:
+            self._guide = Instruction(self.job, self._env)
         if other:
             (self._clone if is_dataset(str(other)) else self._take_weights)(str(other))
 
-    def resolve(self, *, use_ray: bool) -> tuple[Setup, dict[str, bytes]]:
+    def resolve(self, workers: int, on_cluster: bool = False) -> tuple[Setup, dict[str, bytes]]:
         """After `start_from`, return the setup, and the files to store for `restore`."""
-        self.language, files = self._instruction.resolve(use_ray=use_ray)
+        if isinstance(self._guide, Quest):
+            self.close()  # A simulator may hold something that those who explore need.
+            self._route, files = self._guide.resolve(workers, on_cluster)
+        else:
+            self.language, files = self._guide.resolve(use_ray=workers > 0)
         files |= {"cloning/leash.npy": self._leash} if self._leash else {}
         return self._shaped(self.setup.task), files
 
     def restore(self, run: Run) -> Setup:
         """Return the setup that a run began with."""
         self.language, task = stored_reward(run, self.job), self.setup.task
-        self.policy = Policy(replace(run.policy()[0], folder=self.job.folder))
+        self._route = run.route()
+        self.policy = Policy(replace(run.spec(), folder=self.job.folder))
         self.policy.spec.require_fit(str(run.folder), self._env, self.job.env.id)
         self._leash = run.inputs("cloning").get("leash.npy", b"")
         exclusive = run.content.get("exclusive", task.recipe.exclusive)
@@ -108,6 +122,9 @@ class Preparation:
             from rlsys.language.shaper import LanguageShaper
 
             task = replace(task, shaper=LanguageShaper(self.language, self.job.language))
+        if self._route:
+            config = self.job.route or RouteConfig()
+            task = replace(task, shaper=Coach(self._route, config, self.job.seed))
         if self._leash and self.algorithm.samples and not isinstance(self.algorithm, Cloning):
             task = replace(task, leash=Leash.from_bytes(self._leash))
         return replace(self.setup, task=task)

@@ -37,7 +37,7 @@ class Staging:
         self.bundle = Bundle()
         self._uploads = 0
         out = parameters.get("out")
-        if out is None and command == "train":
+        if out is None and command in ("train", "explore"):
             raise vanishing_out("runs/, the default,")
         if out is not None and not is_uri(str(out)) and not str(out).startswith(("/", "~")):
             raise vanishing_out(str(out))
@@ -57,6 +57,10 @@ class Staging:
             self._stage_grid(job)
             if job.language and job.language.model and Path(job.language.model).exists():
                 setting = f"language.model={toml_value(self._upload(job.language.model))}"
+                parameters["settings"] = [*(parameters.get("settings") or ()), setting]
+            archive = job.route and job.route.archive
+            if archive and not (is_uri(archive) or Path(archive).expanduser().is_absolute()):
+                setting = f"route.archive={toml_value(self._upload(archive))}"
                 parameters["settings"] = [*(parameters.get("settings") or ()), setting]
         else:
             self.bundle.add_modules(functions, Path.cwd())

@@ -12,10 +12,14 @@ from rlsys.core.errors import InputError
 from rlsys.job.load import stored_job
 from rlsys.job.schema import Job
 from rlsys.policies.spec import PolicySpec
+from rlsys.rollout.route import VERSION as ROUTE_VERSION
+from rlsys.rollout.route import Route
+from rlsys.store.archive import Archive
 from rlsys.store.checkpoint import Checkpoint, policy_from_bytes, state_from_bytes
 from rlsys.store.folder import Folder
 from rlsys.store.history import LOGS, METRICS, in_series, loss
 from rlsys.store.manifest import DamageError, Manifest, latest
+from rlsys.store.trees import tree_from_bytes
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -87,6 +91,11 @@ class Run(Stored):
         return named[which]["iteration"] if which in named else int(which)
 
     def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
+        if self.explores:
+            raise InputError(
+                f"{self.folder} holds an archive, and no policy. Train one along a route of it, "
+                "with --set route.archive=FOLDER."
+            )
         kept, iteration = self.checkpoints(), self.iteration(which)
         if iteration not in kept:
             raise InputError(
@@ -94,6 +103,27 @@ class Run(Stored):
                 f"best, {', '.join(map(str, sorted(kept)))}."
             )
         return policy_from_bytes(self.read(kept[iteration]), self.job.folder)
+
+    def spec(self) -> PolicySpec:
+        data = self.read(self.content["checkpoints"][-1]["policy"])
+        return policy_from_bytes(data, self.job.folder)[0]
+
+    @property
+    def explores(self) -> bool:
+        return not self.content.get("learns", True)
+
+    def archive(self) -> Archive | None:
+        """Return what it has explored, be it by way of training or before that."""
+        if self.explores:
+            return Archive.from_tree(self.state().learned["archive"])
+        name = f"{INPUTS}route/archive.safetensors"
+        return Archive.from_bytes(self.read(name)) if name in self.manifest.files else None
+
+    def route(self) -> Route | None:
+        """Return the route along which it trains."""
+        if (name := f"{INPUTS}route/route.safetensors") not in self.manifest.files:
+            return None
+        return Route(**tree_from_bytes(self.read(name), "route", ROUTE_VERSION))
 
     def state(self, position: int = -1) -> Checkpoint:
         return state_from_bytes(self.read(self.content["checkpoints"][position]["learner"]))

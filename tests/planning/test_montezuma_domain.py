@@ -1,10 +1,10 @@
 import pytest
+from rlsys.planning.montezuma import ACTIONS
 
 from rlsys.core.errors import InputError
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.language.steps import parse_steps
 from rlsys.planning.domains import domain_of_env
-from rlsys.planning.montezuma import ACTIONS
 from rlsys.planning.request import Request
 
 

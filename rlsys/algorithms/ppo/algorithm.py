@@ -244,7 +244,7 @@ class PPO(Algorithm):
             lanes = self._lanes[shard.first][0]
         else:
             policy = Policy(task.policy, greedy=False)
-            lanes = Lanes(task.recipe.build(), policy, task.seed, task.rollout)
+            lanes = Lanes(self.new_env(), policy, task.seed, task.rollout)
         self._lanes[shard.first] = lanes, number
         return lanes
 

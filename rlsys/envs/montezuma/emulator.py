@@ -11,6 +11,7 @@ ACTION_NAMES = tuple(Action(number).name for number in range(18))
 FRAME = 0
 MOTION = 2
 ROOM = 3
+SCORE = slice(19, 22)
 SPRITE = 30
 X = 42
 Y = 43
@@ -19,9 +20,15 @@ OBJECT_Y = 45
 ROLLING_SKULL = 47
 OBJECT_KIND = 49
 ROLLING_RIGHT = 51
+DYING = 55
 JUMP_LATCH = 56
+LEVEL = 57
 LIVES = 58
+CARRIED = 65
 OBJECT_COPIES = 84
+
+# Bits of what is carried.
+AMULET, KEYS, SWORDS, TORCH = 0x01, 0x1E, 0x60, 0x80
 
 FIRST_ROOM = 1
 ROOMS = 24

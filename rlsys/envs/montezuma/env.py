@@ -1,6 +1,7 @@
 """Montezuma's Revenge as a batch of emulators, one for each episode."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,21 @@ from gymnasium import spaces
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.scenarios import Noise, Stream, stream
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
+from rlsys.envs.cells import Cell
 from rlsys.envs.montezuma import emulator
+from rlsys.envs.montezuma.cells import DEED_NAMES, cell_of, opens_a_door
+from rlsys.envs.montezuma.codes import CODE_COUNTS, codes
 from rlsys.envs.montezuma.events import EVENT_NAMES, events_between, unpack_events
 from rlsys.envs.montezuma.observations import FEATURES, FRAME_STACK, draw_frame, features
 from rlsys.envs.montezuma.scene import Scene, read_scene
 from rlsys.envs.montezuma.tasks import GOAL_RADIUS, TASKS, Task, find_task
 
-_OBSERVATIONS = ("ram", "pixels")
+_OBSERVATIONS = {
+    "ram": spaces.Box(0, 1, (FEATURES,), np.float32),
+    "codes": spaces.Box(0, np.array(CODE_COUNTS) - 1, dtype=np.int32),
+    "pixels": spaces.Box(0, 255, FRAME_STACK, np.uint8),
+}
+_ROW = np.zeros(1, int)
 
 
 class MontezumaBatch(BatchEnv):
@@ -26,7 +35,8 @@ class MontezumaBatch(BatchEnv):
     action_names = emulator.ACTION_NAMES
     fps = 60 / emulator.FRAME_SKIP
     test_instructions = tuple(task.instruction for task in TASKS.values() if task.instruction)
-    restorable = True
+    restorable = restores_anywhere = names_cells = True
+    deed_names = DEED_NAMES
 
     def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
         self._task: Task = task if isinstance(task, Task) else find_task(task)
@@ -36,18 +46,15 @@ class MontezumaBatch(BatchEnv):
             or not 0 <= sticky < 1
         ):
             raise InputError(f"sticky is {sticky!r}. Give a probability from 0 up to but not 1.")
-        if observation not in _OBSERVATIONS:
+        if observation not in list(_OBSERVATIONS):
             raise InputError(
                 f"Unknown observation {observation!r}. {suggest(str(observation), _OBSERVATIONS)}"
             )
         self._sticky: float = float(sticky)
         self._pixels: bool = observation == "pixels"
         self.action_space = spaces.Discrete(len(self.action_names))
-        self.observation_space = (
-            spaces.Box(0, 255, FRAME_STACK, np.uint8)
-            if self._pixels
-            else spaces.Box(0, 1, (FEATURES,), np.float32)
-        )
+        self._observation: str = observation
+        self.observation_space = deepcopy(_OBSERVATIONS[observation])
         self.horizon = self._task.horizon
         self.instruction = self._task.instruction
         self.measure = "score" if self._task.whole_game else "nearness"
@@ -56,7 +63,8 @@ class MontezumaBatch(BatchEnv):
         self._emulators: list[ALEInterface] = [ale]
         emulator.set_up(ale, self._task.start)
         self._start: ALEState = ale.cloneState()
-        self._start_scene: Scene = read_scene(ale.getRAM().tobytes())
+        self._start_ram: bytes = ale.getRAM().tobytes()
+        self._start_scene: Scene = read_scene(self._start_ram)
         if self._task.needs_item and self._start_scene.item_x is None:
             raise InputError(
                 f"The task needs an item, but room {self._task.room} starts without one. Set "
@@ -74,27 +82,32 @@ class MontezumaBatch(BatchEnv):
         self._noise = Noise(count, 1, horizon, normal=False)
         self._scenes, self._frames = [self._start_scene] * count, [self._start_frames] * count
         self._seeds, self._t, self._held = np.zeros((3, count), int)
+        #: For each row the memory before and after its last step, and the doors that it has opened.
+        self._memories = [(self._start_ram, self._start_ram, 0)] * count
         self._detail = detail
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         for row in rows.tolist():
             self._emulators[row].restoreState(self._start)
             self._scenes[row], self._frames[row] = self._start_scene, self._start_frames
+            self._memories[row] = self._start_ram, self._start_ram, 0
         self._noise.restart(rows, (stream(seed, Stream.STICKY) for seed in seeds))
         self._seeds[rows], self._t[rows], self._held[rows] = seeds, 0, 0
         if self._pixels:
             return np.stack([self._start_frames] * len(rows))
-        return features([self._start_scene] * len(rows))
+        return self._from_memory(rows.tolist())
 
     def save(self, row: int) -> Any:
         frames = self._frames[row] if self._pixels else None
         state = self._emulators[row].cloneState().serialize()
-        return state, int(self._t[row]), int(self._held[row]), frames
+        return state, int(self._t[row]), int(self._held[row]), frames, self._memories[row][2]
 
     def restore(self, row: int, saved: Any) -> None:
-        data, t, self._held[row], self._frames[row] = saved
+        data, t, self._held[row], frames, doors = saved
         self._emulators[row].restoreState(ALEState(data))
-        self._scenes[row], self._t[row] = read_scene(self._emulators[row].getRAM().tobytes()), t
+        ram = self._emulators[row].getRAM().tobytes()
+        self._scenes[row], self._t[row], self._memories[row] = read_scene(ram), t, (ram, ram, doors)
+        self._frames[row] = self._start_frames if frames is None else frames
         self._noise.restart([row], [stream(int(self._seeds[row]), Stream.STICKY)], t)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
@@ -111,25 +124,36 @@ class MontezumaBatch(BatchEnv):
         whole_game = self._task.whole_game
         scenes, events, won, ended = [], [], [], []
         for row, ale in zip(rows, emulators, strict=True):
-            before, scene = self._scenes[row], read_scene(ale.getRAM().tobytes())
+            before, scene = self._scenes[row], read_scene(self._remember(row, ale))
             self._scenes[row] = scene
             scenes.append(scene)
             events.append(events_between(before, scene, not whole_game))
-            success = not whole_game and self._achieved(scene)
+            over, success = self._outcome(ale, before, scene)
+            ended.append(over)
             won.append(success)
-            ended.append(
-                ale.game_over(with_truncation=False)
-                if whole_game
-                else success or scene.lives < before.lives or scene.room != before.room
-            )
         info = {"events": unpack_events(events)}
         if self._detail or not whole_game:  # That has no goal, so its shaping fades by the score.
             info["is_success"] = np.array(won)
         if self._detail:
             info |= self._details(scenes, scores)
-        observations = self._next_frames(rows) if self._pixels else features(scenes)
+        observations = self._next_frames(rows) if self._pixels else self._from_memory(rows)
         rewards = np.array(scores if whole_game else won, np.float64)
         return Step(observations, rewards, np.array(ended), info)
+
+    def stride(self, action: int) -> tuple[float, bool, bool]:  # type: ignore[override]
+        if self._sticky and self._noise.draw(_ROW)[0, 0] < self._sticky:
+            action = int(self._held[0])
+        self._held[0], self._t[0], ale = action, self._t[0] + 1, self._emulators[0]
+        score = ale.act(action)  # type: ignore[call-overload]
+        ram = self._remember(0, ale)
+        if self._task.whole_game:
+            return float(score), ale.game_over(with_truncation=False), False
+        before, self._scenes[0] = self._scenes[0], read_scene(ram)
+        over, success = self._outcome(ale, before, self._scenes[0])
+        return float(success), over, success
+
+    def cell(self, row: int) -> Cell:
+        return cell_of(*self._memories[row])
 
     def render(self, row: int) -> np.ndarray:
         return self._emulators[row].getScreenRGB() if self._t[row] else self._start_picture.copy()
@@ -141,6 +165,25 @@ class MontezumaBatch(BatchEnv):
 
     def close(self) -> None:
         emulator.release(self._emulators)
+
+    def _remember(self, row: int, ale: ALEInterface) -> bytes:
+        (_, before, doors), ram = self._memories[row], ale.getRAM().tobytes()
+        if ram[emulator.CARRIED] != before[emulator.CARRIED]:
+            doors += opens_a_door(before, ram)
+        self._memories[row] = before, ram, doors
+        return ram
+
+    def _from_memory(self, rows: list[int]) -> np.ndarray:
+        if self._observation == "codes":
+            return np.array([codes(self._memories[row][1]) for row in rows], np.int32)
+        return features([self._scenes[row] for row in rows])
+
+    def _outcome(self, ale: ALEInterface, before: Scene, scene: Scene) -> tuple[bool, bool]:
+        """Return whether the episode has ended, and whether in success."""
+        if self._task.whole_game:
+            return ale.game_over(with_truncation=False), False
+        success = self._achieved(scene)
+        return success or scene.lives < before.lives or scene.room != before.room, success
 
     def _achieved(self, scene: Scene) -> bool:
         task = self._task
@@ -176,7 +219,8 @@ class MontezumaEnv(SingleEnv):
     Args:
         task: 1 to 15, "key", "game", or a table that defines a task.
         sticky: The probability that a step repeats the previous action instead of the given one.
-        observation: "ram" for tiles read from memory, or "pixels" for four 84×84 frames.
+        observation: "ram" for tiles read from memory, "codes" for a table that can tell every
+            part of the game from every other, or "pixels" for four 84×84 frames.
     """
 
     def __init__(

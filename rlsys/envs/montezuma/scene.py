@@ -40,6 +40,7 @@ _SPRITE_POSES = {
     165: Pose.JUMPING,
 }
 _FALLING_MOTION = 7
+JEWEL = 1
 # Jewel, sword, amulet, key and torch. The other kinds of object are skulls, snakes and spiders.
 _ITEM_KINDS = frozenset({1, 2, 3, 4, 6})
 # The console repeats a sprite at these offsets, by the low bits of its size register.
@@ -48,12 +49,14 @@ _SKULL_OFFSET = 32
 _FIRST_ROOM_FLOOR_TOP = 170
 
 
+def pose_of(ram: bytes) -> Pose:
+    if ram[at.MOTION] == _FALLING_MOTION:
+        return Pose.FALLING
+    return _SPRITE_POSES.get(ram[at.SPRITE], Pose.STANDING)
+
+
 def read_scene(ram: bytes) -> Scene:
     room, y, kind = ram[at.ROOM], ram[at.Y], ram[at.OBJECT_KIND]
-    if ram[at.MOTION] == _FALLING_MOTION:
-        pose = Pose.FALLING
-    else:
-        pose = _SPRITE_POSES.get(ram[at.SPRITE], Pose.STANDING)
     item_x = None
     enemies: tuple[int, ...] = ()
     if kind in _ITEM_KINDS:
@@ -67,7 +70,7 @@ def read_scene(ram: bytes) -> Scene:
         room,
         ram[at.X],
         y,
-        pose,
+        pose_of(ram),
         ram[at.LIVES],
         ram[at.FRAME],
         item_x,

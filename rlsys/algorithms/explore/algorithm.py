@@ -1,0 +1,139 @@
+"""One iteration of exploring: choose cells, send workers there, and take in what they find."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rlsys.algorithms.explore.config import ExploreConfig
+from rlsys.algorithms.explore.tries import Expedition, Explorer, Known, Start, compact
+from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State
+from rlsys.core.chance import with_seeded_globals
+from rlsys.core.data import Parameters, plain_copy
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Shard, Stream, stream
+from rlsys.envs.actions import Actions
+from rlsys.rollout.tally import Tally
+from rlsys.rollout.walker import Walker
+from rlsys.store.archive import BEST, Archive, Findings
+
+# A shard is sent a start for every so many of its steps. Most tries are longer.
+_STEPS_PER_START = 24
+# Choosing and merging take time by the cell. So an iteration has a step for every so many cells.
+_CELLS_PER_STEP = 8
+# How much more often the cell with the best score is chosen than one with none.
+_SCORE_WEIGHT = 4.0
+# And how much less often, for each unit of worth under the most that its area has seen.
+_WORTH_FACTOR = 0.25
+
+
+def chances(archive: Archive) -> np.ndarray:
+    """Favour cells and areas that were seldom tried, high scores, and an area's most worth."""
+    _, area = np.unique(archive.places[:, 2], return_inverse=True)
+    worth = archive.places[:, 4]
+    most = np.full(area.max() + 1, worth.min())
+    np.maximum.at(most, area, worth)
+    gains = np.maximum(archive.scores, 0)
+    weights = (1 + (_SCORE_WEIGHT - 1) * gains / (gains.max() or 1)) / (1 + archive.tries)
+    weights *= _WORTH_FACTOR ** np.minimum(most[area] - worth, 8)
+    weights /= np.sqrt(1 + np.bincount(area, archive.tries))[area]
+    return weights / weights.sum()
+
+
+class Explore(Algorithm):
+    """Its state is an archive. The policy beside it is never trained."""
+
+    Config = ExploreConfig
+    config: ExploreConfig
+    learns = samples = False
+    score = "best_return"
+
+    @classmethod
+    def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
+        rollout = {"lanes": 2, "shard_size": 1, "segment": 1024}
+        return {"policy": {"body": "linear"}, "rollout": rollout}
+
+    def first_state(self, parameters: Parameters) -> State:
+        def begin() -> Archive:
+            walker, actions = self._walker(), Actions(self.env.action_space)
+            start = walker.begin()
+            saved = (
+                plain_copy(self.env.save(0), "What save() gave") if self.env.restorable else None
+            )
+            like = np.zeros((0, *actions.shape), compact(actions))
+            return Archive.begun(self._seed, self.config.bins, start, saved, like)
+
+        try:
+            archive = with_seeded_globals(self._seed, begin, self.env.isolate)
+        finally:
+            self.close()
+        return {"policy": parameters, "archive": archive.to_tree()}
+
+    def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        archive = Archive.from_tree(state["archive"])
+        table = archive.keys, archive.scores, archive.lengths
+        known = Known(*table, archive.deeds, len(archive.tree), archive.first_save)
+        found = on.map(self.explore, known, self._expeditions(archive, on.iteration))
+        archive = archive.with_findings(on.gather(found))
+        best = archive.deeds.get(BEST)
+        metrics = {
+            "cells": len(archive),
+            "areas": archive.areas,
+            "best_return": best and best.score,
+        }
+        return {**state, "archive": archive.to_tree()}, metrics
+
+    def shards(self, iteration: int) -> list[Expedition]:
+        rollout = self.task.rollout
+        sizes = np.diff([*range(0, rollout.lanes, rollout.shard_size), rollout.lanes]).tolist()
+        return [Expedition(n, iteration, size * rollout.segment) for n, size in enumerate(sizes)]
+
+    def episodes_of(self, iteration: int) -> Sequence[Shard]:
+        raise InputError("An archive has routes, and no training episodes. Drop --training.")
+
+    def digest(self, state: State) -> str:
+        return Archive.from_tree(state["archive"]).digest()
+
+    def explore(self, known: Known, expedition: Expedition) -> Findings:
+        """On a worker: make tries."""
+
+        def play() -> tuple[Findings, Tally]:
+            key = expedition.iteration, expedition.number
+            luck = stream(self.task.seed, Stream.POLICY, *key)
+            explorer = Explorer(self._walker(), known, self.config, self._horizon, luck)
+            return explorer.explore(expedition)
+
+        started = perf_counter()
+        findings, tally = with_seeded_globals(self._seed, play, self.env.isolate)
+        self.tally = replace(tally, seconds={"simulator": perf_counter() - started})
+        return findings
+
+    def _expeditions(self, archive: Archive, iteration: int) -> list[Expedition]:
+        shards, rollout = self.shards(iteration), self.task.rollout
+        longer = 1 + len(archive) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
+        counts = [1 + longer * shard.steps // _STEPS_PER_START for shard in shards]
+        generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
+        rows = generator.choice(len(archive), sum(counts), p=chances(archive))
+
+        def start(row: int) -> Start:
+            place, path, saved = archive.entry(row)
+            return Start(row, place, path, saved or archive.actions_of(path))
+
+        return [
+            replace(shard, steps=longer * shard.steps, starts=list(map(start, own.tolist())))
+            for shard, own in zip(shards, np.split(rows, np.cumsum(counts)), strict=False)
+        ]
+
+    def _walker(self) -> Walker:
+        return Walker(self.env, self._seed, self._horizon, self.config.bins)
+
+    @property
+    def _seed(self) -> int:
+        """That of every reset. Many simulators take no more than a C int."""
+        return self.task.seed % 2**31
+
+    @property
+    def _horizon(self) -> int:
+        return self.task.rollout.horizon or self.env.horizon

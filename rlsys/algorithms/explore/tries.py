@@ -1,0 +1,202 @@
+"""A worker's part: tries from given cells, of which it keeps only what improves the archive."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlsys.algorithms.explore.config import ExploreConfig
+from rlsys.core.data import plain_copy
+from rlsys.envs.actions import Actions
+from rlsys.envs.cells import Cell
+from rlsys.rollout.tally import Tally
+from rlsys.rollout.walker import ROW, Walker
+from rlsys.store.archive import (
+    BEST,
+    PLACE,
+    WON,
+    Entry,
+    Findings,
+    Leg,
+    Path,
+    improves,
+    improves_deed,
+    key_of,
+    squeezed,
+    unsqueezed,
+)
+
+# The chance that a try starts from a cell that this shard has just found, if there is one. Without
+# that, the frontier would move by one try in each iteration.
+_FOLLOW_UP = 0.5
+_NO_RETURN = (
+    "a path did not lead to its cell when its actions were played again, so the environment has "
+    "randomness of its own"
+)
+
+
+class Known(NamedTuple):
+    """What a worker must know of the archive."""
+
+    keys: np.ndarray
+    scores: np.ndarray
+    lengths: np.ndarray
+    deeds: dict[str, Path]
+    legs: int
+    first_save: bytes
+
+
+class Start(NamedTuple):
+    #: Its row in the archive, or None if it is not there yet.
+    row: int | None
+    place: tuple[int, ...]
+    path: Path
+    #: The simulator's state, which is squeezed if it is from the archive. Or the path's actions.
+    way: Any
+
+
+@dataclass(frozen=True)
+class Expedition:
+    """A shard of exploring. Its starts are taken in turn until its steps are spent."""
+
+    number: int
+    iteration: int
+    steps: int
+    starts: list[Start] = field(default_factory=list, repr=False)
+
+    def __str__(self) -> str:
+        return f"expedition {self.number}"
+
+
+def compact(actions: Actions) -> np.dtype:
+    """Return the smallest type that holds the actions."""
+    if not actions.whole.all():
+        return np.dtype(actions.dtype)
+    bounds = int(actions.low.min()), int(actions.high.max())
+    return np.result_type(*map(np.min_scalar_type, bounds))
+
+
+class Explorer:
+    def __init__(
+        self,
+        walker: Walker,
+        known: Known,
+        config: ExploreConfig,
+        horizon: int,
+        generator: np.random.Generator,
+    ) -> None:
+        self._walker, self._known, self._config = walker, known, config
+        self._horizon, self._generator = horizon, generator
+        self._actions = Actions(walker.env.action_space)
+        #: The score and the length to beat, for each cell that was met.
+        self._records: dict[tuple[int, ...], tuple[float, int] | None] = {}
+        self._found: dict[tuple[int, ...], Start] = {}
+        self._new: list[tuple[int, ...]] = []
+        self._deeds = dict(known.deeds)
+        self._legs: list[Leg] = []
+
+    def explore(self, expedition: Expedition) -> tuple[Findings, Tally]:
+        left, tried, outcomes, astray = expedition.steps, [], [], False
+        while left > 0:
+            if self._new and self._generator.random() < _FOLLOW_UP:
+                start = self._found[self._new.pop()]
+            else:
+                start = expedition.starts[len(tried) % len(expedition.starts)]
+                tried.append(start.row or 0)
+            if self._return_to(start):
+                end = self._try(start, min(left, self._config.try_steps))
+                outcomes.append((end.score, end.length))
+                left -= end.length - start.path.length
+            else:
+                left, astray = left - 1, True
+        entries = {
+            key_of(place): Entry(place, path, self._stored(way))
+            for _, place, path, way in self._found.values()
+        }
+        deeds = {k: path for k, path in self._deeds.items() if path != self._known.deeds.get(k)}
+        returns, lengths = np.array(outcomes).reshape(-1, 2).T
+        fault = self._walker.fault and f"{self._walker.fault} in {expedition}"
+        rest = Tally({"steps": expedition.steps}, fault=fault, broken=astray * _NO_RETURN or None)
+        tally = Tally.of(returns, lengths, None).merge(rest)
+        return Findings(self._legs, entries, deeds, tried), tally
+
+    def _return_to(self, start: Start) -> bool:
+        if not self._walker.env.restorable:
+            cell = self._walker.replay(start.way.astype(self._actions.dtype))
+            return cell is not None and cell[:4] == start.place[:4]
+        fresh = start.row is None
+        saved = plain_copy(start.way) if fresh else unsqueezed(start.way, self._known.first_save)
+        self._walker.restore(saved)
+        return True
+
+    def _try(self, start: Start, most: int) -> Path:
+        """Play at random, and return where that ended."""
+        leg, (parent, begins, score) = self._known.legs + len(self._legs), start.path
+        step, records, patience = self._walker.step, self._records, self._config.patience
+        taken: list[Any] = []
+        here, entered, useful, length = start.place[:4], begins, 0, begins
+        for action in self._draws(min(most, self._horizon - begins)):
+            reward, ended, won, cell = step(action)
+            taken.append(action)
+            score, length = score + reward, length + 1
+            ended = ended or length == self._horizon
+            if (reward > 0 or ended or cell.deed) and self._note_deeds(
+                [cell.deed, BEST * (reward > 0 or ended), WON * won], Path(leg, length, score)
+            ):
+                useful = len(taken)
+            if ended or cell.lost:
+                break
+            if (identity := cell[:4]) != here:
+                here, entered = identity, length
+            elif length - entered >= patience:
+                break
+            if not cell.steady:
+                continue
+            record = records[here] if here in records else self._look_up(here)
+            if record is None or improves(score, length, *record):
+                self._keep(cell, Path(leg, length, score), start, taken)
+                useful = len(taken)
+        if useful:
+            self._legs.append(Leg(parent, begins, np.array(taken[:useful], compact(self._actions))))
+        return Path(leg, length, score)
+
+    def _draws(self, count: int) -> Iterator[Any]:
+        """Yield actions that are each held for a while, as far as the masks allow."""
+        env, actions = self._walker.env, self._actions
+        luck = self._generator.random((count, 1 + len(actions.low)))
+        changes = luck[:, 0] >= self._config.repeat
+        held = luck[np.maximum.accumulate(np.arange(count) * changes), 1:]
+        free = actions.uniform(held, None)[0]
+        if env.stride:
+            yield from free.tolist()
+            return
+        for noise, action in zip(held, free, strict=True):
+            masks = env.masks(ROW)
+            yield action if masks is None else actions.uniform(noise[None], masks)[0][0]
+
+    def _look_up(self, identity: tuple[int, ...]) -> tuple[float, int] | None:
+        known, key = self._known, key_of(identity)
+        row = min(int(known.keys.searchsorted(key)), len(known.keys) - 1)
+        record = (float(known.scores[row]), int(known.lengths[row]))
+        self._records[identity] = record if known.keys[row] == key else None
+        return self._records[identity]
+
+    def _keep(self, cell: Cell, path: Path, start: Start, taken: list[Any]) -> None:
+        env, identity = self._walker.env, cell[:4]
+        if self._records[identity] is None:
+            self._new.append(identity)
+        self._records[identity] = path.score, path.length
+        if env.restorable:
+            way = plain_copy(env.save(0), "What save() gave")
+        else:
+            way = np.concatenate([start.way, np.array(taken, start.way.dtype)])
+        self._found[identity] = Start(None, cell[:PLACE], path, way)
+
+    def _note_deeds(self, deeds: list[str], path: Path) -> bool:
+        better = [d for d in deeds if d and improves_deed(d, path, self._deeds.get(d))]
+        self._deeds |= dict.fromkeys(better, path)
+        return bool(better)
+
+    def _stored(self, way: Any) -> bytes:
+        return squeezed(way, self._known.first_save) if self._walker.env.restorable else b""

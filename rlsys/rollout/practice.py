@@ -1,0 +1,152 @@
+"""Practice: training episodes that start along a route, and end soon after."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from rlsys.core.data import plain_copy
+from rlsys.core.scenarios import Stream, stream
+from rlsys.envs.batch import BatchEnv, Step
+from rlsys.envs.cells import Cell
+from rlsys.envs.relay import Relay
+from rlsys.job.route import RouteConfig
+from rlsys.rollout.route import Route
+from rlsys.rollout.walker import Cells
+
+#: The columns of `info["events"]`: the furthest waypoint before the step and after it, the
+#: waypoints gained or given up, and what the step's failure costs, in waypoints.
+BEFORE, FURTHEST, GAINED, COST = range(4)
+# The most waypoints that one step earns or forfeits, and what the route's end is worth in them.
+_LEAP, _FINISH = 8, 12
+
+
+@dataclass(frozen=True)
+class Reached:
+    """States in which the policy itself came to waypoints."""
+
+    starts: dict[int, Any]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.starts | other.starts)
+
+
+@dataclass
+class Course:
+    """What a process's practice environments share for the length of one call."""
+
+    #: The waypoints from which an episode draws its start, each with a state or None for the
+    #: route's own, and for each waypoint what failing there costs.
+    draws: Sequence[tuple[int, Any]] = ((0, None),)
+    costs: np.ndarray | None = None
+    reached: dict[int, Any] = field(default_factory=dict)
+
+    def begin(self, lesson: tuple[Any, Any] | None) -> None:
+        if lesson:
+            (self.draws, self.costs), self.reached = lesson, {}
+
+    def counts(self) -> dict[str, Any]:
+        return {"reached": Reached(self.reached)}
+
+
+@dataclass
+class _Progress:
+    seed: int
+    first: int
+    at: int
+    furthest: int
+    rewards: int
+    #: Steps since a new waypoint.
+    stalled: int
+    #: The waypoint from which on its state is to be kept as a start, once.
+    sampled: int
+    #: Since the real start, where the environment can only be replayed.
+    actions: list[Any]
+
+
+class Practice(Relay):
+    restorable = True
+
+    def __init__(self, env: BatchEnv, route: Route, config: RouteConfig, course: Course) -> None:
+        super().__init__(env)
+        self._route, self._config, self._course = route, config, course
+        self._cells = Cells(env, route.bins)
+
+    def prepare(self, count: int, horizon: int, detail: bool) -> None:
+        self.env.prepare(count, horizon + len(self._route.actions), detail)
+        self._rows: list[Any] = [None] * count
+
+    def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        return np.concatenate(
+            [self._start(*pair) for pair in zip(rows.tolist(), seeds, strict=True)]
+        )
+
+    def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
+        observations, rewards, terminated, info = self.env.step(actions, live)
+        events, over, cut = np.zeros((len(live), 4)), terminated.copy(), np.zeros(len(live), bool)
+        won = info.get("is_success", terminated & self._route.ends_task)
+        for at, row in enumerate(live.tolist()):
+            progress, cell = self._rows[row], self._cells(row, observations[at])
+            progress.rewards += bool(rewards[at] > 0)
+            if not self.env.restorable:
+                progress.actions.append(actions[at].copy())
+            events[at], over[at] = self._advance(progress, cell, terminated[at], won[at])
+            cut[at] = progress.furthest - progress.first >= self._config.span and cell.steady
+            if not over[at] and cell.steady and progress.at >= progress.sampled:
+                progress.sampled = len(self._route)
+                saved = plain_copy(self.env.save(row)), observations[at].tobytes()
+                if progress.rewards == self._route.keys[progress.at, -1]:
+                    self._course.reached[progress.at] = saved
+        info |= {"events": events, "truncated": cut | info.get("truncated", False)}
+        return Step(observations, rewards, over, info)
+
+    def save(self, row: int) -> Any:
+        *numbers, actions = astuple(self._rows[row])
+        return numbers, self.env.save(row) if self.env.restorable else np.array(actions)
+
+    def restore(self, row: int, saved: Any) -> None:
+        numbers, way = saved
+        self._rows[row] = _Progress(*numbers, [] if self.env.restorable else list(way))
+        self._go(row, way)
+
+    def _advance(
+        self, progress: _Progress, cell: Cell, terminated: bool, won: bool
+    ) -> tuple[tuple[float, ...], bool]:
+        """Return a step's events, and whether the episode is over."""
+        route, before, end = self._route, progress.furthest, len(self._route) - 1
+        at = progress.at if cell.lost else route.locate(cell, progress.rewards, progress.at)
+        at = end if won and terminated else min(at, end - route.ends_task)
+        gained = min(max(at - progress.at, -_LEAP), _LEAP) + _FINISH * (at == end)
+        progress.at, progress.furthest = at, max(at, before)
+        progress.stalled = 0 if at > before else progress.stalled + 1
+        failed = at < end and (cell.lost or terminated or progress.stalled >= self._config.patience)
+        costs = self._course.costs
+        cost = failed * (1.0 if costs is None else costs[progress.furthest])
+        return (before, progress.furthest, gained, cost), failed or at == end
+
+    def _start(self, row: int, seed: int) -> np.ndarray:
+        route, draws, luck = self._route, self._course.draws, stream(seed, Stream.CANDIDATES)
+        at, start = draws[luck.integers(len(draws))]
+        start = start or route.starts.get(at)
+        free = self.env.restores_anywhere
+        sampled = at + int(luck.integers(1, self._config.span + 1)) if free else len(route)
+        own_luck = free or start is None
+        actions = list(route.actions[:start]) if isinstance(start, int) else []
+        numbers = at, at, at, int(route.keys[at, -1]), 0, sampled
+        self._rows[row] = _Progress(seed if own_luck else route.seed, *numbers, actions)
+        if start is None or actions:
+            return self._go(row, actions, replay=True)
+        like = self._go(row, start[0])
+        return np.frombuffer(start[1], like.dtype).reshape(like.shape)
+
+    def _go(self, row: int, way: Any, *, replay: bool = False) -> np.ndarray:
+        """Bring a row to a saved state, or along actions. Return the last observation made."""
+        rows = np.array([row])
+        seen = self.env.restart(rows, [self._rows[row].seed])
+        if self.env.restorable and not replay:
+            self.env.restore(row, plain_copy(way))
+            return seen
+        for action in way:
+            seen = self.env.step(np.array(action)[None], rows).observations
+        return seen

@@ -1,0 +1,143 @@
+"""A route: the cells along a path of actions, and the states from which practice can start."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlsys.core.data import plain_copy
+from rlsys.core.errors import InputError
+from rlsys.envs.cells import Cell
+from rlsys.rollout.walker import Walker
+
+VERSION = 1
+#: A cell's identity, and how many rewards came before it.
+Key = tuple[int, ...]
+# A cell in mid-air is taken for a waypoint only this far behind or ahead of the last one. Further
+# off it is more likely a fall past the route than a way onto it.
+_BEHIND, _AHEAD = 2, 6
+
+
+class Visit(NamedTuple):
+    """The end of one step of a path, or its start."""
+
+    steps: int
+    cell: Cell
+    rewards: int
+    events: np.ndarray | None
+
+    @property
+    def key(self) -> Key:
+        return (*self.cell[:4], self.rewards)
+
+
+def retrace(walker: Walker, actions: np.ndarray) -> Iterator[Visit]:
+    """Play a path. When a visit is yielded, the environment is there."""
+    rewards, ended = 0, False
+    yield Visit(0, walker.begin(), 0, None)
+    for steps, action in enumerate(actions, 1):
+        if ended:
+            raise other_way()
+        reward, ended, _, cell = walker.step(action)
+        rewards += reward > 0
+        yield Visit(steps, cell, rewards, walker.events)
+
+
+def other_way() -> InputError:
+    return InputError(
+        "A route of the archive goes another way in this environment. Explore again with the "
+        "job's own [env], and make its episodes depend on reset(seed) alone."
+    )
+
+
+def without_loops(visits: Sequence[Visit]) -> list[Visit]:
+    """Keep the first visit to each cell, and drop what led only back to firm ground."""
+    kept: list[Visit] = []
+    firm: dict[Key, int] = {}
+    for visit in visits:
+        at = firm.get(visit.key) if visit.cell.steady and visit is not visits[-1] else None
+        if at is not None and at < len(kept) and kept[at].key == visit.key:
+            del kept[at + 1 :]
+        elif not kept or kept[-1].key != visit.key:
+            kept.append(visit)
+        elif visit.cell.steady and not kept[-1].cell.steady:
+            kept[-1] = visit._replace(cell=visit.cell._replace(deed=kept[-1].cell.deed))
+        if visit.cell.steady:
+            firm[visit.key] = len(kept) - 1
+    return kept
+
+
+@dataclass(frozen=True)
+class Route:
+    seed: int
+    bins: int | None
+    actions: np.ndarray
+    #: [waypoints, 5], their keys.
+    keys: np.ndarray
+    steady: np.ndarray
+    #: For each waypoint where practice can start, after how many of the actions it is reached, or
+    #: else what the environment saved there and its observation.
+    starts: dict[int, Any]
+    #: The deed with which an evaluation ends in success, where the task has none of its own.
+    until: str | None
+    #: Whether the task itself ends with the route.
+    ends_task: bool
+
+    @classmethod
+    def of(
+        cls, explored: Walker, own: Walker, actions: np.ndarray, until: str | None, ends_task: bool
+    ) -> "Route":
+        """Args: `own` is the training's environment, which may differ in its luck and its looks."""
+        both = explored.env.restorable and own.env.restorable
+        visits, saves = [], []
+        for visit in retrace(explored if both else own, actions):
+            visits.append(visit)
+            saves.append(plain_copy(explored.env.save(0)) if both else None)
+        if not both and [v.key for v in retrace(explored, actions)] != [v.key for v in visits]:
+            raise other_way()
+        waypoints, starts = without_loops(visits), {}
+        for at, (steps, cell, *_) in enumerate(waypoints[:-1]):
+            if not (cell.steady and at):
+                continue
+            if not own.env.restorable:
+                starts[at] = steps
+                continue
+            # Only a step shows the observation, and this environment's may go another way.
+            if both:
+                own.restore(saves[steps - 1])
+            reached = own.step(actions[steps - 1]).cell if both else own.replay(actions[:steps])
+            if reached and reached[:4] == cell[:4] and reached.steady:
+                starts[at] = plain_copy(own.env.save(0)), own.observation.tobytes()
+        if own.begin()[:4] != visits[0].cell[:4]:
+            raise other_way()
+        keys = np.array([visit.key for visit in waypoints])
+        steady = np.array([visit.cell.steady for visit in waypoints])
+        return cls(explored.seed, explored.bins, actions, keys, steady, starts, until, ends_task)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def locate(self, cell: Cell, rewards: int, last: int) -> int:
+        """Return the waypoint that a cell is, or `last` if it is off the route."""
+        key, end = (*cell[:4], rewards), len(self) - 1
+        if key[2:] == self._ending and end - last <= _AHEAD:
+            return end
+        for at in self._places.get(key, ()):
+            if (cell.steady and self.steady[at]) or -_BEHIND <= at - last <= _AHEAD:
+                return at
+        return last
+
+    @cached_property
+    def _places(self) -> dict[Key, list[int]]:
+        places: dict[Key, list[int]] = {}
+        for at, key in enumerate(self.keys.tolist()):
+            places.setdefault(tuple(key), []).insert(0, at)
+        return places
+
+    @cached_property
+    def _ending(self) -> Key | None:
+        """What the last step changed, if it did more than move. That counts in any nearby cell."""
+        before, last = self.keys[-2:, 2:].tolist()
+        return tuple(last) if last != before else None

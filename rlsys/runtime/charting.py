@@ -1,0 +1,130 @@
+"""An archive with its environment: opening one, making one, and reading its routes."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+
+from rlsys.algorithms.explore.algorithm import Explore
+from rlsys.algorithms.explore.config import ExploreConfig
+from rlsys.algorithms.interface import Task
+from rlsys.core.chance import with_seeded_globals
+from rlsys.core.data import fingerprint
+from rlsys.core.errors import InputError
+from rlsys.core.files import cache_folder, write_atomically
+from rlsys.core.platform import describe_platform
+from rlsys.core.scenarios import Stream, stream
+from rlsys.core.threads import single_threaded
+from rlsys.envs.actions import Actions
+from rlsys.envs.check import checked
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.execution.crew import Crew
+from rlsys.execution.loop import Loop, first_checkpoint
+from rlsys.execution.trainer import Setup, Trainer
+from rlsys.job.load import load_job
+from rlsys.job.schema import EvaluationConfig, Job, PolicyConfig, RolloutConfig
+from rlsys.planning.archive import ArchiveWorld, Itinerary, itinerary
+from rlsys.policies.policy import Policy
+from rlsys.policies.spec import PolicySpec
+from rlsys.rollout.route import retrace
+from rlsys.rollout.walker import Walker
+from rlsys.runtime.launch import open_pool
+from rlsys.store.archive import BEST, VERSION, WON, Archive
+from rlsys.store.run import Run
+
+logger = logging.getLogger("rlsys")
+
+# So many steps are explored in this process, in about the time that workers take to start.
+_ALONE_STEPS = 16_000
+# Exploring goes on after a find for this share of its steps, which makes the route more direct.
+_OVERTIME = 0.5
+_NEWS_STEPS = 50_000
+_SHIPPED_STEPS = 60_000
+
+
+@dataclass(frozen=True)
+class Chart:
+    archive: Archive
+    recipe: EnvRecipe
+
+    @classmethod
+    def open(cls, location: str | Path) -> "Chart":
+        run = Run.open(location)
+        if (archive := run.archive()) is None:
+            raise InputError(f"{run.folder} has no archive. Make one with `rlsys explore`.")
+        return cls(archive, checked(EnvRecipe.of(run.job.env, run.job.folder)))
+
+    @contextmanager
+    def walker(self, recipe: EnvRecipe | None = None) -> Iterator[Walker]:
+        """Open the archive's environment, or another that its routes are to be played in."""
+        with closing((recipe or self.recipe).build()) as env:
+            horizon = max([env.horizon, *(path.length for path in self.archive.deeds.values())])
+            yield Walker(env, self.archive.seed, horizon, self.archive.bins, quick=False)
+
+    def world(self, deeds: Iterable[str] | None = None) -> ArchiveWorld:
+        """Return the world of the routes to some deeds, by default all."""
+        wanted = [deed for deed in deeds or self.archive.deeds if deed in self.archive.deeds]
+        with self.walker() as walker:
+            env = walker.env
+
+            def worded(deed: str) -> Itinerary:
+                actions = self.archive.route(deed).astype(Actions(env.action_space).dtype)
+                return itinerary(deed, list(retrace(walker, actions)), env.event_names)
+
+            routes = with_seeded_globals(0, lambda: list(map(worded, wanted)), env.isolate)
+        names = [*self.archive.deeds, *env.deed_names, BEST, WON]
+        return ArchiveWorld(routes, names, env.event_names)
+
+
+def explored(
+    job: Job,
+    recipe: EnvRecipe,
+    steps: int,
+    found: Callable[[Archive], bool] = lambda archive: False,
+    workers: int = 0,
+    on_cluster: bool = False,
+) -> Chart:
+    """Explore a job's environment as `rlsys explore` would, but without a folder."""
+    with closing(recipe.build()) as env:
+        spec = PolicySpec.of(PolicyConfig(body="linear"), env, job.folder, True)
+    rollout = RolloutConfig(**Explore.defaults(False, False)["rollout"])
+    task = Task(job.seed, recipe, spec, rollout.model_copy(update={"non_finite": "drop"}))
+    setup, most = Setup(Explore, ExploreConfig(), task), steps
+    state = first_checkpoint(setup, Policy(spec).initial(stream(job.seed, Stream.WEIGHTS)))
+    crew = Crew(partial(Trainer, setup), 0, job.runtime, on_cluster)
+    logger.info(f"Exploring {recipe.id}, for at most {steps:,} steps.")
+    for hands, until in ((0, _ALONE_STEPS), (min(workers, rollout.lanes), steps)):
+        if state.steps >= most:
+            break
+        with open_pool(replace(crew, workers=hands)) as pool, single_threaded():
+            for iteration in Loop(setup, pool, EvaluationConfig()).run(state, until):
+                before, state = state, iteration.state
+                archive = Archive.from_tree(state.learned["archive"])
+                if found(archive):
+                    most = min(most, int(np.ceil((1 + _OVERTIME) * state.steps)))
+                if state.steps // _NEWS_STEPS > before.steps // _NEWS_STEPS:
+                    logger.info(f"{state.steps:,} steps: {archive}.")
+                if state.steps >= most:
+                    break
+    logger.info(f"Explored for {state.steps:,} steps: {archive}.")
+    return Chart(archive, recipe)
+
+
+def shipped_chart(name: str) -> Chart:
+    """Return a short exploration of a shipped job, which is made once and then cached."""
+    job = load_job(name)
+    recipe = EnvRecipe.of(job.env, job.folder)
+    key = fingerprint([job.model_dump(), describe_platform(), VERSION, _SHIPPED_STEPS])
+    path = cache_folder("archives") / f"{key}.safetensors"
+    with suppress(OSError, ValueError, KeyError, SafetensorError):
+        return Chart(Archive.from_bytes(path.read_bytes()), recipe)
+    chart = explored(job, recipe, _SHIPPED_STEPS)
+    with suppress(OSError):  # A cache need not be writable.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, chart.archive.to_bytes())
+    return chart

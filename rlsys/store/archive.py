@@ -1,0 +1,227 @@
+"""An archive: every cell that exploring has reached, and the best path to each.
+
+Paths share their beginnings, so they are kept as a tree of *legs*. A leg is the actions of one try,
+and branches off its parent after `begins` steps. A path is a leg and a length.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rlsys.core.data import fingerprint
+from rlsys.envs.cells import Cell, digest
+from rlsys.store.trees import tree_from_bytes, tree_to_bytes
+from rlsys.store.versions import require_version
+
+VERSION = 1
+#: The deeds that any environment may have, beside those that its cells tell of.
+BEST, WON = "get the best score", "finish the task"
+#: The leg of the path with no step.
+ROOT = -1
+#: The fields of a `Cell` that are stored, of which the first four are its identity.
+PLACE = 5
+
+
+class Path(NamedTuple):
+    leg: int
+    length: int
+    #: The task's return along it.
+    score: float
+
+
+class Leg(NamedTuple):
+    parent: int
+    begins: int
+    actions: np.ndarray
+
+
+class Entry(NamedTuple):
+    place: tuple[int, ...]
+    path: Path
+    #: The simulator's state there, from `squeezed`, or empty if it can only be replayed.
+    saved: bytes
+
+
+class Findings(NamedTuple):
+    """What improves an archive. Its own legs are numbered on from those of the archive."""
+
+    legs: list[Leg]
+    entries: dict[int, Entry]
+    deeds: dict[str, Path]
+    #: The rows of the cells from which tries were made, once for each try.
+    tried: list[int]
+
+
+def key_of(cell: Cell | Sequence[int]) -> int:
+    return digest(b"%d %d %d %d" % tuple(cell[:4]))
+
+
+def improves(score: float, length: int, old_score: float, old_length: int) -> bool:
+    return score > old_score or (score == old_score and length < old_length)
+
+
+def improves_deed(deed: str, path: Path, old: Path | None) -> bool:
+    """A deed is best done soon, and a score is best when high."""
+    if old is None:
+        return True
+    if deed in (BEST, WON):
+        return improves(path.score, path.length, old.score, old.length)
+    return path.length < old.length
+
+
+def squeezed(saved: Any, like: bytes) -> bytes:
+    """Compress a simulator's state, which differs little from the archive's `first_save`."""
+    packer = zlib.compressobj(1, zdict=like)
+    return packer.compress(tree_to_bytes(saved, VERSION)) + packer.flush()
+
+
+def unsqueezed(data: bytes, like: bytes) -> Any:
+    return tree_from_bytes(zlib.decompressobj(zdict=like).decompress(data), "archive", VERSION)
+
+
+@dataclass(frozen=True)
+class Archive:
+    #: With which the environment is reset for every path.
+    seed: int
+    #: The `bins` of default cells.
+    bins: int | None
+    #: From here to `spans`, a row for each cell, in the order of the keys.
+    keys: np.ndarray
+    places: np.ndarray
+    legs: np.ndarray
+    lengths: np.ndarray
+    scores: np.ndarray
+    #: How many tries have started there since its score last rose.
+    tries: np.ndarray
+    #: Where its state begins and ends in `saves`.
+    spans: np.ndarray
+    saves: bytes
+    first_save: bytes
+    #: For each leg its parent, its `begins`, and where its actions begin in `actions`.
+    tree: np.ndarray
+    actions: np.ndarray
+    deeds: dict[str, Path]
+
+    @classmethod
+    def begun(cls, seed: int, bins: int | None, start: Cell, saved: Any, like: np.ndarray) -> Self:
+        """Args: `saved` is None without `Restorable`, and `like` is an empty array of actions."""
+        first = b"" if saved is None else tree_to_bytes(saved, VERSION)
+        saves = squeezed(saved, first) if first else b""
+        where = np.array([key_of(start)]), np.array([start[:PLACE]])
+        path = np.array([ROOT]), np.zeros(1, int), np.zeros(1), np.zeros(1, int)
+        stored = np.array([[0, len(saves)]]), saves, first
+        return cls(seed, bins, *where, *path, *stored, np.zeros((0, 3), int), like, {})
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> Self:
+        require_version("archive", tree["version"], VERSION)
+        parts = {field.name: tree[field.name] for field in fields(cls)}
+        return cls(**parts | {"deeds": {k: Path(*path) for k, path in tree["deeds"].items()}})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.from_tree(tree_from_bytes(data, "archive", VERSION))
+
+    def to_bytes(self) -> bytes:
+        return tree_to_bytes(self.to_tree(), VERSION)
+
+    def to_tree(self) -> dict[str, Any]:
+        deeds = {deed: tuple(path) for deed, path in self.deeds.items()}
+        return {"version": VERSION, **vars(self), "deeds": deeds}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __str__(self) -> str:
+        best = f", and a return of {self.deeds[BEST].score:,g}" if BEST in self.deeds else ""
+        return f"{len(self):,} cells in {self.areas:,} area{'s' * (self.areas > 1)}{best}"
+
+    @property
+    def areas(self) -> int:
+        return len(np.unique(self.places[:, 2]))
+
+    @property
+    def default_deed(self) -> str | None:
+        return next((deed for deed in (WON, BEST) if deed in self.deeds), None)
+
+    def by_length(self) -> list[tuple[str, Path]]:
+        return sorted(self.deeds.items(), key=lambda pair: (pair[1].length, pair[0]))
+
+    def route(self, deed: str) -> np.ndarray:
+        return self.actions_of(self.deeds[deed])
+
+    def digest(self) -> str:
+        """Hash the cells and their paths, but not the simulator's own account of its states."""
+        return fingerprint([self.places, self.legs, self.lengths, self.tree, self.actions])
+
+    def entry(self, row: int) -> Entry:
+        path = Path(int(self.legs[row]), int(self.lengths[row]), float(self.scores[row]))
+        return Entry(tuple(self.places[row].tolist()), path, self.saves[slice(*self.spans[row])])
+
+    def actions_of(self, path: Path) -> np.ndarray:
+        parts, (leg, length, _) = [], path
+        while leg != ROOT:
+            leg, begins, at = self.tree[leg].tolist()
+            parts.append(self.actions[at : at + length - begins])
+            length = begins
+        return np.concatenate([self.actions[:0], *parts[::-1]])
+
+    def with_findings(self, findings: Sequence[Findings]) -> Self:
+        """Take in findings that were each made against this archive. Of equals, the first wins."""
+        legs: list[Leg] = []
+        entries: dict[int, Entry] = {}
+        deeds, known = dict(self.deeds), len(self.tree)
+        for found in findings:
+
+            def renumbered(leg: int, shift: int = len(legs)) -> int:
+                return leg + shift * (leg >= known)
+
+            for key, (place, path, saved) in found.entries.items():
+                old = entries[key].path if key in entries else None
+                if not old or improves(path.score, path.length, old.score, old.length):
+                    entries[key] = Entry(place, path._replace(leg=renumbered(path.leg)), saved)
+            for deed, path in found.deeds.items():
+                if improves_deed(deed, path, deeds.get(deed)):
+                    deeds[deed] = path._replace(leg=renumbered(path.leg))
+            legs += [leg._replace(parent=renumbered(leg.parent)) for leg in found.legs]
+        tried = np.array([row for found in findings for row in found.tried], int)
+        tries = self.tries + np.bincount(tried, minlength=len(self))
+        return replace(self, tries=tries, deeds=deeds)._with_legs(legs)._with_entries(entries)
+
+    def _with_legs(self, legs: list[Leg]) -> Self:
+        ends = np.cumsum([len(self.actions), *(len(leg.actions) for leg in legs)])
+        rows = [(leg.parent, leg.begins, at) for leg, at in zip(legs, ends, strict=False)]
+        tree = np.vstack([self.tree, np.array(rows, int).reshape(-1, 3)])
+        actions = np.concatenate([self.actions, *(leg.actions for leg in legs)])
+        return replace(self, tree=tree, actions=actions)
+
+    def _with_entries(self, entries: dict[int, Entry]) -> Self:
+        if not entries:
+            return self
+        keys = np.array(sorted(entries))
+        places, paths, saves = zip(*(entries[key] for key in keys.tolist()), strict=True)
+        legs, lengths, scores = map(np.array, zip(*paths, strict=True))
+        ends = np.cumsum([len(self.saves), *map(len, saves)])
+        rows = np.searchsorted(self.keys, keys)
+        near = np.minimum(rows, len(self) - 1)
+        old = self.keys[near] == keys
+        given = {"keys": keys, "places": np.array(places), "legs": legs, "lengths": lengths}
+        given |= {"scores": scores, "spans": np.column_stack([ends[:-1], ends[1:]])}
+        given["tries"] = np.where(old & (scores == self.scores[near]), self.tries[near], 0)
+        moved = rows[old] + np.searchsorted(rows[~old], rows[old], "right")
+        columns: dict[str, Any] = {}
+        for name, values in given.items():
+            columns[name] = np.insert(getattr(self, name), rows[~old], values[~old], axis=0)
+            columns[name][moved] = values[old]
+        return replace(self, **columns, saves=b"".join([self.saves, *saves]))._compacted()
+
+    def _compacted(self) -> Self:
+        """Drop the states of replaced paths, once they take half the room."""
+        ends = np.cumsum(self.spans[:, 1] - self.spans[:, 0])
+        if 2 * ends[-1] >= len(self.saves):
+            return self
+        saves = b"".join(self.saves[begin:end] for begin, end in self.spans.tolist())
+        return replace(self, saves=saves, spans=np.column_stack([np.append(0, ends[:-1]), ends]))
