@@ -40,7 +40,7 @@ def explore(
     return {
         "run": result.run,
         "steps": result.steps,
-        "cells": len(archive),
+        "cells": archive.cells,
         "areas": archive.areas,
         "best_return": archive.deeds[deed].score if deed else 0.0,
         "success": deed == WON,

@@ -10,7 +10,7 @@ _MOST_AREAS = 24
 
 
 def archive_section(name: str, archive: Archive) -> Section:
-    facts: dict[str, object] = {"cells": len(archive), "areas": archive.areas}
+    facts: dict[str, object] = {"cells": archive.cells, "areas": archive.areas}
     if deed := archive.default_deed:
         facts["best return"] = archive.deeds[deed].score
     blocks: list[Block] = [Facts(facts)]

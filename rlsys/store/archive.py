@@ -23,6 +23,10 @@ BEST, WON = "get the best score", "finish the task"
 ROOT = -1
 #: The fields of a `Cell` that are stored, of which the first four are its identity.
 PLACE = 5
+#: A cell keeps a path for each of so many times of arrival, which come round in turn. With only
+#: the quickest, exploring would always meet a moving hazard at the same moment.
+TIMINGS = 4
+_TIMING_STEPS = 8
 
 
 class Path(NamedTuple):
@@ -51,12 +55,17 @@ class Findings(NamedTuple):
     legs: list[Leg]
     entries: dict[int, Entry]
     deeds: dict[str, Path]
-    #: The rows of the cells from which tries were made, once for each try.
-    tried: list[int]
+    #: The rows of the cells that tries came through, once for each try.
+    visited: np.ndarray
 
 
 def key_of(cell: Cell | Sequence[int]) -> int:
-    return digest(b"%d %d %d %d" % tuple(cell[:4]))
+    """Return the first of a cell's keys. It has one for each timing."""
+    return digest(b"%d %d %d %d" % tuple(cell[:4])) // TIMINGS * TIMINGS
+
+
+def timing_of(length: int) -> int:
+    return length // _TIMING_STEPS % TIMINGS
 
 
 def improves(score: float, length: int, old_score: float, old_length: int) -> bool:
@@ -88,13 +97,13 @@ class Archive:
     seed: int
     #: The `bins` of default cells.
     bins: int | None
-    #: From here to `spans`, a row for each cell, in the order of the keys.
+    #: From here to `spans`, a row for each timing of each cell, in the order of the keys.
     keys: np.ndarray
     places: np.ndarray
     legs: np.ndarray
     lengths: np.ndarray
     scores: np.ndarray
-    #: How many tries have started there since its score last rose.
+    #: How many tries have come through since its score last rose.
     tries: np.ndarray
     #: Where its state begins and ends in `saves`.
     spans: np.ndarray
@@ -132,12 +141,19 @@ class Archive:
         deeds = {deed: tuple(path) for deed, path in self.deeds.items()}
         return {"version": VERSION, **vars(self), "deeds": deeds}
 
-    def __len__(self) -> int:
-        return len(self.keys)
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first row of each cell."""
+        cells = self.keys // TIMINGS
+        return np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
+
+    @property
+    def cells(self) -> int:
+        return len(self.firsts)
 
     def __str__(self) -> str:
         best = f", and a return of {self.deeds[BEST].score:,g}" if BEST in self.deeds else ""
-        return f"{len(self):,} cells in {self.areas:,} area{'s' * (self.areas > 1)}{best}"
+        return f"{self.cells:,} cells in {self.areas:,} area{'s' * (self.areas > 1)}{best}"
 
     @property
     def areas(self) -> int:
@@ -187,8 +203,8 @@ class Archive:
                 if improves_deed(deed, path, deeds.get(deed)):
                     deeds[deed] = path._replace(leg=renumbered(path.leg))
             legs += [leg._replace(parent=renumbered(leg.parent)) for leg in found.legs]
-        tried = np.array([row for found in findings for row in found.tried], int)
-        tries = self.tries + np.bincount(tried, minlength=len(self))
+        visited = np.concatenate([found.visited for found in findings])
+        tries = self.tries + np.bincount(visited, minlength=len(self.keys))
         return replace(self, tries=tries, deeds=deeds)._with_legs(legs)._with_entries(entries)
 
     def _with_legs(self, legs: list[Leg]) -> Self:
@@ -206,7 +222,7 @@ class Archive:
         legs, lengths, scores = map(np.array, zip(*paths, strict=True))
         ends = np.cumsum([len(self.saves), *map(len, saves)])
         rows = np.searchsorted(self.keys, keys)
-        near = np.minimum(rows, len(self) - 1)
+        near = np.minimum(rows, len(self.keys) - 1)
         old = self.keys[near] == keys
         given = {"keys": keys, "places": np.array(places), "legs": legs, "lengths": lengths}
         given |= {"scores": scores, "spans": np.column_stack([ends[:-1], ends[1:]])}

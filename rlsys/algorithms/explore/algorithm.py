@@ -30,16 +30,29 @@ _WORTH_FACTOR = 0.25
 
 
 def chances(archive: Archive) -> np.ndarray:
-    """Favour cells and areas that were seldom tried, high scores, and an area's most worth."""
-    _, area = np.unique(archive.places[:, 2], return_inverse=True)
-    worth = archive.places[:, 4]
+    """Return the chance of each row to start a try.
+
+    Half goes to cells, by how seldom they were visited, their score and their worth. Half goes to
+    areas, by how seldom they were visited, and within them in the same way.
+    """
+    firsts = archive.firsts
+    cell = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(archive.keys)))
+    scores = np.maximum.reduceat(archive.scores, firsts)
+    # A timing that has missed a reward is of no use. One that has only paid for waiting is.
+    live = (archive.scores == scores[cell]) | (scores[cell] <= 0)
+    visits = np.add.reduceat(archive.tries * live, firsts)
+    _, area = np.unique(archive.places[firsts, 2], return_inverse=True)
+    worth = archive.places[firsts, 4]
     most = np.full(area.max() + 1, worth.min())
     np.maximum.at(most, area, worth)
-    gains = np.maximum(archive.scores, 0)
-    weights = (1 + (_SCORE_WEIGHT - 1) * gains / (gains.max() or 1)) / (1 + archive.tries)
+    gains = np.maximum(scores, 0)
+    weights = (1 + (_SCORE_WEIGHT - 1) * gains / (gains.max() or 1)) / (1 + visits)
     weights *= _WORTH_FACTOR ** np.minimum(most[area] - worth, 8)
-    weights /= np.sqrt(1 + np.bincount(area, archive.tries))[area]
-    return weights / weights.sum()
+    novelty = 1 / np.sqrt(1 + np.bincount(area, visits))
+    by_area = novelty / novelty.sum() / np.bincount(area, weights)
+    weights *= (1 / weights.sum() + by_area[area]) / 2
+    timings = live / (1 + archive.tries)
+    return timings * (weights / np.add.reduceat(timings, firsts))[cell]
 
 
 class Explore(Algorithm):
@@ -79,7 +92,7 @@ class Explore(Algorithm):
         archive = archive.with_findings(on.gather(found))
         best = archive.deeds.get(BEST)
         metrics = {
-            "cells": len(archive),
+            "cells": archive.cells,
             "areas": archive.areas,
             "best_return": best and best.score,
         }
@@ -112,14 +125,14 @@ class Explore(Algorithm):
 
     def _expeditions(self, archive: Archive, iteration: int) -> list[Expedition]:
         shards, rollout = self.shards(iteration), self.task.rollout
-        longer = 1 + len(archive) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
+        longer = 1 + len(archive.keys) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
         counts = [1 + longer * shard.steps // _STEPS_PER_START for shard in shards]
         generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
-        rows = generator.choice(len(archive), sum(counts), p=chances(archive))
+        rows = generator.choice(len(archive.keys), sum(counts), p=chances(archive))
 
         def start(row: int) -> Start:
             place, path, saved = archive.entry(row)
-            return Start(row, place, path, saved or archive.actions_of(path))
+            return Start(place, path, saved or archive.actions_of(path))
 
         return [
             replace(shard, steps=longer * shard.steps, starts=list(map(start, own.tolist())))

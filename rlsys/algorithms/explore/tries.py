@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from rlsys.rollout.walker import ROW, Walker
 from rlsys.store.archive import (
     BEST,
     PLACE,
+    TIMINGS,
     WON,
     Entry,
     Findings,
@@ -24,6 +26,7 @@ from rlsys.store.archive import (
     improves_deed,
     key_of,
     squeezed,
+    timing_of,
     unsqueezed,
 )
 
@@ -48,12 +51,11 @@ class Known(NamedTuple):
 
 
 class Start(NamedTuple):
-    #: Its row in the archive, or None if it is not there yet.
-    row: int | None
     place: tuple[int, ...]
     path: Path
-    #: The simulator's state, which is squeezed if it is from the archive. Or the path's actions.
+    #: The simulator's state, which is squeezed if it is `stored`. Or the path's actions.
     way: Any
+    stored: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,15 @@ class Expedition:
 
     def __str__(self) -> str:
         return f"expedition {self.number}"
+
+
+class _Record(NamedTuple):
+    """For each timing of a cell its row in the archive, and the score and the length to beat."""
+
+    key: int
+    rows: list[int | None]
+    scores: list[float]
+    lengths: list[int]
 
 
 def compact(actions: Actions) -> np.dtype:
@@ -89,21 +100,20 @@ class Explorer:
         self._walker, self._known, self._config = walker, known, config
         self._horizon, self._generator = horizon, generator
         self._actions = Actions(walker.env.action_space)
-        #: The score and the length to beat, for each cell that was met.
-        self._records: dict[tuple[int, ...], tuple[float, int] | None] = {}
-        self._found: dict[tuple[int, ...], Start] = {}
-        self._new: list[tuple[int, ...]] = []
+        self._records: dict[tuple[int, ...], _Record] = {}
+        self._found: dict[int, Start] = {}
+        self._new: list[int] = []
         self._deeds = dict(known.deeds)
         self._legs: list[Leg] = []
+        self._visited: list[int] = []
 
     def explore(self, expedition: Expedition) -> tuple[Findings, Tally]:
-        left, tried, outcomes, astray = expedition.steps, [], [], False
+        left, starts, outcomes, astray = expedition.steps, cycle(expedition.starts), [], False
         while left > 0:
             if self._new and self._generator.random() < _FOLLOW_UP:
                 start = self._found[self._new.pop()]
             else:
-                start = expedition.starts[len(tried) % len(expedition.starts)]
-                tried.append(start.row or 0)
+                start = next(starts)
             if self._return_to(start):
                 end = self._try(start, min(left, self._config.try_steps))
                 outcomes.append((end.score, end.length))
@@ -111,22 +121,22 @@ class Explorer:
             else:
                 left, astray = left - 1, True
         entries = {
-            key_of(place): Entry(place, path, self._stored(way))
-            for _, place, path, way in self._found.values()
+            key: Entry(place, path, self._stored(way))
+            for key, (place, path, way, _) in self._found.items()
         }
         deeds = {k: path for k, path in self._deeds.items() if path != self._known.deeds.get(k)}
         returns, lengths = np.array(outcomes).reshape(-1, 2).T
         fault = self._walker.fault and f"{self._walker.fault} in {expedition}"
         rest = Tally({"steps": expedition.steps}, fault=fault, broken=astray * _NO_RETURN or None)
         tally = Tally.of(returns, lengths, None).merge(rest)
-        return Findings(self._legs, entries, deeds, tried), tally
+        return Findings(self._legs, entries, deeds, np.array(self._visited, int)), tally
 
     def _return_to(self, start: Start) -> bool:
         if not self._walker.env.restorable:
             cell = self._walker.replay(start.way.astype(self._actions.dtype))
             return cell is not None and cell[:4] == start.place[:4]
-        fresh = start.row is None
-        saved = plain_copy(start.way) if fresh else unsqueezed(start.way, self._known.first_save)
+        way, first = start.way, self._known.first_save
+        saved = unsqueezed(way, first) if start.stored else plain_copy(way)
         self._walker.restore(saved)
         return True
 
@@ -136,6 +146,8 @@ class Explorer:
         step, records, patience = self._walker.step, self._records, self._config.patience
         taken: list[Any] = []
         here, entered, useful, length = start.place[:4], begins, 0, begins
+        record = records.get(here) or self._look_up(here)
+        seen = {here: record.rows[timing_of(begins)]}
         for action in self._draws(min(most, self._horizon - begins)):
             reward, ended, won, cell = step(action)
             taken.append(action)
@@ -153,10 +165,13 @@ class Explorer:
                 break
             if not cell.steady:
                 continue
-            record = records[here] if here in records else self._look_up(here)
-            if record is None or improves(score, length, *record):
-                self._keep(cell, Path(leg, length, score), start, taken)
+            record, timing = records.get(here) or self._look_up(here), timing_of(length)
+            seen.setdefault(here, record.rows[timing])
+            better = improves(score, length, record.scores[timing], record.lengths[timing])
+            if better and not score < max(record.scores) > 0:
+                self._keep(cell, record, Path(leg, length, score), start, taken)
                 useful = len(taken)
+        self._visited += [row for row in seen.values() if row is not None]
         if useful:
             self._legs.append(Leg(parent, begins, np.array(taken[:useful], compact(self._actions))))
         return Path(leg, length, score)
@@ -175,23 +190,29 @@ class Explorer:
             masks = env.masks(ROW)
             yield action if masks is None else actions.uniform(noise[None], masks)[0][0]
 
-    def _look_up(self, identity: tuple[int, ...]) -> tuple[float, int] | None:
+    def _look_up(self, identity: tuple[int, ...]) -> _Record:
         known, key = self._known, key_of(identity)
-        row = min(int(known.keys.searchsorted(key)), len(known.keys) - 1)
-        record = (float(known.scores[row]), int(known.lengths[row]))
-        self._records[identity] = record if known.keys[row] == key else None
-        return self._records[identity]
+        record = _Record(key, [None] * TIMINGS, [-np.inf] * TIMINGS, [0] * TIMINGS)
+        first = int(known.keys.searchsorted(key))
+        for row, other in enumerate(known.keys[first : first + TIMINGS].tolist(), first):
+            if (timing := other - key) < TIMINGS:
+                record.rows[timing], record.scores[timing] = row, known.scores.item(row)
+                record.lengths[timing] = known.lengths.item(row)
+        self._records[identity] = record
+        return record
 
-    def _keep(self, cell: Cell, path: Path, start: Start, taken: list[Any]) -> None:
-        env, identity = self._walker.env, cell[:4]
-        if self._records[identity] is None:
-            self._new.append(identity)
-        self._records[identity] = path.score, path.length
+    def _keep(
+        self, cell: Cell, record: _Record, path: Path, start: Start, taken: list[Any]
+    ) -> None:
+        env, timing, best = self._walker.env, timing_of(path.length), max(record.scores)
+        if path.score > max(best, 0) or best == -np.inf:
+            self._new.append(record.key + timing)
+        record.scores[timing], record.lengths[timing] = path.score, path.length
         if env.restorable:
             way = plain_copy(env.save(0), "What save() gave")
         else:
             way = np.concatenate([start.way, np.array(taken, start.way.dtype)])
-        self._found[identity] = Start(None, cell[:PLACE], path, way)
+        self._found[record.key + timing] = Start(cell[:PLACE], path, way, False)
 
     def _note_deeds(self, deeds: list[str], path: Path) -> bool:
         better = [d for d in deeds if d and improves_deed(d, path, self._deeds.get(d))]

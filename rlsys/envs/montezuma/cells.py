@@ -14,18 +14,20 @@ _SPENT = {at.KEYS: "open a door", at.SWORDS: "kill an enemy"}
 _ORB, _LEVEL = "get the orb", "finish the level"
 _ROOMS = [f"enter room {room}" for room in range(at.ROOMS)]
 DEED_NAMES = (*_TAKEN.values(), _ORB, *_SPENT.values(), _LEVEL, *_ROOMS)
-_WIDTH, _HEIGHT = 8, 12
+_WIDTH, _HEIGHT, _MIDDLE = 8, 12, 77
 
 
-def opens_a_door(before: bytes, after: bytes) -> bool:
-    return _gain(before, after, at.KEYS) < 0 and before[at.LEVEL] == after[at.LEVEL]
+def door_opened(before: bytes, after: bytes) -> int:
+    """Return a bit for the door that a step has opened, if it has: two to a room."""
+    spent = _gain(before, after, at.KEYS) < 0 and before[at.LEVEL] == after[at.LEVEL]
+    return spent << 2 * (after[at.ROOM] % at.ROOMS) + (after[at.X] > _MIDDLE)
 
 
 def cell_of(before: bytes, ram: bytes, doors: int) -> Cell:
     """Return the cell of a step's end.
 
     Args:
-        doors: How many were opened. Keys are few, so it matters how many are already spent.
+        doors: The bits of those that were opened. Keys are few, so it matters where they went.
     """
     carried = ram[at.CARRIED] & ~at.AMULET  # That one wears off by itself.
     lost = ram[at.DYING] > 0 or ram[at.LIVES] < before[at.LIVES]

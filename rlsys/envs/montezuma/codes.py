@@ -1,7 +1,52 @@
-"""An observation for the whole game: hashed views of memory, each a row's number in a table."""
+"""An observation for the whole game: several views of memory, each hashed to a table's row.
 
-CODE_COUNTS = (4096,)
+Every view includes the room, what is carried and the score, so a place is never taken for the same
+place at another stage of the game.
+"""
+
+from zlib import crc32
+
+from rlsys.envs.montezuma import emulator as at
+from rlsys.envs.montezuma.events import enemies_of
+from rlsys.envs.montezuma.scene import Pose, Scene
+
+CODE_COUNTS = (1024, 2048, 4096, 8192, 4096, 8192, 4096, 4096)
+_ENEMY_REACH = 36
 
 
-def codes(ram: bytes) -> list[int]:
-    return [0]
+def codes(before: bytes, ram: bytes, scene: Scene) -> list[int]:
+    """Args: `before` is the memory one step earlier, which shows where an enemy is heading."""
+    x, y, pose, clock = scene.x, scene.y, scene.pose, scene.frame % 128
+    carried, flying = ram[at.CARRIED] & ~at.AMULET, pose >= Pose.JUMPING
+    stage = crc32(bytes([ram[at.LEVEL], scene.room, carried, flying]) + ram[at.SCORE])
+    near: tuple[int, ...] = ()
+    far: tuple[int, ...] = ()
+    if enemies := enemies_of(scene):
+        enemy = min(enemies, key=lambda each: abs(each - x))
+        heading, height = 3 + scene.rolling_right, 0
+        if scene.enemies and scene.room != at.FIRST_ROOM:
+            heading = 1 + _sign(ram[at.OBJECT_X] - before[at.OBJECT_X])
+            height = 1 + scene.enemy_y // 8
+        far = x // 16, y // 12, enemy // 8, heading
+        if abs(enemy - x) < _ENEMY_REACH:
+            near = (enemy - x + _ENEMY_REACH) // 3, y // 12, heading, height, scene.can_jump
+    views = (
+        (pose, scene.can_jump),
+        (x // 32, y // 12),
+        (x // 8, y // 12),
+        (x // 4, y // 8) if flying else (x // 2, y // 4, pose, scene.can_jump),
+        () if flying else ((x + 4) // 8, y // 24, clock // 32),
+        () if flying else (x // 4, y // 24, (clock + 8) % 128 // 16),
+        near,
+        far,
+    )
+    return [_mixed(crc32(bytes(view), stage)) % n for view, n in zip(views, CODE_COUNTS, strict=True)]
+
+
+def _sign(number: int) -> int:
+    return (number > 0) - (number < 0)
+
+
+def _mixed(number: int) -> int:
+    """A CRC is linear, so without this two stages that share one row would share them all."""
+    return number * 0x9E3779B1 >> 24

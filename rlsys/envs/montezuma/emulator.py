@@ -26,6 +26,8 @@ LEVEL = 57
 LIVES = 58
 CARRIED = 65
 OBJECT_COPIES = 84
+#: What the game sets on entering a room: a rolling skull's height, and the ladder to the room below.
+LAYOUT = (46, 97, 98, 99)
 
 # Bits of what is carried.
 AMULET, KEYS, SWORDS, TORCH = 0x01, 0x1E, 0x60, 0x80

@@ -13,7 +13,7 @@ from rlsys.core.scenarios import Noise, Stream, stream
 from rlsys.envs.batch import BatchEnv, SingleEnv, Step
 from rlsys.envs.cells import Cell
 from rlsys.envs.montezuma import emulator
-from rlsys.envs.montezuma.cells import DEED_NAMES, cell_of, opens_a_door
+from rlsys.envs.montezuma.cells import DEED_NAMES, cell_of, door_opened
 from rlsys.envs.montezuma.codes import CODE_COUNTS, codes
 from rlsys.envs.montezuma.events import EVENT_NAMES, events_between, unpack_events
 from rlsys.envs.montezuma.observations import FEATURES, FRAME_STACK, draw_frame, features
@@ -169,13 +169,13 @@ class MontezumaBatch(BatchEnv):
     def _remember(self, row: int, ale: ALEInterface) -> bytes:
         (_, before, doors), ram = self._memories[row], ale.getRAM().tobytes()
         if ram[emulator.CARRIED] != before[emulator.CARRIED]:
-            doors += opens_a_door(before, ram)
+            doors |= door_opened(before, ram)
         self._memories[row] = before, ram, doors
         return ram
 
     def _from_memory(self, rows: list[int]) -> np.ndarray:
         if self._observation == "codes":
-            return np.array([codes(self._memories[row][1]) for row in rows], np.int32)
+            return np.array([codes(*self._memories[row][:2], self._scenes[row]) for row in rows], np.int32)
         return features([self._scenes[row] for row in rows])
 
     def _outcome(self, ale: ALEInterface, before: Scene, scene: Scene) -> tuple[bool, bool]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlsys.envs.montezuma.emulator import FIRST_ROOM
+from rlsys.envs.montezuma.landmarks import landmarks, ways_from
 from rlsys.envs.montezuma.scene import Pose, Scene
 
 EVENT_NAMES = (
@@ -44,12 +44,9 @@ EVENT_NAMES = (
     _FAIL,
 ) = (1 << column for column in range(len(EVENT_NAMES)))
 
-# Where ladders and ropes hang in the rooms of the built-in tasks. Room 8 has only a rope, which
-# is its way up and down, and which people call a ladder too.
-_LADDERS = {0: (77,), 3: (77,), 4: (77,), 8: (77,), 9: (77,), 10: (77,)}
-_ROPES = {FIRST_ROOM: 109, 8: 77}
 _CLIMBING = (Pose.ON_LADDER, Pose.ON_ROPE)
-_FIRST_ROOM_TOP_FLOOR = 215
+# The player is on a floor from so far under it, and for so far above.
+_STEP, _LEAP = 4, 22
 
 
 def events_between(before: Scene, after: Scene, confined: bool) -> int:
@@ -58,8 +55,8 @@ def events_between(before: Scene, after: Scene, confined: bool) -> int:
     Args:
         confined: Whether leaving the room ends the episode, as losing a life does.
     """
-    room, x0, y0, pose0, lives, _, item_x, enemies0, *_ = before
-    _, x, y, pose, _, _, _, enemies, *_ = after
+    room, x0, y0, pose0, lives, _, item_x, *_ = before
+    _, x, y, pose, *_ = after
     if after.lives < lives:
         return _FAIL
     if after.room != room:
@@ -69,13 +66,10 @@ def events_between(before: Scene, after: Scene, confined: bool) -> int:
         # Catching a ladder or a rope pulls the player sideways, which is no move of theirs.
         if pose not in _CLIMBING:
             bits = _LEFT if x < x0 else _RIGHT
-        for ladder_x in _nearest_ladder(room, x0, y0):
-            bits |= _approach(x0, x, ladder_x, _TO_LADDER)
-        if room in _ROPES:
-            bits |= _approach(x0, x, _ROPES[room], _TO_ROPE)
-        if item_x is not None:
-            bits |= _approach(x0, x, item_x, _TO_ITEM)
-        for was, now in zip(enemies0, enemies, strict=False):
+        ladder_x, rope_x = ways_from(room, before.layout, x0, y0)
+        bits |= _approach(x0, x, ladder_x, _TO_LADDER) | _approach(x0, x, rope_x, _TO_ROPE)
+        bits |= _approach(x0, x, item_x, _TO_ITEM)
+        for was, now in zip(enemies_of(before), enemies_of(after), strict=False):
             if (x0 < was) != (x < now):
                 bits |= _PASS
     if pose == Pose.FALLING:
@@ -90,9 +84,16 @@ def events_between(before: Scene, after: Scene, confined: bool) -> int:
         bits |= _WAIT
     if pose == Pose.ON_ROPE and pose0 != Pose.ON_ROPE:
         bits |= _GRAB
-    if item_x is not None and after.item_x is None:
+    if after.items < before.items:
         bits |= _TAKE
     return bits
+
+
+def enemies_of(scene: Scene) -> tuple[int, ...]:
+    """Return where the enemies on the player's floor are."""
+    floor = landmarks(scene.room, scene.layout).skull_floor
+    rolls = floor is not None and floor <= scene.y + _STEP < floor + _STEP + _LEAP
+    return (scene.rolling_x,) if rolls and not scene.enemies else scene.enemies
 
 
 def unpack_events(bits: list[int]) -> np.ndarray:
@@ -101,14 +102,6 @@ def unpack_events(bits: list[int]) -> np.ndarray:
     return np.unpackbits(packed, axis=1, count=len(EVENT_NAMES), bitorder="little")
 
 
-def _approach(x0: int, x: int, target: int, toward: int) -> int:
-    gain = abs(x0 - target) - abs(x - target)
+def _approach(x0: int, x: int, target: int | None, toward: int) -> int:
+    gain = 0 if target is None else abs(x0 - target) - abs(x - target)
     return 0 if gain == 0 else toward if gain > 0 else toward << 1
-
-
-def _nearest_ladder(room: int, x: int, y: int) -> tuple[int, ...]:
-    if room != FIRST_ROOM:
-        return _LADDERS.get(room, ())
-    if y > _FIRST_ROOM_TOP_FLOOR:
-        return (77,)
-    return (21,) if x < 77 else (133,)

@@ -33,7 +33,7 @@ FRAME_STACK = (4, 84, 84)
 @lru_cache(maxsize=2**14)
 def tiles(scene: Scene) -> tuple[int, ...]:
     """Return the features that are 1, one from each group."""
-    room, x, y, pose, _, frame, item_x, enemies, enemy_y, can_jump, rolling_right = scene
+    room, x, y, pose, _, frame, item_x, enemies, enemy_y, can_jump, rolling_right, *_ = scene
     floor = 0 if y >= 222 else 1 if y >= 180 else 2
     column = min(x, 159)
     enemy = height = 0

@@ -1,6 +1,7 @@
 """What one state of the game's memory shows: the player's pose and the things in the room."""
 
 from enum import IntEnum
+from operator import itemgetter
 from typing import NamedTuple
 
 from rlsys.envs.montezuma import emulator as at
@@ -28,8 +29,13 @@ class Scene(NamedTuple):
     enemy_y: int
     #: After a jump, the button must be let go before it works again.
     can_jump: bool
-    #: Which way the first room's skull is going.
+    #: Which way a rolling skull is going.
     rolling_right: bool
+    #: Where a rolling skull is, if the room has one.
+    rolling_x: int
+    #: How many of its item the room has.
+    items: int
+    layout: tuple[int, ...]
 
 
 _SPRITE_POSES = {
@@ -39,6 +45,7 @@ _SPRITE_POSES = {
     144: Pose.ON_ROPE,
     165: Pose.JUMPING,
 }
+_layout = itemgetter(*at.LAYOUT)
 _FALLING_MOTION = 7
 JEWEL = 1
 # Jewel, sword, amulet, key and torch. The other kinds of object are skulls, snakes and spiders.
@@ -57,15 +64,16 @@ def pose_of(ram: bytes) -> Pose:
 
 def read_scene(ram: bytes) -> Scene:
     room, y, kind = ram[at.ROOM], ram[at.Y], ram[at.OBJECT_KIND]
+    copies, rolling_x = _COPIES[ram[at.OBJECT_COPIES] & 7], ram[at.ROLLING_SKULL] + _SKULL_OFFSET
     item_x = None
     enemies: tuple[int, ...] = ()
     if kind in _ITEM_KINDS:
         item_x = ram[at.OBJECT_X] - 1
     elif kind:
         first = ram[at.OBJECT_X] - 1
-        enemies = tuple([first + offset for offset in _COPIES[ram[at.OBJECT_COPIES] & 7]])
+        enemies = tuple([first + offset for offset in copies])
     if room == at.FIRST_ROOM and y < _FIRST_ROOM_FLOOR_TOP:
-        enemies = (ram[at.ROLLING_SKULL] + _SKULL_OFFSET,)
+        enemies = (rolling_x,)
     return Scene(
         room,
         ram[at.X],
@@ -78,4 +86,7 @@ def read_scene(ram: bytes) -> Scene:
         ram[at.OBJECT_Y],
         not ram[at.JUMP_LATCH],
         ram[at.ROLLING_RIGHT] > 0,
+        rolling_x,
+        0 if item_x is None else len(copies),
+        _layout(ram),
     )
