@@ -13,6 +13,8 @@ from rlsys.rollout.route import Visit, without_loops
 
 # A direction is a step of a plan once it has led through so many waypoints.
 _LEAST_WAY = 2
+# What happened earlier than so many steps before a waypoint did not lead there.
+_LATELY = 2
 
 
 class Itinerary(NamedTuple):
@@ -50,15 +52,18 @@ def _told(events: Sequence[str]) -> list[str]:
 def _headings(
     visits: Sequence[Visit], names: Sequence[str], directions: set[str]
 ) -> Iterator[tuple[str, Visit, set[str]]]:
-    """Yield each waypoint with the way that led there, and the events of its last step."""
-    heading = ""
-    waypoints = {visit.steps for visit in without_loops(visits)}
-    for visit in visits[1:]:
-        if visit.steps in waypoints or visit.cell.deed:
-            happened = () if visit.events is None else np.flatnonzero(visit.events)
-            events = {names[column] for column in happened}
-            heading = min(events & directions, default=heading)
-            yield heading, visit, events
+    """Yield each waypoint with the way that led there, and the events of its last few steps."""
+    heading, last = "", 0
+    happened = [
+        {names[at] for at in np.flatnonzero(0 if visit.events is None else visit.events)}
+        for visit in visits
+    ]
+    for visit in without_loops(visits)[1:]:
+        heading = min(happened[visit.steps] & directions, default=heading)
+        lately = happened[max(last, visit.steps - _LATELY) + 1 : visit.steps + 1]
+        yield heading, visit, set().union(*lately)
+        # The events just after a deed mostly tell it again.
+        last = visit.steps + _LATELY * bool(visit.cell.deed)
 
 
 class ArchiveWorld(World):

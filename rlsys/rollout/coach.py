@@ -55,7 +55,8 @@ class Coach:
         reached = state["reached"] | getattr(tally.counts.get("reached"), "starts", {})
         lessons = [state["lessons"][1], self._lesson(record, reached, state["drawn"])]
         passed, failed = record[:, :-1]
-        failures = float(np.where(passed + failed, failed / (passed + failed + 1e-9), 1).sum())
+        tried = passed + failed
+        failures = float(np.divide(failed, tried, np.ones(len(tried)), where=tried > 0).sum())
         state = {
             "record": record,
             "reached": reached,

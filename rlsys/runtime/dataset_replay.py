@@ -29,7 +29,8 @@ class DatasetReplayer:
         """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
         file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
         shapes = Shapes.read(file.schema_arrow)
-        table = file.read_row_group(file.num_row_groups - 1, columns=required(shapes))
+        columns = [*required(shapes), *["seed"] * self._routes]
+        table = file.read_row_group(file.num_row_groups - 1, columns=columns)
         agents = self._env.agents
         shards = to_array(table["eps_id"]) // (self._match.rollout.shard_size * agents)
         table = table.slice(int(np.searchsorted(shards, shards[-1])))

@@ -10,6 +10,7 @@ from rlsys.envs.montezuma.bare import bare_stepper
 from rlsys.envs.montezuma.emulator import ACTION_NAMES
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.events import EVENT_NAMES
+from rlsys.envs.montezuma.landmarks import ways_from
 from rlsys.envs.montezuma.observations import FEATURES, tiles
 from rlsys.envs.montezuma.scene import read_scene
 from rlsys.envs.montezuma.tasks import TASKS
@@ -45,7 +46,7 @@ def trace(env, seeds, actions):
     return np.array(seen)
 
 
-@pytest.mark.parametrize("observation", ["ram", "pixels"])
+@pytest.mark.parametrize("observation", ["ram", "codes", "pixels"])
 def test_gymnasium_accepts_it(observation):
     env = gymnasium.make("rlsys/Montezuma-v0", task=7, observation=observation)
     check_env(env.unwrapped)
@@ -122,6 +123,42 @@ def test_a_sticky_episode_replays_exactly_whatever_came_before_or_beside_it(acti
     trace(env, [1, 2, 3], actions[::-1])
     np.testing.assert_array_equal(trace(env, [8, 9, 5], actions), alone)
     env.close()
+
+
+def test_a_saved_state_tells_nothing_of_what_its_emulator_played_before():
+    saves = []
+    for _ in range(2):
+        env = MontezumaBatch(6)
+        trace(env, [0], [4] * 3)
+        saves.append(env.save(0))
+        env.close()
+    assert saves[0] == saves[1]
+
+
+@pytest.mark.parametrize(
+    ("room", "way_down", "at", "ladder", "rope"),
+    [
+        (1, False, (50, 235), 77, 109),
+        (1, False, (76, 192), 21, 109),
+        (1, False, (77, 148), 133, 109),
+        (7, False, (50, 235), None, None),
+        (7, True, (50, 235), 77, None),
+        (8, False, (50, 235), 77, 77),
+        (14, True, (50, 235), 77, 68),
+        (5, True, (110, 198), 77, 123),
+        (21, False, (50, 235), 77, None),
+    ],
+)
+def test_ladders_and_ropes_are_read_from_any_room(room, way_down, at, ladder, rope):
+    assert ways_from(room, (240, 193, 210, 1) if way_down else (240, 185, 210, 0), *at) == (
+        ladder,
+        rope,
+    )
+
+
+def test_a_rolling_skull_is_passed_in_a_room_that_no_task_starts_in():
+    room = {"room": 5, "start": [102, 198], "goal": [0, 0], "ram": {"46": 242, "47": 56}}
+    assert counted(play(room, LEFTFIRE=8))["pass an enemy"] == 1
 
 
 def test_the_seed_decides_which_actions_stick():

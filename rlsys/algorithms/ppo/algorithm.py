@@ -215,7 +215,13 @@ class PPO(Algorithm):
                 totals += sums
                 state["adam_steps"] += 1
                 weights, state["averages"] = adam_step(
-                    weights, gradient, state["averages"], state["adam_steps"], each_rate, 0.9
+                    weights,
+                    gradient,
+                    state["averages"],
+                    state["adam_steps"],
+                    each_rate,
+                    0.9,
+                    config.adam_epsilon,
                 )
             kl, clipped, entropy = (totals[1:] / totals[0]).tolist()
             if 0 < _KL_LIMIT * target < kl:

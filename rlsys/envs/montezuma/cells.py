@@ -31,16 +31,18 @@ def cell_of(before: bytes, ram: bytes, doors: int) -> Cell:
     """
     carried = ram[at.CARRIED] & ~at.AMULET  # That one wears off by itself.
     lost = ram[at.DYING] > 0 or ram[at.LIVES] < before[at.LIVES]
-    same = ram[at.ROOM] == before[at.ROOM] and ram[at.SCORE] == before[at.SCORE]
+    area, state = ram[at.LEVEL] * at.ROOMS + ram[at.ROOM], doors * 256 + carried
+    if ram[at.ROOM] != before[at.ROOM]:  # The player's place may still be that in the last room.
+        return Cell(0, 0, area, state, carried.bit_count(), False, lost, _deed(before, ram))
     return Cell(
         ram[at.X] // _WIDTH,
         ram[at.Y] // _HEIGHT,
-        ram[at.LEVEL] * at.ROOMS + ram[at.ROOM],
-        doors * 256 + carried,
+        area,
+        state,
         carried.bit_count(),
         pose_of(ram) < Pose.JUMPING,
         lost,
-        "" if same else _deed(before, ram),
+        "" if ram[at.SCORE] == before[at.SCORE] else _deed(before, ram),
     )
 
 

@@ -40,7 +40,9 @@ def codes(before: bytes, ram: bytes, scene: Scene) -> list[int]:
         near,
         far,
     )
-    return [_mixed(crc32(bytes(view), stage)) % n for view, n in zip(views, CODE_COUNTS, strict=True)]
+    return [
+        _mixed(crc32(bytes(view), stage)) % n for view, n in zip(views, CODE_COUNTS, strict=True)
+    ]
 
 
 def _sign(number: int) -> int:

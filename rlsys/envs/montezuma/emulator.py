@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ale_py import Action, ALEInterface, LoggerMode, roms
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 FRAME_SKIP = 4
 ACTION_NAMES = tuple(Action(number).name for number in range(18))
@@ -26,7 +26,7 @@ LEVEL = 57
 LIVES = 58
 CARRIED = 65
 OBJECT_COPIES = 84
-#: What the game sets on entering a room: a rolling skull's height, and the ladder to the room below.
+#: What the game sets on entering a room: a rolling skull's height, and the ladder down.
 LAYOUT = (46, 97, 98, 99)
 
 # Bits of what is carried.
@@ -37,6 +37,8 @@ ROOMS = 24
 
 # Loading the ROM takes as long as 400 steps, so emulators are handed on between environments.
 _idle: list[ALEInterface] = []
+# A reset keeps the count of frames, by which saved states would tell what was played before.
+_unplayed: list[ALEState] = []
 
 
 def acquire() -> ALEInterface:
@@ -50,6 +52,7 @@ def acquire() -> ALEInterface:
     # With the emulator's own sticky actions, a restored state does not replay exactly.
     ale.setFloat("repeat_action_probability", 0.0)
     ale.loadROM(str(roms.get_rom_path("montezuma_revenge")))
+    _unplayed[:] = [ale.cloneState()]
     return ale
 
 
@@ -61,6 +64,7 @@ def release(emulators: list[ALEInterface]) -> None:
 
 def set_up(ale: ALEInterface, ram: Mapping[int, int]) -> None:
     """Start a new game, write the bytes, and play the one step that makes them take effect."""
+    ale.restoreState(_unplayed[0])
     ale.reset_game()
     for address, value in ram.items():
         ale.setRAM(address, value)

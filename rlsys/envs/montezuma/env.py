@@ -175,7 +175,9 @@ class MontezumaBatch(BatchEnv):
 
     def _from_memory(self, rows: list[int]) -> np.ndarray:
         if self._observation == "codes":
-            return np.array([codes(*self._memories[row][:2], self._scenes[row]) for row in rows], np.int32)
+            return np.array(
+                [codes(*self._memories[row][:2], self._scenes[row]) for row in rows], np.int32
+            )
         return features([self._scenes[row] for row in rows])
 
     def _outcome(self, ale: ALEInterface, before: Scene, scene: Scene) -> tuple[bool, bool]:

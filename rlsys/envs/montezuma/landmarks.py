@@ -58,9 +58,8 @@ def landmarks(room: int, layout: tuple[int, ...]) -> Landmarks:
         edges = (window[1:] != window[:-1]).sum(axis=0)
         solid = (edges == 0) & (window[0] != 0)
         dark = (edges == 0) & ~solid
-        # Stripes with nothing beside them are chains, but on the top floor lasers and doors.
-        rails = solid | (dark & below)
-        for x in _runs(edges >= _FEWEST_EDGES, rails, _LADDER_WIDTHS):
+        # Stripes without rails are lasers or doors.
+        for x in _runs(edges >= _FEWEST_EDGES, solid, _LADDER_WIDTHS):
             tops.setdefault(x, _FLOOR_Y + _FLOOR_ROW - row)
         ropes.update(_runs(solid, dark & below, _ROPE_WIDTHS))
     ladders: dict[int, list[int]] = {}

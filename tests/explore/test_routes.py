@@ -1,0 +1,106 @@
+import json
+
+import numpy as np
+import pytest
+from tiny_runs import replays, resumes_alike
+
+import rlsys
+from rlsys.job.route import RouteConfig
+from rlsys.rollout.coach import Coach
+from rlsys.rollout.tally import Tally
+from rlsys.store.run import Run
+
+PPO = {
+    "policy.body": "table",
+    "rollout": {"lanes": 8, "shard_size": 4, "segment": 32},
+    "algorithm": {"name": "ppo", "learning_rate": 0.1, "target_kl": 0.0, "discount": 0.9},
+    "route": {"explore_steps": 4000, "span": 6, "patience": 10},
+    "evaluation": {"scenarios": 16, "actions": "greedy"},
+}
+REINFORCE = PPO | {
+    "rollout": {"episodes": 32, "shard_size": 16},
+    "algorithm": {"name": "reinforce", "learning_rate": 0.3, "discount": 0.9},
+}
+
+
+def train(job, out, settings=PPO, **changes):
+    return rlsys.train(job, {**settings, **changes}, workers=0, out=out)
+
+
+@pytest.mark.parametrize("kind", ["Vault", "SavedVault"])
+@pytest.mark.parametrize("settings", [PPO, REINFORCE])
+def test_any_algorithm_learns_a_route_and_resumes_on_it(kind, settings, vault, tmp_path):
+    run = resumes_alike(vault(kind, slip=0.2), {**settings, "steps": 4000}, tmp_path)
+    result = rlsys.evaluate(run, workers=0)
+    assert result["success_rate"] == 1 and result["length"] >= 19
+    assert replays(run)
+    failures = [row["route_failures"] for row in Run.open(run).metrics()]
+    assert failures[-1] < failures[0] / 2
+
+
+def test_evaluations_during_training_start_at_the_real_start(vault, tmp_path):
+    run = train(vault(), tmp_path / "run", steps=4000, **{"evaluation.every": 4}).run
+    last = [row for row in Run.open(run).metrics() if "evaluation_length" in row][-1]
+    assert last["length"] < 12 and last["evaluation_length"] >= 19
+
+
+def test_a_goal_ends_evaluations_where_the_task_has_no_success_of_its_own(vault, tmp_path):
+    job = vault(length=60)
+    changes = {"steps": 4000, "language.goal": "take the key"}
+    run = train(job, tmp_path / "run", **changes).run
+    result = rlsys.evaluate(run, workers=0)
+    assert result["return"] == 0 and result["success_rate"] > 0
+    plan = json.loads(Run.open(run).inputs("plan")["plan.json"])
+    assert plan["steps"] == ["move left", "take the key"]
+    rlsys.collect(run, episodes=2, out=tmp_path / "data", workers=0)
+    assert replays(tmp_path / "data")
+
+
+def test_a_given_archive_is_followed_and_planned_in(vault, tmp_path):
+    archive = rlsys.explore(vault(), workers=0, out=tmp_path / "archive")["run"]
+    run = train(vault(), tmp_path / "run", steps=1, **{"route.archive": archive}).run
+    assert Run.open(run).archive() is None and Run.open(run).route().ends_task
+
+    tasks = ["take the key, then finish the task", "finish the task, then take the key"]
+    both, backwards, bell = rlsys.plan([*tasks, "ring the bell"], domain=archive)["plans"]
+    assert both["steps"] == ["move left", "take the key", "move right", "finish the task"]
+    assert "in that order" in backwards["reason"]
+    assert "has not reached" in bell["reason"] and "take the key" in bell["reason"]
+    (rest,) = rlsys.plan("finish the task", domain=archive, done=both["steps"][:2])["plans"]
+    assert rest["steps"] == both["steps"][2:]
+    assert not rlsys.plan("take the key", domain=archive, failed="move left")["plans"][0]["steps"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"language.goal": "ring the bell"}, "not reached the goal 'ring the bell'.*take the key"),
+        ({"route.deed": "take the kay"}, "Did you mean 'take the key'"),
+        ({"route.archive": "nowhere"}, "nowhere"),
+        ({"language.instruction": "go left"}, "cannot both guide"),
+        ({"language.goal": "take the key", "route.deed": "take the key"}, "Remove one"),
+        ({"algorithm": {"name": "pegasus"}}, "cannot follow a route"),
+    ],
+)
+def test_a_route_that_cannot_be_had_is_refused_and_leaves_no_run(changes, cause, vault, tmp_path):
+    with pytest.raises(rlsys.InputError, match=cause):
+        train(vault(), tmp_path / "run", **changes)
+    assert not [path for path in tmp_path.glob("run/**/*") if path.is_file()]
+
+
+def test_an_archive_of_another_world_is_refused(vault, tmp_path):
+    archive = rlsys.explore(vault(), workers=0, out=tmp_path / "archive")["run"]
+    with pytest.raises(rlsys.InputError, match="goes another way"):
+        train(vault(length=20), tmp_path / "run", **{"route.archive": archive})
+    with pytest.raises(rlsys.InputError, match="archive is of"):
+        train(vault("Vault"), tmp_path / "run", **{"route.archive": archive})
+
+
+def test_practice_starts_just_before_the_waypoint_where_it_fails(vault, tmp_path):
+    route = Run.open(train(vault(length=24), tmp_path / "run", steps=1).run).route()
+    coach, record = Coach(route, RouteConfig(), 0), np.zeros((2, len(route)))
+    record[0], record[:, 30] = 50, (0, 50)
+    state, metrics = coach.update(coach.first_state(), Tally({"record": record}))
+    draws, costs = state["lessons"][1]
+    assert np.mean([20 <= at <= 30 for at, _ in draws]) > 0.7
+    assert (metrics["route_failures"], costs[30]) == (1, 1) and costs[29] > 15
