@@ -7,19 +7,21 @@ import numpy as np
 
 from rlsys.core.scenarios import Stream, stream
 from rlsys.job.route import RouteConfig
-from rlsys.rollout.practice import BEFORE, COST, FURTHEST, GAINED
+from rlsys.rollout.practice import BEFORE, COST, FAILED, FURTHEST, GAINED
 from rlsys.rollout.route import Route
 from rlsys.rollout.shaper import Guidance, Shaping, Stretch
 from rlsys.rollout.tally import Tally
 
 # So many starts are drawn for each iteration.
 _DRAWS = 64
+POWER = 1
+BASE = 1
 # A waypoint's record is of about its last so many attempts, and begins with this much failure.
 _MEMORY, _DOUBT = 50, 0.25
 # An episode starts up to so many waypoints before the one that it is meant to practise.
 _RUN_UP = 10
 # The share of starts that are the route's own, where there is also one that the policy reached.
-_ORIGINAL = 0.2
+_ORIGINAL = 0.4
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Coach:
         bonus = self.config.scale * (events[..., GAINED] - events[..., COST])
         before, furthest = (events[mask][:, column].astype(int) for column in (BEFORE, FURTHEST))
         left = np.bincount(before, minlength=size) - np.bincount(furthest, minlength=size)
-        failed = np.bincount(furthest[events[mask][:, COST] > 0], minlength=size)
+        failed = np.bincount(furthest[events[mask][:, FAILED] > 0], minlength=size)
         counts = {"record": np.array([left.cumsum(), failed])}
         return Shaping(bonus, np.zeros(mask.shape), counts, np.zeros((mask.shape[1], 1)))
 
@@ -79,4 +81,4 @@ class Coach:
             for at, original in zip(starts, luck.random(_DRAWS) < _ORIGINAL, strict=True)
         ]
         # Daring is needed to find a way past, and care once it is known.
-        return draws, 1 + self.config.caution * (passed / (passed + failed + 1)) ** 2
+        return draws, BASE + self.config.caution * (passed / (passed + failed + 1)) ** POWER

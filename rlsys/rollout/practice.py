@@ -1,7 +1,7 @@
 """Practice: training episodes that start along a route, and end soon after."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +16,11 @@ from rlsys.rollout.route import Route
 from rlsys.rollout.walker import Cells
 
 #: The columns of `info["events"]`: the furthest waypoint before the step and after it, the
-#: waypoints gained or given up, and what the step's failure costs, in waypoints.
-BEFORE, FURTHEST, GAINED, COST = range(4)
+#: waypoints gained or given up, what the step costs in waypoints, and whether the episode fails.
+BEFORE, FURTHEST, GAINED, COST, FAILED = range(5)
 # The most waypoints that one step earns or forfeits, and what the route's end is worth in them.
 _LEAP, _FINISH = 8, 12
+_SURVIVAL = 3
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class _Progress:
     stalled: int
     #: The waypoint from which on its state is to be kept as a start, once.
     sampled: int
+    #: That waypoint and state, and the steps since.
+    offer: tuple[int, Any, int] | None
     #: Since the real start, where the environment can only be replayed.
     actions: list[Any]
 
@@ -84,7 +87,7 @@ class Practice(Relay):
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         observations, rewards, terminated, info = self.env.step(actions, live)
-        events, over, cut = np.zeros((len(live), 4)), terminated.copy(), np.zeros(len(live), bool)
+        events, over, cut = np.zeros((len(live), 5)), terminated.copy(), np.zeros(len(live), bool)
         won = info.get("is_success", terminated & self._route.ends_task)
         for at, row in enumerate(live.tolist()):
             progress, cell = self._rows[row], self._cells(row, observations[at])
@@ -92,17 +95,15 @@ class Practice(Relay):
             if not self.env.restorable:
                 progress.actions.append(actions[at].copy())
             events[at], over[at] = self._advance(progress, cell, terminated[at], won[at])
-            cut[at] = progress.furthest - progress.first >= self._config.span and cell.steady
-            if not over[at] and cell.steady and progress.at >= progress.sampled:
-                progress.sampled = len(self._route)
-                saved = plain_copy(self.env.save(row)), observations[at].tobytes()
-                if progress.rewards == self._route.keys[progress.at, -1]:
-                    self._course.reached[progress.at] = saved
+            done = progress.furthest - progress.first >= self._config.span and cell.steady
+            cut[at] = done or events[at, FAILED]
+            if not over[at]:
+                self._sample(row, cell, observations[at])
         info |= {"events": events, "truncated": cut | info.get("truncated", False)}
         return Step(observations, rewards, over, info)
 
     def save(self, row: int) -> Any:
-        *numbers, actions = astuple(self._rows[row])
+        *numbers, actions = vars(self._rows[row]).values()
         return numbers, self.env.save(row) if self.env.restorable else np.array(actions)
 
     def restore(self, row: int, saved: Any) -> None:
@@ -120,20 +121,35 @@ class Practice(Relay):
         gained = min(max(at - progress.at, -_LEAP), _LEAP) + _FINISH * (at == end)
         progress.at, progress.furthest = at, max(at, before)
         progress.stalled = 0 if at > before else progress.stalled + 1
-        failed = at < end and (cell.lost or terminated or progress.stalled >= self._config.patience)
-        costs = self._course.costs
-        cost = failed * (1.0 if costs is None else costs[progress.furthest])
-        return (before, progress.furthest, gained, cost), failed or at == end
+        lost, costs = at < end and (cell.lost or terminated), self._course.costs
+        cost = lost * (1.0 if costs is None else costs[progress.furthest])
+        failed = lost or progress.stalled >= self._config.patience
+        return (before, progress.furthest, gained, cost, failed), lost or at == end
+
+    def _sample(self, row: int, cell: Cell, observation: np.ndarray) -> None:
+        """Save a state, and offer it as a start once the episode has shown that it is not doomed."""
+        progress = self._rows[row]
+        if progress.offer:
+            at, start, waited = progress.offer
+            progress.offer = at, start, waited + 1
+            if waited >= _SURVIVAL and cell.steady:
+                self._course.reached[at], progress.offer = start, None
+        elif cell.steady and progress.at >= progress.sampled:
+            progress.sampled = len(self._route)
+            if progress.rewards == self._route.keys[progress.at, -1]:
+                start = plain_copy(self.env.save(row)), observation.tobytes()
+                progress.offer = progress.at, start, 0
 
     def _start(self, row: int, seed: int) -> np.ndarray:
         route, draws, luck = self._route, self._course.draws, stream(seed, Stream.CANDIDATES)
         at, start = draws[luck.integers(len(draws))]
-        start = start or route.starts.get(at)
+        if not start and at:
+            start = route.starts[at][luck.integers(len(route.starts[at]))]
         free = self.env.restores_anywhere
         sampled = at + int(luck.integers(1, self._config.span + 1)) if free else len(route)
         own_luck = free or start is None
         actions = list(route.actions[:start]) if isinstance(start, int) else []
-        numbers = at, at, at, int(route.keys[at, -1]), 0, sampled
+        numbers = at, at, at, int(route.keys[at, -1]), 0, sampled, None
         self._rows[row] = _Progress(seed if own_luck else route.seed, *numbers, actions)
         if start is None or actions:
             return self._go(row, actions, replay=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ Key = tuple[int, ...]
 # A cell in mid-air is taken for a waypoint only this far behind or ahead of the last one. Further
 # off it is more likely a fall past the route than a way onto it.
 _BEHIND, _AHEAD = 2, 6
+# Practice starts at the first of the steps that the path spends in a cell, or one of the last few.
+_MOMENTS = 2
 
 
 class Visit(NamedTuple):
@@ -69,6 +72,18 @@ def without_loops(visits: Sequence[Visit]) -> list[Visit]:
     return kept
 
 
+def _start(walker: Walker, actions: np.ndarray, before: Any, cell: Cell) -> Any:
+    """Args: `before` is what was saved one step earlier, if anything. Only a step is observed."""
+    if not walker.env.restorable:
+        return len(actions)
+    if before is not None:
+        walker.restore(before)
+    reached = walker.replay(actions) if before is None else walker.step(actions[-1]).cell
+    if reached and reached[:4] == cell[:4] and reached.steady:
+        return plain_copy(walker.env.save(0)), walker.observation.tobytes()
+    return None  # With other luck, the step went another way.
+
+
 @dataclass(frozen=True)
 class Route:
     seed: int
@@ -77,9 +92,9 @@ class Route:
     #: [waypoints, 5], their keys.
     keys: np.ndarray
     steady: np.ndarray
-    #: For each waypoint where practice can start, after how many of the actions it is reached, or
-    #: else what the environment saved there and its observation.
-    starts: dict[int, Any]
+    #: By waypoint, the moments at which practice can start: after so many of the actions, or else
+    #: as what the environment saved and its observation.
+    starts: dict[int, list[Any]]
     #: The deed with which an evaluation ends in success, where the task has none of its own.
     until: str | None
     #: Whether the task itself ends with the route.
@@ -97,19 +112,15 @@ class Route:
             saves.append(plain_copy(explored.env.save(0)) if both else None)
         if not both and [v.key for v in retrace(explored, actions)] != [v.key for v in visits]:
             raise other_way()
-        waypoints, starts = without_loops(visits), {}
-        for at, (steps, cell, *_) in enumerate(waypoints[:-1]):
-            if not (cell.steady and at):
-                continue
-            if not own.env.restorable:
-                starts[at] = steps
-                continue
-            # Only a step shows the observation, and this environment's may go another way.
-            if both:
-                own.restore(saves[steps - 1])
-            reached = own.step(actions[steps - 1]).cell if both else own.replay(actions[:steps])
-            if reached and reached[:4] == cell[:4] and reached.steady:
-                starts[at] = plain_copy(own.env.save(0)), own.observation.tobytes()
+        waypoints = without_loops(visits)
+        starts: dict[int, list[Any]] = {}
+        for at, (first, following) in enumerate(pairwise(waypoints)):
+            # The path may have waited there. Its last moment is then the one that leads on.
+            stay = [v for v in visits[first.steps : following.steps] if v.key == first.key]
+            times = [v.steps for v in stay if v.cell.steady and v.steps]
+            for steps in dict.fromkeys(times[:1] + times[-_MOMENTS:]):
+                if start := _start(own, actions[:steps], saves[steps - 1], first.cell):
+                    starts.setdefault(at, []).append(start)
         if own.begin()[:4] != visits[0].cell[:4]:
             raise other_way()
         keys = np.array([visit.key for visit in waypoints])

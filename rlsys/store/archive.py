@@ -55,8 +55,8 @@ class Findings(NamedTuple):
     legs: list[Leg]
     entries: dict[int, Entry]
     deeds: dict[str, Path]
-    #: The rows of the cells that tries came through, once for each try.
-    visited: np.ndarray
+    #: What tries add to the `visits` of the archive's rows.
+    visits: dict[int, float]
 
 
 def key_of(cell: Cell | Sequence[int]) -> int:
@@ -103,8 +103,9 @@ class Archive:
     legs: np.ndarray
     lengths: np.ndarray
     scores: np.ndarray
-    #: How many tries have come through since its score last rose.
-    tries: np.ndarray
+    #: How many tries have come through since its score last rose. One that started there and soon
+    #: ended counts for less.
+    visits: np.ndarray
     #: Where its state begins and ends in `saves`.
     spans: np.ndarray
     saves: bytes
@@ -120,7 +121,7 @@ class Archive:
         first = b"" if saved is None else tree_to_bytes(saved, VERSION)
         saves = squeezed(saved, first) if first else b""
         where = np.array([key_of(start)]), np.array([start[:PLACE]])
-        path = np.array([ROOT]), np.zeros(1, int), np.zeros(1), np.zeros(1, int)
+        path = np.array([ROOT]), np.zeros(1, int), np.zeros(1), np.zeros(1)
         stored = np.array([[0, len(saves)]]), saves, first
         return cls(seed, bins, *where, *path, *stored, np.zeros((0, 3), int), like, {})
 
@@ -203,9 +204,10 @@ class Archive:
                 if improves_deed(deed, path, deeds.get(deed)):
                     deeds[deed] = path._replace(leg=renumbered(path.leg))
             legs += [leg._replace(parent=renumbered(leg.parent)) for leg in found.legs]
-        visited = np.concatenate([found.visited for found in findings])
-        tries = self.tries + np.bincount(visited, minlength=len(self.keys))
-        return replace(self, tries=tries, deeds=deeds)._with_legs(legs)._with_entries(entries)
+        visits = self.visits.copy()
+        for found in findings:
+            visits[list(found.visits)] += list(found.visits.values())
+        return replace(self, visits=visits, deeds=deeds)._with_legs(legs)._with_entries(entries)
 
     def _with_legs(self, legs: list[Leg]) -> Self:
         ends = np.cumsum([len(self.actions), *(len(leg.actions) for leg in legs)])
@@ -226,7 +228,7 @@ class Archive:
         old = self.keys[near] == keys
         given = {"keys": keys, "places": np.array(places), "legs": legs, "lengths": lengths}
         given |= {"scores": scores, "spans": np.column_stack([ends[:-1], ends[1:]])}
-        given["tries"] = np.where(old & (scores == self.scores[near]), self.tries[near], 0)
+        given["visits"] = np.where(old & (scores == self.scores[near]), self.visits[near], 0)
         moved = rows[old] + np.searchsorted(rows[~old], rows[old], "right")
         columns: dict[str, Any] = {}
         for name, values in given.items():

@@ -56,7 +56,7 @@ def test_an_archive_keeps_the_best_path_and_its_state_for_every_cell(iterations)
                     path = Path(len(archive.tree) + len(legs), len(whole), float(score))
                     legs.append(Leg(start.leg, start.length, np.array(actions, np.uint8)))
                     entries[key] = Entry(Cell(x)[:5], path, squeezed(whole, archive.first_save))
-            findings.append(Findings(legs, entries, {}, np.zeros(0, int)))
+            findings.append(Findings(legs, entries, {}, {}))
         archive = Archive.from_bytes(archive.with_findings(findings).to_bytes())
         assert archive.keys.tolist() == sorted(best)
         for row, key in enumerate(sorted(best)):

@@ -20,13 +20,14 @@ from rlsys.rollout.walker import Walker
 from rlsys.store.archive import BEST, Archive, Findings
 
 # A shard is sent a start for every so many of its steps. Most tries are longer.
-_STEPS_PER_START = 24
+_STEPS_PER_START = 12
 # Choosing and merging take time by the cell. So an iteration has a step for every so many cells.
 _CELLS_PER_STEP = 8
 # How much more often the cell with the best score is chosen than one with none.
 _SCORE_WEIGHT = 4.0
-# And how much less often, for each unit of worth under the most that its area has seen.
-_WORTH_FACTOR = 0.25
+# And how much less often, for each unit of worth under the most that its area has seen, and
+# for each by which that is under the most of any area.
+_WORTH_FACTOR, _AREA_FACTOR = 0.25, 0.5
 
 
 def chances(archive: Archive) -> np.ndarray:
@@ -40,18 +41,19 @@ def chances(archive: Archive) -> np.ndarray:
     scores = np.maximum.reduceat(archive.scores, firsts)
     # A timing that has missed a reward is of no use. One that has only paid for waiting is.
     live = (archive.scores == scores[cell]) | (scores[cell] <= 0)
-    visits = np.add.reduceat(archive.tries * live, firsts)
+    visits = np.add.reduceat(archive.visits * live, firsts)
     _, area = np.unique(archive.places[firsts, 2], return_inverse=True)
     worth = archive.places[firsts, 4]
     most = np.full(area.max() + 1, worth.min())
     np.maximum.at(most, area, worth)
     gains = np.maximum(scores, 0)
     weights = (1 + (_SCORE_WEIGHT - 1) * gains / (gains.max() or 1)) / (1 + visits)
-    weights *= _WORTH_FACTOR ** np.minimum(most[area] - worth, 8)
-    novelty = 1 / np.sqrt(1 + np.bincount(area, visits))
+    standing = _AREA_FACTOR ** np.minimum(most.max() - most, 3)
+    weights *= _WORTH_FACTOR ** np.minimum(most[area] - worth, 8) * standing[area]
+    novelty = standing / np.sqrt(1 + np.bincount(area, visits * (worth == most[area])))
     by_area = novelty / novelty.sum() / np.bincount(area, weights)
     weights *= (1 / weights.sum() + by_area[area]) / 2
-    timings = live / (1 + archive.tries)
+    timings = live / (1 + archive.visits)
     return timings * (weights / np.add.reduceat(timings, firsts))[cell]
 
 

@@ -8,8 +8,9 @@ from rlsys.algorithms.interface import AlgorithmConfig
 class ExploreConfig(AlgorithmConfig):
     """Return to cells of an archive, and play at random from there. `rlsys explore` sets it."""
 
-    try_steps: int = Field(default=50, ge=1, description="The most steps of one try.")
-    patience: int = Field(default=30, ge=1, description="A try ends after so many in one cell.")
+    patience: int = Field(
+        default=20, ge=1, description="A try ends after so many steps that improve nothing."
+    )
     repeat: float = Field(
         default=0.85, ge=0, lt=1, description="The chance that a step repeats the last action."
     )

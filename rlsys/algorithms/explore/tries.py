@@ -1,5 +1,6 @@
 """A worker's part: tries from given cells, of which it keeps only what improves the archive."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -33,6 +34,8 @@ from rlsys.store.archive import (
 # The chance that a try starts from a cell that this shard has just found, if there is one. Without
 # that, the frontier would move by one try in each iteration.
 _FOLLOW_UP = 0.5
+# So many actions are drawn at a time.
+_BLOCK = 48
 _NO_RETURN = (
     "a path did not lead to its cell when its actions were played again, so the environment has "
     "randomness of its own"
@@ -105,7 +108,7 @@ class Explorer:
         self._new: list[int] = []
         self._deeds = dict(known.deeds)
         self._legs: list[Leg] = []
-        self._visited: list[int] = []
+        self._visits: defaultdict[int, float] = defaultdict(float)
 
     def explore(self, expedition: Expedition) -> tuple[Findings, Tally]:
         left, starts, outcomes, astray = expedition.steps, cycle(expedition.starts), [], False
@@ -115,7 +118,7 @@ class Explorer:
             else:
                 start = next(starts)
             if self._return_to(start):
-                end = self._try(start, min(left, self._config.try_steps))
+                end = self._try(start, left)
                 outcomes.append((end.score, end.length))
                 left -= end.length - start.path.length
             else:
@@ -129,7 +132,7 @@ class Explorer:
         fault = self._walker.fault and f"{self._walker.fault} in {expedition}"
         rest = Tally({"steps": expedition.steps}, fault=fault, broken=astray * _NO_RETURN or None)
         tally = Tally.of(returns, lengths, None).merge(rest)
-        return Findings(self._legs, entries, deeds, np.array(self._visited, int)), tally
+        return Findings(self._legs, entries, deeds, dict(self._visits)), tally
 
     def _return_to(self, start: Start) -> bool:
         if not self._walker.env.restorable:
@@ -145,7 +148,7 @@ class Explorer:
         leg, (parent, begins, score) = self._known.legs + len(self._legs), start.path
         step, records, patience = self._walker.step, self._records, self._config.patience
         taken: list[Any] = []
-        here, entered, useful, length = start.place[:4], begins, 0, begins
+        here, useful, length = start.place[:4], 0, begins
         record = records.get(here) or self._look_up(here)
         seen = {here: record.rows[timing_of(begins)]}
         for action in self._draws(min(most, self._horizon - begins)):
@@ -159,19 +162,20 @@ class Explorer:
                 useful = len(taken)
             if ended or cell.lost:
                 break
-            if (identity := cell[:4]) != here:
-                here, entered = identity, length
-            elif length - entered >= patience:
-                break
             if not cell.steady:
                 continue
+            here = cell[:4]
             record, timing = records.get(here) or self._look_up(here), timing_of(length)
             seen.setdefault(here, record.rows[timing])
             better = improves(score, length, record.scores[timing], record.lengths[timing])
             if better and not score < max(record.scores) > 0:
                 self._keep(cell, record, Path(leg, length, score), start, taken)
                 useful = len(taken)
-        self._visited += [row for row in seen.values() if row is not None]
+            elif len(taken) - useful >= patience:
+                break
+        for at, row in enumerate(seen.values()):
+            if row is not None:
+                self._visits[row] += 1 if at else min(len(taken) / patience, 1)
         if useful:
             self._legs.append(Leg(parent, begins, np.array(taken[:useful], compact(self._actions))))
         return Path(leg, length, score)
@@ -179,16 +183,18 @@ class Explorer:
     def _draws(self, count: int) -> Iterator[Any]:
         """Yield actions that are each held for a while, as far as the masks allow."""
         env, actions = self._walker.env, self._actions
-        luck = self._generator.random((count, 1 + len(actions.low)))
-        changes = luck[:, 0] >= self._config.repeat
-        held = luck[np.maximum.accumulate(np.arange(count) * changes), 1:]
-        free = actions.uniform(held, None)[0]
-        if env.stride:
-            yield from free.tolist()
-            return
-        for noise, action in zip(held, free, strict=True):
-            masks = env.masks(ROW)
-            yield action if masks is None else actions.uniform(noise[None], masks)[0][0]
+        noise = self._generator.random((1, len(actions.low)))
+        for done in range(0, count, _BLOCK):
+            luck = self._generator.random((min(_BLOCK, count - done), 1 + len(actions.low)))
+            changed = np.arange(1, len(luck) + 1) * (luck[:, 0] >= self._config.repeat)
+            noise = np.vstack([noise[-1], luck[:, 1:]])[np.maximum.accumulate(changed)]
+            free = actions.uniform(noise, None)[0]
+            if env.stride:
+                yield from free.tolist()
+                continue
+            for own, action in zip(noise, free, strict=True):
+                masks = env.masks(ROW)
+                yield action if masks is None else actions.uniform(own[None], masks)[0][0]
 
     def _look_up(self, identity: tuple[int, ...]) -> _Record:
         known, key = self._known, key_of(identity)

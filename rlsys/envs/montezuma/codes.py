@@ -1,26 +1,30 @@
 """An observation for the whole game: several views of memory, each hashed to a table's row.
 
-Every view includes the room, what is carried and the score, so a place is never taken for the same
-place at another stage of the game.
+All views but one include what is carried and the score, so a place is not taken for the same place
+at another stage of the game.
 """
 
 from zlib import crc32
 
 from rlsys.envs.montezuma import emulator as at
 from rlsys.envs.montezuma.events import enemies_of
+from rlsys.envs.montezuma.landmarks import follows_the_clock
 from rlsys.envs.montezuma.scene import Pose, Scene
 
-CODE_COUNTS = (1024, 2048, 4096, 8192, 4096, 8192, 4096, 4096)
+CODE_COUNTS = (1024, 2048, 8192, 8192, 8192, 8192, 8192, 4096, 8192)
 _ENEMY_REACH = 36
 
 
 def codes(before: bytes, ram: bytes, scene: Scene) -> list[int]:
     """Args: `before` is the memory one step earlier, which shows where an enemy is heading."""
-    x, y, pose, clock = scene.x, scene.y, scene.pose, scene.frame % 128
+    x, y, pose = scene.x, scene.y, scene.pose
+    # Where timing matters, dying at one moment must not teach the policy to wait at every other.
+    clock = scene.frame % at.CYCLE if follows_the_clock(scene.room) else 0
     carried, flying = ram[at.CARRIED] & ~at.AMULET, pose >= Pose.JUMPING
     stage = crc32(bytes([ram[at.LEVEL], scene.room, carried, flying]) + ram[at.SCORE])
-    near: tuple[int, ...] = ()
-    far: tuple[int, ...] = ()
+    # With no enemy to see, these two views tell the place more finely.
+    near: tuple[int, ...] = (x + 2) // 4, (y + 4) // 8, clock // 8
+    far: tuple[int, ...] = x // 16, y // 12, (clock + 4) // 8 % 16
     if enemies := enemies_of(scene):
         enemy = min(enemies, key=lambda each: abs(each - x))
         heading, height = 3 + scene.rolling_right, 0
@@ -32,17 +36,17 @@ def codes(before: bytes, ram: bytes, scene: Scene) -> list[int]:
             near = (enemy - x + _ENEMY_REACH) // 3, y // 12, heading, height, scene.can_jump
     views = (
         (pose, scene.can_jump),
-        (x // 32, y // 12),
-        (x // 8, y // 12),
-        (x // 4, y // 8) if flying else (x // 2, y // 4, pose, scene.can_jump),
-        () if flying else ((x + 4) // 8, y // 24, clock // 32),
-        () if flying else (x // 4, y // 24, (clock + 8) % 128 // 16),
+        (x // 32, y // 12, (clock + 8) // 32 % 4),
+        (x // 8, y // 12, clock // 16),
+        ((x + 4) // 8, (y + 6) // 12, (clock + 8) // 16 % 8),
+        (x // 4, y // 8, clock // 32, 1 + _sign(x - before[at.X])),
+        () if flying else (x // 2, y // 4, pose, scene.can_jump, (clock + 16) // 32 % 4),
         near,
         far,
     )
-    return [
-        _mixed(crc32(bytes(view), stage)) % n for view, n in zip(views, CODE_COUNTS, strict=True)
-    ]
+    # What is deadly here is so at any stage.
+    hashes = [*(crc32(bytes(view), stage) for view in views), crc32(bytes([scene.room, flying, *near]))]
+    return [_mixed(each) % count for each, count in zip(hashes, CODE_COUNTS, strict=True)]
 
 
 def _sign(number: int) -> int:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 FRAME_SKIP = 4
+#: Lasers and vanishing floors repeat after so many frames.
+CYCLE = 128
 ACTION_NAMES = tuple(Action(number).name for number in range(18))
 
 # Addresses in RAM.

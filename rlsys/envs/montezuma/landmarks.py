@@ -17,6 +17,7 @@ from rlsys.envs.montezuma import emulator as at
 _TOP_ROW, _FLOOR_ROW = 52, 93
 _FLOOR_Y, _UNSEEN_Y = 235, 100
 _SKULL_PLACES = 40, 56
+_PLAYER_COLUMNS, _FEWEST_PIXELS = slice(68, 92), 100
 # The player's x is this far left of what they hold, and they jump about so high.
 _REACH, _JUMP = 3, 23
 # Rungs and ropes are looked for in windows of so many rows.
@@ -73,6 +74,24 @@ def ways_from(room: int, layout: tuple[int, ...], x: int, y: int) -> tuple[int |
     """Return the x of the ladder and of the rope that a player there would think of."""
     found = landmarks(room, layout)
     return found.ladder(x, y), found.rope(x)
+
+
+@cache
+def follows_the_clock(room: int) -> bool:
+    """Whether something in the room comes and goes, as lasers and bridges do."""
+    ale = at.acquire()
+    at.set_up(ale, {at.ROOM: room, at.CARRIED: at.TORCH, at.OBJECT_KIND: 0})
+    still = {address: int(ale.getRAM()[address]) for address in (at.X, at.Y, at.ROLLING_SKULL)}
+    screens = []
+    for _ in range(at.CYCLE // at.FRAME_SKIP):
+        for address, value in still.items():
+            ale.setRAM(address, value)
+        ale.act(0)
+        screens.append(np.delete(ale.getScreenGrayscale()[_TOP_ROW:], _PLAYER_COLUMNS, 1) > 0)
+    at.release([ale])
+    # Half a cycle apart, what is only animated looks the same.
+    first, second = np.split(np.array(screens), 2)
+    return bool((first != second).sum(axis=(1, 2)).max() > _FEWEST_PIXELS)
 
 
 def _picture(ram: dict[int, int]) -> np.ndarray:
