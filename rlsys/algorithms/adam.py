@@ -3,7 +3,7 @@
 import numpy as np
 
 _SECOND_DECAY = 0.999
-EPSILON = 1e-8
+_EPSILON = 1e-8
 
 
 def adam_step(
@@ -13,7 +13,6 @@ def adam_step(
     count: int,
     learning_rate: float | np.ndarray,
     momentum: float,
-    epsilon: float = EPSILON,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Step uphill, and return the new weights and averages.
 
@@ -24,6 +23,6 @@ def adam_step(
     new = averages * np.array([[momentum], [_SECOND_DECAY]], averages.dtype)
     new[0] += (1 - momentum) * gradient
     new[1] += (1 - _SECOND_DECAY) * gradient**2
-    size = np.sqrt(new[1] / (1 - _SECOND_DECAY**count)) + epsilon
+    size = np.sqrt(new[1] / (1 - _SECOND_DECAY**count)) + _EPSILON
     step = learning_rate / (1 - momentum**count) * new[0] / size
     return (weights + step).astype(np.float32), new

@@ -18,6 +18,7 @@ BUILT_IN = {
     "reinforce": "rlsys.algorithms.reinforce:Reinforce",
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
     "cloning": "rlsys.algorithms.cloning:Cloning",
+    "qlearning": "rlsys.algorithms.qlearning:QLearning",
     "explore": "rlsys.algorithms.explore.algorithm:Explore",
 }
 

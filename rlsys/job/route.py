@@ -28,10 +28,10 @@ class RouteConfig(Section):
     )
     scale: float = Field(default=0.2, ge=0, description="The bonus for each waypoint gained.")
     caution: float = Field(
-        default=20.0,
+        default=6.0,
         ge=0,
-        description="What failing costs, in waypoints, where the policy nearly always gets past. "
-        "Where it never has, failing costs one.",
+        description="Being lost costs two waypoints, and this many more times the chance of "
+        "getting past that place.",
     )
     patience: int = Field(
         default=60, ge=1, description="An episode fails after so many steps with no new waypoint."

@@ -36,7 +36,7 @@ class Table:
         self.memory = np.zeros((episodes, 0), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
-        return self._table[self._rows(inputs)].sum(axis=1)
+        return self._table[self.rows(inputs)].sum(axis=1)
 
     def outputs(self, inputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return self.step(inputs, mask)
@@ -50,7 +50,7 @@ class Table:
         self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
     ) -> tuple[np.ndarray, Backward]:
         def backward(slope: np.ndarray) -> np.ndarray:
-            rows, width = self._rows(inputs), slope.shape[1]
+            rows, width = self.rows(inputs), slope.shape[1]
             places = (width * rows[:, :, None] + np.arange(width)).ravel()
             gradient = np.zeros(self._table.size, np.float32)
             np.add.at(gradient, places, np.tile(slope.astype(np.float32), rows.shape[1]).ravel())
@@ -58,5 +58,5 @@ class Table:
 
         return self.step(inputs, mask), backward
 
-    def _rows(self, inputs: np.ndarray) -> np.ndarray:
+    def rows(self, inputs: np.ndarray) -> np.ndarray:
         return (np.minimum(np.maximum(inputs, self.low), self.high) + self.offsets).astype(np.intp)

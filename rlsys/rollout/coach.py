@@ -14,8 +14,8 @@ from rlsys.rollout.tally import Tally
 
 # So many starts are drawn for each iteration.
 _DRAWS = 64
-POWER = 1
-BASE = 1
+# Failing costs at least so many waypoints, or the last ones before a death would pay for it.
+_LEAST_COST = 2
 # A waypoint's record is of about its last so many attempts, and begins with this much failure.
 _MEMORY, _DOUBT = 50, 0.25
 # An episode starts up to so many waypoints before the one that it is meant to practise.
@@ -81,4 +81,4 @@ class Coach:
             for at, original in zip(starts, luck.random(_DRAWS) < _ORIGINAL, strict=True)
         ]
         # Daring is needed to find a way past, and care once it is known.
-        return draws, BASE + self.config.caution * (passed / (passed + failed + 1)) ** POWER
+        return draws, _LEAST_COST + self.config.caution * passed / (passed + failed + 1)

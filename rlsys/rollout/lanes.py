@@ -50,13 +50,13 @@ class LaneShard:
 class Style:
     """How lanes are played, besides by which weights."""
 
+    #: The segment's length.
+    steps: int
     shaper: Shaper | None = None
     discount: float = 1.0
     #: The deviation of a slow push on continuous actions, and for how many steps it holds.
     drift: float = 0.0
     drift_steps: float = 1.0
-    #: The segment's length, if it is not the job's.
-    steps: int | None = None
 
 
 class Lanes:
@@ -178,7 +178,7 @@ class Lanes:
 
     def _walk(self, rows: np.ndarray, stepper: Stepper) -> tuple[Segment, Tally]:
         place, policy, count = self._place, self.policy, len(rows)
-        steps = self._style.steps or self._config.segment
+        steps = self._style.steps
         span = slice(rows[0], rows[-1] + 1)
         lengths, returns, memory = (
             place["lengths"][span],

@@ -127,7 +127,7 @@ class Practice(Relay):
         return (before, progress.furthest, gained, cost, failed), lost or at == end
 
     def _sample(self, row: int, cell: Cell, observation: np.ndarray) -> None:
-        """Save a state, and offer it as a start once the episode has shown that it is not doomed."""
+        """Save a state, and offer it as a start once it has proved not to be doomed."""
         progress = self._rows[row]
         if progress.offer:
             at, start, waited = progress.offer

@@ -130,7 +130,7 @@ class PPO(Algorithm):
         """On a worker: play on. The samples stay here, and the driver hears the new place."""
         (parameters, drift, length), lanes, config = shared, self._lanes_of(shard), self.config
         lanes.policy.load(parameters)
-        style = Style(self.task.shaper, config.discount, drift, config.drift_steps, length)
+        style = Style(length, self.task.shaper, config.discount, drift, config.drift_steps)
         segment, place, self.tally = lanes.play(shard, style)
         return Reply(segment, place)
 
@@ -215,13 +215,7 @@ class PPO(Algorithm):
                 totals += sums
                 state["adam_steps"] += 1
                 weights, state["averages"] = adam_step(
-                    weights,
-                    gradient,
-                    state["averages"],
-                    state["adam_steps"],
-                    each_rate,
-                    0.9,
-                    config.adam_epsilon,
+                    weights, gradient, state["averages"], state["adam_steps"], each_rate, 0.9
                 )
             kl, clipped, entropy = (totals[1:] / totals[0]).tolist()
             if 0 < _KL_LIMIT * target < kl:

@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from rlsys.algorithms.adam import EPSILON
 from rlsys.algorithms.interface import AlgorithmConfig
 
 
@@ -19,12 +18,6 @@ class PPOConfig(AlgorithmConfig):
     minibatch: int = Field(default=256, ge=1, description="Steps for each step of Adam.")
     clip: float = Field(default=0.2, gt=0, description="How far a probability's ratio may gain.")
     learning_rate: float = Field(default=1e-3, ge=0, description="Adam's first step size.")
-    adam_epsilon: float = Field(
-        default=EPSILON,
-        gt=0,
-        description="Gradients under this move their weights less. Raise it for a `table`, whose "
-        "rows would otherwise leap at their first sample.",
-    )
     target_kl: float = Field(
         default=0.018,
         ge=0,

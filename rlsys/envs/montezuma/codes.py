@@ -45,7 +45,10 @@ def codes(before: bytes, ram: bytes, scene: Scene) -> list[int]:
         far,
     )
     # What is deadly here is so at any stage.
-    hashes = [*(crc32(bytes(view), stage) for view in views), crc32(bytes([scene.room, flying, *near]))]
+    hashes = [
+        *(crc32(bytes(view), stage) for view in views),
+        crc32(bytes([scene.room, flying, *near])),
+    ]
     return [_mixed(each) % count for each, count in zip(hashes, CODE_COUNTS, strict=True)]
 
 
