@@ -170,12 +170,14 @@ class QLearning(OnLanes):
             allowed = np.ones((len(rows), segment.allowed.shape[2]), bool)
             allowed[segment.at] = segment.allowed
         paid = np.sign(segment.rewards) if self.config.clip_rewards else segment.rewards
-        floats = np.exp(segment.log_probabilities), paid + segment.bonus
         return Memory(
             _small(rows),
             allowed,
-            *map(_small, (segment.at, segment.after, segment.samples)),
-            *(np.asarray(each, np.float32) for each in floats),
+            _small(segment.at),
+            _small(segment.after),
+            _small(segment.samples),
+            np.exp(segment.log_probabilities, dtype=np.float32),
+            (paid + segment.bonus).astype(np.float32),
             segment.terminated,
             segment.ended,
             segment.kept,

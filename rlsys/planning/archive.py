@@ -55,7 +55,7 @@ def _headings(
     """Yield each waypoint with the way that led there, and the events of its last few steps."""
     heading, last = "", 0
     happened = [
-        {names[at] for at in np.flatnonzero(0 if visit.events is None else visit.events)}
+        {names[at] for at in np.flatnonzero(0 if visit.events is None else visit.events).tolist()}
         for visit in visits
     ]
     for visit in without_loops(visits)[1:]:
@@ -87,7 +87,7 @@ class ArchiveWorld(World):
 
     def routes(self, state: Plan, banned: frozenset[str]) -> Sequence[Example]:
         """A deed out of reach is named too, with no steps, or it would be taken for another."""
-        found = {}
+        found: dict[Example, int] = {}
         for each in self._through(state):
             for end in range(len(state), len(each.steps)):
                 if each.steps[end] in banned:

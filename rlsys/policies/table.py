@@ -15,7 +15,7 @@ class Table:
     """Each whole number of an observation picks a row, and the outputs are the rows' sum."""
 
     def __init__(self, space: Any, outputs: int) -> None:
-        if not (isinstance(space, spaces.Box) and space.dtype.kind in "iu"):
+        if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu"):
             raise InputError(
                 f'policy.body = "table" needs a Box of whole numbers, but observations are '
                 f'{outline(space)}. Use "linear".'

@@ -37,7 +37,7 @@ class Coach:
         before, furthest = (events[mask][:, column].astype(int) for column in (BEFORE, FURTHEST))
         left = np.bincount(before, minlength=size) - np.bincount(furthest, minlength=size)
         failed = np.bincount(furthest[events[mask][:, FAILED] > 0], minlength=size)
-        counts = {"record": np.array([left.cumsum(), failed])}
+        counts: dict[str, Any] = {"record": np.array([left.cumsum(), failed])}
         return Shaping(bonus, np.zeros(mask.shape), counts, np.zeros((mask.shape[1], 1)))
 
     def first_state(self) -> dict[str, Any]:

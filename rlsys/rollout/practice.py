@@ -65,7 +65,7 @@ class _Progress:
     #: That waypoint and state, and the steps since.
     offer: tuple[int, Any, int] | None
     #: Since the real start, where the environment can only be replayed.
-    actions: list[Any]
+    actions: list[Any] = field(default_factory=list)
 
 
 class Practice(Relay):
@@ -108,7 +108,8 @@ class Practice(Relay):
 
     def restore(self, row: int, saved: Any) -> None:
         numbers, way = saved
-        self._rows[row] = _Progress(*numbers, [] if self.env.restorable else list(way))
+        self._rows[row] = _Progress(*numbers)
+        self._rows[row].actions = [] if self.env.restorable else list(way)
         self._go(row, way)
 
     def _advance(
@@ -142,7 +143,7 @@ class Practice(Relay):
 
     def _start(self, row: int, seed: int) -> np.ndarray:
         route, draws, luck = self._route, self._course.draws, stream(seed, Stream.CANDIDATES)
-        at, start = draws[luck.integers(len(draws))]
+        at, start = draws[int(luck.integers(len(draws)))]
         if not start and at:
             start = route.starts[at][luck.integers(len(route.starts[at]))]
         free = self.env.restores_anywhere

@@ -75,7 +75,9 @@ def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
     chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
     chosen_on = run.job.evaluation.scenarios if chosen else 0
     route = run.route() if job.env.id == run.job.env.id else None
-    return Learned(without_secrets(name), *run.policy(which), chosen_on, route and route.until)
+    return Learned(
+        without_secrets(name), *run.policy(which), chosen_on, route.until if route else None
+    )
 
 
 def _routes(name: str, run: Run, job: Job) -> Routes:

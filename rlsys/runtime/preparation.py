@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlsys.algorithms.catalog import config_of, find_algorithm, name_of, settled
+from rlsys.algorithms.catalog import BUILT_IN, config_of, find_algorithm, name_of, settled
 from rlsys.algorithms.cloning import Cloning, CloningConfig
+from rlsys.algorithms.explore.algorithm import Explore
 from rlsys.algorithms.interface import Task
 from rlsys.algorithms.leash import Leash
+from rlsys.algorithms.on_lanes import OnLanes
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
 from rlsys.core.threads import single_threaded
@@ -21,7 +23,7 @@ from rlsys.execution.trainer import Setup
 from rlsys.job.code import code_hashes
 from rlsys.job.load import with_defaults
 from rlsys.job.route import RouteConfig
-from rlsys.job.schema import Job
+from rlsys.job.schema import Job, RolloutConfig
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.rollout.coach import Coach
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
 
 logger = logging.getLogger("rlsys")
+
+_LANE_KEYS = ["lanes", "segment"]
 
 
 def own_code(job: Job, *references: str) -> dict[str, str]:
@@ -90,6 +94,7 @@ class Preparation:
             self._guide = Quest(self.job, self.setup.task.recipe, self._env)
         else:
             self._guide = Instruction(self.job, self._env)
+        self._warn_of_idle_keys()
         if other:
             (self._clone if is_dataset(str(other)) else self._take_weights)(str(other))
 
@@ -116,6 +121,16 @@ class Preparation:
 
     def close(self) -> None:
         self._env.close()
+
+    def _warn_of_idle_keys(self) -> None:
+        """They are not refused, since a job that is given another algorithm keeps all its keys."""
+        name, whole = self.job.algorithm.name, ["episodes"]
+        in_lanes = isinstance(self.algorithm, OnLanes | Explore)
+        idle, heeded = (whole, _LANE_KEYS) if in_lanes else (_LANE_KEYS, whole)
+        for key in idle if name in BUILT_IN else ():
+            if getattr(self.job.rollout, key) != RolloutConfig.model_fields[key].default:
+                others = " and ".join(f"rollout.{each}" for each in heeded)
+                logger.warning(f"{name} takes no notice of rollout.{key}. Set {others}.")
 
     def _shaped(self, task: Task) -> Setup:
         if self.language and self.job.language:

@@ -8,7 +8,7 @@ from typing import Any
 from rlsys.cluster.bundle import Bundle
 from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
-from rlsys.job.load import find_job, load_job, parse_overrides, with_overrides
+from rlsys.job.load import find_job, job_or_environment, load_job, parse_overrides, with_overrides
 from rlsys.job.schema import Job
 from rlsys.rollout.players import BUILT_IN, Scripted
 from rlsys.runtime.launch import vanishing_out
@@ -76,7 +76,7 @@ class Staging:
 
     def _stage_several_jobs(self) -> None:
         for name in self.parameters["job"]:
-            job = load_job(name, parse_overrides(self.parameters.get("settings")))
+            job = job_or_environment(name, parse_overrides(self.parameters.get("settings")))
             self._check(job, [], "bench")
             self.bundle.add_job(job)
         self.parameters["job"] = [self._upload_job(name) for name in self.parameters["job"]]

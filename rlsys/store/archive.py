@@ -21,8 +21,6 @@ VERSION = 1
 BEST, WON = "get the best score", "finish the task"
 #: The leg of the path with no step.
 ROOT = -1
-#: The fields of a `Cell` that are stored, of which the first four are its identity.
-PLACE = 5
 #: A cell keeps a path for each of so many times of arrival, which come round in turn. With only
 #: the quickest, exploring would always meet a moving hazard at the same moment.
 TIMINGS = 4
@@ -57,6 +55,11 @@ class Findings(NamedTuple):
     deeds: dict[str, Path]
     #: What tries add to the `visits` of the archive's rows.
     visits: dict[int, float]
+
+
+def place_of(cell: Cell) -> tuple[int, ...]:
+    """Return what is stored of a cell. The first four numbers are its identity."""
+    return cell.x, cell.y, cell.area, cell.state, cell.worth
 
 
 def key_of(cell: Cell | Sequence[int]) -> int:
@@ -120,16 +123,29 @@ class Archive:
         """Args: `saved` is None without `Restorable`, and `like` is an empty array of actions."""
         first = b"" if saved is None else tree_to_bytes(saved, VERSION)
         saves = squeezed(saved, first) if first else b""
-        where = np.array([key_of(start)]), np.array([start[:PLACE]])
-        path = np.array([ROOT]), np.zeros(1, int), np.zeros(1), np.zeros(1)
-        stored = np.array([[0, len(saves)]]), saves, first
-        return cls(seed, bins, *where, *path, *stored, np.zeros((0, 3), int), like, {})
+        return cls(
+            seed,
+            bins,
+            keys=np.array([key_of(start)]),
+            places=np.array([place_of(start)]),
+            legs=np.array([ROOT]),
+            lengths=np.zeros(1, int),
+            scores=np.zeros(1),
+            visits=np.zeros(1),
+            spans=np.array([[0, len(saves)]]),
+            saves=saves,
+            first_save=first,
+            tree=np.zeros((0, 3), int),
+            actions=like,
+            deeds={},
+        )
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Self:
         require_version("archive", tree["version"], VERSION)
         parts = {field.name: tree[field.name] for field in fields(cls)}
-        return cls(**parts | {"deeds": {k: Path(*path) for k, path in tree["deeds"].items()}})
+        parts["deeds"] = {deed: Path(*path) for deed, path in tree["deeds"].items()}
+        return cls(**parts)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

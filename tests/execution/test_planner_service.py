@@ -83,16 +83,16 @@ def test_training_asks_the_served_planner_once_and_a_resume_does_not(client, tmp
     rlsys.train("montezuma-goal", {"steps": 1}, workers=1, out=tmp_path)
     assert client.status()["answered"] == before + 1
     (stored,) = tmp_path.rglob("plan*.json")
-    assert json.loads(stored.read_text())["steps"][-1] == "jump to get the orb"
+    assert json.loads(stored.read_text())["steps"][-1] == "finish the task"
 
-    monkeypatch.delattr(planner_goal, "plan_goal")
+    monkeypatch.setattr("rlsys.runtime.quest.Quest.resolve", None)
     resumed = rlsys.train("montezuma-goal", {"steps": 2000}, workers=0, out=tmp_path, resume=True)
     assert resumed.iterations > 1
 
 
-def test_a_goal_with_no_plan_is_bad_input(client):
-    with pytest.raises(InputError, match="no plan for the goal 'get the key'"):
-        planner_goal.plan_goal("get the key", "rlsys/Montezuma-v0", {"task": 7}, 0, use_ray=True)
+def test_a_goal_with_no_plan_is_bad_input(client, tmp_path):
+    with pytest.raises(InputError, match="no plan for the goal"):
+        rlsys.train("household", {"language.goal": "don't sit down"}, workers=1, out=tmp_path)
 
 
 def test_a_name_in_use_and_more_cpus_than_exist_are_refused(service, client, monkeypatch):
@@ -110,8 +110,6 @@ def test_a_client_of_a_stopped_planner_is_told_and_a_job_gets_a_temporary_one(se
     with pytest.raises(RunError, match="was stopped"):
         client.plan(Request("make toast", load_domain("household")))
 
-    steps = planner_goal.plan_goal(
-        "get the orb", "rlsys/Montezuma-v0", {"task": 9}, 0, use_ray=True
-    )
-    assert steps == ["jump to get the orb"]
+    request = Request("open fridge", load_domain("household"))
+    assert planner_goal.answer_to(request, use_ray=True).steps[-1] == "open fridge"
     assert service.list_planners() == []

@@ -16,7 +16,6 @@ from rlsys.rollout.tally import Tally
 from rlsys.rollout.walker import ROW, Walker
 from rlsys.store.archive import (
     BEST,
-    PLACE,
     TIMINGS,
     WON,
     Entry,
@@ -26,6 +25,7 @@ from rlsys.store.archive import (
     improves,
     improves_deed,
     key_of,
+    place_of,
     squeezed,
     timing_of,
     unsqueezed,
@@ -218,7 +218,7 @@ class Explorer:
             way = plain_copy(env.save(0), "What save() gave")
         else:
             way = np.concatenate([start.way, np.array(taken, start.way.dtype)])
-        self._found[record.key + timing] = Start(cell[:PLACE], path, way, False)
+        self._found[record.key + timing] = Start(place_of(cell), path, way, False)
 
     def _note_deeds(self, deeds: list[str], path: Path) -> bool:
         better = [d for d in deeds if d and improves_deed(d, path, self._deeds.get(d))]

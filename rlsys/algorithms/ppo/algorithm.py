@@ -1,6 +1,5 @@
 """One iteration of PPO: workers play a segment while the learner goes over the one before."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
@@ -8,21 +7,20 @@ from typing import Any
 import numpy as np
 
 from rlsys.algorithms.adam import adam_step
-from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State, Task
+from rlsys.algorithms.interface import Executor, Metrics, State, Task
+from rlsys.algorithms.on_lanes import OnLanes
 from rlsys.algorithms.ppo.config import PPOConfig
 from rlsys.algorithms.ppo.loss import Objective
 from rlsys.algorithms.ppo.samples import judge, pays_for_standing_still
 from rlsys.algorithms.returns import followed_scale
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
-from rlsys.core.scenarios import Shard, Stream, stream
+from rlsys.core.scenarios import Stream, stream
 from rlsys.core.statistics import deviation, merge_moments
 from rlsys.core.tree import combine
 from rlsys.policies.actor_critic import ActorCritic
 from rlsys.policies.network import Perceptron
-from rlsys.policies.policy import Policy
-from rlsys.rollout.lanes import Lanes, LaneShard, Style
-from rlsys.rollout.pool import Reply
+from rlsys.rollout.lanes import Style
 from rlsys.rollout.segments import Segment, pieces
 from rlsys.rollout.shaper import Guidance
 
@@ -52,15 +50,13 @@ def shorten(gradient: np.ndarray, longest: float) -> float:
     return norm
 
 
-class PPO(Algorithm):
+class PPO(OnLanes):
     Config = PPOConfig
     config: PPOConfig
-    lags = shapes = True
+    shapes = True
 
     def __init__(self, config: PPOConfig, task: Task) -> None:
         super().__init__(config, task)
-        #: A worker's simulators, by their first lane, with the segment that they last played.
-        self._lanes: dict[int, tuple[Lanes, int]] = {}
         if config.device != "cpu" and isinstance(self.policy.network, Perceptron):
             raise InputError(
                 'algorithm.device = "cuda" is for torch bodies, and this policy runs faster on '
@@ -87,7 +83,7 @@ class PPO(Algorithm):
     def first_state(self, parameters: Parameters) -> State:
         value = ActorCritic(self.policy).initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
         return {
-            "policy": parameters,
+            **super().first_state(parameters),
             "value_weights": value,
             "value_scale": np.array([0.0, 1.0]),
             "averages": np.zeros((2, len(parameters.weights) + len(value)), np.float32),
@@ -95,44 +91,19 @@ class PPO(Algorithm):
             "updates": 0,
             "adam_steps": 0,
             "seeking": False,
-            "places": [None] * len(self.shards(0)),
-            "waiting": None,
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
-        config, rollout, lag = self.config, self.task.rollout, self.task.rollout.lag
+        config, rollout = self.config, self.task.rollout
         drift = state["seeking"] * config.drift * max(0, 1 - on.steps / config.seeking_steps)
         length = min(max(on.steps // (_GROWTH * rollout.lanes), _FIRST_SEGMENT), rollout.segment)
-        newest = state["policy"], drift, length
-        # With a lag, this segment is played by what was newest an iteration ago.
-        played = state.pop("waiting") or newest
-        segments = on.map(self.segment, played, self._at(state.pop("places")), sticky=True)
-        places = on.notes(segments)
-        if lag:
-            on.ahead(self.segment, newest, self._at(places), sticky=True)
+        segments, lanes = self.play_on(state, (state["policy"], drift, length), on)
         state, metrics = on.learn(self.update, state, segments, on.guidance, on.steps)
-        return {**state, "places": places, "waiting": newest if lag else None}, metrics
+        return state | lanes, metrics
 
-    def shards(self, iteration: int) -> list[LaneShard]:
-        lanes, size = self.task.rollout.lanes, self.task.rollout.shard_size
-        return [LaneShard(first, min(size, lanes - first)) for first in range(0, lanes, size)]
-
-    def episodes_of(self, iteration: int) -> Sequence[Shard]:
-        raise InputError(
-            "This run's training episodes span several iterations' policies, so no checkpoint can "
-            'play one again. Drop --training, and add --set evaluation.actions="sampled".'
-        )
-
-    def player(self, state: State) -> Parameters:
-        return state["waiting"][0] if state["waiting"] else state["policy"]
-
-    def segment(self, shared: tuple[Parameters, float, int], shard: LaneShard) -> Reply:
-        """On a worker: play on. The samples stay here, and the driver hears the new place."""
-        (parameters, drift, length), lanes, config = shared, self._lanes_of(shard), self.config
-        lanes.policy.load(parameters)
-        style = Style(length, self.task.shaper, config.discount, drift, config.drift_steps)
-        segment, place, self.tally = lanes.play(shard, style)
-        return Reply(segment, place)
+    def style(self, *given: Any) -> Style:
+        (drift, length), config = given, self.config
+        return Style(length, self.task.shaper, config.discount, drift, config.drift_steps)
 
     def update(
         self, state: State, segments: list[Segment], guidance: Guidance, steps: int
@@ -181,11 +152,6 @@ class PPO(Algorithm):
         explained = 1 - (spread[0] / spread[2]) ** 2 if spread[2] else None
         return state, {**metrics, "explained_variance": explained, "learning_rate": rate}
 
-    def close(self) -> None:
-        super().close()
-        for lanes, _ in self._lanes.values():
-            lanes.env.close()
-
     def _climb(
         self,
         state: State,
@@ -231,22 +197,6 @@ class PPO(Algorithm):
         parts = [each for each in np.array_split(batch, self.config.learners, axis=1) if each.size]
         work = partial(objective.gradient, weights)
         return combine(list(self._threads.map(work, self._models, parts)))
-
-    def _at(self, places: list[Any]) -> list[LaneShard]:
-        pairs = zip(self.shards(0), places, strict=True)
-        return [LaneShard(shard.first, shard.count, place) for shard, place in pairs]
-
-    def _lanes_of(self, shard: LaneShard) -> Lanes:
-        task, number = self.task, shard.place["segments"] if shard.place else 0
-        for first in [first for first, (_, last) in self._lanes.items() if last < number - 2]:
-            self._lanes.pop(first)[0].env.close()  # They have moved to another worker.
-        if shard.first in self._lanes:
-            lanes = self._lanes[shard.first][0]
-        else:
-            policy = Policy(task.policy, greedy=False)
-            lanes = Lanes(self.new_env(), policy, task.seed, task.rollout)
-        self._lanes[shard.first] = lanes, number
-        return lanes
 
     @cached_property
     def _models(self) -> list[ActorCritic]:

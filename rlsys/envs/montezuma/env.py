@@ -140,11 +140,11 @@ class MontezumaBatch(BatchEnv):
         rewards = np.array(scores if whole_game else won, np.float64)
         return Step(observations, rewards, np.array(ended), info)
 
-    def stride(self, action: int) -> tuple[float, bool, bool]:  # type: ignore[override]
+    def stride(self, action: int) -> tuple[float, bool, bool]:
         if self._sticky and self._noise.draw(_ROW)[0, 0] < self._sticky:
             action = int(self._held[0])
         self._held[0], self._t[0], ale = action, self._t[0] + 1, self._emulators[0]
-        score = ale.act(action)  # type: ignore[call-overload]
+        score = ale.act(action)
         ram = self._remember(0, ale)
         if self._task.whole_game:
             return float(score), ale.game_over(with_truncation=False), False
