@@ -18,6 +18,7 @@ from rlsys.store.folder import is_uri
 
 logger = logging.getLogger("rlsys")
 
+_GAMES = 16
 _UNSHAPED = {"language.potential": "none"}
 _RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "helicopter": ("helicopter", {}),
@@ -57,12 +58,16 @@ def demo(
     rows: list[tuple[str, str, float, str, float]] = [
         ("Helicopter hover", "cost per step", costs[0], "stock controller", costs[1])
     ]
-    for name, what in (
-        ("montezuma", "Montezuma, from an instruction"),
-        ("goal", "Montezuma, from a goal"),
-    ):
-        shaped, unshaped = results[name].successes, results[f"{name}-unshaped"].successes
-        rows.append((what, "successful episodes", shaped, "no shaping", unshaped))
+    shaped, unshaped = (results[name].successes for name in ("montezuma", "montezuma-unshaped"))
+    what = "Montezuma, from an instruction"
+    rows.append((what, "successful episodes", shaped, "no shaping", unshaped))
+    # Training along a route starts near its end too, so its own successes would flatter it.
+    shaped, unshaped = (
+        round(_GAMES * evaluate(results[name].run, scenarios=_GAMES, workers=0)["success_rate"])
+        for name in ("goal", "goal-unshaped")
+    )
+    what = "Montezuma, from a goal"
+    rows.append((what, f"successes in {_GAMES} games", shaped, "no route", unshaped))
     movies = [replay(hover, beside="stock", stop=100, frames=100, workers=0)]
     movies += [replay(results[name].run, frames=100, workers=0) for name in ("montezuma", "goal")]
     report = out / "report.html"

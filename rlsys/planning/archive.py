@@ -61,7 +61,7 @@ def _headings(
     for visit in without_loops(visits)[1:]:
         heading = min(happened[visit.steps] & directions, default=heading)
         lately = happened[max(last, visit.steps - _LATELY) + 1 : visit.steps + 1]
-        yield heading, visit, set().union(*lately)
+        yield heading, visit, set().union(*lately[-1:], *(e for e in lately if e & directions))
         # The events just after a deed mostly tell it again.
         last = visit.steps + _LATELY * bool(visit.cell.deed)
 

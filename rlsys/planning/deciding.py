@@ -19,6 +19,8 @@ _LIKENESS = 6.0
 _LEAST_CHANCE, _LEAST_FOR_HINT, _LIKE = 0.04, 0.02, 0.65
 # Where many readings are right, each has little of it.
 _LEAST_IF_OPEN = 0.0002
+# An archive has so few goals that even a guess has much of it.
+_LEAST_OF_FEW = 0.15
 # The model is unsure if a reading that conflicts with the best has this share of its weight.
 _RIVAL = 0.5
 # A thing is lacking if the model was this many times likelier to name it than what it did name.
@@ -33,6 +35,7 @@ def decide(
     foreign: Sequence[str],
     encoder: CachingEncoder,
     is_open_ended: bool,
+    has_routes: bool,
 ) -> Plan:
     """Return the best reading, or raise NoPlan.
 
@@ -57,7 +60,7 @@ def decide(
     shown = " or ".join(repr(written(steps)) for steps in ranked[:3])
     support = sum(chances[steps] for steps in ranked if {*best} <= {*steps} or _alike(best, steps))
     least = _LEAST_CHANCE if clause.command else _LEAST_FOR_HINT
-    least = _LEAST_IF_OPEN if is_open_ended else least
+    least = _LEAST_OF_FEW if has_routes else _LEAST_IF_OPEN if is_open_ended else least
     if support < least * math.exp(-_LIKENESS * max(like.get(best, 0) - _LIKE, 0)):
         lacking = " or ".join(map(repr, foreign))
         raise NoPlan(

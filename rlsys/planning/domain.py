@@ -110,7 +110,7 @@ class Domain:
                 return None
         return state
 
-    @property
+    @cached_property
     def has_routes(self) -> bool:
         return bool(self.world.routes(self.world.start, frozenset()))
 

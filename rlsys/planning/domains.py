@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.household.home import home
 from rlsys.planning.domain import Domain, Example
 from rlsys.planning.household import HouseholdWorld, is_household, unknown_house
-from rlsys.planning.lists import parse_examples, read_actions, read_examples
+from rlsys.planning.lists import read_actions, read_examples, shipped_examples
 from rlsys.planning.wording import plain
 
 DOMAINS = ("household", "none")
@@ -39,12 +38,7 @@ def load_domain(
         return own_domain(name, read_actions(actions), read_examples(examples) if examples else [])
     if examples is not None or name == "none":
         raise InputError("A domain of your own needs --actions, or PDDL as --domain and --problem.")
-    return Domain(sorted(home().affordances), _examples(name), HouseholdWorld(home()))
-
-
-def _examples(name: str) -> list[Example]:
-    text = (resources.files("rlsys.planning") / "data" / f"{name}.txt").read_text("utf-8")
-    return parse_examples(text, f"built-in examples of {name}")
+    return Domain(sorted(home().affordances), shipped_examples(name), HouseholdWorld(home()))
 
 
 def _pddl_domain(

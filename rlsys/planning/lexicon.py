@@ -21,7 +21,8 @@ class Lexicon:
         menu, tasks = prompter.menu, [plain(task) for task, _ in domain.examples]
         self.verbs = {step.split()[0] for step in domain.actions}
         self._words = {word for text in (*menu, *tasks) for word in text.split()}
-        self._spelled = {_bare(spell(p)): (p,) for spell in (reworded, str) for p in menu[::-1]}
+        steps = domain.actions if domain.has_routes else menu
+        self._spelled = {_bare(spell(p)): (p,) for spell in (reworded, str) for p in steps[::-1]}
         self._tasks = {} if domain.has_routes else {_bare(task): task for task in tasks}
 
     def known(self, text: str) -> Plan:

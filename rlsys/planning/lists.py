@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,11 @@ def read_actions(path: str | Path) -> list[str]:
 
 def read_examples(path: str | Path) -> list[Example]:
     return parse_examples(read_text(path, "example list", MAX_FILE_BYTES), f"example list {path}")
+
+
+def shipped_examples(name: str) -> list[Example]:
+    text = (resources.files("rlsys.planning") / "data" / f"{name}.txt").read_text("utf-8")
+    return parse_examples(text, f"built-in examples of {name}")
 
 
 def parse_examples(text: str, source: str) -> list[Example]:

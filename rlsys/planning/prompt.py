@@ -9,6 +9,7 @@ from rlsys.lm.model import Quiz, Turn
 from rlsys.planning.domain import Domain
 from rlsys.planning.goal import goal_of
 from rlsys.planning.library import Library
+from rlsys.planning.lists import shipped_examples
 from rlsys.planning.wording import exchange, split
 
 _MOST_LISTED, _MOST_LESSONS, _MOST_FORMS, _HINTS = 400, 90, 16, 6
@@ -34,6 +35,8 @@ class Prompter:
         others = {split(step)[0]: step for step in self.menu if split(step)[0] not in taught}
         plain = [Turn(_spelled_out(step), (step,)) for step in others.values()][:_MOST_FORMS]
         self._lessons = plain + turns
+        if routes:
+            self._lessons = [Turn(task.capitalize(), s) for task, s in shipped_examples("deeds")]
         disputed = sum(
             len({goal_of(domain, task, plan) for plan in [*library.plans[task]][:_COMPARED]}) > 1
             for task in tasks

@@ -146,7 +146,8 @@ class Interpreter:
 
     def _decide(self, clause: Clause, choices: Sequence[Choice]) -> Plan:
         foreign = self._lexicon.foreign(clause.command)
-        return decide(clause, choices, foreign, self._encoder(), self._prompter.is_open_ended)
+        kind = self._prompter.is_open_ended, self.domain.has_routes
+        return decide(clause, choices, foreign, self._encoder(), *kind)
 
     def _allowed_by(self, goal: Goal) -> Callable[[str], bool]:
         return lambda step: not goal.forbids(self.domain, self._world.start, step)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from safetensors import SafetensorError
 
 from rlsys.algorithms.explore.algorithm import Explore
@@ -41,8 +40,9 @@ logger = logging.getLogger("rlsys")
 
 # So many steps are explored in this process, in about the time that workers take to start.
 _ALONE_STEPS = 16_000
-# Exploring goes on after a find for this share of its steps, which makes the route more direct.
-_OVERTIME = 0.5
+# Exploring goes on after a find for this share of its steps, or at least so many. That makes the
+# route more direct, and may show a way from there to the task's own end.
+_OVERTIME, _LEAST_OVERTIME = 0.5, 6000
 _NEWS_STEPS = 50_000
 _SHIPPED_STEPS = 60_000
 
@@ -106,7 +106,9 @@ def explored(
                 before, state = state, iteration.state
                 archive = Archive.from_tree(state.learned["archive"])
                 if found(archive):
-                    most = min(most, int(np.ceil((1 + _OVERTIME) * state.steps)))
+                    most = min(
+                        most, state.steps + max(int(_OVERTIME * state.steps), _LEAST_OVERTIME)
+                    )
                 if state.steps // _NEWS_STEPS > before.steps // _NEWS_STEPS:
                     logger.info(f"{state.steps:,} steps: {archive}.")
                 if state.steps >= most:

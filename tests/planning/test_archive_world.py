@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from rlsys.envs.cells import Cell
+from rlsys.envs.montezuma.cells import DEED_NAMES
+from rlsys.envs.montezuma.events import EVENT_NAMES
+from rlsys.planning.archive import ArchiveWorld, itinerary
+from rlsys.planning.request import Request
+from rlsys.rollout.route import Visit
+from rlsys.store.archive import BEST
+
+
+def visits(*steps):
+    """Each step is x, y, its events, and perhaps a deed, which changes the state."""
+    made, state = [Visit(0, Cell(), 0, None)], 0
+    for t, (x, y, events, *deed) in enumerate(steps, 1):
+        state += len(deed)
+        flags = np.array([name in events for name in EVENT_NAMES])
+        made.append(Visit(t, Cell(x, y, 0, state, deed="".join(deed)), 0, flags))
+    return made
+
+
+@pytest.fixture(scope="module")
+def domain():
+    down, left, right = ["climb down"], ["move left", "toward the item"], ["move right"]
+    way = [(0, -1, down), (0, -2, down), (1, -2, right), (2, -2, right), (1, -2, left)]
+    way += [(0, -2, left), (0, -2, ["wait"]), (-1, -2, left), (-2, -2, [*left, "jump"])]
+    way += [(-2, -2, ["take the item"], "get the key")]
+    found = itinerary("get the key", visits(*way), EVENT_NAMES)
+    return ArchiveWorld([found], [*DEED_NAMES, BEST], EVENT_NAMES).domain()
+
+
+def test_a_route_is_worded_without_its_detours(planner, domain):
+    answer = planner.plan(Request("fetch the key", domain))
+    assert answer.steps == ("climb down", "move left", "jump", "get the key")
+    assert not planner.plan(Request("get the key without jumping", domain)).steps
+
+
+@pytest.mark.parametrize(
+    ("task", "goal"), [("unlock a door", "open a door"), ("maximise the score", BEST)]
+)
+def test_the_model_tells_which_deed_is_meant_although_it_was_not_reached(
+    planner, domain, task, goal
+):
+    answer = planner.plan(Request(task, domain))
+    assert (answer.goal, answer.steps) == ((goal,), ())
+    assert answer.reason.endswith("It has reached: get the key.")
+
+
+def test_a_task_that_is_no_deed_is_declined(planner, domain):
+    assert planner.plan(Request("prove Fermat's last theorem", domain)).goal == ()
