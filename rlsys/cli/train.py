@@ -47,7 +47,7 @@ def command(
         f"{result.iterations:,} iterations."
     ]
     if result.stopped:
-        lines.append("The recent episodes reached stop_at_return.")
+        lines.append(f"The recent episodes reached {result.stopped}.")
     if result.successes:
         lines.append(f"{result.successes:,} episodes succeeded.")
     if result.dropped:

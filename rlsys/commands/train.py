@@ -65,7 +65,7 @@ class TrainResult:
     warnings: list[str] = field(default_factory=list, kw_only=True)
     #: What the algorithm's own `summary` returned.
     summary: dict[str, float | None] = field(default_factory=dict, kw_only=True)
-    #: What ended it, if not `steps`: "stop_at_return" or "on_iteration".
+    #: What ended it, if not `steps`: "stop_at_return", "route.stop_at_failures" or "on_iteration".
     stopped: str | None = field(default=None, kw_only=True)
     #: After a search, the mean return on the fixed scenarios and on unseen ones.
     fixed_return: float | None = field(default=None, kw_only=True)
@@ -183,7 +183,8 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             )
             setup, state, manifest = prepared.restore(run), run.state(), run.manifest
             logger.info(f"Resuming {folder} from the checkpoint of iteration {state.iteration}.")
-            rows = run.metrics() if job.runtime.trackers or job.stop_at_return is not None else []
+            needs_rows = job.runtime.trackers or job.route or job.stop_at_return is not None
+            rows = run.metrics() if needs_rows else []
             target = Target(job, rows)
             goal = state.steps if target.reached else job.steps
             workers = workers if state.steps < goal else 0
@@ -242,7 +243,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 writer.checkpoint()
             if job.runtime.trackers:
                 trackers.begin(manifest.content["tracked_as"], rows)
-            stopped = "stop_at_return" if target.reached else None
+            stopped = target.reached
             for iteration in loop.run(state, goal):
                 with uninterrupted():
                     check_gpu(promise, loop.on.gpu)
@@ -251,7 +252,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 target.add(iteration.metrics)
                 asked = yield iteration
                 if asked or target.reached:
-                    stopped = "stop_at_return" if target.reached else "on_iteration"
+                    stopped = target.reached or "on_iteration"
                     break
             summary = loop.finish(state := writer.state)
         finally:

@@ -26,6 +26,11 @@ class RouteConfig(Section):
         description="The most steps of exploring first, which `steps` does not count. It ends "
         "sooner for any deed but the best score: at one and a half times what finding it took.",
     )
+    stop_at_failures: float | None = Field(
+        default=None,
+        ge=0,
+        description="Training also ends once the metric `route_failures` is at most this.",
+    )
     scale: float = Field(default=0.2, ge=0, description="The bonus for each waypoint gained.")
     caution: float = Field(
         default=6.0,

@@ -59,6 +59,7 @@ def _harmless(key: str, old: Any, new: Any) -> bool:
         or key.endswith(".from_env")
         or (key == "steps" and new > old)
         or (key == "stop_at_return" and old is not None and (new is None or new > old))
+        or (key == "route.stop_at_failures" and old is not None and (new is None or new < old))
         or (key == "rollout.non_finite" and new == "drop")
         # The file may have moved, as it does on every submission. Its content is compared apart.
         or (key == "language.model" and None not in (old, new))

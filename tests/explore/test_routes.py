@@ -39,6 +39,19 @@ def test_any_algorithm_learns_a_route_and_resumes_on_it(kind, settings, vault, t
     assert failures[-1] < failures[0] / 2
 
 
+def test_training_ends_once_the_route_is_mastered_and_a_resume_may_ask_for_more(vault, tmp_path):
+    job, key = vault(), "route.stop_at_failures"
+    settings = {**QLEARNING, "steps": 10**6}
+    first = rlsys.train(job, settings | {key: 3.0}, workers=0, out=tmp_path / "run")
+    failures = [row["route_failures"] for row in Run.open(first.run).metrics()]
+    assert first.stopped == key and failures[-1] <= 3 < min(failures[:-1])
+    again, more = (
+        rlsys.train(job, settings | {key: most}, workers=0, out=first.run, resume=True)
+        for most in (3.0, failures[-1] / 2)
+    )
+    assert again.steps == first.steps < more.steps
+
+
 def test_evaluations_during_training_start_at_the_real_start(vault, tmp_path):
     run = train(vault(), tmp_path / "run", steps=4000, **{"evaluation.every": 4}).run
     last = [row for row in Run.open(run).metrics() if "evaluation_length" in row][-1]
