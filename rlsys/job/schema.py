@@ -201,7 +201,7 @@ class EvaluationConfig(Section):
     actions: Literal["auto", "greedy", "sampled"] = Field(
         default="auto",
         description="Take the most likely action, or sample as in training. `auto` samples only "
-        "if that is clearly better on 32 other scenarios.",
+        "if that is clearly better on up to 32 other scenarios.",
     )
     every: int = Field(
         default=0,
