@@ -34,7 +34,7 @@ Workers = Annotated[
     typer.Option(
         "--workers",
         help="Rollout actors. 0 runs in one process, without Ray. Default: one a core, or 0 for a "
-        "brief evaluation.",
+        "brief evaluation or collection.",
     ),
 ]
 Address = Annotated[

@@ -25,6 +25,7 @@ def check(
     """
     loaded = load_job(job, overrides)
     with hiding_secrets([loaded]), closing(Preparation(loaded)) as prepared:
+        prepared.start_from()
         prepared.close()  # The trial's copy may need what this one holds.
         found, spec = prepared.findings, prepared.policy.spec
         workers = count_workers(workers, None, len(prepared.algorithm.shards(0)))

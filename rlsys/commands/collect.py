@@ -28,7 +28,14 @@ from rlsys.runtime.collector import MAX_WIDENINGS, Collector, Part, Sample, rest
 from rlsys.runtime.guidance import Instruction
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, open_run
+from rlsys.runtime.matches import (
+    as_trained,
+    check_count,
+    check_matches,
+    find_players,
+    is_brief,
+    open_run,
+)
 from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun, own_code
 from rlsys.runtime.quest import follows_route
@@ -84,6 +91,8 @@ def collect(
         refuse_literal_secrets(loaded.env.arguments, "env.options")
     match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
     check_matches([match])
+    if workers is None and not address and is_brief([match], episodes):
+        workers = 0
     workers = count_workers(workers, address, ceil(episodes / loaded.rollout.shard_size))
     who = player.parameters.digest() if isinstance(player, Learned) else player.name
     request = {"policy": who, "episodes": episodes, "greedy": greedy}

@@ -13,8 +13,7 @@ from rlsys.core.scenarios import Shard
 from rlsys.job.schema import Job
 from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
-from rlsys.rollout.players import Learned
-from rlsys.runtime.matches import evaluated
+from rlsys.runtime.matches import evaluated, find_players
 from rlsys.store.folder import Folder
 from rlsys.store.run import Run
 
@@ -42,9 +41,8 @@ class TrialWorker:
             row = {key: getattr(result, key) for key in (*TOLD, "successes")}
             row["return"] = float(np.mean(last)) if last else None
             if evaluate:
-                episodes = yield from _evaluate(
-                    evaluated(run.job, Learned(result.run, *run.policy())), run.job
-                )
+                job, (player,) = find_players([trial.folder], None, None)
+                episodes = yield from _evaluate(evaluated(job, player), job)
                 row["evaluation_return"] = float(episodes.returns.mean())
                 row["evaluation_success_rate"] = episodes.success_rate
         except Exception as error:  # One trial's failure is a row of the table.

@@ -15,7 +15,7 @@ from rlsys.core.files import MIB, read_text
 from rlsys.job.makers import with_ids
 from rlsys.job.modules import SHIPPED
 from rlsys.job.schema import Job
-from rlsys.job.secrets import refuse_literal_secrets
+from rlsys.job.secrets import refuse_literal_secrets, refuse_passwords
 from rlsys.job.section import Section
 
 MAX_JOB_BYTES = MIB
@@ -83,6 +83,7 @@ def build_job(
     except ValidationError as error:
         raise explained(error) from None
     job._folder = folder
+    refuse_passwords(job.model_dump(include={"algorithm", "route"}))
     given = tables.get("algorithm")
     if isinstance(given, dict) and given.get("name") != job.algorithm.name:
         job._inherited = frozenset(k for k in given if f"algorithm.{k}" not in (overrides or {}))

@@ -62,6 +62,17 @@ def refuse_literal_secrets(options: Mapping[str, Any], where: str) -> None:
             )
 
 
+def refuse_passwords(tables: Mapping[str, Any]) -> None:
+    """Refuse a URI with a password, in sections that have no `from_env`."""
+    for key, value in leaves(tables):
+        if isinstance(value, str) and any(part["password"] for part in _IN_TEXT.finditer(value)):
+            raise InputError(
+                f"{key} holds a password, which would be stored with the results and shown in "
+                "reports. Take it out of the URI, and put the credentials in environment "
+                "variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+
+
 def masked(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options with the secrets that are written out in them hidden."""
 

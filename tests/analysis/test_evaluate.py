@@ -25,7 +25,9 @@ def test_the_trial_of_sampling_ends_early_only_if_it_is_clear(
     assert found["actions"] == way
 
 
-def test_only_brief_work_on_stock_code_starts_no_workers_by_default(job_file, monkeypatch):
+def test_only_brief_work_on_stock_code_starts_no_workers_by_default(
+    job_file, monkeypatch, tmp_path
+):
     def refuse(*_):
         raise Started
 
@@ -33,6 +35,7 @@ def test_only_brief_work_on_stock_code_starts_no_workers_by_default(job_file, mo
     monkeypatch.setattr(matches, "_BRIEF_S", 3600)
     few = {"job": "cartpole", "scenarios": 2}
     assert rlsys.evaluate("random", **few) == rlsys.evaluate("random", **few, workers=0)
+    assert rlsys.collect("random", "cartpole", episodes=2, out=tmp_path / "data")["episodes"] == 2
     for policy, more in [
         ("random", {"workers": 1}),
         ("random", {"job": job_file()}),

@@ -25,6 +25,11 @@ def test_a_job_too_large_for_the_machine_is_only_estimated(job_file):
     assert "more memory" in found["findings"][0]
 
 
+def test_it_refuses_what_training_would():
+    with pytest.raises(rlsys.InputError, match="no run at absent"):
+        rlsys.check("cartpole", {"route.archive": "absent"})
+
+
 def test_it_tells_what_the_environments_check_finds(job_file):
     found = rlsys.check(job_file("quirks:Unseeded-v0", after=4))
     assert not found["reproducible"]

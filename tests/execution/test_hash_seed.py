@@ -35,9 +35,10 @@ def test_the_command_gives_one_digest_and_a_program_is_told_why_it_does_not(job_
 
     command = [sys.executable, "-c", PROGRAM, job, tmp_path, whole["run"]]
     done = subprocess.run(command, capture_output=True, text=True, check=True, **hashed(1))
-    digest, _, changed, verdict = json.loads(done.stdout)
+    digest, (warning,), changed, verdict = json.loads(done.stdout)
     assert digest != whole["digest"]
     assert "PYTHONHASHSEED=0" in Dataset.open(tmp_path / "data").content["promise"]["broken"][0]
-    assert "This is not reproducible: the environment follows the order" in done.stderr
+    assert "PYTHONHASHSEED=0" in warning
+    assert done.stderr.count("PYTHONHASHSEED=0") == 3  # The evaluation says so too.
     assert changed == []
     assert verdict["ok"] and "PYTHONHASHSEED=0" in verdict["notes"][0]

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsys import InputError
+from rlsys.job.load import load_job
 from rlsys.job.secrets import masked, refuse_literal_secrets, revealed, scrubbed, variables
 
 SECRET = "hunter2hunter2hunter2"
@@ -29,6 +30,14 @@ def test_a_secret_that_is_written_out_is_refused_and_never_shown(options):
         refuse_literal_secrets(options, "env.options")
     shown = str(refusal.value), str(masked(options)), scrubbed(f"Bad: {options}", options)
     assert not any(SECRET in text for text in shown)
+
+
+@pytest.mark.parametrize("key", ["route.archive", "algorithm.dataset"])
+def test_a_password_in_the_uri_of_an_input_is_refused(key):
+    load_job("cartpole", {key: "s3://bucket/folder?endpoint_override=localhost:9000"})
+    with pytest.raises(InputError, match=f"{key} holds a password") as refusal:
+        load_job("cartpole", {key: f"s3://me:{SECRET}@bucket/folder"})
+    assert SECRET not in str(refusal.value)
 
 
 def test_ordinary_options_pass_unchanged():
