@@ -11,6 +11,7 @@ from pydantic import Field
 from rlsys.algorithms.adam import adam_step
 from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State
 from rlsys.algorithms.returns import followed_scale, standardising, value_advantages
+from rlsys.algorithms.shelf import after_turn, heeded_in, in_turn
 from rlsys.core.data import Parameters
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.core.statistics import (
@@ -119,26 +120,29 @@ class Reinforce(Algorithm):
             "value_averages": np.zeros((2, len(value))),
             "updates": 0,
             "waiting": None,
+            "first": parameters if self.task.shaper else None,
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        state, guidance = in_turn(state), heeded_in(state, on.guidance)
         newest = {
             key: state.get(key) for key in ("policy", "value_weights", "value_scale", "usual")
         }
-        newest |= {"shaping_weight": on.guidance.weight, "exploration": on.guidance.exploration}
+        newest |= {"shaping_weight": guidance.weight, "exploration": guidance.exploration}
         # With a lag, this iteration is played by what was newest an iteration ago.
         played = state["waiting"] or newest
-        heeded = _heeded(played, on.guidance)
+        heeded = _heeded(played, guidance)
         gradients = on.map(self.gradient, (played, heeded), self.shards(on.iteration))
         if self.task.rollout.lag:
             on.ahead(
-                self.gradient, (newest, _heeded(newest, on.guidance)), self.shards(on.iteration + 1)
+                self.gradient, (newest, _heeded(newest, guidance)), self.shards(on.iteration + 1)
             )
         state, metrics = on.learn(self.update, state, on.reduce(gradients), heeded, on.steps)
-        return {**state, "waiting": newest if self.task.rollout.lag else None}, metrics
+        state = {**state, "waiting": newest if self.task.rollout.lag else None}
+        return after_turn(self, state, guidance), metrics
 
     def player(self, state: State) -> Parameters:
-        return (state["waiting"] or state)["policy"]
+        return (state["waiting"] or in_turn(state))["policy"]
 
     def gradient(self, shared: tuple[State, Guidance], shard: Shard) -> Gradient | None:
         """On a worker: play a shard, and sum its gradient."""

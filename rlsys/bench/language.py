@@ -18,9 +18,10 @@ from rlsys.core.tables import keyed_rows, split_key, whole_number
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.job.language import LanguageConfig
+from rlsys.job.load import dotted, load_job
 from rlsys.language.clips import SENTENCE_COLUMN, SENTENCE_FILE_LIMIT, sentence_of
 from rlsys.language.events import is_approach
-from rlsys.language.reward import prepare
+from rlsys.language.preparing import prepare
 
 ARMS: dict[str, dict[str, Any]] = {
     # With settings of its own: it has to find its first success by chance.
@@ -39,11 +40,19 @@ ARMS: dict[str, dict[str, Any]] = {
     "frequency": {"language.potential": "frequency"},
     "ordered": {"language.potential": "ordered"},
     "wrong": {"language.potential": "ordered"},
+    "vague": {"language.potential": "ordered"},
+    "novelty": {"language.potential": "novelty"},
+    # These two have the other settings of `_PPO_JOB`.
+    "ppo": {"language.potential": "none"},
+    "learn": {"language.potential": "frequency"},
 }
+#: Model-written. Each says too little to be of use, and the tasks take turns at them.
+VAGUE = ("move around and jump a lot", "go somewhere, carefully", "wait, then use the ladder")
 #: A task counts as learned from this many successes in a run, on average.
 LEARNED = 50
 
 _BUILT_IN = {n: [task.instruction or ""] for n, task in TASKS.items() if isinstance(n, int)}
+_PPO_JOB, _PPO_ARMS = "montezuma-learn", ("ppo", "learn")
 _TASK_COLUMN = r"tasks?(?: ?(?:id|no|nr|number|#))?"
 _RESAMPLES = 10_000
 
@@ -133,12 +142,13 @@ def benchmark_reward(
     swaps = wrong_instructions(by_task) if "wrong" in chosen else {}
     cells = []
     for arm in chosen:
-        own = {
-            k: v for k, v in ARMS[arm].items() if k not in overrides or k == "language.potential"
-        }
+        settings = (_ppo_settings() if arm in _PPO_ARMS else {}) | ARMS[arm]
+        own = {k: v for k, v in settings.items() if k not in overrides or k == "language.potential"}
         for task, texts in by_task.items():
-            for text in [None] if arm == "none" else texts:
-                given = swaps[text][task] if text and arm == "wrong" else text
+            said: list[Any] = [swaps[text][task] for text in texts] if arm == "wrong" else texts
+            if own["language.potential"] in ("none", "novelty") or arm == "vague":
+                said = [VAGUE[task % len(VAGUE)] if arm == "vague" else None]
+            for given in dict.fromkeys(said):
                 changes = {"env.options.task": task, "language.instruction": given, **own}
                 cells.append(Cell({"arm": arm, "task": task, "instruction": given}, changes))
     sweep = run_sweep(
@@ -162,10 +172,17 @@ def benchmark_reward(
     }
 
 
+def _ppo_settings() -> dict[str, Any]:
+    sections = {"policy", "rollout", "algorithm", "language"}
+    return dict(dotted(load_job(_PPO_JOB).model_dump(include=sections, exclude_unset=True)))
+
+
 def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     """Return each arm's mean successes by task, their total, and its ratio to the unshaped total.
 
-    The 95% intervals come from resampling the runs within each task, so one run a task gives none.
+    `learn` is compared with `ppo`, and the others with `none`. "worst_ratio" is the least ratio on
+    a task that is learned unshaped. The 95% intervals come from resampling the runs within each
+    task, so one run a task gives none.
     """
     runs: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -184,15 +201,20 @@ def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]
             "total": sum(means.values()),
             "total_interval": percentile_interval(totals[arm]) if arm in totals else None,
             "learned": sum(mean >= LEARNED for mean in means.values()),
+            "runs_learned": float(np.mean(np.concatenate(list(tasks.values())) >= LEARNED)),
         }
     for arm, summary in arms.items():
-        comparable = (
-            "none" in arms and arms["none"]["total"] and runs[arm].keys() == runs["none"].keys()
-        )
-        summary["ratio"] = summary["total"] / arms["none"]["total"] if comparable else None
-        spread = comparable and {arm, "none"} <= totals.keys() and totals["none"].all()
+        base = "ppo" if arm in _PPO_ARMS else "none"
+        comparable = base in arms and arms[base]["total"] and runs[arm].keys() == runs[base].keys()
+        summary["ratio"] = summary["total"] / arms[base]["total"] if comparable else None
+        spread = comparable and {arm, base} <= totals.keys() and totals[base].all()
         summary["ratio_interval"] = (
-            percentile_interval(totals[arm] / totals["none"]) if spread else None
+            percentile_interval(totals[arm] / totals[base]) if spread else None
+        )
+        unshaped = arms[base]["tasks"] if comparable else {}
+        summary["worst_ratio"] = min(
+            (summary["tasks"][task] / mean for task, mean in unshaped.items() if mean >= LEARNED),
+            default=None,
         )
     return arms
 
@@ -209,5 +231,6 @@ def _pick(given: str | Sequence[Any], what: str, known: list[str]) -> list[str]:
 def _first_move(instruction: str, env: MontezumaBatch) -> set[str]:
     reward = prepare(LanguageConfig(instruction=instruction), env)
     assert reward
-    moves = ({name for name in step.events if not is_approach(name)} for step in reward.readings)
+    asked = (step.events for step in reward.readings if not step.forbids)
+    moves = ({name for name in events if not is_approach(name)} for events in asked)
     return next(filter(None, moves), set())

@@ -12,6 +12,7 @@ from rlsys.core.errors import RunError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
+_SUMMARY = "total total_interval ratio ratio_interval worst_ratio learned runs_learned".split()  # noqa: SIM905
 _Job = Annotated[str, typer.Option("--job", help="The job whose environment is meant.")]
 _Actions = Annotated[
     Path | None, typer.Option("--actions", help="Lines of a clip's id, then its actions.")
@@ -105,7 +106,11 @@ def benchmark(
         Path | None, typer.Option(help="Lines of a task, a tab, and an instruction.")
     ] = None,
     arms: Annotated[
-        str, typer.Option(help="Which of none, published, frequency, ordered and wrong to run.")
+        str,
+        typer.Option(
+            help="Which of none, published, frequency, ordered, wrong, vague, novelty, ppo and "
+            "learn to run."
+        ),
     ] = "none,published,frequency,ordered",
     tasks: Annotated[str | None, typer.Option(help="Such as 4,7. Default: all.")] = None,
     seeds: Annotated[int, typer.Option(help="Runs for each instruction and arm.")] = 3,
@@ -141,10 +146,7 @@ def benchmark(
         (task, *(arm["tasks"].get(task) for arm in columns.values()))
         for task in result["instructions"]
     ]
-    rows += [
-        (key.replace("_", " "), *(arm[key] for arm in columns.values()))
-        for key in ("total", "total_interval", "ratio", "ratio_interval", "learned")
-    ]
+    rows += [(key.replace("_", " "), *(arm[key] for arm in columns.values())) for key in _SUMMARY]
     emit(result, f"{table(('task', *columns), rows)}\n\nTable: {result['table']}", as_json)
     if result["failed"]:
         raise RunError(f"{result['failed']} run(s) failed. Add --resume to try them again.")
@@ -154,7 +156,7 @@ def _score_text(result: dict[str, Any]) -> str:
     steps = [
         (
             step["text"],
-            ", ".join(step["events"]) or "(nothing: earns no reward)",
+            "never: " * step["forbids"] + ", ".join(step["events"]) or "(nothing: earns no reward)",
             step["times"],
             step["confidence"],
         )

@@ -5,6 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.files import write_atomically
 from rlsys.core.scenarios import Purpose, Scenario
@@ -12,11 +15,12 @@ from rlsys.envs.batch import BatchEnv
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.load import load_job
 from rlsys.language.clips import parse_actions, read_actions, read_clips
-from rlsys.language.fitting import action_names, fit_by_rule, fit_on_clips
+from rlsys.language.fitting import fit_by_rule, fit_on_clips
 from rlsys.language.model import require_free
+from rlsys.language.preparing import prepare
 from rlsys.language.recording import play_actions
-from rlsys.language.reward import prepare
 from rlsys.language.scoring import describe, intended_events
+from rlsys.language.vocabulary import action_names
 from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.rollout.play import roll_out
 from rlsys.runtime.hiding import hiding_secrets
@@ -47,7 +51,7 @@ def fit_reward(
             clips, unmatched = read_clips(actions, descriptions, action_names(env))
             model = fit_on_clips(env, clips, encoder or DEFAULT_ENCODER, seed)
         else:
-            model = fit_by_rule(env, ("ordered", "frequency"), encoder or DEFAULT_ENCODER, seed)
+            model = fit_by_rule(env, encoder or DEFAULT_ENCODER, seed)
     write_atomically(out, model.to_bytes())
     parts = model.card.potentials
     return {
@@ -95,23 +99,26 @@ def score_reward(
     assert loaded.language
     luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
     with hiding_secrets([loaded]), closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
-        names, taken = action_names(env), _given_moves(env, moves, actions, clip)
+        taken = (
+            _given_moves(env, moves, actions, clip) if moves is not None or actions or clip else []
+        )
         # The published credit bounds the frequency potential, which makes it easier to read.
         reward = prepare(loaded.language.model_copy(update={"credit": "published"}), env)
         if reward is None:
             raise InputError("The potential is none. Give --potential ordered or frequency.")
-        events = None
+        names = action_names(env) if isinstance(env.action_space, spaces.Discrete) else ()
+        played, events = np.array(taken, int), None
         if players:
             policy = players[0].build(env, loaded.env.id, loaded.evaluation.actions != "sampled")
             episode = roll_out(env, policy, [luck], loaded.evaluation.horizon or env.horizon)
             played, seen, _ = episode.language_inputs()
-            taken, events = played[:, 0].tolist(), None if seen is None else seen[:, 0]
-        elif play and taken and env.event_names:
+            played, events = played[:, 0], None if seen is None else seen[:, 0]
+        elif play and taken and (env.event_names or reward.by_actions):
             events = play_actions(env, taken, luck.reset_seed)
-            taken = taken[: len(events)]
+            played = played[: len(events)]
         elif env.event_names:
-            events = intended_events(taken, names, env.event_names)
-    return describe(reward, taken, events, names)
+            events = intended_events(taken, names, env.event_names, loaded.env.events)
+    return describe(reward, played, events, names)
 
 
 def _given_moves(

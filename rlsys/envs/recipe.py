@@ -17,6 +17,7 @@ from rlsys.core.errors import InputError, suggest
 from rlsys.envs.adapter import GymnasiumBatch, vacate
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.lookup import find_spec
+from rlsys.envs.renewing import renewing
 from rlsys.envs.spaces import require_supported
 from rlsys.envs.teams import Agent, Game, TeamBatch
 from rlsys.envs.vectors import Member
@@ -50,16 +51,11 @@ class EnvRecipe:
             atari and config.preprocess and not own,
             gymnasium.registry.get(config.id),
         )
-        return cls(
-            config.id,
-            config.options,
-            folder,
-            spec,
-            preprocess,
-            False,
-            config.wrappers,
-            config.masks,
-        )
+        around = list(config.wrappers)
+        if config.events or config.instruction_from is not None:
+            told = config.model_dump(include={"events", "instruction_from"}, exclude_none=True)
+            around.append({"id": "rlsys.envs.events:JobEvents", **told, "folder": str(folder)})
+        return cls(config.id, config.options, folder, spec, preprocess, False, around, config.masks)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -137,7 +133,9 @@ class EnvRecipe:
         # Copies that draw a map as they are made must all draw the same one.
         with seeded_globals(0):
             if spec.entry_point and spec.namespace != NAMESPACE:
-                env = gymnasium.make(spec, limit, disable_env_checker=True, **options)
+                env = renewing(
+                    partial(gymnasium.make, spec, limit, disable_env_checker=True, **options)
+                )
                 env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
             else:
                 env = self._called(spec, options)

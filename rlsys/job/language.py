@@ -31,15 +31,22 @@ class LanguageConfig(Section):
     goal: str | None = Field(
         default=None, description="What to achieve. The planner turns it into the instruction."
     )
-    potential: Literal["ordered", "frequency", "none"] = Field(
+    potential: Literal["ordered", "frequency", "novelty", "none"] = Field(
         default="ordered",
         description="Progress through the instruction's steps, LEARN's match of action "
-        "frequencies, or no shaping.",
+        "frequencies, new events with no instruction, or no shaping.",
+    )
+    reader: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The language model that reads the steps: a name, a folder, or the URL of an "
+        "OpenAI-compatible server. Default: the planner's.",
     )
     model: str | None = Field(
         default=None,
         min_length=1,
-        description="A file from `rlsys reward fit`. Default: one fitted on rule-captioned clips.",
+        description="For the frequency potential, a file from `rlsys reward fit`. Default: one "
+        "fitted on rule-captioned clips.",
     )
     credit: Literal["immediate", "published"] = Field(
         default="immediate",
@@ -59,11 +66,18 @@ class LanguageConfig(Section):
         le=1,
         description="How much of the next step's immediate credit an action shares.",
     )
+    curiosity: float = Field(
+        default=0.2,
+        ge=0,
+        le=100,
+        description="What going further than before in any direction adds to the ordered "
+        "potential's immediate credit, where a direction that is asked for earns 1.",
+    )
     patience: int = Field(
         default=8000,
         ge=1,
-        description="Steps without a new best mean potential that halve the "
-        "weight of immediate credit.",
+        description="Steps without a new best mean potential that halve the weight of immediate "
+        "credit. Where the task pays nothing, it times the turns of an unguided learner.",
     )
 
     @field_validator("instruction", "goal")

@@ -49,6 +49,13 @@ class History:
         self._carry(values)
         return late
 
+    def take(self, values: int, episodes: int) -> np.ndarray:
+        """Hand over the next running values to other histories, which add theirs to `to_carry`."""
+        taken = np.zeros((values, episodes))
+        for row in taken:
+            row[:] = self._last()
+        return taken
+
     def _last(self) -> np.ndarray | float:
         return self._carried.popleft() if self._carried else 0.0
 

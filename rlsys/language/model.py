@@ -18,19 +18,18 @@ from rlsys.language.networks import Weights
 FORMAT = 1
 MODEL_FILE_LIMIT = 64 * MIB
 _KEY = "rlsys.reward_model"
-_LAST_LAYERS = {"ordered": "reader.1.weight", "frequency": "joint.1.weight"}
 
 
 class Versioned(BaseModel):
     format: int = FORMAT
 
 
-def check_format(text: str | bytes, what: str) -> None:
+def check_format(text: str | bytes, what: str, newest: int = FORMAT) -> None:
     """Refuse JSON that a later release wrote."""
     found = Versioned.model_validate_json(text).format
-    if found > FORMAT:
+    if found > newest:
         raise InputError(
-            f"{what} has format {found}, and this rlsys reads up to {FORMAT}. Upgrade rlsys."
+            f"{what} has format {found}, and this rlsys reads up to {newest}. Upgrade rlsys."
         )
 
 
@@ -82,8 +81,8 @@ def load_model(path: str | Path) -> RewardModel:
             check_format(text, f"The reward model {path}")
             card = ModelCard.model_validate_json(text)
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if not card.potentials or not all(
-            _LAST_LAYERS[name] in weights for name in card.potentials
+        if not card.potentials or (
+            "frequency" in card.potentials and "joint.1.weight" not in weights
         ):
             raise KeyError
         if not all(np.isfinite(array).all() for array in weights.values()):

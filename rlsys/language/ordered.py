@@ -27,6 +27,8 @@ ONCE = 0.12
 FORFEIT, RECENCY = 2.0, 0.8
 # A change of potential much smaller than this, which is about one move's, is no real progress.
 NOTABLE = 0.06
+# What it costs to break a prohibition, each time.
+BREACH = 0.06
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Reading:
     #: The probability that exactly these events are meant.
     confidence: float
     times: int = 1
+    #: Whether its events are what not to do.
+    forbids: bool = False
 
 
 class _Part(NamedTuple):
@@ -67,7 +71,7 @@ class OrderedPotential:
 
     @cached_property
     def grounded(self) -> list[Reading]:
-        return [reading for reading in self.readings if reading.events]
+        return [reading for reading in self.readings if reading.events and not reading.forbids]
 
     @property
     def notable_change(self) -> float:
@@ -75,7 +79,7 @@ class OrderedPotential:
 
     def __call__(self, events: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
         """Return the [T, B] potential after each step, from [T, B, E] events and their mask."""
-        columns = _columns(events, mask)
+        columns = columns_of(events, mask)
         gates, done, total = self._follow(columns, history)
         # Going backwards through the instruction: how much of each axis later steps leave to
         # earlier ones, and how far the next step that gives a direction has its turn.
@@ -101,17 +105,22 @@ class OrderedPotential:
             for axis in claimed:
                 superseded = done[index - 1]
                 unclaimed[axis] = unclaimed.get(axis, 1) * (1 - superseded)
-        if FAIL in self.event_names:
-            earned = history.recent(total - history.previous(total), RECENCY)
-            failed = columns[self.event_names.index(FAIL)]
-            total = total - FORFEIT * history.sum(failed * np.maximum(earned, 0))
+        total = less_forfeits(total, columns, self.event_names, history)
+        for column, before, after in self._bans:
+            # "Don't jump yet, go left, then jump": a ban yields to the steps that ask for the same.
+            share = done[before] if before is not None else 1.0
+            if after is not None:
+                share = share * ((done[after - 1] if after else 1) < 1 - LEAK)
+            total = total - BREACH * history.sum(share * columns[column])
         return total / self._most
 
     def current_steps(self, events: np.ndarray, mask: np.ndarray) -> list[str]:
         """Return the step that is due at each of the T + 1 times of a single episode."""
         if not self.grounded:
             return [""] * (len(mask) + 1)
-        padded = _columns(np.pad(events, ((0, 1), (0, 0), (0, 0))), np.pad(mask, ((0, 1), (0, 0))))
+        padded = columns_of(
+            np.pad(events, ((0, 1), (0, 0), (0, 0))), np.pad(mask, ((0, 1), (0, 0)))
+        )
         gates = np.array(self._follow(padded, History())[0])[:, :, 0]
         return [self.grounded[count - 1].text for count in (gates > 0.9).sum(axis=0)]
 
@@ -149,6 +158,19 @@ class OrderedPotential:
         ]
 
     @cached_property
+    def _bans(self) -> list[tuple[int, int | None, int | None]]:
+        """Each forbidden event, and the nearest steps before and after that ask for it."""
+        bans, passed = [], 0
+        for reading in self.readings:
+            passed += bool(reading.events) and not reading.forbids
+            for name in reading.events if reading.forbids else ():
+                asking = [at for at, step in enumerate(self.grounded) if name in step.events]
+                before = max((at for at in asking if at < passed), default=None)
+                after = min((at for at in asking if at >= passed), default=None)
+                bans.append((self.event_names.index(name), before, after))
+        return bans
+
+    @cached_property
     def _most(self) -> float:
         worth = sum(
             part.weight * (ONCE if part.undone_by is None else 1)
@@ -156,6 +178,16 @@ class OrderedPotential:
             for part in parts
         )
         return max(worth, ONCE)
+
+
+def less_forfeits(
+    total: np.ndarray, columns: np.ndarray, names: Sequence[str], history: History
+) -> np.ndarray:
+    """Take from a [T, B] potential what failing costs."""
+    if FAIL not in names:
+        return total
+    earned = history.recent(total - history.previous(total), RECENCY)
+    return total - FORFEIT * history.sum(columns[names.index(FAIL)] * np.maximum(earned, 0))
 
 
 def _parts_of(reading: Reading, following: Reading | None, names: Sequence[str]) -> list[_Part]:
@@ -184,7 +216,7 @@ def _moves_too(parts: Sequence[_Part]) -> bool:
     return any(part.undone_by is not None and part.needed is not None for part in parts)
 
 
-def _columns(events: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def columns_of(events: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.where(mask, np.moveaxis(events, -1, 0), 0).astype(np.float32, order="C")
 
 

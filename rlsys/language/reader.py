@@ -1,76 +1,176 @@
-"""The learned half of the ordered potential: which events does a step of an instruction mean?"""
+"""Which events does each step of an instruction mean? A language model, held to their names."""
 
-import zlib
-from collections.abc import Collection, Sequence
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+from statistics import fmean
 
 import numpy as np
 
-from rlsys.language.captions import rules_for, step_captions
-from rlsys.language.networks import Fitter, Weights, new_network, run_network
+from rlsys.core.threads import single_threaded
+from rlsys.language.events import (
+    FAIL,
+    is_approach,
+    is_direction,
+    is_retreat,
+    lacks_its_side,
+    opposite,
+)
+from rlsys.language.lessons import lessons_in_form, lessons_within, spoken
 from rlsys.language.ordered import Reading
 from rlsys.language.steps import Clause
+from rlsys.lm.model import Model, Quiz, Turn, written
 from rlsys.lm.pretrained import SentenceEncoder
 
-_CAPTIONS = 4500
-_MOST_PER_RULE = 60
-_SPELLING_BUCKETS = 1024
-_HIDDEN = 96
-_UPDATES = 1500
-_BATCH = 96
+NOTHING, BACK, NEVER = "nothing", "go back", "never "
+
+_PREFACE = "Each request is rewritten with the steps that it asks for. The steps are: "
+# So many lessons are shown for every step, and then those that are most like it.
+_LESSONS, _HINTS, _MOST_LISTED = 20, 5, 60
+# The likeliest answer is too short, so each further event multiplies the chance by this.
+_STEP_BONUS = 2.0
+# An answer's merit is the logarithm of its chance, which is taken to be at least this much, plus
+# these multiples of the step's likeness to the answer itself and to the lessons of its events.
+_LEAST_CHANCE, _AS_ANSWER, _AS_LESSON = 0.01, 3.0, 7.0
+# The model says "nothing" far too readily, since that is short and always fits a little. So it is
+# not asked, and an answer needs this merit, and this multiple of the likeness to such lessons.
+_LEAST_MERIT, _AS_NOTHING = 0.0, 3.0
+_TOOL = re.compile(r"\b(?:uses?|using) (?:the|an?|your) (\w+(?: \w+)??)(?= to | on |$)")
 
 
-def fit_reader(
-    event_names: Sequence[str], encoder: SentenceEncoder, seed: int, held_out: Collection[str]
-) -> tuple[Weights, float]:
-    """Fit on captions made by rule. Also return the share of unseen ones read exactly right."""
-    import torch
+class Reader:
+    """It asks for the models only at a step that does not spell out an event's name."""
 
-    generator = np.random.default_rng(seed)
-    per_rule = min(_CAPTIONS // len(rules_for(event_names)), _MOST_PER_RULE)
-    captions, labels = step_captions(event_names, per_rule, generator, held_out)
-    inputs = _inputs(captions, encoder)
-    test, train = np.split(generator.permutation(len(captions)), [len(captions) // 20])
-    sizes = [inputs.shape[1], _HIDDEN, len(event_names)]
-    fitter = Fitter(new_network("reader", sizes, generator), _UPDATES, 0.01)
-    for _ in range(_UPDATES):
-        rows = generator.choice(train, _BATCH)
-        batch = inputs[rows]
-        # Hiding the spelling of some captions makes the meaning carry words that were never seen.
-        batch[: _BATCH // 4, -_SPELLING_BUCKETS:] = 0
-        batch *= generator.random(batch.shape, np.float32) > 0.15
-        fitter.update(run_network(fitter.weights, "reader", torch.from_numpy(batch)), labels[rows])
-    weights = fitter.result()
-    right = (run_network(weights, "reader", inputs[test]) > 0) == labels[test]
-    return weights, float(right.all(axis=1).mean())
+    def __init__(
+        self,
+        event_names: Sequence[str],
+        model: Callable[[], Model],
+        encoder: Callable[[], SentenceEncoder],
+    ) -> None:
+        self._names, self._model, self._encoder = event_names, model, encoder
+        #: By how the model writes them.
+        self._events = {spoken(name): name for name in event_names}
+        self._spelled = {_plain(phrase): phrase for phrase in self._events}
+        asked = [p for p, name in self._events.items() if name != FAIL and not is_retreat(name)]
+        self._asking, self._forbidding = [*asked, BACK], [NEVER + phrase for phrase in asked]
+        menu = list(dict.fromkeys([*self._asking, *self._forbidding, NOTHING]))
+        self._taught = lessons_within(menu)
+        # An approach goes without saying, so the model is not asked to say it.
+        shown = [
+            Turn(wording, [p for p in phrases if not is_approach(p)] or list(phrases))
+            for wording, phrases in self._taught
+        ]
+        self._hints = [*shown, *(Turn(phrase, [phrase]) for phrase in asked)]
+        if len({phrase for turn in shown for phrase in turn.phrases} & {*asked}) < len(asked) * 0.8:
+            shown = lessons_in_form()
+        preface = f"{_PREFACE}{written(asked[:_MOST_LISTED])}."
+        self._quiz = Quiz(preface, shown[:_LESSONS], (), "", menu, step_bonus=_STEP_BONUS)
+        self._answer = cache(self._ask)
 
+    def read(self, clauses: Sequence[Clause]) -> tuple[Reading, ...]:
+        readings: list[Reading] = []
+        for clause in clauses:
+            phrases, confidence = self._answer(clause)
+            readings += self._fetching(clause, readings, phrases)
+            if (goes_back := BACK in phrases and BACK not in self._events) and len(phrases) == 1:
+                steps = self._way_back(readings)
+            else:
+                asked = [self._events[phrase] for phrase in phrases if phrase in self._events]
+                steps = [self._with_approach(step, clause.text) for step in self._in_turn(asked)]
+                steps += self._way_back(readings) if goes_back else []
+            readings += [
+                Reading(clause.text, dict.fromkeys(step, 1.0), confidence, clause.times)
+                for step in steps
+            ]
+            banned = [p.removeprefix(NEVER) for p in phrases if p not in self._events]
+            events = {self._events[phrase]: 1.0 for phrase in banned if phrase in self._events}
+            if events or not steps:
+                readings.append(Reading(clause.text, events, confidence, forbids=bool(events)))
+        return tuple(readings)
 
-def read_steps(
-    weights: Weights, event_names: Sequence[str], encoder: SentenceEncoder, steps: Sequence[Clause]
-) -> tuple[Reading, ...]:
-    readings = []
-    for step in steps:
-        if step.forbids:
-            readings.append(Reading(step.text, {}, 1.0))
-            continue
-        # One at a time, so that a step reads the same whatever stands beside it.
-        logits = run_network(weights, "reader", _inputs([step.text], encoder))[0].astype(float)
-        chances = 0.5 + 0.5 * np.tanh(logits / 2)
-        events = {
-            name: round(chance, 3)
-            for name, chance in zip(event_names, chances.tolist(), strict=True)
-            if chance > 0.5
+    def _ask(self, clause: Clause) -> tuple[tuple[str, ...], float]:
+        """Return the best answer, and its share of the weight of all."""
+        if phrase := self._spelled.get(_plain(clause.text)):
+            return (phrase,), 1.0
+        barred = {*{True: self._asking, False: self._forbidding, None: []}[clause.forbids]}
+        barred |= {phrase for phrase in self._quiz.menu if lacks_its_side(phrase, clause.text)}
+        model, encoder = self._model(), self._encoder()
+        with single_threaded():
+            meaning = encoder.encode([clause.text])[0]
+            likenesses = zip((self._hint_meanings @ meaning).tolist(), self._hints, strict=True)
+            fitting = sorted(pair for pair in likenesses if barred.isdisjoint(pair[1].phrases))
+            quiz = self._quiz._replace(
+                question=clause.text,
+                hints=[hint for _, hint in fitting[-_HINTS:]],
+                barred=frozenset(barred),
+                accepts=lambda phrases: NOTHING not in phrases,
+            )
+            chances = {tuple(hint.phrases): 0.0 for hint in quiz.hints}
+            chances |= {choice.phrases: choice.chance for choice in model.choose(quiz)}
+            answers = [answer for answer in chances if answer and NOTHING not in answer]
+            like = encoder.encode([", ".join(answer) for answer in answers]) @ meaning
+        nearest = {phrase: likeness for likeness, hint in fitting for phrase in hint.phrases}
+        merits: dict[tuple[str, ...], float] = {
+            answer: math.log(chances[answer] + _LEAST_CHANCE)
+            + _AS_ANSWER * likeness
+            + _AS_LESSON * fmean(nearest.get(phrase, 0) for phrase in answer)
+            for answer, likeness in zip(answers, like.tolist(), strict=True)
         }
-        confidence = round(float(np.maximum(chances, 1 - chances).prod()), 3)
-        readings.append(Reading(step.text, events, confidence, step.times))
-    return tuple(readings)
+        merits[()] = _LEAST_MERIT + _AS_NOTHING * nearest[NOTHING]
+        best = max(merits, key=merits.__getitem__)
+        return best, round(1 / sum(math.exp(merit - merits[best]) for merit in merits.values()), 3)
+
+    @cached_property
+    def _hint_meanings(self) -> np.ndarray:
+        return self._encoder().encode([hint.question for hint in self._hints])
+
+    def _fetching(
+        self, clause: Clause, earlier: Sequence[Reading], phrases: Sequence[str]
+    ) -> list[Reading]:
+        """To "use the key", one must have taken it."""
+        if clause.forbids or not (tool := _TOOL.search(clause.text)):
+            return []
+        taking, confidence = self._answer(Clause(f"take the {tool[1]}", 1, False))
+        step = [self._events[phrase] for phrase in taking if phrase in self._events]
+        known = {spoken(event) for reading in earlier for event in reading.events} | {*phrases}
+        if not step or known & {*taking} or any(opposite(name, self._names) for name in step):
+            return []
+        return [Reading(clause.text, dict.fromkeys(self._with_approach(step, ""), 1.0), confidence)]
+
+    def _in_turn(self, events: Sequence[str]) -> Iterator[list[str]]:
+        """Events of one clause go together, but one goes in only one direction at a time."""
+        step: list[str] = []
+        for event in events:
+            ways = [each for each in (*step, event) if is_direction(each, self._names)]
+            if len(ways) > 1 and event in ways and opposite(event, self._names) not in ways:
+                yield step
+                step = []
+            step.append(event)
+        if step:
+            yield step
+
+    def _with_approach(self, step: list[str], text: str) -> list[str]:
+        """Add "toward the key" to "take the key", and "toward the ladder" to "climb down"."""
+        things = {_plain(n).partition(" ")[2]: n for n in self._names if is_approach(n)}
+        near = []
+        for event in step:
+            lessons = [turn.phrases for turn in self._taught if spoken(event) in turn.phrases]
+            usual = Counter(self._events[p] for each in lessons for p in each if is_approach(p))
+            near += [name for thing, name in things.items() if _plain(event).endswith(f" {thing}")]
+            if usual.total() > len(lessons) / 2:
+                said = [name for thing, name in things.items() if thing in text and name in usual]
+                near.append(said[0] if said else usual.most_common(1)[0][0])
+        return list(dict.fromkeys([*step, *near]))
+
+    def _way_back(self, earlier: Sequence[Reading]) -> list[list[str]]:
+        """Undo the directions so far, the last first. With none, any way may be the way back."""
+        ways = [name for name in self._names if is_direction(name, self._names)]
+        gone = [[e for e in step.events if e in ways] for step in earlier if not step.forbids]
+        back = [[str(opposite(way, ways)) for way in step] for step in reversed(gone) if step]
+        return back or [[way, str(opposite(way, ways))] for way in ways[:1]]
 
 
-def _inputs(sentences: Sequence[str], encoder: SentenceEncoder) -> np.ndarray:
-    """Join each sentence's meaning with its hashed letter triples, which survive a misspelling."""
-    spelling = np.zeros((len(sentences), _SPELLING_BUCKETS), np.float32)
-    for row, sentence in enumerate(sentences):
-        for word in sentence.split():
-            marked = f"<{word}>"
-            for piece in [marked, *(marked[at : at + 3] for at in range(len(word)))]:
-                spelling[row, zlib.crc32(piece.encode()) % _SPELLING_BUCKETS] = 0.25
-    return np.hstack([4 * encoder.encode(sentences), spelling])
+def _plain(text: str) -> str:
+    return " ".join(word for word in spoken(text).split() if word not in ("the", "a", "an"))

@@ -7,6 +7,7 @@ import numpy as np
 from rlsys.envs.batch import BatchEnv
 from rlsys.language.captions import caption_clip
 from rlsys.language.clips import DescribedClip
+from rlsys.language.vocabulary import event_names, own_events
 
 _CLIPS = 600
 _CLIP_STEPS = 12
@@ -16,11 +17,13 @@ _CLIPS_PER_EPISODE = 4
 def play_actions(env: BatchEnv, actions: Sequence[int], seed: int) -> np.ndarray:
     """Return [steps, events]. There are fewer steps than actions if the episode ends early."""
     env.reset([seed], len(actions))
-    row = np.zeros(1, np.int64)
+    row, names = np.zeros(1, np.int64), event_names(env)
     events = []
     for action in actions:
         step = env.step(np.array([action]), row)
-        events.append(step.info["events"][0])
+        taken = np.arange(len(names)) == action
+        said = step.info.get("events", np.zeros((1, len(names))))
+        events.append(said[0, : len(names)] if own_events(env) else taken)
         if step.terminated[0] or step.info.get("truncated", [False])[0]:
             break
     return np.array(events)
@@ -42,7 +45,7 @@ def record_clips(envs: Sequence[BatchEnv], action_count: int, seed: int) -> list
         events = play_actions(env, actions.tolist(), int(generator.integers(2**31)))
         for start in range(0, len(events), _CLIP_STEPS):
             shown = events[start : start + _CLIP_STEPS]
-            if sentence := caption_clip(shown, env.event_names, generator):
+            if sentence := caption_clip(shown, event_names(env), generator):
                 played = actions[start : start + len(shown)]
                 clips.append(DescribedClip(f"{episode}/{start}", played, sentence))
         if len(clips) >= _CLIPS:

@@ -1,7 +1,6 @@
-"""The language reward of one run: an instruction, read once by a reward model."""
+"""The language reward of one run: all that was made of its instruction, as plain data."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,30 +9,29 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from rlsys.core.errors import InputError, RunError
-from rlsys.core.files import cache_folder, write_atomically
-from rlsys.core.threads import single_threaded
-from rlsys.envs.batch import BatchEnv
-from rlsys.job.language import LanguageConfig, check_instruction
-from rlsys.language.fitting import action_names, cache_key, default_model, load_encoder
 from rlsys.language.frequency import FrequencyPotential
 from rlsys.language.history import History
-from rlsys.language.model import RewardModel, Versioned, check_format, load_model
+from rlsys.language.missions import MissionPotential
+from rlsys.language.model import Versioned, check_format
+from rlsys.language.novelty import NoveltyPotential
 from rlsys.language.ordered import OrderedPotential, Reading
-from rlsys.language.reader import read_steps
-from rlsys.language.steps import Clause, parse_steps
 
+#: Format 1 has no prohibitions, and none of the fields after `bounded`.
+FORMAT = 2
 _RECORD = "language.json"
 _WEIGHTS = "language.safetensors"
 
-logger = logging.getLogger("rlsys")
-
 
 class _Record(Versioned):
+    format: int = FORMAT
     instruction: str
     model_sha256: str
     event_names: tuple[str, ...] = ()
     steps: tuple[Reading, ...] = ()
     bounded: bool = True
+    missions: dict[str, tuple[Reading, ...]] = {}  # noqa: RUF012
+    novelty: bool = False
+    by_actions: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,18 +39,24 @@ class LanguageReward:
     """All that a worker needs to shape rewards. It is small, and runs on NumPy alone."""
 
     instruction: str
+    #: Of the job's reward model, if it has one.
     model_sha256: str
-    potential: OrderedPotential | FrequencyPotential
+    potential: OrderedPotential | MissionPotential | NoveltyPotential | FrequencyPotential
+    #: Whether its events are the actions themselves.
+    by_actions: bool = False
 
     @property
     def readings(self) -> tuple[Reading, ...]:
-        """The instruction's steps as they were understood. The frequency form has none."""
+        """The instruction's steps as they were understood, or those of all the episodes' own."""
+        if isinstance(self.potential, MissionPotential):
+            return tuple(step for steps in self.potential.missions.values() for step in steps)
         return self.potential.readings if isinstance(self.potential, OrderedPotential) else ()
 
     @property
     def notable_change(self) -> float:
         """The size below which changes of the potential are not worth magnifying."""
-        return self.potential.notable_change if isinstance(self.potential, OrderedPotential) else 0
+        potential = self.potential
+        return 0 if isinstance(potential, FrequencyPotential) else potential.notable_change
 
     def potentials(
         self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray
@@ -74,33 +78,60 @@ class LanguageReward:
         history.turn()
         if isinstance(self.potential, FrequencyPotential):
             return self.potential(actions, mask, history)
-        return self.potential(self._checked(events), mask, history)
+        return self.potential(self._events(actions, events), mask, history)
+
+    def ground_covered(
+        self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray, history: History
+    ) -> np.ndarray:
+        """After `advance`, return [T + 1, B] what going further than before has earned since.
+
+        A move in any direction earns as much as it would if the instruction asked for it.
+        """
+        covered = np.zeros((len(mask) + 1, mask.shape[1]))
+        if isinstance(self.potential, OrderedPotential | MissionPotential):
+            wordless = NoveltyPotential(self.potential.event_names, only_distance=True)
+            total = wordless(self._events(actions, events), mask, history)
+            changes = (total - history.previous(total)) / wordless.notable_change
+            covered[1:] = self.notable_change * changes.cumsum(axis=0)
+        return covered
 
     def current_steps(
         self, actions: np.ndarray, events: np.ndarray | None, mask: np.ndarray
     ) -> list[str]:
         """Return the text of the step in progress at each of one episode's T + 1 times."""
-        if isinstance(self.potential, FrequencyPotential):
+        if isinstance(potential := self.potential, FrequencyPotential | NoveltyPotential):
             return [self.instruction] * (len(actions) + 1)
-        return self.potential.current_steps(self._checked(events), mask)
+        events = self._events(actions, events)
+        if isinstance(potential, MissionPotential):
+            potential = potential.of(events[0, 0])
+        return potential.current_steps(events, mask)
 
     def to_files(self) -> dict[str, bytes]:
         record = _Record(instruction=self.instruction, model_sha256=self.model_sha256)
-        files = {}
-        if isinstance(self.potential, FrequencyPotential):
-            record.bounded = self.potential.bounded
-            files[_WEIGHTS] = safetensors.numpy.save(self.potential.weights)
+        files, potential = {}, self.potential
+        if isinstance(potential, FrequencyPotential):
+            record.bounded = potential.bounded
+            files[_WEIGHTS] = safetensors.numpy.save(potential.weights)
         else:
-            record.event_names, record.steps = self.potential.event_names, self.readings
+            record.event_names, record.by_actions = potential.event_names, self.by_actions
+            record.novelty = isinstance(potential, NoveltyPotential)
+            if isinstance(potential, MissionPotential):
+                record.missions = potential.missions
+            else:
+                record.steps = self.readings
         return {_RECORD: record.model_dump_json(indent=2).encode(), **files}
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "LanguageReward":
-        potential: OrderedPotential | FrequencyPotential
+        potential: OrderedPotential | MissionPotential | NoveltyPotential | FrequencyPotential
         try:
-            check_format(files[_RECORD], "The stored language reward")
+            check_format(files[_RECORD], "The stored language reward", FORMAT)
             record = _Record.model_validate_json(files[_RECORD])
-            if record.event_names:
+            if record.novelty:
+                potential = NoveltyPotential(record.event_names)
+            elif record.missions:
+                potential = MissionPotential(record.event_names, record.missions)
+            elif record.event_names:
                 potential = OrderedPotential(record.event_names, record.steps)
             else:
                 weights = safetensors.numpy.load(files[_WEIGHTS])
@@ -109,95 +140,18 @@ class LanguageReward:
             raise InputError(
                 "The stored language reward is damaged. Restore it, or start a new run."
             ) from None
-        return cls(record.instruction, record.model_sha256, potential)
+        return cls(record.instruction, record.model_sha256, potential, record.by_actions)
 
-    def _checked(self, events: np.ndarray | None) -> np.ndarray:
-        assert isinstance(self.potential, OrderedPotential)
+    def _events(self, actions: np.ndarray, events: np.ndarray | None) -> np.ndarray:
+        """Return [T, B, E] events. An instruction's tag may follow them, as one more."""
+        assert not isinstance(self.potential, FrequencyPotential)
         count = len(self.potential.event_names)
-        if events is None or events.shape[2:] != (count,):
+        if self.by_actions:
+            taken = actions[..., None] == np.arange(count)
+            return taken if events is None else np.concatenate([taken, events[..., -1:]], axis=2)
+        if events is None or events.shape[2:] not in ((count,), (count + 1,)):
             raise RunError(
-                f'The ordered potential needs info["events"] on every step, with one number for '
+                f'The language reward needs info["events"] on every step, with one number for '
                 f"each of the environment's {count} event_names."
             )
         return events
-
-
-def prepare(
-    config: LanguageConfig, env: BatchEnv, plan: Sequence[str] = ()
-) -> LanguageReward | None:
-    """Read a plan's steps, or else the instruction. Return None if no shaping is asked for."""
-    if config.potential == "none":
-        return None
-    instruction = ", then ".join(plan) or config.instruction or env.instruction
-    if instruction is None:
-        raise InputError("This task has no instruction of its own. Set language.instruction.")
-    try:
-        check_instruction(instruction)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    action_names(env)
-    if config.model is None:
-        model, potential = default_model(env, config.potential), str(config.potential)
-    else:
-        model = load_model(config.model)
-        potential = _potential_of(model, config, env)
-    steps = [Clause(step.lower(), 1, False) for step in plan] or parse_steps(instruction)
-    reward = _read_cached(model, instruction, steps, potential, config.credit == "published")
-    lost = [reading.text for reading in reward.readings if not reading.events]
-    if potential == "ordered" and len(lost) == len(reward.readings):
-        logger.warning(
-            "No step of %r names anything that happens here, so the instruction guides nothing. "
-            "`rlsys reward score` shows how a wording is read.",
-            instruction,
-        )
-    elif lost:
-        logger.warning(
-            "Cannot ground %s in anything to do here, so that earns no reward. "
-            "`rlsys reward score` shows how a wording is read.",
-            " or ".join(map(repr, dict.fromkeys(lost))),
-        )
-    return reward
-
-
-def _potential_of(model: RewardModel, config: LanguageConfig, env: BatchEnv) -> str:
-    """Return which potential to use, having checked that the model suits the environment."""
-    card, potential = model.card, str(config.potential)
-    if potential not in card.potentials:
-        potential = next(iter(card.potentials))
-        logger.warning("Using the %s potential, the only one that %s has.", potential, config.model)
-    if potential == "ordered" and card.event_names != tuple(env.event_names):
-        made_for = f"the events {', '.join(card.event_names)}"
-    elif card.action_count != len(action_names(env)):
-        made_for = f"{card.action_count} actions"
-    else:
-        return potential
-    raise InputError(
-        f"The reward model {config.model} was fitted for {made_for}, unlike this environment's. "
-        "Fit one for it with `rlsys reward fit --job JOB`."
-    )
-
-
-def _read_cached(
-    model: RewardModel, instruction: str, steps: list[Clause], potential: str, bounded: bool
-) -> LanguageReward:
-    """A cached reading spares a repeated launch the seconds that importing transformers takes."""
-    digest = model.digest()
-    folder = cache_folder("readings") / cache_key([digest, instruction, steps, potential, bounded])
-    try:
-        return LanguageReward.from_files(
-            {path.name: path.read_bytes() for path in folder.iterdir()}
-        )
-    except (OSError, InputError):
-        pass
-    read: OrderedPotential | FrequencyPotential
-    encoder = load_encoder(model.card.encoder)
-    with single_threaded():
-        if potential == "ordered":
-            names = model.card.event_names
-            read = OrderedPotential(names, read_steps(model.weights, names, encoder, steps))
-        else:
-            read = FrequencyPotential.of(model.weights, encoder, instruction.lower(), bounded)
-    reward = LanguageReward(instruction, digest, read)
-    for name, data in reward.to_files().items():
-        write_atomically(folder / name, data)
-    return reward

@@ -1,12 +1,13 @@
 """Showing what an instruction was taken to mean, along moves that a user gives."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from rlsys.job.events import EventSource
 from rlsys.language.reward import LanguageReward
 
 # What an Atari action does, where its name doesn't say.
@@ -15,7 +16,10 @@ _ATARI_PARTS = re.compile("(up|down)?(left|right)?(fire)?")
 
 
 def intended_events(
-    actions: Sequence[int], action_names: Sequence[str], event_names: Sequence[str]
+    actions: Sequence[int],
+    action_names: Sequence[str],
+    event_names: Sequence[str],
+    sources: Mapping[str, EventSource] | None = None,
 ) -> np.ndarray:
     """Return the [T, E] events of actions that all work: LEFT causes "move left"."""
     table = np.zeros((len(action_names), len(event_names)), np.uint8)
@@ -25,15 +29,18 @@ def intended_events(
         words |= {_EFFECTS[word] for word in words & _EFFECTS.keys()}
         if "jump" in words:
             words -= {"up", "down"}
-        for column, event in enumerate(name.lower() for name in event_names):
-            table[row, column] = bool(
-                words.intersection([event, *event.split()[:1], *event.split()[-1:]])
-            )
+        for column, name in enumerate(event_names):
+            event, source = name.lower(), (sources or {}).get(name)
+            if source and source.action is not None:
+                given = source.action if isinstance(source.action, list) else [source.action]
+                table[row, column] = any(str(each).lower() in (action, str(row)) for each in given)
+            else:
+                table[row, column] = bool(words & {event, *event.split()[:1], *event.split()[-1:]})
     return table[list(actions)]
 
 
 def describe(
-    reward: LanguageReward, actions: Sequence[int], events: np.ndarray | None, names: Sequence[str]
+    reward: LanguageReward, actions: Any, events: np.ndarray | None, names: Sequence[str]
 ) -> dict[str, Any]:
     """Return the steps as they were read, and the potential and the step due after each move."""
     potentials, due = [], []
@@ -49,7 +56,7 @@ def describe(
         "instruction": reward.instruction,
         "model": reward.model_sha256,
         "steps": [asdict(reading) for reading in reward.readings],
-        "moves": [names[action] for action in actions],
+        "moves": [names[move] if names else str(np.round(move, 2)) for move in actions],
         "potential": potentials,
         "current_step": due,
     }

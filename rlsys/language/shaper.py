@@ -14,7 +14,16 @@ from rlsys.rollout.tally import Tally
 # Running means forget with this time constant, in steps.
 _MEMORY_STEPS = 1500
 # The mean potential must beat its record by this much to count as progress, and not as luck.
-_PROGRESS = 0.01
+_PROGRESS = 0.03
+# However long episodes are, patience lasts for at least so many.
+_PATIENT_EPISODES = 48
+# In units of patience: how long the guided learner may stall in its first turn, how many times as
+# long in each further one, and how long the unguided learner may go unpaid.
+_TURN, _LONGER, _REST = 0.45, 3.0, 1.0
+# It may go unpaid for this many times as long as it may stall.
+_ASTRAY = 2.5
+# A guided learner that succeeds this often keeps its turn. Less may be luck.
+_SUCCEEDING = 0.1
 
 
 def shaping_terms(
@@ -48,40 +57,69 @@ class LanguageShaper:
         before = np.zeros((1, len(ended))) if carry is None else carry.T
         history = History(mask.sum(axis=0)).resumed(before[1:])
         potentials = np.vstack([before[:1], self.reward.advance(actions, events, mask, history)])
-        bonus, credit = shaping_terms(self.config, potentials, stretch, discount)
+        learned = potentials
+        if (curiosity := self.config.curiosity) and self.config.credit == "immediate":
+            covered = self.reward.ground_covered(actions, events, mask, history)
+            learned = potentials + curiosity * covered
+        bonus, credit = shaping_terms(self.config, learned, stretch, discount)
         counts = {"potential": float(potentials[-1, ended].sum())}
         return Shaping(bonus, credit, counts, np.column_stack([potentials[-1], *history.to_carry]))
 
     def first_state(self) -> dict[str, float]:
-        return {"success": 0.0, "potential": 0.0, "record": 0.0, "stalled": 0.0, "seen": 0.0}
+        """The span "quiet" counts the steps of this turn since the task taught anything."""
+        means = "success", "potential", "record", "usual"
+        return dict.fromkeys((*means, "stalled", "quiet", "seen", "turns"), 0.0)
 
     def guidance(self, state: dict[str, float]) -> Guidance:
         """Both fall as the task starts to pay. The weight also falls when it leads nowhere new,
         while exploration outlasts such a stall, and so frees a policy that was misled.
         """
-        config = self.config
+        config, aside = self.config, state.get("turns", 0) % 2 == 1
         exploration = 0.0 if config.credit == "published" else config.scale * (1 - state["success"])
-        stalled = state["stalled"] / config.patience
-        weight = exploration * 0.5 ** (stalled * stalled)
-        return Guidance(weight, exploration, self.reward.notable_change)
+        quiet = min(state.get("quiet", 0), state["stalled"])
+        stalled = (state["stalled"] - quiet) / config.patience
+        weight = 0.0 if aside else exploration * 0.5 ** (stalled * stalled)
+        overtaken = aside and state["success"] > _SUCCEEDING
+        return Guidance(weight, exploration, self.reward.notable_change, aside, overtaken)
 
     def update(
         self, state: dict[str, float], tally: Tally
     ) -> tuple[dict[str, float], dict[str, float]]:
-        counts, metrics = tally.counts, {"shaping_weight": self.guidance(state).weight}
+        now, counts, patience = self.guidance(state), tally.counts, self.config.patience
+        metrics, state = {"shaping_weight": now.weight}, self.first_state() | state
         if not tally.kept:
             return state, metrics
-        steps, potential = counts["steps"], counts.get("potential", 0) / tally.kept
+        steps = min(counts["steps"], tally.kept * patience / _PATIENT_EPISODES)
+        potential = counts.get("potential", 0) / tally.kept
         rate = float(-np.expm1(-steps / _MEMORY_STEPS))
         paid = counts.get("successes", counts["rewarded"]) / tally.kept
-        # The mean starts at the first value, because a potential may lie anywhere.
+        usual, spread = tally.outcomes[1:, 0].tolist()
         first = state["seen"] == 0
-        mean = potential if first else state["potential"] + rate * (potential - state["potential"])
-        improved = first or mean > state["record"] + _PROGRESS
-        return {
-            "success": state["success"] + rate * (paid - state["success"]),
-            "potential": mean,
-            "record": mean if improved else state["record"],
-            "stalled": 0.0 if improved else state["stalled"] + steps,
-            "seen": state["seen"] + steps,
-        }, {"shaping": potential, **metrics}
+        state["success"] += rate * (paid - state["success"])
+        if paid:
+            taught = now.aside or state["success"] > _SUCCEEDING
+        else:  # Failures that differ in their returns teach something too.
+            taught = bool(spread) or (usual != state["usual"] and not first)
+            state["usual"] = usual
+        state["quiet"] = 0.0 if taught else state["quiet"] + steps
+        state["seen"] += steps
+        if not now.aside:
+            # The mean starts at the first value, because a potential may lie anywhere.
+            state["potential"] += (1 if first else rate) * (potential - state["potential"])
+            state["stalled"] += steps
+            if first or state["potential"] > state["record"] + _PROGRESS:
+                state["record"], state["stalled"] = state["potential"], 0.0
+        if self._turn_is_over(state, now.aside):
+            state |= {"turns": state["turns"] + 1, "quiet": 0.0, "stalled": 0.0}
+        return state, {"shaping": potential, **metrics}
+
+    def _turn_is_over(self, state: dict[str, float], aside: bool) -> bool:
+        """A learner keeps its turn for as long as the task's own reward teaches it anything."""
+        config = self.config
+        if aside:
+            return state["quiet"] > _REST * config.patience
+        allowed = _TURN * _LONGER ** (state["turns"] // 2) * config.patience
+        # Words can also lead on and on, to where nothing pays.
+        astray = state["quiet"] > _ASTRAY * allowed and state["success"] < _SUCCEEDING**2
+        stalled = min(state["quiet"], state["stalled"]) > allowed
+        return config.credit == "immediate" and (stalled or astray)

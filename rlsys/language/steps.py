@@ -8,8 +8,8 @@ class Clause(NamedTuple):
     text: str
     #: How often to do it, as in "jump twice".
     times: int
-    #: Whether it says what not to do.
-    forbids: bool
+    #: True if it says what not to do, and None if it may, as "avoid the rope" does.
+    forbids: bool | None
 
 
 def _words(text: str) -> frozenset[str]:
@@ -25,12 +25,6 @@ _VERBS = _JUMPS | _words(
 # These are a whole step alone, where "go" in "go climb" is not.
 _WHOLE = _JUMPS | _words("stop wait")
 _DIRECTIONS = _words("left right up down north south east west")
-# Two letters swapped leave too little of so short a word for the reader to know it by.
-_SLIPS = {
-    word[:at] + word[at + 1] + word[at] + word[at + 2 :]: word
-    for word in ("left", "right", "down", "jump")
-    for at in range(len(word) - 1)
-}
 # A verb after one of these goes on with the same step: "jump to get the key".
 _BINDERS = _words("a by can keep must not of should the to until while will without you don't")
 # A direction after one of these says where something is: "the ladder on the left".
@@ -40,7 +34,8 @@ _FILLERS = _words(
     "that the then to towards toward we will you your"
 )
 _NUMBERS = {"twice": 2, "both": 2, "two": 2, "thrice": 3, "three": 3, "four": 4, "five": 5}
-_MAX_TIMES = 20
+_MAX_TIMES, _OFTEN = 20, 8
+_REPEATS = re.compile(r"\bkeeps? \w+ing\b|repeatedly|after (?:an|the )other|(?:several|many) times")
 
 _FIRST = r"but first|before (?:that|this)\b|beforehand"
 _THEN = re.compile(
@@ -53,16 +48,21 @@ _EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\bfirst\W*$")
 _BEFORE = r"befor+e?|prior to"
 _WHEN = r"when|as soon as|once(?= (?:you|he|it|they|the|at|on)\b)"
 _SUBORDINATE = re.compile(
-    rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|afte?r|(?P<when>{_WHEN}))\b"
+    rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|afte?r(?! (?:an|the )other)|(?P<when>{_WHEN}))\b"
 )
 _AND = re.compile(r"[,&+/]|\s-\s|\b(?:and|but)\b|(?=\bwithout\b)")
-_FORBIDS = re.compile(r"\b(?:don'?t|do not|never|not to|without)\b")
+_FORBIDS = re.compile(
+    r"\b(?:don'?t|(?:do|must|should) ?n[o']?t|never|not to|without|"
+    r"(?:stay|keep|steer)(?:s|ing)? (?:off|away|clear|out))\b"
+)
+# "Don't forget the key" asks for the key.
+_URGES = re.compile(r"\b(?:forget|hesitate|afraid|miss)")
+_NEGATIVE = re.compile(r"n't\b|\b(?:no|not|alone|instead|rather|(?:avoid|refrain|forbid)\w*)\b")
 
 
 def parse_steps(instruction: str) -> list[Clause]:
     """Return the steps. "Before you walk left, get down the rope" starts with the rope."""
     text = re.sub(r"[^\S\n]+", " ", instruction.lower().replace("’", "'"))
-    text = re.sub(r"[a-z]+", lambda word: _SLIPS.get(word[0], word[0]), text)
     groups: list[list[str]] = []
     for part in _THEN.split(text):
         steps = _order(_EARLIER.sub("", part))
@@ -75,10 +75,14 @@ def parse_steps(instruction: str) -> list[Clause]:
         else:
             groups.append(steps)
     return [
-        Clause(step, _times(step.split()), bool(_FORBIDS.search(step)))
-        for group in groups
-        for step in group
+        Clause(step, _times(step.split()), _forbids(step)) for group in groups for step in group
     ]
+
+
+def _forbids(step: str) -> bool | None:
+    if _FORBIDS.search(step):
+        return not _URGES.search(step)
+    return None if _NEGATIVE.search(step) else False
 
 
 def _order(part: str) -> list[str]:
@@ -113,7 +117,9 @@ def _split_run_on(piece: str) -> list[str]:
     words = re.findall(r"[^\W_]+(?:'[^\W_]+)?", piece)
     for index, word in enumerate(words):
         current = steps[-1]
-        if current and (_new_verb(current, words[index:]) or _new_direction(current, word)):
+        starts = current and (_new_verb(current, words[index:]) or _new_direction(current, word))
+        # A "don't" holds for all that follows it.
+        if starts and not _FORBIDS.search(" ".join(current)):
             lead: list[str] = []
             while current and current[-1] in _FILLERS:
                 lead.insert(0, current.pop())
@@ -165,4 +171,4 @@ def _times(words: list[str]) -> int:
         count = int(word) if word.isdecimal() and len(word) < 4 else _NUMBERS.get(word)
         if count and not following.startswith(("step", "second", "pixel", "square", "cell")):
             return min(count, _MAX_TIMES)
-    return 1
+    return _OFTEN if _REPEATS.search(" ".join(words)) else 1

@@ -9,9 +9,11 @@ from pydantic import ValidationError
 
 from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
+from rlsys.envs.events import JobEvents
 from rlsys.job.language import LanguageConfig
+from rlsys.job.schema import EnvConfig
 from rlsys.language.history import History
-from rlsys.language.reward import prepare
+from rlsys.language.preparing import prepare
 
 _ONE_STEP = np.ones((1, 1), bool)
 
@@ -24,7 +26,8 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
 
     Args:
         instruction: By default the environment's own.
-        model: A file from `rlsys reward fit`. By default one fitted on rule-captioned data.
+        model: For the frequency potential, a file from `rlsys reward fit`.
+        events: As a job's `env.events`, and `instruction_from` as its `env.instruction_from`.
     """
 
     def __init__(
@@ -32,10 +35,12 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
         env: gymnasium.Env,
         instruction: str | None = None,
         *,
-        potential: Literal["ordered", "frequency"] = "ordered",
+        potential: Literal["ordered", "frequency", "novelty"] = "ordered",
         model: str | Path | None = None,
         scale: float = 1.0,
         discount: float = 1.0,
+        events: dict[str, Any] | None = None,
+        instruction_from: str | int | None = None,
     ) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(
             self,
@@ -44,9 +49,11 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
             model=model,
             scale=scale,
             discount=discount,
+            events=events,
+            instruction_from=instruction_from,
         )
-        gymnasium.Wrapper.__init__(self, env)
         try:
+            told = EnvConfig(id="-", events=events or {}, instruction_from=instruction_from)
             config = LanguageConfig(
                 instruction=instruction,
                 potential=potential,
@@ -56,14 +63,18 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(
-                f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}"
+                f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}"
             ) from None
+        if events or instruction_from is not None:
+            env = JobEvents(env, told.events, instruction_from)
+        gymnasium.Wrapper.__init__(self, env)
         batch = GymnasiumBatch(env, lambda: env)
         language, self._no_events = prepare(config, batch), np.zeros(len(batch.event_names))
         if language is None:
             raise InputError('The potential "none" adds nothing. Leave the wrapper out.')
         self.language, self.scale, self.discount = language, scale, discount
-        self._first_action = int(getattr(env.action_space, "start", 0))
+        self._chooses = isinstance(env.action_space, gymnasium.spaces.Discrete)
+        self._first_action = int(getattr(env.action_space, "start", 0)) if self._chooses else 0
         self._history, self._potential = History(), 0.0
 
     def reset(
@@ -75,7 +86,7 @@ class LanguageRewardWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructor
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         events = np.asarray(info.get("events", self._no_events))[None, None]
-        actions = np.full((1, 1), int(action) - self._first_action)
+        actions = np.full((1, 1), int(action) - self._first_action if self._chooses else 0)
         potential = float(self.language.advance(actions, events, _ONE_STEP, self._history)[0, 0])
         added = self.scale * (self.discount * potential - self._potential)
         self._potential = potential

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
 SEPARATOR = ";"
 TOP_P = 0.9
 
@@ -66,6 +67,17 @@ class Model(Protocol):
 
 def is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
+
+
+def open_model(name: str, device: str = "cpu") -> Model:
+    """Return the model of this name, folder or URL."""
+    if is_url(name):
+        from rlsys.lm.served import ServedModel
+
+        return ServedModel(name)
+    from rlsys.lm.local import LocalModel
+
+    return LocalModel(name, device)
 
 
 def written(phrases: Sequence[str]) -> str:

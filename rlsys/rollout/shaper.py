@@ -39,6 +39,10 @@ class Guidance(NamedTuple):
     exploration: float = 0.0
     #: Standardising must not divide the credit by less than this.
     least_spread: float = 0.0
+    #: Whether the guided weights are set aside, so that others can try the task without guidance.
+    aside: bool = False
+    #: Whether those others have begun to succeed, and so are the run's policy.
+    overtaken: bool = False
 
 
 class Shaper(Protocol):

@@ -26,7 +26,7 @@ class Instruction:
 
             request_of(job.language.goal, job)
         elif job.language and job.shaped:
-            from rlsys.language.reward import prepare
+            from rlsys.language.preparing import prepare
 
             self._reward = prepare(job.language, env)
 
@@ -34,7 +34,7 @@ class Instruction:
         """Also return the files that let a resumed run do without models or planner."""
         job, language, files = self._job, self._job.language, {}
         if language and job.shaped and language.goal:
-            from rlsys.language.reward import prepare
+            from rlsys.language.preparing import prepare
             from rlsys.runtime.goal import answer_to, no_plan, plan_file, request_of
 
             _, steps, reason, _ = answer_to(request_of(language.goal, job), use_ray=use_ray)

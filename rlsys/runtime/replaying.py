@@ -197,7 +197,7 @@ def _language(job: Job, runs: Sequence[Run | None]) -> "LanguageReward | None":
     if job.language.goal:
         logger.warning("No run holds the plan for this job's goal, so no instruction is shown.")
         return None
-    from rlsys.language.reward import prepare
+    from rlsys.language.preparing import prepare
 
     with closing(checked(EnvRecipe.of(job.env, job.folder)).build()) as env:
         return prepare(job.language, env)

@@ -127,3 +127,14 @@ def test_arms_are_compared_by_the_sum_of_their_task_means():
     ordered = compare_arms(rows)["ordered"]
     assert (ordered["total"], ordered["ratio"], ordered["learned"]) == (100, 5, 1)
     assert ordered["ratio_interval"] == pytest.approx([100 / 30, 10])
+
+
+def test_learn_is_compared_with_ppo_and_harm_is_judged_where_that_learns():
+    counts = {"none": (1, 1), "ppo": (200, 10), "learn": (105, 0)}
+    rows = [
+        {"arm": arm, "task": task, "successes": count}
+        for arm, tasks in counts.items()
+        for task, count in enumerate(tasks)
+    ]
+    learn = compare_arms(rows)["learn"]
+    assert (learn["ratio"], learn["worst_ratio"], learn["runs_learned"]) == (0.5, 0.525, 0.5)

@@ -3,9 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlsys.envs.events import tag
 from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.language.history import History
-from rlsys.language.ordered import OrderedPotential, Reading
+from rlsys.language.missions import MissionPotential
+from rlsys.language.novelty import NoveltyPotential
+from rlsys.language.ordered import BREACH, OrderedPotential, Reading
 from rlsys.language.reward import LanguageReward
 
 LEFT, RIGHT, DOWN, JUMP = "move left", "move right", "climb down", "jump"
@@ -77,6 +80,57 @@ def test_only_a_later_climb_earns_for_walking_to_the_ladder():
     )
     assert final(first, ["away from the ladder"]) < final(first, ["toward the ladder"]) == 0
     assert final(later, [JUMP, "toward the ladder"]) > final(later, [JUMP])
+
+
+def forbidding(*steps):
+    readings = [Reading(s, {s.strip("!"): 1.0}, 1.0, forbids="!" in s) for s in steps]
+    return LanguageReward("", "", OrderedPotential(EVENT_NAMES, tuple(readings)))
+
+
+def test_a_prohibition_costs_each_time_that_it_is_broken_and_not_otherwise():
+    reward = forbidding(LEFT, f"!{JUMP}")
+    costs = [1 / 21 - final(reward, [*[JUMP] * n, LEFT]) for n in (0, 1, 3)]
+    assert costs == pytest.approx([0, BREACH, 3 * BREACH])
+    assert final(forbidding(f"!{JUMP}"), [JUMP]) < final(forbidding(f"!{JUMP}"), [LEFT]) == 0
+
+
+def test_a_prohibition_yields_to_a_step_that_asks_for_the_same():
+    walk = [LEFT] * 9
+    early, asked = forbidding(f"!{JUMP}", LEFT, JUMP), forbidding(LEFT, JUMP)
+    assert final(early, [*walk, JUMP]) == final(asked, [*walk, JUMP])
+    assert final(early, [JUMP, *walk]) < final(early, walk)
+    once = forbidding(JUMP, f"!{JUMP}")
+    assert 1 == final(once, [JUMP]) > final(once, [JUMP, JUMP])
+
+
+def test_novelty_pays_for_a_first_time_and_for_new_distance_only():
+    reward = LanguageReward("", "", NoveltyPotential(EVENT_NAMES))
+    assert 0 < final(reward, [JUMP]) == final(reward, [JUMP] * 5)
+    assert 0 < final(reward, [LEFT]) == final(reward, [RIGHT]) == final(reward, [LEFT, RIGHT] * 9)
+    assert final(reward, [LEFT] * 2) > final(reward, [LEFT]) > final(reward, [LEFT, "fail"])
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([LEFT, JUMP, DOWN, "fail"]), min_size=6, max_size=6),
+        min_size=3,
+        max_size=3,
+    ),
+    st.integers(1, 5),
+)
+def test_each_episode_follows_its_own_mission_across_stretches(episodes, cut):
+    missions = {"a": reward_for(LEFT), "b": reward_for(JUMP, DOWN, LEFT)}
+    potential = MissionPotential(EVENT_NAMES, {text: r.readings for text, r in missions.items()})
+    events = np.hstack([episode(names)[1] for names in episodes])
+    tags = np.broadcast_to(np.float32([[tag(text)] for text in "abc"]), (6, 3, 1))
+    events, mask, history = np.dstack([events, tags]), np.ones((6, 3), bool), History()
+    reward = LanguageReward.from_files(LanguageReward("a", "", potential).to_files())
+    found = [reward.advance(None, events[at], mask[at], history) for at in np.s_[:cut, cut:]]
+    due = [
+        r.potentials(*episode(names))[1:]
+        for r, names in zip(missions.values(), episodes, strict=False)
+    ]
+    np.testing.assert_allclose(np.vstack(found), np.hstack([*due, np.zeros((6, 1))]), atol=1e-6)
 
 
 def test_the_current_step_moves_on_when_the_last_is_done():

@@ -1,10 +1,11 @@
-"""With the real encoder and the default models, which the first test to need them fits."""
+"""With the real models, which the first test to need them loads or fits."""
 
 import json
 import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -20,13 +21,15 @@ from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import load_job
-from rlsys.language.captions import step_captions
 from rlsys.language.events import is_approach
-from rlsys.language.fitting import held_out_sentences
+from rlsys.language.lessons import lessons_within
 from rlsys.language.model import RewardModel, load_model
-from rlsys.language.reward import LanguageReward, prepare
+from rlsys.language.preparing import prepare
+from rlsys.language.reward import LanguageReward
 from rlsys.language.scoring import describe, intended_events
+from rlsys.language.steps import parse_steps
 from rlsys.language.wrapper import LanguageRewardWrapper
+from rlsys.store.run import Run
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "reward-model.safetensors"
 
@@ -58,50 +61,43 @@ def test_each_instruction_prefers_its_own_order(env, repeats):
 @pytest.mark.parametrize(
     ("instruction", "meant"),
     [
-        (
-            "down step the ladder and jump the spider",
-            [{"climb down"}, {"jump", "pass an enemy"}],
-        ),
-        ("clim dwon the laddr, go rihgt", [{"climb down"}, {"move right"}]),
-        ("grab the medallion then head east", [{"take the item"}, {"move right"}]),
-        ("hop onto the yellow cable", [{"jump", "grab the rope"}]),
+        ("hop up to snag the gem above you", [{"jump", "take the item"}]),
+        ("grab the medallion then go rihgt", [{"take the item"}, {"move right"}]),
         ("before you walk left, get down the rope", [{"climb down"}, {"move left"}]),
+        ("stay off the ladder", [{"never climb up", "never climb down"}]),
         (
-            TASKS["key"].instruction,
-            [
-                {"climb down"},
-                {"move right"},
-                {"jump", "move right", "grab the rope"},
-                {"jump", "move right"},
-                {"climb down"},
-                {"move left"},
-                {"jump", "pass an enemy"},
-                {"move left"},
-                {"climb up"},
-                {"move left"},
-                {"jump", "take the item"},
-            ],
+            "move right, climb down, go back the way you came",
+            [{"move right"}, {"climb down"}, {"climb up"}, {"move left"}],
         ),
     ],
 )
 def test_real_wording_is_grounded_in_events(env, instruction, meant):
     readings = prepare(LanguageConfig(instruction=instruction), env).readings
-    assert [{name for name in r.events if not is_approach(name)} for r in readings] == meant
+    read = [{"never " * r.forbids + e for e in r.events if not is_approach(e)} for r in readings]
+    assert read == meant
 
 
-def test_the_built_in_instructions_are_never_trained_on():
-    held_out = held_out_sentences(MontezumaBatch.test_instructions)
-    with_them, without = (
-        set(step_captions(EVENT_NAMES, 100, np.random.default_rng(0), excluded)[0])
-        for excluded in ((), held_out)
-    )
-    assert with_them & held_out and not without & held_out
+def test_another_environments_events_are_read_by_their_names_alone():
+    names = ("move left", "move right", "take the key", "open the door", "toward the door")
+    grid = SimpleNamespace(event_names=names)
+    instruction = "use the key to unlock the door on the right"
+    steps = prepare(LanguageConfig(instruction=instruction), grid).readings
+    assert [list(s.events) for s in steps] == [
+        ["take the key"],
+        ["open the door", "toward the door"],
+    ]
+
+
+def test_no_lesson_is_a_step_of_a_built_in_instruction():
+    steps = {s.text for task in TASKS.values() for s in parse_steps(task.instruction or "")}
+    lessons = {lesson.question for lesson in lessons_within(EVENT_NAMES)}
+    assert len(lessons) > 25 and not lessons & steps
 
 
 def test_a_step_that_cannot_be_grounded_is_warned_about_once(env, caplog):
     prepare(LanguageConfig(instruction="go left, make me a coffee, never go right"), env)
     (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
-    assert "'make me a coffee' or 'never go right'" in warning
+    assert "ground 'make me a coffee' in" in warning
 
 
 @pytest.mark.parametrize(
@@ -121,7 +117,7 @@ def test_what_an_environment_lacks_is_named():
     for job, instruction, cause in [
         ("cartpole", "go left", "reports no events"),
         ("cartpole", None, "no instruction of its own"),
-        ("helicopter", "hover", "discrete actions"),
+        ("helicopter", "hover", r"\[env.events\]"),
     ]:
         with pytest.raises(InputError, match=cause):
             prepare(
@@ -133,11 +129,12 @@ def test_what_an_environment_lacks_is_named():
 def test_a_repeated_launch_and_a_worker_import_no_torch(env):
     reward = prepare(LanguageConfig(), env)
     code = (
-        "import sys; from rlsys.language.reward import *; from rlsys.envs.montezuma.env import *;"
-        "print(prepare(LanguageConfig(), MontezumaBatch()).model_sha256, 'torch' in sys.modules)"
+        "import sys; from rlsys.language.preparing import *;"
+        "from rlsys.envs.montezuma.env import *;"
+        "print(prepare(LanguageConfig(), MontezumaBatch()).readings, 'torch' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == [reward.model_sha256, "False"]
+    assert printed.strip() == f"{reward.readings} False"
 
 
 def test_the_default_frequency_model_knows_directions_but_not_their_order(env):
@@ -164,6 +161,15 @@ def test_a_stored_reward_gives_the_same_potentials(courier, model):
     newer = json.dumps(json.loads(files["language.json"]) | {"format": 99}).encode()
     with pytest.raises(InputError, match="Upgrade rlsys"):
         LanguageReward.from_files(files | {"language.json": newer})
+
+
+def test_a_reading_that_the_first_release_stored_still_shapes():
+    step = {"text": "go right", "events": {"move right": 0.9}, "confidence": 0.8, "times": 1}
+    stored = {"format": 1, "instruction": "go right", "model_sha256": "0", "bounded": True}
+    stored |= {"event_names": ["move left", "move right"], "steps": [step]}
+    reward = LanguageReward.from_files({"language.json": json.dumps(stored).encode()})
+    events = np.tile([0, 1], (20, 1, 1))
+    assert reward.potentials(None, events, np.ones((20, 1), bool))[-1] == pytest.approx(0.5)
 
 
 def test_the_sample_model_still_opens_and_other_files_are_refused(courier, env, tmp_path):
@@ -206,14 +212,19 @@ def test_the_wrapper_adds_the_change_of_the_same_potential(model):
     np.testing.assert_allclose(rewards, task + 2 * np.diff(whole[:, 0]), atol=1e-5)
 
 
-def test_both_potentials_teach_the_courier_what_the_task_reward_does_not(tmp_path):
+def test_an_instruction_teaches_the_courier_what_the_task_reward_does_not(tmp_path):
     def successes(name, **language):
         overrides = {f"language.{key}": value for key, value in language.items()}
         return rlsys.train("courier", overrides, workers=0, out=tmp_path / name).successes
 
     assert successes("none", potential="none") < 20
     assert successes("ordered") > 300
-    assert successes("frequency", potential="frequency", model=str(SAMPLE)) > 100
+
+
+def test_the_frequency_potential_is_learned_from(tmp_path):
+    keys = {"steps": 6000, "language": {"potential": "frequency", "model": str(SAMPLE)}}
+    first, *_, last = Run.open(rlsys.train("courier", keys, workers=0, out=tmp_path).run).metrics()
+    assert last["shaping"] > first["shaping"] + 1
 
 
 def test_an_instruction_teaches_montezuma(tmp_path):

@@ -1,27 +1,47 @@
+from itertools import groupby
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 
+import rlsys
 from rlsys.job.language import LanguageConfig
 from rlsys.language.shaper import LanguageShaper, shaping_terms
 from rlsys.rollout.shaper import Stretch
 from rlsys.rollout.tally import Tally
+from rlsys.store.run import Run
 
 POTENTIALS = np.array([[0.0, 0.0], [1.0, 0.5], [3.0, 0.5]])
 MASK = np.array([[True, True], [True, False]])
 UNPAID = Stretch(None, None, MASK, np.zeros((2, 2)), np.ones(2, bool))
 
 
-def weight_after(potentials, successes=0, weight="weight", returns=0.0):
-    config = LanguageConfig(scale=1.0, patience=5000)
+VARIED = -np.arange(8.0)
+
+
+def guidances(potentials, successes=0, returns=0.0, episodes=8, **keys):
+    """Yield the guidance after each iteration of 500 steps. `successes` may be one for each."""
+    config = LanguageConfig(scale=1.0, patience=5000, **keys)
     shaper = LanguageShaper(SimpleNamespace(notable_change=0), config)
-    state, won = shaper.first_state(), None if successes is None else np.arange(8) < successes
-    for potential in potentials:
-        ended = Tally.of(np.full(8, returns), np.ones(8), won)
-        tally = ended.merge(Tally({"steps": 500, "potential": 8 * potential}))
+    state = shaper.first_state()
+    for potential, count in np.broadcast(potentials, successes):
+        won = None if count is None else np.arange(episodes) < count
+        ended = Tally.of(np.full(episodes, returns), np.ones(episodes), won)
+        tally = ended.merge(Tally({"steps": 500, "potential": episodes * potential}))
         state, _ = shaper.update(state, tally)
-    return getattr(shaper.guidance(state), weight)
+        yield shaper.guidance(state)
+
+
+def weight_after(potentials, successes=0, weight="weight", returns=0.0):
+    return getattr(list(guidances(potentials, successes, returns))[-1], weight)
+
+
+def turns(*given, **keys):
+    return [
+        (aside, len(list(run)))
+        for aside, run in groupby(g.aside for g in guidances(*given, **keys))
+    ]
 
 
 def test_the_published_term_is_the_discounted_change():
@@ -47,8 +67,8 @@ def test_an_ending_that_the_task_pays_for_is_not_charged():
 
 
 def test_shaping_fades_by_success_where_that_is_reported_and_else_by_reward():
-    rising = np.linspace(0, 1, 40)
-    assert weight_after(rising, returns=0.005) > 0.98
+    rising = np.linspace(0, 3, 40)
+    assert weight_after(rising, returns=1 - VARIED) > 0.98
     assert weight_after(rising, successes=None, returns=0.005) < 0.001
 
 
@@ -58,10 +78,70 @@ def test_exploration_outlasts_a_stall_but_not_success():
 
 
 def test_shaping_lasts_while_it_leads_further_and_fades_when_it_does_not():
-    assert weight_after(np.linspace(0, 1, 40)) > 0.98
-    assert weight_after([0.3] * 11) == pytest.approx(0.5)
-    assert weight_after([0.3] * 40) < 0.001
+    assert weight_after(np.linspace(0, 3, 40), returns=VARIED) > 0.98
+    assert weight_after([0.3] * 11, returns=VARIED) == pytest.approx(0.5)
+    assert weight_after([0.3] * 40, returns=VARIED) < 0.001
 
 
 def test_shaping_gives_way_to_the_task_reward():
-    assert weight_after(np.linspace(0, 1, 40), successes=6) == pytest.approx(0.25, abs=0.01)
+    assert weight_after(np.linspace(0, 3, 40), successes=6) == pytest.approx(0.25, abs=0.01)
+
+
+def test_where_nothing_pays_the_learners_take_turns_and_the_guided_ones_grow():
+    (_, first), (_, rest), (_, second), (_, again), *_ = turns([0.3] * 80)
+    assert second > 1.5 * first and again == rest
+
+
+def test_a_learner_keeps_its_turn_while_it_gets_somewhere():
+    kept = [(False, 40)]
+    assert turns([0.3] * 40, 4) == kept
+    assert 2 * turns([0.3] * 40)[0][1] < turns(np.linspace(0, 3, 40))[0][1] < 40
+    assert turns([0.3] * 40, returns=VARIED) == turns([0.3] * 40, credit="published") == kept
+    late = [0] * 8 + [4] * 32
+    assert [aside for aside, _ in turns(0.3, late)] == [False, True]
+    assert list(guidances(0.3, late))[-1].overtaken
+    assert not any(each.overtaken or (each.aside and each.weight) for each in guidances([0.3] * 80))
+
+
+def test_patience_lasts_longer_where_episodes_are_long():
+    assert turns([0.3] * 40, episodes=1)[0][1] > 3 * turns([0.3] * 40)[0][1]
+
+
+class Fork(gymnasium.Env):
+    """It pays for four steps to the right, and for nothing else."""
+
+    action_names = ("left", "right")
+    action_space, observation_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(1)
+
+    def __init__(self, pay):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        self.taken = []
+        return 0, {}
+
+    def step(self, action):
+        self.taken.append(action)
+        return 0, self.pay * (sum(self.taken) == 4), len(self.taken) == 4, False, {}
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "reinforce"])
+def test_a_misleading_instruction_stops_nothing_and_turns_resume_exactly(algorithm, tmp_path):
+    keys = {"env": {"id": Fork, "options": {"pay": 1.0}}, "policy.body": "linear"}
+    keys |= {"language": {"instruction": "left", "scale": 20, "patience": 2000}}
+    keys |= {"algorithm": {"name": algorithm, "learning_rate": 0.1, "shaping_entropy": 0}}
+    keys |= {"rollout": {"lanes": 8, "segment": 16}, "stop_at_return": None}
+
+    def train(name, steps, resume=False, **more):
+        changes = keys | more | {"steps": steps}
+        return rlsys.train("cartpole", changes, workers=0, out=tmp_path / name, resume=resume)
+
+    whole = train("whole", 9000)
+    assert rlsys.load_policy(whole.run)(0) == 1
+    assert Run.open(whole.run).state().learned["swapped"]
+    train("parts", 4500)
+    assert train("parts", 9000, resume=True).digest == whole.digest
+    # Where neither is ever paid, the policy is the one that did as it was told.
+    unpaid = Run.open(train("unpaid", 5000, **{"env.options.pay": 0.0}).run).state().learned
+    assert "shelf" in unpaid and not unpaid.get("swapped")
+    assert not unpaid["shelf"]["policy"].weights.any()

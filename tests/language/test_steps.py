@@ -51,10 +51,6 @@ def test_what_other_things_do_is_no_step_of_the_players(instruction, meant):
     assert texts(instruction) == meant
 
 
-def test_swapped_letters_in_a_move_are_put_right():
-    assert texts("go rihgt jmup lfet dwon") == ["go right", "jump left", "down"]
-
-
 def test_counts_and_prohibitions_are_noticed():
     steps = parse_steps("hop twice, jump 3 times, go left two steps, don’t go right")
     assert [(step.times, step.forbids) for step in steps] == [
@@ -63,6 +59,14 @@ def test_counts_and_prohibitions_are_noticed():
         (1, False),
         (1, True),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "forbids"),
+    [("don't jump or climb up", True), ("avoid the ladder", None), ("don't forget it", False)],
+)
+def test_a_prohibition_is_one_step_and_a_doubtful_one_is_left_to_the_reader(text, forbids):
+    assert [step.forbids for step in parse_steps(text)] == [forbids]
 
 
 @given(st.lists(st.sampled_from(["walk left", "jump", "climb up the rope"]), min_size=1))

@@ -13,6 +13,7 @@ from rlsys.algorithms.ppo.config import PPOConfig
 from rlsys.algorithms.ppo.loss import Objective
 from rlsys.algorithms.ppo.samples import judge, pays_for_standing_still
 from rlsys.algorithms.returns import followed_scale
+from rlsys.algorithms.shelf import after_turn, heeded_in, in_turn
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
@@ -91,15 +92,20 @@ class PPO(OnLanes):
             "updates": 0,
             "adam_steps": 0,
             "seeking": False,
+            "first": parameters if self.task.shaper else None,
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         config, rollout = self.config, self.task.rollout
+        state, guidance = in_turn(state), heeded_in(state, on.guidance)
         drift = state["seeking"] * config.drift * max(0, 1 - on.steps / config.seeking_steps)
         length = min(max(on.steps // (_GROWTH * rollout.lanes), _FIRST_SEGMENT), rollout.segment)
         segments, lanes = self.play_on(state, (state["policy"], drift, length), on)
-        state, metrics = on.learn(self.update, state, segments, on.guidance, on.steps)
-        return state | lanes, metrics
+        state, metrics = on.learn(self.update, state, segments, guidance, on.steps)
+        return after_turn(self, state | lanes, guidance), metrics
+
+    def player(self, state: State) -> Parameters:
+        return super().player(in_turn(state))
 
     def style(self, *given: Any) -> Style:
         (drift, length), config = given, self.config

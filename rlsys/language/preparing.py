@@ -1,0 +1,164 @@
+"""From a job's `[language]` to its reward. This is the only place where models read."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from pathlib import Path
+
+from rlsys.core.errors import InputError
+from rlsys.core.files import cache_folder, write_atomically
+from rlsys.core.threads import single_threaded
+from rlsys.envs.adapter import GymnasiumBatch
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.events import TAG
+from rlsys.envs.spaces import is_text, leaves
+from rlsys.job.language import MAX_INSTRUCTION_CHARACTERS, LanguageConfig, check_instruction
+from rlsys.language import vocabulary
+from rlsys.language.fitting import cache_key, default_model, load_encoder
+from rlsys.language.frequency import FrequencyPotential
+from rlsys.language.missions import MissionPotential, find_missions
+from rlsys.language.model import RewardModel, load_model
+from rlsys.language.novelty import NoveltyPotential
+from rlsys.language.ordered import OrderedPotential
+from rlsys.language.reader import Reader
+from rlsys.language.reward import LanguageReward
+from rlsys.language.steps import Clause, parse_steps
+from rlsys.lm.model import DEFAULT_MODEL, Model, is_url, open_model
+from rlsys.lm.pretrained import DEFAULT_ENCODER
+
+_HOW_READ = "`rlsys reward score` shows how a wording is read."
+
+logger = logging.getLogger("rlsys")
+
+
+def prepare(
+    config: LanguageConfig, env: BatchEnv, plan: Sequence[str] = ()
+) -> LanguageReward | None:
+    """Read a plan's steps, or else the instruction. Return None if no shaping is asked for."""
+    if config.potential == "none":
+        return None
+    model = load_model(config.model) if config.model else None
+    digest, by_actions = model.digest() if model else "", not vocabulary.own_events(env)
+    vocabulary.warn_of_missing_entries(env)
+    if config.potential == "novelty":
+        return LanguageReward("", digest, NoveltyPotential(vocabulary.event_names(env)), by_actions)
+    instruction = _instruction(", then ".join(plan) or config.instruction, env)
+    if _potential(config, model, env) == "frequency":
+        if instruction is None:
+            raise InputError(
+                "The frequency potential takes one instruction for all episodes. Set "
+                'language.instruction, or language.potential = "ordered".'
+            )
+        return _frequency(instruction, model or default_model(env), config.credit == "published")
+    names, reader = vocabulary.event_names(env), config.reader or DEFAULT_MODEL
+    if instruction is None:
+        assert isinstance(env, GymnasiumBatch)
+        missions = find_missions(env)
+        logger.info(f"Reading the episodes' {len(missions)} instruction(s), as {missions[0]!r}.")
+        readings = {
+            text: _ordered(text, parse_steps(text[:MAX_INSTRUCTION_CHARACTERS]), names, reader)
+            for text in missions
+        }
+        potential = MissionPotential(names, {text: r.readings for text, r in readings.items()})
+        reward = LanguageReward(missions[0], "", potential)
+    else:
+        steps = [Clause(step.lower(), 1, False) for step in plan] or parse_steps(instruction)
+        reward = _ordered(instruction, steps, names, reader)
+    _warn_of_lost_steps(reward)
+    return replace(reward, model_sha256=digest, by_actions=by_actions)
+
+
+def _instruction(given: str | None, env: BatchEnv) -> str | None:
+    """Return the job's or the environment's, or None if each episode has its own."""
+    if given is None and TAG in env.event_names:
+        return None
+    if (instruction := given or env.instruction) is None:
+        parts = leaves(env.observation_space).items()
+        texts = [".".join(map(str, path)) for path, part in parts if is_text(part)]
+        other = f', or env.instruction_from = "{texts[0]}"' if texts else ""
+        raise InputError(
+            f"This task has no instruction of its own. Set language.instruction{other}."
+        )
+    try:
+        return check_instruction(instruction)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _potential(config: LanguageConfig, model: RewardModel | None, env: BatchEnv) -> str:
+    """Return which potential to use, having checked that the model suits the environment."""
+    if model is None:
+        return config.potential
+    if model.card.action_count != len(vocabulary.action_names(env)):
+        raise InputError(
+            f"The reward model {config.model} was fitted for {model.card.action_count} actions, "
+            "unlike this environment's. Fit one for it with `rlsys reward fit --job JOB`."
+        )
+    # One that was fitted by rule stands for the environment's events, which serve both.
+    if config.potential == "ordered" and model.card.event_names:
+        logger.warning("The ordered potential needs no reward model, so %s is idle.", config.model)
+        return "ordered"
+    if "frequency" not in model.card.potentials:
+        raise InputError(f"{config.model} has no frequency potential. Use `rlsys reward fit`.")
+    if config.potential == "ordered":
+        logger.warning("Using the frequency potential, the only one that %s has.", config.model)
+    return "frequency"
+
+
+def _frequency(instruction: str, model: RewardModel, bounded: bool) -> LanguageReward:
+    def read() -> LanguageReward:
+        encoder = load_encoder(model.card.encoder)
+        with single_threaded():
+            found = FrequencyPotential.of(model.weights, encoder, instruction.lower(), bounded)
+        return LanguageReward(instruction, model.digest(), found)
+
+    return _cached([model.digest(), instruction, bounded], read)
+
+
+def _ordered(text: str, steps: list[Clause], names: tuple[str, ...], model: str) -> LanguageReward:
+    def read() -> LanguageReward:
+        return LanguageReward(text, "", OrderedPotential(names, _reader(names, model).read(steps)))
+
+    # What lies in a folder or behind a URL may change under its name.
+    changes = is_url(model) or Path(model).expanduser().is_dir()
+    return read() if changes else _cached([model, names, text, steps], read)
+
+
+@cache
+def _reader(names: tuple[str, ...], model: str) -> Reader:
+    return Reader(names, partial(_open, model), partial(load_encoder, DEFAULT_ENCODER))
+
+
+@lru_cache(maxsize=1)
+def _open(model: str) -> Model:
+    logger.info(f"Reading the instruction with {'the served model' if is_url(model) else model}.")
+    return open_model(model)
+
+
+def _cached(inputs: object, read: Callable[[], LanguageReward]) -> LanguageReward:
+    """A cached reading spares a repeated launch the seconds that a model takes."""
+    folder = cache_folder("readings") / cache_key(inputs)
+    with contextlib.suppress(OSError, InputError):
+        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        return LanguageReward.from_files(files)
+    reward = read()
+    with contextlib.suppress(OSError):  # A read-only cache costs time, and nothing else.
+        for name, data in reward.to_files().items():
+            write_atomically(folder / name, data)
+    return reward
+
+
+def _warn_of_lost_steps(reward: LanguageReward) -> None:
+    lost = [reading.text for reading in reward.readings if not reading.events]
+    if len(lost) == len(reward.readings):
+        logger.warning(
+            f"No step of {reward.instruction!r} names anything that happens here, so the "
+            f"instruction guides nothing. {_HOW_READ}"
+        )
+    elif lost:
+        listed = " or ".join(map(repr, list(dict.fromkeys(lost))[:12]))
+        logger.warning(
+            f"Cannot ground {listed} in anything to do here, so that earns no reward. {_HOW_READ}"
+        )
