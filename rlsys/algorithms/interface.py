@@ -130,6 +130,7 @@ class Algorithm(ABC):
         #: Of what was played in the current call.
         self.tally = Tally()
         self.course = Course()
+        self.course.begin(task.coach.first_state()["lessons"][0] if task.coach else None)
 
     @abstractmethod
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:

@@ -44,6 +44,9 @@ class QLearningConfig(AlgorithmConfig):
     learning_rate: float = Field(
         default=0.3, gt=0, le=1, description="The share of a mean error that one replay corrects."
     )
+    decay_steps: int = Field(
+        default=1_000_000, ge=1, description="That share is divided by 1 + steps / decay_steps."
+    )
     doubt: float = Field(
         default=4.0, ge=0, description="Each such mean counts so many errors of 0 as well."
     )
@@ -51,7 +54,7 @@ class QLearningConfig(AlgorithmConfig):
         default=32, ge=1, le=10_000, description="Iterations' steps that each iteration goes over."
     )
     memory: int = Field(
-        default=150, ge=1, le=10_000, description="Iterations whose steps are remembered."
+        default=100, ge=1, le=10_000, description="Iterations whose steps are remembered."
     )
     clip_rewards: bool = Field(
         default=False, description="Learn from the sign of each reward. Reports keep the score."
@@ -118,7 +121,7 @@ class QLearning(OnLanes):
 
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
-        rollout = {"lanes": 16, "segment": 128, "shard_size": 8, "lag": 1}
+        rollout = {"lanes": 16, "segment": 256, "shard_size": 8, "lag": 1}
         return {"policy": {"body": "table"}, "rollout": rollout}
 
     def first_state(self, parameters: Parameters) -> State:
@@ -127,11 +130,11 @@ class QLearning(OnLanes):
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         segments, lanes = self.play_on(state, (state["policy"],), on)
-        state, metrics = on.learn(self.update, state, segments, on.iteration)
+        state, metrics = on.learn(self.update, state, segments, on.iteration, on.steps)
         return state | lanes, metrics
 
     def update(
-        self, state: State, segments: list[Segment], iteration: int
+        self, state: State, segments: list[Segment], iteration: int, steps: int
     ) -> tuple[State, Metrics]:
         """In the learner: replay the new steps first and last, and others at random in between."""
         config, values = self.config, state["values"]
@@ -144,6 +147,7 @@ class QLearning(OnLanes):
         picks[[0, -1]] = -1
         temperature, width = np.float32(config.temperature), self.policy.head.width
         advantages = state["policy"].weights * temperature
+        rate = config.learning_rate / (1 + steps / config.decay_steps)
         counts = np.zeros_like(advantages)
         for pick in picks.tolist():
             memory = Memory(*tree_from_bytes(memories[pick], "memory", _VERSION))
@@ -151,7 +155,7 @@ class QLearning(OnLanes):
             sums = advantages.reshape(-1, width).take(rows.T, axis=0).sum(axis=0)
             errors, chances = action_errors(memory, sums, values[rows].sum(axis=1), config)
             rows, kept = rows[memory.at[memory.kept]], errors[memory.kept]
-            shares = np.repeat(config.learning_rate / rows.shape[1] * kept, rows.shape[1])
+            shares = np.repeat(rate / rows.shape[1] * kept, rows.shape[1])
             cells = width * rows + memory.actions[memory.kept][:, None]
             for table, places in ((values, rows.ravel()), (advantages, cells.ravel())):
                 np.add.at(counts, places, np.float32(1))

@@ -18,6 +18,8 @@ _DRAWS = 64
 _LEAST_COST = 2
 # A waypoint's record is of about its last so many attempts, and begins with this much failure.
 _MEMORY, _DOUBT = 50, 0.25
+# A waypoint is practised half as much if the policy fails so often on the way there.
+_BEARABLE = 5
 # An episode starts up to so many waypoints before the one that it is meant to practise.
 _RUN_UP = 10
 # The share of starts that are the route's own, where there is also one that the policy reached.
@@ -68,11 +70,12 @@ class Coach:
         return state, {"route_failures": failures}
 
     def _lesson(self, record: np.ndarray, reached: dict[int, Any], number: int) -> tuple[Any, ...]:
-        """Return the `draws` and the `costs` of a `Course`."""
+        """Return the `draws`, `heights` and `costs` of a `Course`."""
         passed, failed = record
         failing = ((failed + _DOUBT) / (passed + failed + _DOUBT))[:-1]
         luck = stream(self.seed, Stream.START, number)
-        aims = luck.choice(len(failing), _DRAWS, p=failing / failing.sum())
+        wanting = failing / (1 + failing.cumsum() / _BEARABLE)
+        aims = luck.choice(len(failing), _DRAWS, p=wanting / wanting.sum())
         possible = np.array(sorted({0, *self.route.starts, *reached}))
         wanted = np.maximum(aims - luck.integers(_RUN_UP + 1, size=_DRAWS), 0)
         starts = possible[np.searchsorted(possible, wanted, "right") - 1].tolist()
@@ -80,5 +83,8 @@ class Coach:
             (at, None if original and at in self.route.starts else reached.get(at))
             for at, original in zip(starts, luck.random(_DRAWS) < _ORIGINAL, strict=True)
         ]
+        # Getting past a hard place must pay well, or the policy would rather stand still.
+        hardness = failed / (passed + failed + 1)
+        heights = np.append(0, (1 + self.config.caution * hardness[:-1]).cumsum())
         # Daring is needed to find a way past, and care once it is known.
-        return draws, _LEAST_COST + self.config.caution * passed / (passed + failed + 1)
+        return draws, heights, _LEAST_COST + self.config.caution * passed / (passed + failed + 1)

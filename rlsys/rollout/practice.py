@@ -19,7 +19,7 @@ from rlsys.rollout.walker import Cells
 #: waypoints gained or given up, what the step costs in waypoints, and whether the episode fails.
 BEFORE, FURTHEST, GAINED, COST, FAILED = range(5)
 # The most waypoints that one step earns or forfeits, and what the route's end is worth in them.
-_LEAP, _FINISH = 8, 12
+_LEAP, _FINISH = 12, 12
 _SURVIVAL = 3
 
 
@@ -38,14 +38,16 @@ class Course:
     """What a process's practice environments share for the length of one call."""
 
     #: The waypoints from which an episode draws its start, each with a state or None for the
-    #: route's own, and for each waypoint what failing there costs.
+    #: route's own.
     draws: Sequence[tuple[int, Any]] = ((0, None),)
-    costs: np.ndarray | None = None
+    #: For each waypoint, all that is earned on the way there, and what being lost there costs.
+    heights: Any = None
+    costs: Any = None
     reached: dict[int, Any] = field(default_factory=dict)
 
-    def begin(self, lesson: tuple[Any, Any] | None) -> None:
+    def begin(self, lesson: tuple[Any, Any, Any] | None) -> None:
         if lesson:
-            (self.draws, self.costs), self.reached = lesson, {}
+            (self.draws, self.heights, self.costs), self.reached = lesson, {}
 
     def counts(self) -> dict[str, Any]:
         return {"reached": Reached(self.reached)}
@@ -119,11 +121,13 @@ class Practice(Relay):
         route, before, end = self._route, progress.furthest, len(self._route) - 1
         at = progress.at if cell.lost else route.locate(cell, progress.rewards, progress.at)
         at = end if won and terminated else min(at, end - route.ends_task)
-        gained = min(max(at - progress.at, -_LEAP), _LEAP) + _FINISH * (at == end)
+        course = self._course
+        gained = course.heights[at] - course.heights[progress.at]
+        gained = min(max(gained, -_LEAP), _LEAP) + _FINISH * (at == end)
         progress.at, progress.furthest = at, max(at, before)
         progress.stalled = 0 if at > before else progress.stalled + 1
-        lost, costs = at < end and (cell.lost or terminated), self._course.costs
-        cost = lost * (1.0 if costs is None else costs[progress.furthest])
+        lost = at < end and (cell.lost or terminated)
+        cost = lost * course.costs[progress.furthest]
         failed = lost or progress.stalled >= self._config.patience
         return (before, progress.furthest, gained, cost, failed), lost or at == end
 

@@ -115,6 +115,7 @@ def test_practice_starts_just_before_the_waypoint_where_it_fails(vault, tmp_path
     coach, record = Coach(route, RouteConfig(), 0), np.zeros((2, len(route)))
     record[0], record[:, 30] = 50, (0, 50)
     state, metrics = coach.update(coach.first_state(), Tally({"record": record}))
-    draws, costs = state["lessons"][1]
+    draws, heights, costs = state["lessons"][1]
     assert np.mean([20 <= at <= 30 for at, _ in draws]) > 0.7
     assert (metrics["route_failures"], costs[30]) == (1, 2) and costs[29] > 7
+    assert np.diff(heights)[29:32].round().tolist() == [1, 7, 1]

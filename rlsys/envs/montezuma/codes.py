@@ -11,7 +11,7 @@ from rlsys.envs.montezuma.events import enemies_of
 from rlsys.envs.montezuma.landmarks import follows_the_clock
 from rlsys.envs.montezuma.scene import Pose, Scene
 
-CODE_COUNTS = (1024, 2048, 8192, 8192, 8192, 8192, 8192, 4096, 8192)
+CODE_COUNTS = (1024, 4096, 16384, 16384, 32768, 32768, 32768, 16384, 16384)
 _ENEMY_REACH = 36
 
 

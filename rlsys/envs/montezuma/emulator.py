@@ -27,12 +27,15 @@ JUMP_LATCH = 56
 LEVEL = 57
 LIVES = 58
 CARRIED = 65
+PRESENT = 66
 OBJECT_COPIES = 84
 #: What the game sets on entering a room: a rolling skull's height, and the ladder down.
 LAYOUT = (46, 97, 98, 99)
 
 # Bits of what is carried.
 AMULET, KEYS, SWORDS, TORCH = 0x01, 0x1E, 0x60, 0x80
+# The bit of what is present that is the room's enemy.
+ENEMY = 0x02
 
 FIRST_ROOM = 1
 ROOMS = 24

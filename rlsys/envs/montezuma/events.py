@@ -46,7 +46,7 @@ EVENT_NAMES = (
 
 _CLIMBING = (Pose.ON_LADDER, Pose.ON_ROPE)
 # The player is on a floor from so far under it, and for so far above.
-_STEP, _LEAP = 4, 22
+_STEP, _LEAP = 24, 21
 
 
 def events_between(before: Scene, after: Scene, confined: bool) -> int:
@@ -92,8 +92,10 @@ def events_between(before: Scene, after: Scene, confined: bool) -> int:
 def enemies_of(scene: Scene) -> tuple[int, ...]:
     """Return where the enemies on the player's floor are."""
     floor = landmarks(scene.room, scene.layout).skull_floor
-    rolls = floor is not None and floor <= scene.y + _STEP < floor + _STEP + _LEAP
-    return (scene.rolling_x,) if rolls and not scene.enemies else scene.enemies
+    if floor is None:
+        return scene.enemies
+    rolls = floor - _STEP <= scene.y < floor + _LEAP
+    return (scene.rolling_x,) if rolls and scene.rolling_x is not None else ()
 
 
 def unpack_events(bits: list[int]) -> np.ndarray:

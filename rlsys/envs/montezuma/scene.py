@@ -31,8 +31,8 @@ class Scene(NamedTuple):
     can_jump: bool
     #: Which way a rolling skull is going.
     rolling_right: bool
-    #: Where a rolling skull is, if the room has one.
-    rolling_x: int
+    #: Where a rolling skull would be, unless the room's enemy is gone.
+    rolling_x: int | None
     #: How many of its item the room has.
     items: int
     layout: tuple[int, ...]
@@ -86,7 +86,7 @@ def read_scene(ram: bytes) -> Scene:
         ram[at.OBJECT_Y],
         not ram[at.JUMP_LATCH],
         ram[at.ROLLING_RIGHT] > 0,
-        rolling_x,
+        rolling_x if ram[at.PRESENT] & at.ENEMY else None,
         0 if item_x is None else len(copies),
         _layout(ram),
     )
