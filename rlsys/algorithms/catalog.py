@@ -61,6 +61,8 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
         raise InputError(f'{name} takes no language reward. Set language.potential = "none".')
     if job.route and not kind.shapes:
         raise InputError(f"{name} takes no shaping, so it cannot follow a route. Remove [route].")
+    if job.evaluation.every and not kind.learns:
+        raise InputError(f"{name} has no policy to evaluate. Remove evaluation.every.")
     if job.rollout.lag and not kind.lags:
         raise InputError(f"{name} cannot lag. Set rollout.lag = 0.")
     settings = {

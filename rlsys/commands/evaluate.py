@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rlsys.core.errors import InputError
+from rlsys.rollout.players import Routes
 from rlsys.runtime.matches import check_count, evaluated, find_players, playing
 
 
@@ -23,6 +25,11 @@ def evaluate(
         job: Where to play it. By default the job of the run.
     """
     loaded, (player,) = find_players([policy], job, overrides)
+    if isinstance(player, Routes):
+        raise InputError(
+            f"{player.name} holds routes, which work under one seed and so say nothing of unseen "
+            "scenarios. Watch one with `rlsys replay`, or train along one with route.archive."
+        )
     count = loaded.evaluation.scenarios if scenarios is None else scenarios
     count = check_count("--scenarios", count, 2)
     with playing([loaded], [evaluated(loaded, player)], count, workers, address) as arena:

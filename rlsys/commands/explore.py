@@ -9,13 +9,13 @@ import numpy as np
 from rlsys.commands.train import carry_out
 from rlsys.envs.actions import Actions
 from rlsys.job.load import load_job
-from rlsys.job.schema import Job
+from rlsys.job.schema import Job, RolloutConfig
 from rlsys.store.archive import WON
 from rlsys.store.run import Run
 
 # What a job that was written for training has, and exploring has no use for.
 _UNTRAINED = {"language": None, "route": None, "rollout.lag": 0, "stop_at_return": None}
-_UNTRAINED |= {"evaluation.every": 0}
+_UNTRAINED |= {"evaluation.every": 0, "rollout.episodes": RolloutConfig().episodes}
 
 
 def explore(

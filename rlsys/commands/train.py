@@ -28,6 +28,7 @@ from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
 from rlsys.runtime.portably import require_kernels, require_portable
 from rlsys.runtime.preparation import Preparation, as_begun, own_code
+from rlsys.runtime.quest import follows_route
 from rlsys.runtime.stopping import Target
 from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
@@ -214,7 +215,8 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 break_promise(promise, CHANGED_CODE)
             if prepared.findings.impure:
                 break_promise(promise, prepared.findings.impure)
-            if not workers and (cause := other_order(setup.task.recipe)):
+            plays_here = not workers or follows_route(job) or not setup.kind.learns
+            if plays_here and (cause := other_order(setup.task.recipe)):
                 break_promise(promise, cause)
             manifest.content.update(code=code, exclusive=setup.task.recipe.exclusive)
         if job.runtime.trackers:

@@ -59,7 +59,6 @@ class GymnasiumBatch(BatchEnv):
         # A built-in environment under a wrapper or a subclass keeps what it knows of itself.
         self._inner = own.batch if isinstance(own := first.unwrapped, SingleEnv) else None
         self.horizon = horizon or getattr(self._inner, "horizon", LAST_RESORT)
-        self.test_instructions = getattr(self._inner, "test_instructions", ())
         self._belief_model = _attribute(first, "belief_model")
         self.event_names = tuple(_attribute(first, "event_names", ()))
         self.action_names = tuple(_attribute(first, "action_names", ()))

@@ -60,8 +60,6 @@ class BatchEnv(ABC):
     measure: str | None = None
     #: Frames per second of a replay.
     fps: float = 30.0
-    #: Instructions that test a reward model, which is therefore fitted on none of them.
-    test_instructions: tuple[str, ...] = ()
     #: Whether all rows share one simulator, so that only the last to be restarted may be stepped.
     exclusive = False
     #: Whether `save` and `restore` work.

@@ -166,9 +166,12 @@ class _Summed(nn.Module):
 class _LookedUp(_Summed):
     def __init__(self, table: Table, weights: np.ndarray) -> None:
         super().__init__(torch.tensor(unflatten(weights, table.shapes)["table"]))
+        self._hot = table.hot
         self._numbers = torch.tensor(np.array([table.low, table.high, table.offsets]))
 
     def forward(self, codes: Tensor) -> Tensor:
+        if self._hot:
+            return codes @ self.weight
         low, high, offsets = self._numbers
         rows = torch.minimum(torch.maximum(codes.double(), low), high) + offsets
         return super().forward(rows.long())

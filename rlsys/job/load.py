@@ -73,11 +73,11 @@ def build_job(
     """Check a job's tables. Paths in them start at `folder`, and in `overrides` at the cwd."""
     _refuse_deep(tables)
     merged = copy.deepcopy(dict(tables))
-    _resolve_model(merged, folder)
+    _resolve_paths(merged, folder)
     for key, value in (overrides or {}).items():
         _override(merged, key, value)
     _refuse_deep(merged)
-    _resolve_model(merged, Path.cwd())
+    _resolve_paths(merged, Path.cwd())
     try:
         job = Job.model_validate(merged)
     except ValidationError as error:
@@ -202,10 +202,12 @@ def _override(tables: dict[str, Any], key: str, value: Any) -> None:
     tables[last] = json.loads(text)
 
 
-def _resolve_model(tables: dict[str, Any], folder: Path) -> None:
-    language = tables.get("language")
-    if isinstance(language, dict) and isinstance(language.get("model"), str):
-        language["model"] = str(folder / Path(language["model"]).expanduser())
+def _resolve_paths(tables: dict[str, Any], folder: Path) -> None:
+    for name, key in (("language", "model"), ("route", "archive")):
+        section = tables.get(name)
+        path = section.get(key) if isinstance(section, dict) else None
+        if path and isinstance(path, str) and "://" not in path:
+            tables[name][key] = str(folder / Path(path).expanduser())
 
 
 def _refuse_deep(value: Any, depth: int = 0) -> None:

@@ -11,8 +11,8 @@ class RouteConfig(Section):
     archive: str | None = Field(
         default=None,
         min_length=1,
-        description="The folder or URI of an `rlsys explore` run. Without one, the job explores "
-        "first.",
+        description="The folder of an `rlsys explore` run, relative to the job file, or its URI. "
+        "Without one, the job explores first.",
     )
     deed: str | None = Field(
         default=None,
@@ -36,7 +36,7 @@ class RouteConfig(Section):
         default=6.0,
         ge=0,
         description="Being lost costs two waypoints, and this many more times the chance of "
-        "getting past that place.",
+        "getting past that place. Getting past earns as many more times the chance of failing.",
     )
     patience: int = Field(
         default=60, ge=1, description="An episode fails after so many steps with no new waypoint."

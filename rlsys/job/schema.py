@@ -79,8 +79,8 @@ class PolicyConfig(Section):
     body: str = Field(
         default="auto",
         description="`linear`, `mlp`, `cnn`, `recurrent`, or `module:name` for a torch module "
-        "built by `name(observation_shape, outputs)`. `table` sums a learned row for each whole "
-        "number of a Box. "
+        "built by `name(observation_shape, outputs)`. `table` sums a learned row for each choice, "
+        "or whole number of a Box. "
         "`auto` is `cnn` where there are images, else `mlp`.",
     )
     encoders: bool = Field(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rlsys.core.errors import RunError
 from rlsys.lm.embeddings import CachingEncoder
-from rlsys.lm.model import Model, is_url
+from rlsys.lm.model import Model, open_model
 from rlsys.planning import published
 from rlsys.planning.domain import Example, Plan
 from rlsys.planning.goal import Goal, NoPlan
@@ -38,13 +38,7 @@ class Planner:
 
     @cached_property
     def model(self) -> Model:
-        if is_url(name := self._models.language_model):
-            from rlsys.lm.served import ServedModel
-
-            return ServedModel(name)
-        from rlsys.lm.local import LocalModel
-
-        return LocalModel(name, self._device())
+        return open_model(self._models.language_model, self._device())
 
     def load(self) -> None:
         """Load both models now, so that a wrong name is reported before any request."""

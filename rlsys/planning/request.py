@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlsys.core.errors import InputError, suggest
-from rlsys.lm.model import is_url
+from rlsys.lm.model import DEFAULT_MODEL, is_url
 from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.planning.domain import Domain, Plan
 
 METHODS = ("combined", "nearest", "vanilla", "translated", "corrected")
 MAX_TASK_CHARACTERS = 300
 MAX_HISTORY_STEPS = 100
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,24 @@ import numpy as np
 from gymnasium import spaces
 
 from rlsys.core.errors import InputError
+from rlsys.envs.actions import Actions
 from rlsys.envs.spaces import outline
 from rlsys.policies.network import Backward
 
 
 class Table:
-    """Each whole number of an observation picks a row, and the outputs are the rows' sum."""
+    """Each choice or whole number of an observation picks a row. The outputs are their sum."""
 
     def __init__(self, space: Any, outputs: int) -> None:
-        if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu"):
+        #: Whether its inputs are one-hot, as those of choices are.
+        self.hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        if not (self.hot or (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu")):
             raise InputError(
-                f'policy.body = "table" needs a Box of whole numbers, but observations are '
-                f'{outline(space)}. Use "linear".'
+                f'A "table" body needs choices or a Box of whole numbers, but observations are '
+                f'{outline(space)}. Use "ppo" with another body.'
             )
-        self.low, self.high = (np.ravel(bound).astype(float) for bound in (space.low, space.high))
+        values = Actions(space)
+        self.low, self.high = values.low, values.high
         ends = np.cumsum(self.high - self.low + 1)
         #: What makes a row's number of each value.
         self.offsets = ends - 1 - self.high
@@ -59,4 +63,6 @@ class Table:
         return self.step(inputs, mask), backward
 
     def rows(self, inputs: np.ndarray) -> np.ndarray:
+        if self.hot:
+            return inputs.nonzero()[1].reshape(len(inputs), -1)
         return (np.minimum(np.maximum(inputs, self.low), self.high) + self.offsets).astype(np.intp)

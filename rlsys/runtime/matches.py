@@ -61,6 +61,11 @@ def find_players(
     else:
         raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
     require_kernels([loaded])
+    if len(runs) > 1 and any(run and run.explores for run in runs):
+        raise InputError(
+            "An archive's routes have a seed of their own, so they cannot meet another policy's "
+            "scenarios. Train a policy along one, with --set route.archive=FOLDER."
+        )
     return loaded, [
         _stored(str(name), run, loaded) if run else Scripted(str(name), loaded.folder)
         for name, run in zip(names, runs, strict=True)
@@ -84,6 +89,10 @@ def _routes(name: str, run: Run, job: Job) -> Routes:
     """The best route comes first, and then the others from the longest down."""
     archive, wanted = run.archive(), job.route and job.route.deed
     assert archive is not None
+    if split_checkpoint(name)[1] != "last":
+        raise InputError(
+            f"{name} names a checkpoint, but an archive is always its last. Drop the @."
+        )
     if job.env.id != run.job.env.id:
         raise InputError(f"The routes of {name} are for {run.job.env.id}. Drop --job.")
     deeds = [deed for deed, _ in archive.by_length()[::-1]]

@@ -23,6 +23,7 @@ logger = logging.getLogger("rlsys")
 
 _POLICIES = ("policy", "a", "b", "expert", "beside")
 _STORED = (*_POLICIES, "init_from", "policy_logs", "expert_logs", "location")
+_TRAINING = ("train", "sweep", "check", "bench")
 _FILES = ("actions", "examples", "instructions", "descriptions", "model", "encoder")
 
 
@@ -59,7 +60,7 @@ class Staging:
                 setting = f"language.model={toml_value(self._upload(job.language.model))}"
                 parameters["settings"] = [*(parameters.get("settings") or ()), setting]
             archive = job.route and job.route.archive
-            if archive and not (is_uri(archive) or Path(archive).expanduser().is_absolute()):
+            if archive and command in _TRAINING and Path(archive).exists():
                 setting = f"route.archive={toml_value(self._upload(archive))}"
                 parameters["settings"] = [*(parameters.get("settings") or ()), setting]
         else:

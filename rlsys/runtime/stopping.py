@@ -15,7 +15,7 @@ class Target:
 
     def __init__(self, job: Job, earlier: Iterable[Mapping[str, Any]]) -> None:
         self._wanted = job.stop_at_return
-        self._allowed, self._failures = job.route and job.route.stop_at_failures, inf
+        self._allowed, self._failures = job.route.stop_at_failures if job.route else None, inf
         # Of episodes that began together, the first to end are not typical.
         self._fewest = max(_FEWEST_EPISODES, job.rollout.lanes)
         #: The count and the mean return of the episodes of each recent iteration.

@@ -62,7 +62,8 @@ def _harmless(key: str, old: Any, new: Any) -> bool:
         or (key == "route.stop_at_failures" and old is not None and (new is None or new < old))
         or (key == "rollout.non_finite" and new == "drop")
         # The file may have moved, as it does on every submission. Its content is compared apart.
-        or (key == "language.model" and None not in (old, new))
+        # A run keeps its route, and never reads the archive again.
+        or (key in ("language.model", "route.archive") and None not in (old, new))
     )
 
 

@@ -35,19 +35,13 @@ def test_errors_pass_back_as_far_as_the_policy_would_still_act_so():
     assert errors.ravel().tolist() == [0.5 + 0.5 * 0.5 * 1, 0 + 0.5 * 2, 4 - 2]
 
 
-def taxi():
-    """Taxi, with its state as a whole number in a Box."""
-    space = spaces.Box(0, 499, (1,), int)
-    return gymnasium.wrappers.TransformObservation(gymnasium.make(TAXI), np.atleast_1d, space)
-
-
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi"))
 
 
 def test_it_learns_taxi_under_its_masks_and_resumes(tmp_path):
     own = {"name": "qlearning", "replays": 16, "doubt": 0.5, "temperature": 0.5}
     (job := tmp_path / "job.toml").write_text("steps = 40_000")
-    run = resumes_alike(job, {"env.id": taxi, "algorithm": own}, tmp_path)
+    run = resumes_alike(job, {"env.id": TAXI, "algorithm": own}, tmp_path)
     assert rlsys.evaluate(run, workers=0)["return"] > 0 and replays(run)
 
 

@@ -108,6 +108,7 @@ def assert_same(found, action, space):
 @example(SCREEN, THREE, "test_onnx:own")
 @example(GRID, THREE, "cnn")
 @example(spaces.Box(-2, 5, (3,), np.int32), THREE, "table")
+@example(spaces.MultiDiscrete([2, 3]), THREE, "table")
 @example(spaces.Text(9, charset="ab c"), THREE, "mlp")
 def test_a_model_acts_as_its_policy_in_any_space(observations, actions, body):
     policy, parameters = made_up(observations, actions, body)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -72,6 +74,9 @@ def test_routes_make_movies_datasets_and_a_report_but_no_policy(vault, tmp_path)
     )
     with pytest.raises(rlsys.InputError, match="holds an archive, and no policy"):
         rlsys.load_policy(run)
+    for refused in (rlsys.evaluate, partial(rlsys.compare, b="random")):
+        with pytest.raises(rlsys.InputError, match="seed"):
+            refused(run, workers=0)
     with pytest.raises(rlsys.InputError, match="no route for 'fly'"):
         rlsys.replay(run, None, {"route.deed": "fly"}, workers=0)
 

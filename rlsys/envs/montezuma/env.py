@@ -34,7 +34,6 @@ class MontezumaBatch(BatchEnv):
     event_names = EVENT_NAMES
     action_names = emulator.ACTION_NAMES
     fps = 60 / emulator.FRAME_SKIP
-    test_instructions = tuple(task.instruction for task in TASKS.values() if task.instruction)
     restorable = restores_anywhere = names_cells = True
     deed_names = DEED_NAMES
 
