@@ -1,5 +1,6 @@
 """A `Shaper` that pays for progress along a route, and starts practice where the policy fails."""
 
+from bisect import bisect
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ _BEARABLE = 5
 _RUN_UP = 10
 # The share of starts that are the route's own, where there is also one that the policy reached.
 _ORIGINAL = 0.4
+# And the share that are the beginning of a new life, the last before the waypoint.
+_NEW_LIVES = 0.15
 
 
 @dataclass(frozen=True)
@@ -76,13 +79,17 @@ class Coach:
         luck = stream(self.seed, Stream.START, number)
         wanting = failing / (1 + failing.cumsum() / _BEARABLE)
         aims = luck.choice(len(failing), _DRAWS, p=wanting / wanting.sum())
-        possible = np.array(sorted({0, *self.route.starts, *reached}))
+        possible = np.array(sorted({0, *self.route.starts, *(at for at in reached if at >= 0)}))
         wanted = np.maximum(aims - luck.integers(_RUN_UP + 1, size=_DRAWS), 0)
         starts = possible[np.searchsorted(possible, wanted, "right") - 1].tolist()
         draws = [
             (at, None if original and at in self.route.starts else reached.get(at))
             for at, original in zip(starts, luck.random(_DRAWS) < _ORIGINAL, strict=True)
         ]
+        lives = sorted(~key for key in reached if key < 0)
+        for draw, aim in enumerate(aims[: int(_NEW_LIVES * _DRAWS)].tolist()):
+            if before := bisect(lives, aim):
+                draws[draw] = lives[before - 1], reached[~lives[before - 1]]
         # Getting past a hard place must pay well, or the policy would rather stand still.
         hardness = failed / (passed + failed + 1)
         heights = np.append(0, (1 + self.config.caution * hardness[:-1]).cumsum())

@@ -21,11 +21,13 @@ BEFORE, FURTHEST, GAINED, COST, FAILED = range(5)
 # The most waypoints that one step earns or forfeits, and what the route's end is worth in them.
 _LEAP, _FINISH = 12, 12
 _SURVIVAL = 3
+# One in so many lost episodes is played on, for at most so many steps, which are not counted.
+_RECOVERY, _RECOVERY_STEPS = 4, 40
 
 
 @dataclass(frozen=True)
 class Reached:
-    """States in which the policy itself came to waypoints."""
+    """States in which the policy came to waypoints, and under ~waypoint those of a new life."""
 
     starts: dict[int, Any]
 
@@ -93,7 +95,10 @@ class Practice(Relay):
         won = info.get("is_success", terminated & self._route.ends_task)
         for at, row in enumerate(live.tolist()):
             progress, cell = self._rows[row], self._cells(row, observations[at])
-            progress.rewards += bool(rewards[at] > 0)
+            if rewards[at] > 0 and self._route.counts_rewards:
+                progress.rewards += 1
+                astray = not (won[at] or self._route.expects(progress.rewards, progress.at))
+                cell = cell._replace(lost=cell.lost or astray)
             if not self.env.restorable:
                 progress.actions.append(actions[at].copy())
             events[at], over[at] = self._advance(progress, cell, terminated[at], won[at])
@@ -101,6 +106,8 @@ class Practice(Relay):
             cut[at] = done or events[at, FAILED]
             if not over[at]:
                 self._sample(row, cell, observations[at])
+            elif cell.lost and not terminated[at] and progress.seed % _RECOVERY == 0:
+                self._recover(row, actions[at : at + 1])
         info |= {"events": events, "truncated": cut | info.get("truncated", False)}
         return Step(observations, rewards, over, info)
 
@@ -144,6 +151,21 @@ class Practice(Relay):
             if progress.rewards == self._route.keys[progress.at, -1]:
                 start = plain_copy(self.env.save(row)), observation.tobytes()
                 progress.offer = progress.at, start, 0
+
+    def _recover(self, row: int, action: np.ndarray) -> None:
+        """Wait for the next life, which may begin where the route never was, and offer that."""
+        rewards, sound = self._rows[row].rewards, 0
+        for _ in range(_RECOVERY_STEPS if self.env.restores_anywhere else 0):
+            step = self.env.step(action, np.array([row]))
+            cell = self._cells(row, step.observations[0])
+            if step.terminated[0] or step.rewards[0] > 0:
+                return
+            sound = sound + 1 if cell.steady and not cell.lost else 0
+            if sound == 2:
+                if (at := self._route.rejoined(cell, rewards)) is not None:
+                    start = plain_copy(self.env.save(row)), step.observations[0].tobytes()
+                    self._course.reached[~at] = start
+                return
 
     def _start(self, row: int, seed: int) -> np.ndarray:
         route, draws, luck = self._route, self._course.draws, stream(seed, Stream.CANDIDATES)

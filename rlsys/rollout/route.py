@@ -14,13 +14,16 @@ from rlsys.envs.cells import Cell
 from rlsys.rollout.walker import Walker
 
 VERSION = 1
-#: A cell's identity, and how many rewards came before it.
+#: A cell's identity, and how many rewards came before it, if they are rare.
 Key = tuple[int, ...]
 # A cell in mid-air is taken for a waypoint only this far behind or ahead of the last one. Further
 # off it is more likely a fall past the route than a way onto it.
 _BEHIND, _AHEAD = 2, 6
 # Practice starts at the first of the steps that the path spends in a cell, or one of the last few.
 _MOMENTS = 2
+# Rewards tell the stages of a route apart if they come at most once in so many steps. One is taken
+# for the route's next within so many waypoints of it.
+_RARE, _NEAR = 10, 16
 
 
 class Visit(NamedTuple):
@@ -112,6 +115,8 @@ class Route:
             saves.append(plain_copy(explored.env.save(0)) if both else None)
         if not both and [v.key for v in retrace(explored, actions)] != [v.key for v in visits]:
             raise other_way()
+        if visits[-1].rewards * _RARE > len(visits):
+            visits = [visit._replace(rewards=0) for visit in visits]
         waypoints = without_loops(visits)
         starts: dict[int, list[Any]] = {}
         for at, (first, following) in enumerate(pairwise(waypoints)):
@@ -129,6 +134,20 @@ class Route:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def counts_rewards(self) -> bool:
+        return bool(self.keys[-1, -1])
+
+    def expects(self, rewards: int, last: int) -> bool:
+        """Whether the route's nth reward is near a waypoint. After any other, it cannot go on."""
+        due = int(self.keys[:, -1].searchsorted(rewards))
+        return due < len(self) and abs(due - last) <= _NEAR
+
+    def rejoined(self, cell: Cell, rewards: int) -> int | None:
+        """Return the waypoint that a cell is, or else the first in its area at its stage."""
+        alike = np.flatnonzero((self.keys[:-1, 2:] == (*cell[2:4], rewards)).all(axis=1))
+        return min(self.locate(cell, rewards, int(alike[0])), len(self) - 2) if len(alike) else None
 
     def locate(self, cell: Cell, rewards: int, last: int) -> int:
         """Return the waypoint that a cell is, or `last` if it is off the route."""
