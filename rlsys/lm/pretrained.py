@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from rlsys.core.errors import InputError, RunError
+
+# The hub's library would ask for more than the models, and report on its caller.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -302,11 +302,12 @@ class Policy:
             start = rows.stop
         return np.concatenate(beliefs)
 
-    def moments(self, features: np.ndarray) -> np.ndarray:
-        """Return what `features` add to the running statistics."""
-        if self._centred:
-            return moments_of(self._vectors(features[::_IMAGE_STRIDE]))
-        return moments_of(self._vectors(features)) if self._tracked else no_moments(0)
+    def moments(self, features: Any, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return what `features`, or some rows of them, add to the running statistics."""
+        if not (self._centred or self._tracked):
+            return no_moments(0)
+        some = slice(None, None, _IMAGE_STRIDE if self._centred else 1)
+        return moments_of(self._vectors(features[some if rows is None else rows[some]]))
 
     def inputs(self, features: np.ndarray) -> np.ndarray:
         """Scale features for the body. A torch body takes pictures as they are, to save memory."""

@@ -69,7 +69,8 @@ class PPO(OnLanes):
         if not images:
             return {"policy": {"hidden": [64, 64]}, "rollout": {"shard_size": 32, "lag": 1}}
         own = {"epochs": 3, "learning_rate": 3e-4, "entropy": 0.01, "rare_actions": 0.0}
-        own |= {"clip_rewards": atari}
+        # An Atari game's network costs more than its emulator, so a second thread pays.
+        own |= {"clip_rewards": atari, "learners": 1 + atari}
         rollout = {"lanes": 16, "shard_size": 8, "lag": 1}
         return {
             "policy": {"hidden": [256], "centre_images": True},
@@ -121,7 +122,7 @@ class PPO(OnLanes):
         state["updates"] += 1
         body, moments = state["policy"]
         if moments.size:
-            seen = policy.moments(segment.features[segment.at[segment.kept]])
+            seen = policy.moments(segment.features, segment.at[segment.kept])
             moments = merge_moments(moments, seen)
         policy.load(Parameters(body, moments))
         model = self._models[0]
