@@ -52,6 +52,10 @@ class MissionPotential:
     def notable_change(self) -> float:
         return min(potential.notable_change for potential in self._by_tag.values())
 
+    @property
+    def most(self) -> float:
+        return max(potential.most for potential in self._by_tag.values())
+
     def of(self, events: np.ndarray) -> OrderedPotential:
         """Return the potential of the episode that has these [E + 1] events on any step."""
         return self._by_tag.get(int(events[-1]), OrderedPotential(self.event_names, ()))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlsys.language.events import FAIL, is_retreat, opposite
 from rlsys.language.history import History
-from rlsys.language.ordered import MOVES_TO_HALF, NOTABLE, ONCE, columns_of, less_forfeits
+from rlsys.language.ordered import MOVES_TO_HALF, ONCE, columns_of, less_forfeits, notable_change
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class NoveltyPotential:
 
     @property
     def notable_change(self) -> float:
-        return NOTABLE / self._most
+        moves = any(undone_by is not None for _, undone_by in self._earning)
+        return notable_change(moves) / self.most
 
     def __call__(self, events: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
         """Return the [T, B] potential after each step, from [T, B, E] events and their mask."""
@@ -33,7 +34,7 @@ class NoveltyPotential:
             else:
                 furthest = history.maximum(history.sum(columns[column] - columns[undone_by]))
                 total += furthest / (MOVES_TO_HALF + furthest)
-        return less_forfeits(total, columns, self.event_names, history) / self._most
+        return less_forfeits(total, columns, self.event_names, history) / self.most
 
     @cached_property
     def _earning(self) -> list[tuple[int, int | None]]:
@@ -46,5 +47,5 @@ class NoveltyPotential:
         return [pair for pair in found if pair[1] is not None or not self.only_distance]
 
     @cached_property
-    def _most(self) -> float:
+    def most(self) -> float:
         return max(sum(ONCE if back is None else 1 for _, back in self._earning), ONCE)

@@ -75,7 +75,8 @@ class OrderedPotential:
 
     @property
     def notable_change(self) -> float:
-        return NOTABLE / self._most
+        moves = any(part.undone_by is not None for parts in self._parts for part in parts)
+        return notable_change(moves) / self.most
 
     def __call__(self, events: np.ndarray, mask: np.ndarray, history: History) -> np.ndarray:
         """Return the [T, B] potential after each step, from [T, B, E] events and their mask."""
@@ -112,7 +113,7 @@ class OrderedPotential:
             if after is not None:
                 share = share * ((done[after - 1] if after else 1) < 1 - LEAK)
             total = total - BREACH * history.sum(share * columns[column])
-        return total / self._most
+        return total / self.most
 
     def current_steps(self, events: np.ndarray, mask: np.ndarray) -> list[str]:
         """Return the step that is due at each of the T + 1 times of a single episode."""
@@ -171,13 +172,19 @@ class OrderedPotential:
         return bans
 
     @cached_property
-    def _most(self) -> float:
+    def most(self) -> float:
+        """What all the steps can earn, by which the potential is divided."""
         worth = sum(
             part.weight * (ONCE if part.undone_by is None else 1)
             for parts in self._parts
             for part in parts
         )
         return max(worth, ONCE)
+
+
+def notable_change(moves: bool) -> float:
+    """Events that are only counted are rare, and beside a move's worth they would drown."""
+    return NOTABLE if moves else LEAK * ONCE
 
 
 def less_forfeits(

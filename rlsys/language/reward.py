@@ -91,8 +91,8 @@ class LanguageReward:
         if isinstance(self.potential, OrderedPotential | MissionPotential):
             wordless = NoveltyPotential(self.potential.event_names, only_distance=True)
             total = wordless(self._events(actions, events), mask, history)
-            changes = (total - history.previous(total)) / wordless.notable_change
-            covered[1:] = self.notable_change * changes.cumsum(axis=0)
+            changes = (total - history.previous(total)) * wordless.most / self.potential.most
+            covered[1:] = changes.cumsum(axis=0)
         return covered
 
     def current_steps(

@@ -11,12 +11,13 @@ from rlsys.language.reward import LanguageReward
 from rlsys.rollout.shaper import Guidance, Shaping, Stretch
 from rlsys.rollout.tally import Tally
 
-# Running means forget with this time constant, in steps.
-_MEMORY_STEPS = 1500
+# Running means forget with this time constant, in steps or in episodes, whichever is longer.
+_MEMORY_STEPS, _MEMORY_EPISODES = 1500, 9
 # The mean potential must beat its record by this much to count as progress, and not as luck.
 _PROGRESS = 0.03
-# However long episodes are, patience lasts for at least so many.
-_PATIENT_EPISODES = 48
+# However long episodes are, patience lasts for at least so many, and so many more for each lane.
+# A lane's episode spans many updates, so its end says little about the newest policy.
+_PATIENT_EPISODES, _PER_LANE = 48, 24
 # In units of patience: how long the guided learner may stall in its first turn, how many times as
 # long in each further one, and how long the unguided learner may go unpaid.
 _TURN, _LONGER, _REST = 0.45, 3.0, 1.0
@@ -62,13 +63,15 @@ class LanguageShaper:
             covered = self.reward.ground_covered(actions, events, mask, history)
             learned = potentials + curiosity * covered
         bonus, credit = shaping_terms(self.config, learned, stretch, discount)
-        counts = {"potential": float(potentials[-1, ended].sum())}
+        counts = {"potential": float(potentials[-1, ended].sum()), "going": float((~ended).sum())}
         return Shaping(bonus, credit, counts, np.column_stack([potentials[-1], *history.to_carry]))
 
     def first_state(self) -> dict[str, float]:
         """The span "quiet" counts the steps of this turn since the task taught anything."""
         means = "success", "potential", "record", "usual"
-        return dict.fromkeys((*means, "stalled", "quiet", "seen", "turns"), 0.0)
+        return dict.fromkeys(
+            (*means, "stalled", "quiet", "unjudged", "seen", "turns", "lanes"), 0.0
+        )
 
     def guidance(self, state: dict[str, float]) -> Guidance:
         """Both fall as the task starts to pay. The weight also falls when it leads nowhere new,
@@ -87,11 +90,15 @@ class LanguageShaper:
     ) -> tuple[dict[str, float], dict[str, float]]:
         now, counts, patience = self.guidance(state), tally.counts, self.config.patience
         metrics, state = {"shaping_weight": now.weight}, self.first_state() | state
+        state["lanes"] = max(state["lanes"], counts.get("going", 0))
+        state["unjudged"] += counts["steps"]
         if not tally.kept:
             return state, metrics
-        steps = min(counts["steps"], tally.kept * patience / _PATIENT_EPISODES)
+        played, state["unjudged"] = state["unjudged"], 0.0
+        fewest = _PATIENT_EPISODES + _PER_LANE * state["lanes"]
+        steps = min(played, tally.kept * patience / fewest)
         potential = counts.get("potential", 0) / tally.kept
-        rate = float(-np.expm1(-steps / _MEMORY_STEPS))
+        rate = float(-np.expm1(-min(played / _MEMORY_STEPS, tally.kept / _MEMORY_EPISODES)))
         paid = counts.get("successes", counts["rewarded"]) / tally.kept
         usual, spread = tally.outcomes[1:, 0].tolist()
         first = state["seen"] == 0
