@@ -28,6 +28,8 @@ _SCORE_WEIGHT = 4.0
 # And how much less often, for each unit of worth under the most that its area has seen, and
 # for each by which that is under the most of any area.
 _WORTH_FACTOR, _AREA_FACTOR = 0.25, 0.5
+# Among default cells, the longest path is chosen 1 + this squared times less than the start.
+_THRIFT = 4
 
 
 def chances(archive: Archive) -> np.ndarray:
@@ -82,15 +84,18 @@ class Explore(Algorithm):
 
         try:
             archive = with_seeded_globals(self._seed, begin, self.env.isolate)
+            named = self.env.names_cells
         finally:
             self.close()
-        return {"policy": parameters, "archive": archive.to_tree()}
+        return {"policy": parameters, "archive": archive.to_tree(), "named": named}
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         archive = Archive.from_tree(state["archive"])
         table = archive.keys, archive.scores, archive.lengths
         known = Known(*table, archive.deeds, len(archive.tree), archive.first_save)
-        found = on.map(self.explore, known, self._expeditions(archive, on.iteration))
+        found = on.map(
+            self.explore, known, self._expeditions(archive, state["named"], on.iteration)
+        )
         archive = archive.with_findings(on.gather(found))
         best = archive.deeds.get(BEST)
         metrics = {
@@ -125,12 +130,16 @@ class Explore(Algorithm):
         self.tally = replace(tally, seconds={"simulator": perf_counter() - started})
         return findings
 
-    def _expeditions(self, archive: Archive, iteration: int) -> list[Expedition]:
+    def _expeditions(self, archive: Archive, named: bool, iteration: int) -> list[Expedition]:
+        """Args: `named` says whether the environment names its cells."""
         shards, rollout = self.shards(iteration), self.task.rollout
         longer = 1 + len(archive.keys) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
         counts = [1 + longer * shard.steps // _STEPS_PER_START for shard in shards]
         generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
-        rows = generator.choice(len(archive.keys), sum(counts), p=chances(archive))
+        weights = chances(archive)
+        if not named:  # A short path is quick to replay, and leaves steps to go on with.
+            weights /= 1 + (_THRIFT * archive.lengths / (1 + archive.lengths.max())) ** 2
+        rows = generator.choice(len(weights), sum(counts), p=weights / weights.sum())
 
         def start(row: int) -> Start:
             place, path, saved = archive.entry(row)

@@ -12,7 +12,11 @@ class ExploreConfig(AlgorithmConfig):
         default=20, ge=1, description="A try ends after so many steps that improve nothing."
     )
     repeat: float = Field(
-        default=0.85, ge=0, lt=1, description="The chance that a step repeats the last action."
+        default=0.85,
+        ge=0,
+        lt=1,
+        description="The chance that a step repeats the last action. With default cells, in half "
+        "of the tries.",
     )
     bins: int | None = Field(
         default=None,

@@ -34,8 +34,12 @@ from rlsys.store.archive import (
 # The chance that a try starts from a cell that this shard has just found, if there is one. Without
 # that, the frontier would move by one try in each iteration.
 _FOLLOW_UP = 0.5
+# Among default cells, so does one whose path has shrunk to this share. Step limits are often tight.
+_SHORTCUT = 0.9
 # So many actions are drawn at a time.
 _BLOCK = 48
+# The share of tries among default cells that draw a new action at every step.
+_FICKLE = 0.5
 _NO_RETURN = (
     "a path did not lead to its cell when its actions were played again, so the environment has "
     "randomness of its own"
@@ -103,6 +107,8 @@ class Explorer:
         self._walker, self._known, self._config = walker, known, config
         self._horizon, self._generator = horizon, generator
         self._actions = Actions(walker.env.action_space)
+        # A view of the observation shows moving hazards itself.
+        self._timing = timing_of if walker.env.names_cells else lambda length: 0
         self._records: dict[tuple[int, ...], _Record] = {}
         self._found: dict[int, Start] = {}
         self._new: list[int] = []
@@ -150,7 +156,7 @@ class Explorer:
         taken: list[Any] = []
         here, useful, length = start.place[:4], 0, begins
         record = records.get(here) or self._look_up(here)
-        seen = {here: record.rows[timing_of(begins)]}
+        seen = {here: record.rows[self._timing(begins)]}
         for action in self._draws(min(most, self._horizon - begins)):
             reward, ended, won, cell = step(action)
             taken.append(action)
@@ -165,7 +171,7 @@ class Explorer:
             if not cell.steady:
                 continue
             here = cell[:4]
-            record, timing = records.get(here) or self._look_up(here), timing_of(length)
+            record, timing = records.get(here) or self._look_up(here), self._timing(length)
             seen.setdefault(here, record.rows[timing])
             better = improves(score, length, record.scores[timing], record.lengths[timing])
             if better and not score < max(record.scores) > 0:
@@ -184,9 +190,12 @@ class Explorer:
         """Yield actions that are each held for a while, as far as the masks allow."""
         env, actions = self._walker.env, self._actions
         noise = self._generator.random((1, len(actions.low)))
+        # Holding an action suits momentum and not turns, and nobody has said which this has.
+        fickle = not env.names_cells and self._generator.random() < _FICKLE
+        repeat = 0 if fickle else self._config.repeat
         for done in range(0, count, _BLOCK):
             luck = self._generator.random((min(_BLOCK, count - done), 1 + len(actions.low)))
-            changed = np.arange(1, len(luck) + 1) * (luck[:, 0] >= self._config.repeat)
+            changed = np.arange(1, len(luck) + 1) * (luck[:, 0] >= repeat)
             noise = np.vstack([noise[-1], luck[:, 1:]])[np.maximum.accumulate(changed)]
             free = actions.uniform(noise, None)[0]
             if env.stride:
@@ -210,8 +219,9 @@ class Explorer:
     def _keep(
         self, cell: Cell, record: _Record, path: Path, start: Start, taken: list[Any]
     ) -> None:
-        env, timing, best = self._walker.env, timing_of(path.length), max(record.scores)
-        if path.score > max(best, 0) or best == -np.inf:
+        env, timing, best = self._walker.env, self._timing(path.length), max(record.scores)
+        shortcut = not env.names_cells and path.length < _SHORTCUT * record.lengths[timing]
+        if path.score > max(best, 0) or best == -np.inf or shortcut:
             self._new.append(record.key + timing)
         record.scores[timing], record.lengths[timing] = path.score, path.length
         if env.restorable:
