@@ -24,7 +24,8 @@ class RouteConfig(Section):
         default=500_000,
         ge=1,
         description="The most steps of exploring first, which `steps` does not count. It ends "
-        "sooner for any deed but the best score: at one and a half times what finding it took.",
+        "sooner if it stops finding cells, or for any deed but the best score at one and a half "
+        "times what finding that took.",
     )
     stop_at_failures: float | None = Field(
         default=None,

@@ -92,16 +92,20 @@ class Practice(Relay):
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         observations, rewards, terminated, info = self.env.step(actions, live)
         events, over, cut = np.zeros((len(live), 5)), terminated.copy(), np.zeros(len(live), bool)
-        won = info.get("is_success", terminated & self._route.ends_task)
         for at, row in enumerate(live.tolist()):
             progress, cell = self._rows[row], self._cells(row, observations[at])
+            # An environment that never says so has succeeded if it ends where the route does.
+            arrived = (
+                terminated[at] and self._route.ends_task and self._route.is_near_end(progress.at)
+            )
+            won = info["is_success"][at] if "is_success" in info else arrived
             if rewards[at] > 0 and self._route.counts_rewards:
                 progress.rewards += 1
-                astray = not (won[at] or self._route.expects(progress.rewards, progress.at))
+                astray = not (won or self._route.expects(progress.rewards, progress.at))
                 cell = cell._replace(lost=cell.lost or astray)
             if not self.env.restorable:
                 progress.actions.append(actions[at].copy())
-            events[at], over[at] = self._advance(progress, cell, terminated[at], won[at])
+            events[at], over[at] = self._advance(progress, cell, terminated[at], won)
             done = progress.furthest - progress.first >= self._config.span and cell.steady
             cut[at] = done or events[at, FAILED]
             if not over[at]:

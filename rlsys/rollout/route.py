@@ -33,6 +33,7 @@ class Visit(NamedTuple):
     cell: Cell
     rewards: int
     events: np.ndarray | None
+    ended: bool = False
 
     @property
     def key(self) -> Key:
@@ -48,7 +49,7 @@ def retrace(walker: Walker, actions: np.ndarray) -> Iterator[Visit]:
             raise other_way()
         reward, ended, _, cell = walker.step(action)
         rewards += reward > 0
-        yield Visit(steps, cell, rewards, walker.events)
+        yield Visit(steps, cell, rewards, walker.events, ended)
 
 
 def other_way() -> InputError:
@@ -104,9 +105,7 @@ class Route:
     ends_task: bool
 
     @classmethod
-    def of(
-        cls, explored: Walker, own: Walker, actions: np.ndarray, until: str | None, ends_task: bool
-    ) -> "Route":
+    def of(cls, explored: Walker, own: Walker, actions: np.ndarray, until: str | None) -> "Route":
         """Args: `own` is the training's environment, which may differ in its luck and its looks."""
         both = explored.env.restorable and own.env.restorable
         visits, saves = [], []
@@ -118,6 +117,11 @@ class Route:
         if visits[-1].rewards * _RARE > len(visits):
             visits = [visit._replace(rewards=0) for visit in visits]
         waypoints = without_loops(visits)
+        if len(waypoints) < 2:
+            raise InputError(
+                "The route never leaves its first cell, so there is nothing to follow. Train "
+                "without one, or give the environment a cell() that tells more places apart."
+            )
         starts: dict[int, list[Any]] = {}
         for at, (first, following) in enumerate(pairwise(waypoints)):
             # The path may have waited there. Its last moment is then the one that leads on.
@@ -130,7 +134,8 @@ class Route:
             raise other_way()
         keys = np.array([visit.key for visit in waypoints])
         steady = np.array([visit.cell.steady for visit in waypoints])
-        return cls(explored.seed, explored.bins, actions, keys, steady, starts, until, ends_task)
+        ended = visits[-1].ended
+        return cls(explored.seed, explored.bins, actions, keys, steady, starts, until, ended)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -138,6 +143,9 @@ class Route:
     @property
     def counts_rewards(self) -> bool:
         return bool(self.keys[-1, -1])
+
+    def is_near_end(self, last: int) -> bool:
+        return len(self) - 1 - last <= _AHEAD
 
     def expects(self, rewards: int, last: int) -> bool:
         """Whether the route's nth reward is near a waypoint. After any other, it cannot go on."""
@@ -152,7 +160,7 @@ class Route:
     def locate(self, cell: Cell, rewards: int, last: int) -> int:
         """Return the waypoint that a cell is, or `last` if it is off the route."""
         key, end = (*cell[:4], rewards), len(self) - 1
-        if key[2:] == self._ending and end - last <= _AHEAD:
+        if key[2:] == self._ending and self.is_near_end(last):
             return end
         for at in self._places.get(key, ()):
             if (cell.steady and self.steady[at]) or -_BEHIND <= at - last <= _AHEAD:

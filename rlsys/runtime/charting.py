@@ -43,6 +43,8 @@ _ALONE_STEPS = 16_000
 # Exploring goes on after a find for this share of its steps, or at least so many. That makes the
 # route more direct, and may show a way from there to the task's own end.
 _OVERTIME, _LEAST_OVERTIME = 0.5, 6000
+# It also ends once its steps have grown so many times, and its cells not by this share.
+_STAGNANT, _GROWTH = 4, 0.05
 _NEWS_STEPS = 50_000
 _SHIPPED_STEPS = 60_000
 
@@ -96,6 +98,7 @@ def explored(
     task = Task(job.seed, recipe, spec, rollout.model_copy(update={"non_finite": "drop"}))
     setup, most = Setup(Explore, ExploreConfig(), task), steps
     state = first_checkpoint(setup, Policy(spec).initial(stream(job.seed, Stream.WEIGHTS)))
+    cells = grown = 0
     crew = Crew(partial(Trainer, setup), 0, job.runtime, on_cluster)
     logger.info(f"Exploring {recipe.id}, for at most {steps:,} steps.")
     for hands, until in ((0, _ALONE_STEPS), (min(workers, rollout.lanes), steps)):
@@ -106,9 +109,12 @@ def explored(
                 before, state = state, iteration.state
                 archive = Archive.from_tree(state.learned["archive"])
                 if found(archive):
-                    most = min(
-                        most, state.steps + max(int(_OVERTIME * state.steps), _LEAST_OVERTIME)
-                    )
+                    overtime = max(int(_OVERTIME * state.steps), _LEAST_OVERTIME)
+                    most = min(most, state.steps + overtime)
+                if archive.cells > cells * (1 + _GROWTH):
+                    cells, grown = archive.cells, state.steps
+                elif state.steps > max(_STAGNANT * grown, _NEWS_STEPS):
+                    most = state.steps
                 if state.steps // _NEWS_STEPS > before.steps // _NEWS_STEPS:
                     logger.info(f"{state.steps:,} steps: {archive}.")
                 if state.steps >= most:

@@ -116,7 +116,7 @@ class Quest:
             typed = actions.astype(Actions(own.env.action_space).dtype)
             route = with_seeded_globals(
                 0,
-                lambda: Route.of(theirs, own, typed, until, plan[-1] == WON),
+                lambda: Route.of(theirs, own, typed, until),
                 lambda drawn: theirs.env.isolate(drawn) | own.env.isolate(drawn),
             )
         return route, plan

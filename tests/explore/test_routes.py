@@ -5,8 +5,10 @@ import pytest
 from tiny_runs import replays, resumes_alike
 
 import rlsys
+from rlsys.envs.cells import Cell
 from rlsys.job.route import RouteConfig
 from rlsys.rollout.coach import Coach
+from rlsys.rollout.route import Route
 from rlsys.rollout.tally import Tally
 from rlsys.store.run import Run
 
@@ -108,6 +110,29 @@ def test_an_archive_of_another_world_is_refused(vault, tmp_path):
         train(vault(length=20), tmp_path / "run", **{"route.archive": archive})
     with pytest.raises(rlsys.InputError, match="archive is of"):
         train(vault("Vault"), tmp_path / "run", **{"route.archive": archive})
+
+
+def test_a_task_that_never_says_success_is_finished_by_ending_where_its_route_does(tmp_path):
+    (job := tmp_path / "car.toml").write_text('steps = 20_000\nenv.id = "MountainCar-v0"')
+    run = rlsys.train(job, {"route.explore_steps": 12_000}, workers=0, out=tmp_path / "run").run
+    assert Run.open(run).route().ends_task
+    assert Run.open(run).state().shaping["record"][0, -2] > 0
+
+
+def test_montezuma_is_practised_from_its_own_states_and_resumes_on_them(tmp_path):
+    settings = {"steps": 1500, "language": None, "route.deed": "get the orb"}
+    settings |= {"env.options.task": 7, "route.explore_steps": 2000, "route.span": 4}
+    settings |= {"rollout": {"lanes": 4, "shard_size": 2, "segment": 64}}
+    run = resumes_alike("montezuma-quest", settings | {"runtime.checkpoint_every_s": 0}, tmp_path)
+    assert Run.open(run).state().shaping["reached"] and replays(run)
+
+
+def test_a_route_knows_where_its_rewards_are_due_and_where_a_new_life_rejoins_it():
+    keys = np.array([[x, 0, 0, 0, x >= 40] for x in range(50)])
+    route = Route(0, None, np.zeros(0), keys, np.ones(50, bool), {}, None, False)
+    assert [route.expects(1, at) for at in (5, 35)] + [route.expects(2, 45)] == [False, True, False]
+    assert route.rejoined(Cell(45), 1) == 45 and route.rejoined(Cell(45, 9), 1) == 40
+    assert route.rejoined(Cell(45, area=1), 1) is None
 
 
 def test_practice_starts_just_before_the_waypoint_where_it_fails(vault, tmp_path):
