@@ -1,7 +1,7 @@
 """Model-written wordings with the events that they mean, from `lessons.txt`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -15,20 +15,26 @@ def spoken(name: str) -> str:
 
 def lessons_within(phrases: Collection[str]) -> list[Turn]:
     """Return the lessons whose answers need no other phrases."""
-    return [turn for turn in _read(starred=False) if set(turn.phrases) <= set(phrases)]
+    return [turn for turn in _read("") if set(turn.phrases) <= set(phrases)]
 
 
 def lessons_in_form() -> list[Turn]:
     """Return lessons from a made-up world, which show how to answer in any."""
-    return _read(starred=True)
+    return _read("* ")
+
+
+def lessons_about(phrases: Sequence[str]) -> list[Turn]:
+    """Return other wordings of those phrases that have a common form, such as "take the X"."""
+    return [
+        Turn(wording.replace("X", match.groupdict().get("thing", "")), [phrase])
+        for wording, (form,) in _read("+ ")
+        for phrase in phrases
+        if (match := re.fullmatch(form.replace("X", "(?P<thing>.+)"), phrase))
+    ]
 
 
 @cache
-def _read(starred: bool) -> list[Turn]:
-    lines = Path(__file__).with_name("lessons.txt").read_text("utf-8").splitlines()
-    pairs = (line.split(" -> ") for line in lines if line and not line.startswith("#"))
-    return [
-        Turn(wording.removeprefix("* "), answer.split(f"{SEPARATOR} "))
-        for wording, answer in pairs
-        if wording.startswith("*") == starred
-    ]
+def _read(mark: str) -> list[Turn]:
+    text = Path(__file__).with_name("lessons.txt").read_text("utf-8")
+    pairs = re.findall(rf"^{re.escape(mark)}(\w.*) -> (.*)$", text, re.MULTILINE)
+    return [Turn(wording, answer.split(f"{SEPARATOR} ")) for wording, answer in pairs]

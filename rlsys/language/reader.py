@@ -18,7 +18,7 @@ from rlsys.language.events import (
     lacks_its_side,
     opposite,
 )
-from rlsys.language.lessons import lessons_in_form, lessons_within, spoken
+from rlsys.language.lessons import lessons_about, lessons_in_form, lessons_within, spoken
 from rlsys.language.ordered import Reading
 from rlsys.language.steps import Clause
 from rlsys.lm.model import Model, Quiz, Turn, written
@@ -29,6 +29,8 @@ NOTHING, BACK, NEVER = "nothing", "go back", "never "
 _PREFACE = "Each request is rewritten with the steps that it asks for. The steps are: "
 # So many lessons are shown for every step, and then those that are most like it.
 _LESSONS, _HINTS, _MOST_LISTED = 20, 5, 60
+# Unless lessons teach this share of its events, an environment gets those of a made-up world.
+_AT_HOME = 0.8
 # The likeliest answer is too short, so each further event multiplies the chance by this.
 _STEP_BONUS = 2.0
 # An answer's merit is the logarithm of its chance, which is taken to be at least this much, plus
@@ -37,6 +39,7 @@ _LEAST_CHANCE, _AS_ANSWER, _AS_LESSON = 0.01, 3.0, 7.0
 # The model says "nothing" far too readily, since that is short and always fits a little. So it is
 # not asked, and an answer needs this merit, and this multiple of the likeness to such lessons.
 _LEAST_MERIT, _AS_NOTHING = 0.0, 3.0
+_DONT = re.compile(r"^(?:don'?t|do not|never) ")
 _TOOL = re.compile(r"\b(?:uses?|using) (?:the|an?|your) (\w+(?: \w+)??)(?= to | on |$)")
 
 
@@ -63,8 +66,12 @@ class Reader:
             for wording, phrases in self._taught
         ]
         self._hints = [*shown, *(Turn(phrase, [phrase]) for phrase in asked)]
-        if len({phrase for turn in shown for phrase in turn.phrases} & {*asked}) < len(asked) * 0.8:
+        covered = {phrase for turn in shown for phrase in turn.phrases} & {*asked}
+        if len(covered) < _AT_HOME * len(asked):
             shown = lessons_in_form()
+            self._hints += lessons_about(asked)
+            single = [turn for turn in self._hints if len(turn.phrases) == 1]
+            self._hints += [Turn(f"don't {q}", [NEVER + p]) for q, (p,) in single if p in asked]
         preface = f"{_PREFACE}{written(asked[:_MOST_LISTED])}."
         self._quiz = Quiz(preface, shown[:_LESSONS], (), "", menu, step_bonus=_STEP_BONUS)
         self._answer = cache(self._ask)
@@ -94,6 +101,9 @@ class Reader:
         """Return the best answer, and its share of the weight of all."""
         if phrase := self._spelled.get(_plain(clause.text)):
             return (phrase,), 1.0
+        banned = self._spelled.get(_plain(_DONT.sub("", clause.text)))
+        if clause.forbids and banned:
+            return (NEVER + banned,), 1.0
         barred = {*{True: self._asking, False: self._forbidding, None: []}[clause.forbids]}
         barred |= {phrase for phrase in self._quiz.menu if lacks_its_side(phrase, clause.text)}
         model, encoder = self._model(), self._encoder()
@@ -158,11 +168,16 @@ class Reader:
         for event in step:
             lessons = [turn.phrases for turn in self._taught if spoken(event) in turn.phrases]
             usual = Counter(self._events[p] for each in lessons for p in each if is_approach(p))
-            near += [name for thing, name in things.items() if _plain(event).endswith(f" {thing}")]
+            near += [name for thing, name in things.items() if event == self._first_deed(thing)]
             if usual.total() > len(lessons) / 2:
                 said = [name for thing, name in things.items() if thing in text and name in usual]
                 near.append(said[0] if said else usual.most_common(1)[0][0])
         return list(dict.fromkeys([*step, *near]))
+
+    def _first_deed(self, thing: str) -> str | None:
+        """One walks to a key to take it, and not to drop it."""
+        deeds = (name for name in self._names if not (is_approach(name) or is_retreat(name)))
+        return next((name for name in deeds if _plain(name).endswith(f" {thing}")), None)
 
     def _way_back(self, earlier: Sequence[Reading]) -> list[list[str]]:
         """Undo the directions so far, the last first. With none, any way may be the way back."""

@@ -69,9 +69,8 @@ class LanguageShaper:
     def first_state(self) -> dict[str, float]:
         """The span "quiet" counts the steps of this turn since the task taught anything."""
         means = "success", "potential", "record", "usual"
-        return dict.fromkeys(
-            (*means, "stalled", "quiet", "unjudged", "seen", "turns", "lanes"), 0.0
-        )
+        spans = "stalled", "quiet", "unjudged", "seen"
+        return dict.fromkeys((*means, *spans, "turns", "lanes"), 0.0)
 
     def guidance(self, state: dict[str, float]) -> Guidance:
         """Both fall as the task starts to pay. The weight also falls when it leads nowhere new,

@@ -110,6 +110,8 @@ def test_without_events_the_actions_names_serve():
     reward = built(grid, instruction="forward, then toggle")
     rises = reward.potentials(np.array([[2, 5], [5, 2]]), None, np.ones((2, 2), bool))[-1]
     assert rises[0] > rises[1] > 0
+    banning = built(grid, instruction="forward, and don't drop")
+    assert banning.potentials(np.array([[4]]), None, np.ones((1, 1), bool))[-1] < 0
     with pytest.raises(InputError, match='instruction_from = "mission"'):
         built(grid)
 
