@@ -205,7 +205,7 @@ class _Watch:
             raise InputError(
                 f"{self._whose} names an action, but the actions are {space}. Give it a function."
             )
-        numbers = range(int(space.start), int(space.start + space.n))
+        numbers = range(int(space.start), int(space.start) + int(space.n))
         names = [name.lower() for name in named_actions(env)]
         known = dict(zip(names, numbers, strict=False)) | {str(n): n for n in numbers}
         actions = [str(each).lower() for each in (given if isinstance(given, list) else [given])]
