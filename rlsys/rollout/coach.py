@@ -19,7 +19,8 @@ _DRAWS = 64
 _LEAST_COST = 2
 # A waypoint's record is of about its last so many attempts, and begins with this much failure.
 _MEMORY, _DOUBT = 50, 0.25
-# A waypoint is practised half as much if the policy fails so often on the way there.
+# A waypoint is practised half as much if the policy fails so often on the way there. It falls with
+# the square, so that however long a route is, its far end takes little of the practice.
 _BEARABLE = 5
 # An episode starts up to so many waypoints before the one that it is meant to practise.
 _RUN_UP = 10
@@ -77,7 +78,7 @@ class Coach:
         passed, failed = record
         failing = ((failed + _DOUBT) / (passed + failed + _DOUBT))[:-1]
         luck = stream(self.seed, Stream.START, number)
-        wanting = failing / (1 + failing.cumsum() / _BEARABLE)
+        wanting = failing / (1 + (failing.cumsum() / _BEARABLE) ** 2)
         aims = luck.choice(len(failing), _DRAWS, p=wanting / wanting.sum())
         possible = np.array(sorted({0, *self.route.starts, *(at for at in reached if at >= 0)}))
         wanted = np.maximum(aims - luck.integers(_RUN_UP + 1, size=_DRAWS), 0)
