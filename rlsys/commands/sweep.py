@@ -90,11 +90,14 @@ def run_sweep(
     require_lasting(folder)
     resuming = holds_results(folder, "sweep", resume)
     manifest = latest(folder, "sweep") if resuming else Manifest("sweep", {}, {"done": {}})
-    jobs, code = [], dict[str, str]()
+    jobs, code, evaluate = [], dict[str, str](), metric.startswith("evaluation")
     for cell in cells:
         with closing(Preparation(with_overrides(base, cell.overrides))) as prepared:
             require_portable(prepared.job, prepared.algorithm.gpus)
             prepared.start_from()
+            if evaluate and not prepared.algorithm.learns:
+                name = prepared.job.algorithm.name
+                raise InputError(f"{name} makes no policy to evaluate. Choose another metric.")
         jobs.append(prepared.job)
         code |= own_code(prepared.job)
     # Another grid may need other modules, so only those that both have are compared.
@@ -103,7 +106,7 @@ def run_sweep(
     manifest.content["code"] = known | code
     stated = [key for key, _ in dotted(base.model_dump(exclude_unset=True))]
     planned = _plan(folder, cells, jobs, seeds, stated)
-    evaluate, done = metric.startswith("evaluation"), manifest.content["done"]
+    done = manifest.content["done"]
     trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
     with ExitStack() as stack:
         stack.enter_context(hiding_secrets(jobs))

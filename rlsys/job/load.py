@@ -5,6 +5,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,6 +28,11 @@ def shipped_jobs() -> dict[str, Path]:
 
 
 def find_job(name: str | Path) -> Path:
+    if not isinstance(name, str | PathLike):
+        raise InputError(
+            f"A job is a file's path or a shipped job's name, not a {type(name).__name__}. "
+            "Write its keys in a TOML file, or give them as `overrides` of one."
+        )
     path = Path(name).expanduser()
     if path.is_file() or (path.exists() and not path.is_dir()):
         return path

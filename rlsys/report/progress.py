@@ -26,7 +26,7 @@ class Progress:
         self._first: tuple[float, int] | None = None
         self._shown = -float("inf")
         self._done = self._total = 0
-        self._text, self._note = "Starting", ""
+        self._text, self._note = "Preparing", ""
         self._terminal = sys.stderr.isatty()
         self._lock, self._ended = threading.Lock(), threading.Event()
 

@@ -47,14 +47,16 @@ def test_strata_are_summarised_together(job_file, tmp_path):
     assert still["interval"][1] < learning["interval"][0]
 
 
-def test_a_trial_is_evaluated_as_the_command_would_even_if_it_explores(job_file, tmp_path):
-    job = job_file(
-        tables={"steps": 1, "algorithm": {"name": "explore"}, "evaluation": {"scenarios": 2}}
-    )
+def test_a_trial_is_evaluated_as_the_command_would_and_an_archive_is_not(job_file, tmp_path):
+    job = job_file(tables={"steps": 1, "evaluation": {"scenarios": 2}})
     how = {"seeds": 1, "metric": "evaluation_return", "workers": 0}
-    (row,) = rlsys.sweep(job, {"rollout.segment": 50}, out=tmp_path / "sweep", **how)["rows"]
+    (row,) = rlsys.sweep(job, {"steps": 50}, out=tmp_path / "sweep", **how)["rows"]
     alone = rlsys.evaluate(tmp_path / "sweep" / row["run"], workers=0)
     assert row["evaluation_return"] == alone["return"]
+
+    with pytest.raises(rlsys.InputError, match="no policy to evaluate"):
+        rlsys.sweep(job, {"algorithm.name": "explore"}, out=tmp_path / "explored", **how)
+    assert not (tmp_path / "explored").exists()
 
 
 def test_a_bad_cell_is_refused_before_any_trial(job_file, tmp_path):

@@ -157,8 +157,10 @@ def test_ladders_and_ropes_are_read_from_any_room(room, way_down, at, ladder, ro
 
 
 def test_a_rolling_skull_is_passed_in_a_room_that_no_task_starts_in():
-    room = {"room": 5, "start": [102, 198], "goal": [0, 0], "ram": {"46": 242, "47": 56}}
-    assert counted(play(room, LEFTFIRE=8))["pass an enemy"] == 1
+    room = {"room": 5, "start": [96, 198], "goal": [0, 0], "ram": {"46": 242, "47": 56}}
+    assert counted(play(room, LEFTFIRE=7))["pass an enemy"] == 1
+    short = counted(play(room | {"start": [102, 198]}, LEFTFIRE=7, NOOP=30))
+    assert "pass an enemy" not in short and short["fail"] == 1
 
 
 def test_the_seed_decides_which_actions_stick():

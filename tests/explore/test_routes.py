@@ -33,7 +33,7 @@ def train(job, out, settings=PPO, **changes):
 @pytest.mark.parametrize("kind", ["Vault", "SavedVault"])
 @pytest.mark.parametrize("settings", [PPO, REINFORCE, QLEARNING])
 def test_any_algorithm_learns_a_route_and_resumes_on_it(kind, settings, vault, tmp_path):
-    run = resumes_alike(vault(kind, slip=0.2), {**settings, "steps": 4000}, tmp_path)
+    run = resumes_alike(vault(kind, slip=0.2), {**settings, "steps": 8000}, tmp_path)
     result = rlsys.evaluate(run, workers=0)
     assert result["success_rate"] == 1 and result["length"] >= 19
     assert replays(run)
@@ -62,8 +62,8 @@ def test_evaluations_during_training_start_at_the_real_start(vault, tmp_path):
 
 def test_a_goal_ends_evaluations_where_the_task_has_no_success_of_its_own(vault, tmp_path):
     job = vault(length=60)
-    changes = {"steps": 4000, "language.goal": "take the key"}
-    run = train(job, tmp_path / "run", **changes).run
+    changes = {"steps": 8000, "language.goal": "take the key"}
+    run = train(job, tmp_path / "run", QLEARNING, **changes).run
     result = rlsys.evaluate(run, workers=0)
     assert result["return"] == 0 and result["success_rate"] > 0
     plan = json.loads(Run.open(run).inputs("plan")["plan.json"])

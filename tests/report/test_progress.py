@@ -26,6 +26,6 @@ def test_an_iteration_in_which_no_episode_ended_keeps_the_last_return(capsys):
 def test_lines_keep_coming_while_the_work_is_silent(capsys, monkeypatch):
     monkeypatch.setattr("rlsys.report.progress.HEARTBEAT_S", 0.01)
     with Progress() as progress:
-        assert wait_until(lambda: "Starting (at work for 0:00:" in capsys.readouterr().err)
+        assert wait_until(lambda: "Preparing (at work for 0:00:" in capsys.readouterr().err)
         progress.update(2, 9)
         assert wait_until(lambda: "2 of 9 steps (at work for" in capsys.readouterr().err)

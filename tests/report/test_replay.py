@@ -226,7 +226,7 @@ def test_a_mujoco_task_is_drawn_where_there_is_opengl(job_file, tmp_path):
 class Guide:
     """Goes down the first ladder, and then right."""
 
-    name = "guide"
+    name, until = "guide", None
 
     def build(self, env, env_id, greedy):
         down, right = map(env.action_names.index, ("DOWN", "RIGHT"))
