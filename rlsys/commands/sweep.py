@@ -96,8 +96,8 @@ def run_sweep(
             require_portable(prepared.job, prepared.algorithm.gpus)
             prepared.start_from()
             if evaluate and not prepared.algorithm.learns:
-                name = prepared.job.algorithm.name
-                raise InputError(f"{name} makes no policy to evaluate. Choose another metric.")
+                kind = prepared.job.algorithm.name
+                raise InputError(f"{kind} makes no policy to evaluate. Choose another metric.")
         jobs.append(prepared.job)
         code |= own_code(prepared.job)
     # Another grid may need other modules, so only those that both have are compared.

@@ -29,7 +29,9 @@ class LanguageConfig(Section):
         description="What to do, in at most 2,000 characters. Default: the task's own instruction.",
     )
     goal: str | None = Field(
-        default=None, description="What to achieve. The planner turns it into the instruction."
+        default=None,
+        description="What to achieve. The planner finds a route to it in what exploring has seen, "
+        "or in `rlsys/Household-v0` an instruction.",
     )
     potential: Literal["ordered", "frequency", "novelty", "none"] = Field(
         default="ordered",

@@ -26,7 +26,7 @@ def test_a_job_too_large_for_the_machine_is_only_estimated(job_file):
 
 
 def test_it_refuses_what_training_would():
-    with pytest.raises(rlsys.InputError, match="no run at .*absent"):
+    with pytest.raises(rlsys.InputError, match=r"no run at .*absent"):
         rlsys.check("cartpole", {"route.archive": "absent"})
 
 
