@@ -51,7 +51,11 @@ def load_pretrained(
         options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": local}
         options |= {"revision": _REVISIONS.get(name)}
         model = getattr(transformers, auto_class).from_pretrained(
-            source, use_safetensors=True, dtype="auto" if narrow else torch.float32, **options
+            source,
+            use_safetensors=True,
+            use_kernels=False,  # Those are compiled code, which it would fetch from the hub.
+            dtype="auto" if narrow else torch.float32,
+            **options,
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
         # Without its files a tokenizer still loads, and then reads every text as empty.

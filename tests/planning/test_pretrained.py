@@ -126,3 +126,7 @@ def test_an_encoder_pools_as_its_own_files_say(tmp_path, config, pool):
 
     padded = encoder.encode(["sit", "open the other door"])[0]
     np.testing.assert_allclose(padded, alone / alone.norm(), atol=1e-5)
+
+
+def test_a_model_fetches_no_compiled_kernels():
+    assert not load_pretrained("AutoModel", DEFAULT_ENCODER)[1].use_kernels
