@@ -173,8 +173,9 @@ def benchmark_reward(
 
 
 def _ppo_settings() -> dict[str, Any]:
-    sections = {"policy", "rollout", "algorithm", "language"}
-    return dict(dotted(load_job(_PPO_JOB).model_dump(include=sections, exclude_unset=True)))
+    job, sections = load_job(_PPO_JOB), {"policy", "rollout", "algorithm", "language"}
+    stated = dict(dotted(job.model_dump(include=sections, exclude_unset=True)))
+    return stated | {"rollout.episodes": job.rollout.episodes}  # PPO would warn of any other.
 
 
 def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
