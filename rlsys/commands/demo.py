@@ -20,12 +20,14 @@ logger = logging.getLogger("rlsys")
 
 _GAMES = 16
 _UNSHAPED = {"language.potential": "none"}
+# The job's own task is so easy that it is learned without a route too.
+_KEY = {"env.options.task": 13, "language.goal": "get the key"}
 _RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "helicopter": ("helicopter", {}),
     "montezuma": ("montezuma", {}),
     "montezuma-unshaped": ("montezuma", _UNSHAPED),
-    "goal": ("montezuma-goal", {}),
-    "goal-unshaped": ("montezuma-goal", _UNSHAPED),
+    "goal": ("montezuma-goal", _KEY),
+    "goal-unshaped": ("montezuma-goal", _KEY | _UNSHAPED),
 }
 
 
