@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test reference
+.PHONY: install demo test lint pytest reference
 
 install: .venv/installed
 
@@ -15,13 +15,18 @@ install: .venv/installed
 demo: install
 	$(BIN)/rlsys demo
 
-# Tests start hundreds of processes, which should not each compile the package. With the workers'
-# hash seed, no environment has to be tried again in a new Python.
 test: install
-	$(BIN)/python -m compileall -q rlsys
+	$(MAKE) --jobs 2 --keep-going lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Tests start hundreds of processes, which should not each compile the package. With the workers'
+# hash seed, no environment has to be tried again in a new Python.
+pytest: install
+	$(BIN)/python -m compileall -q rlsys
 	PYTHONHASHSEED=0 $(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10
 
 reference: install

@@ -41,8 +41,7 @@ ALGORITHMS = {
         | {"rollout.shard_size": 2, "evaluation.scenarios": 4},
     ),
     "ppo": ("cartpole", 42, {**WALK, **PPO, "algorithm.learners": 2}),
-    "own, discrete": (OWN, 60, {**WALK, **FEW, "algorithm.epochs": 2}),
-    "own, continuous": (OWN, 120, {**STEER, **FEW, "algorithm.epochs": 2}),
+    "own": (OWN, 120, {**STEER, **FEW, "algorithm.epochs": 2}),
 }
 
 

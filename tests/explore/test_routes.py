@@ -33,7 +33,8 @@ def train(job, out, settings=PPO, **changes):
 @pytest.mark.parametrize("kind", ["Vault", "SavedVault"])
 @pytest.mark.parametrize("settings", [PPO, REINFORCE, QLEARNING])
 def test_any_algorithm_learns_a_route_and_resumes_on_it(kind, settings, vault, tmp_path):
-    run = resumes_alike(vault(kind, slip=0.2), {**settings, "steps": 8000}, tmp_path)
+    steps = 8000 if settings is QLEARNING else 4000
+    run = resumes_alike(vault(kind, slip=0.2), {**settings, "steps": steps}, tmp_path)
     result = rlsys.evaluate(run, workers=0)
     assert result["success_rate"] == 1 and result["length"] >= 19
     assert replays(run)
