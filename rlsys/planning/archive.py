@@ -1,7 +1,7 @@
 """An archive as a world model: its goals are the deeds seen, and its plans the routes to them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,16 +49,25 @@ def _told(events: Sequence[str]) -> list[str]:
     return [name for name in events if not (is_approach(name) or is_retreat(name) or name == FAIL)]
 
 
+def _stops(visits: Sequence[Visit]) -> list[Visit]:
+    """Return the waypoints after the start, and the deeds done without leaving one's cell."""
+    waypoints = without_loops(visits)
+    cells = {visit.key for visit in waypoints}
+    deeds = [now for was, now in pairwise(visits) if now.cell.deed and was.key == now.key in cells]
+    stops = {visit.steps: visit for visit in (*waypoints[1:], *deeds)}
+    return [stops[steps] for steps in sorted(stops)]
+
+
 def _headings(
     visits: Sequence[Visit], names: Sequence[str], directions: set[str]
 ) -> Iterator[tuple[str, Visit, set[str]]]:
-    """Yield each waypoint with the way that led there, and the events of its last few steps."""
+    """Yield each stop with the way that led there, and the events of its last few steps."""
     heading, last = "", 0
     happened = [
         {names[at] for at in np.flatnonzero(0 if visit.events is None else visit.events).tolist()}
         for visit in visits
     ]
-    for visit in without_loops(visits)[1:]:
+    for visit in _stops(visits):
         heading = min(happened[visit.steps] & directions, default=heading)
         lately = happened[max(last, visit.steps - _LATELY) + 1 : visit.steps + 1]
         yield heading, visit, set().union(*lately[-1:], *(e for e in lately if e & directions))

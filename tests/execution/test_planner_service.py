@@ -83,7 +83,7 @@ def test_training_asks_the_served_planner_once_and_a_resume_does_not(client, tmp
     rlsys.train("montezuma-goal", {"steps": 1}, workers=1, out=tmp_path)
     assert client.status()["answered"] == before + 1
     (stored,) = tmp_path.rglob("plan*.json")
-    assert json.loads(stored.read_text())["steps"][-1] == "get the orb"
+    assert json.loads(stored.read_text())["steps"][-1] == "finish the task"
 
     monkeypatch.setattr("rlsys.runtime.quest.Quest.resolve", None)
     resumed = rlsys.train("montezuma-goal", {"steps": 2000}, workers=0, out=tmp_path, resume=True)

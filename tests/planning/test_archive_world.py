@@ -36,6 +36,12 @@ def test_a_route_is_worded_without_its_detours(planner, domain):
     assert not planner.plan(Request("get the key without jumping", domain)).steps
 
 
+def test_a_deed_that_changes_no_cell_is_a_step_too():
+    cells = [Cell(0), Cell(1), Cell(1, deed="get the orb"), Cell(2)]
+    found = itinerary(BEST, [Visit(t, cell, 0, None) for t, cell in enumerate(cells)], EVENT_NAMES)
+    assert (found.steps, found.times) == (("get the orb", BEST), (2, 3))
+
+
 @pytest.mark.parametrize(
     ("task", "goal"), [("unlock a door", "open a door"), ("maximise the score", BEST)]
 )
