@@ -22,8 +22,8 @@ from rlsys.envs.spaces import require_supported
 from rlsys.envs.teams import Agent, Game, TeamBatch
 from rlsys.envs.vectors import Member
 from rlsys.envs.wrapping import listed, wrapped
+from rlsys.job.env import WRAPPERS, EnvConfig
 from rlsys.job.makers import NAMESPACE
-from rlsys.job.schema import WRAPPERS, EnvConfig
 from rlsys.job.secrets import revealed, scrubbed
 
 

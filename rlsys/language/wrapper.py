@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.events import JobEvents
+from rlsys.job.env import EnvConfig
 from rlsys.job.language import LanguageConfig
-from rlsys.job.schema import EnvConfig
 from rlsys.language.history import History
 from rlsys.language.preparing import prepare
 
