@@ -46,6 +46,8 @@ class Findings(NamedTuple):
     unfinished: str | None = None
     #: A checksum of each step that the first copy played.
     trace: tuple[int, ...] = ()
+    #: The calls of the environment's `step` in all child processes, `other_order`'s included.
+    steps: int = 0
 
 
 def examine(recipe: EnvRecipe) -> Iterator[Findings]:
