@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlsys.core.data import Parameters
-from rlsys.core.statistics import merge_moments
+from rlsys.core.robust import robust_merge
 from rlsys.policies.heads import restricted
 from rlsys.policies.policy import Policy
 from rlsys.rollout.play import Rollout
@@ -25,7 +25,7 @@ class TorchPolicy(torch.nn.Module):
         super().__init__()
         self.weights = torch.nn.Parameter(torch.tensor(parameters.weights))
         features = policy.features(rollout.observations, rollout.decision.actions, rollout.mask)
-        self._moments = merge_moments(parameters.moments, policy.moments(features))
+        self._moments = robust_merge(parameters.moments, policy.moments(features))
         self._policy, self._rollout = policy, rollout
         policy.load(self.learned())
         self._inputs = policy.inputs(features)[rollout.acted_on]

@@ -40,15 +40,6 @@ def find_algorithm(name: str, folder: Path) -> type[Algorithm]:
 
 
 def name_of(job: Job) -> str:
-    """Return the job's algorithm. One that is tuned must say for which."""
-    tuned = [f"algorithm.{key}" for key in job.algorithm.settings]
-    tuned += ["rollout.episodes"] * ("episodes" in job.rollout.model_fields_set)
-    if tuned and not job.algorithm.name:
-        raise InputError(
-            f"The job sets {', '.join(tuned[:4])} and names no algorithm, so they may be meant for "
-            'another than the default. Under [algorithm], add the line name = "reinforce" for a '
-            'job that was tuned for REINFORCE, or name = "ppo".'
-        )
     return job.algorithm.name or next(iter(BUILT_IN))
 
 

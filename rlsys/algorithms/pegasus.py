@@ -13,8 +13,8 @@ from pydantic import Field
 
 from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State
 from rlsys.core.data import Parameters
+from rlsys.core.robust import robust_merge
 from rlsys.core.scenarios import Purpose, Shard, Stream, stream
-from rlsys.core.statistics import merge_moments
 from rlsys.job.schema import MAX_SHARD_SIZE
 from rlsys.policies.policy import Policy
 from rlsys.policies.population import Population
@@ -63,7 +63,7 @@ class Values:
 
     def merge(self, other: Self) -> Self:
         values = np.concatenate([self.values, other.values])
-        return type(self)(values, merge_moments(self.inputs, other.inputs))
+        return type(self)(values, robust_merge(self.inputs, other.inputs))
 
 
 class Pegasus(Algorithm):
@@ -137,7 +137,7 @@ class Pegasus(Algorithm):
         weights[: self.policy.body_size] = state["candidates"][0]
         # Statistics are taken once. From then on the value is a fixed function of the weights.
         if not moments[0].any():
-            moments = merge_moments(moments, total.inputs)
+            moments = robust_merge(moments, total.inputs)
         metrics = {"fixed_return": total.values[0], "step_size": self._strategy.sigma}
         return {**state, "policy": Parameters(weights, moments)}, metrics
 

@@ -13,6 +13,7 @@ from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Met
 from rlsys.algorithms.returns import followed_scale, standardising, value_advantages
 from rlsys.algorithms.shelf import after_turn, heeded_in, in_turn
 from rlsys.core.data import Parameters
+from rlsys.core.robust import robust_merge, robust_moments
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.core.statistics import (
     deviation,
@@ -20,6 +21,7 @@ from rlsys.core.statistics import (
     less_mean_of_others,
     merge_moments,
     moments_of,
+    no_moments,
 )
 from rlsys.policies.network import Network
 from rlsys.rollout.play import Rollout
@@ -84,6 +86,8 @@ class Gradient:
     #: Moments over steps: of the advantage, the credit and the return, and of the policy's inputs.
     moments: np.ndarray
     inputs: np.ndarray
+    #: Moments of the critic's targets without their outliers, if there is a critic.
+    targets: np.ndarray
     #: Where a shard may be a single episode: the sum of returns and their count, for each step.
     by_step: list[Any]
 
@@ -94,7 +98,8 @@ class Gradient:
             self.value + other.value,
             self.totals + other.totals,
             merge_moments(self.moments, other.moments),
-            merge_moments(self.inputs, other.inputs),
+            robust_merge(self.inputs, other.inputs),
+            robust_merge(self.targets, other.targets),
             [a + b for a, b in zip_longest(self.by_step, other.by_step, fillvalue=0)],
         )
 
@@ -182,7 +187,7 @@ class Reinforce(Algorithm):
 
         weights, moments = state["policy"]
         weights = climb("policy", weights, gradient, config.learning_rate)
-        state["policy"] = Parameters(weights, merge_moments(moments, total.inputs))
+        state["policy"] = Parameters(weights, robust_merge(moments, total.inputs))
         state["usual"] = np.array([returns / n for returns, n in total.by_step])
         metrics = {
             "entropy": total.totals[2] / steps,
@@ -196,7 +201,7 @@ class Reinforce(Algorithm):
             )
             mean, spread, rate = total.moments[1], deviation(total.moments), 1 / count
             state["value_scale"] = followed_scale(
-                state["value_scale"], mean[2], spread[2], max(_SCALE_RATE, rate)
+                state["value_scale"], total.targets, max(_SCALE_RATE, rate)
             )
             metrics["value_error"] = np.hypot(spread[0], mean[0])
         return state, metrics
@@ -241,7 +246,10 @@ class Reinforce(Algorithm):
         sums = policy.gradients(inputs[rollout.acted_on], mask, slopes)
         precise, totals = sums.astype(float), [1, mask.shape[1], entropy.sum(dtype=float)]
         seen = policy.moments(features)
-        return Gradient(sums, precise @ precise.T, value, np.array(totals), moments, seen, by_step)
+        targets = robust_moments(returns[:, None]) if self._value else no_moments(0)
+        return Gradient(
+            sums, precise @ precise.T, value, np.array(totals), moments, seen, targets, by_step
+        )
 
     def _returns(self, rewards: np.ndarray) -> np.ndarray:
         """G[t] = r[t] + discount · G[t + 1], or in the textbook Σ r on every step."""

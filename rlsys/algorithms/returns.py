@@ -43,8 +43,9 @@ def standardising(moments: np.ndarray, guidance: Guidance) -> np.ndarray:
     return np.array([*scales, -(scales @ moments[1, :2])])
 
 
-def followed_scale(scale: np.ndarray, mean: float, spread: float, rate: float) -> np.ndarray:
-    """Move the centre and the unit of a learned value towards those of its targets."""
+def followed_scale(scale: np.ndarray, targets: np.ndarray, rate: float) -> np.ndarray:
+    """Move the centre and the unit of a learned value towards its targets' moments."""
+    mean, spread = targets[1, 0], deviation(targets)[0]
     seen = np.array([mean, max(spread, 1e-6 * abs(mean)) or scale[1]])
     return seen if rate == 1 else scale + rate * (seen - scale)
 

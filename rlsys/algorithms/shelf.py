@@ -8,7 +8,7 @@ from rlsys.rollout.shaper import Guidance
 
 # "first" has the weights that guided training began with. "aside" says that the unguided learner
 # plays next, and "swapped" that it has the usual keys.
-_COMMON = frozenset({"first", "shelf", "aside", "swapped", "waiting", "places"})
+_COMMON = frozenset({"first", "shelf", "aside", "swapped", "waiting", "places", "seeking"})
 
 
 def in_turn(state: State) -> State:

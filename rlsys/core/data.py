@@ -1,7 +1,9 @@
 """Plain data: arrays, tensors, numbers and text, in dictionaries, lists and tuples."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,18 +59,39 @@ def detached(tree: Any) -> Any:
 
 
 def fingerprint(tree: Any) -> str:
-    """Hash every bit of a result. Of a dataclass, only the fields that are compared count."""
-    digest, waiting = hashlib.sha256(), [tree]
-    while waiting:
-        part = waiting.pop()
-        if is_tensor(part):
-            waiting.append(part.detach().cpu().double().numpy())
-        elif isinstance(part, np.ndarray):
-            digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
-        elif is_dataclass(part):
-            waiting += [getattr(part, field.name) for field in fields(part) if field.compare]
-        elif isinstance(part, dict | list | tuple):
-            waiting += part.values() if isinstance(part, dict) else part
-        elif isinstance(part, int | float | str | bytes | np.generic):
-            digest.update(repr(part).encode())
-    return digest.hexdigest()
+    """Hash every bit of a value. Of a dataclass, only the fields that are compared count."""
+    return hashlib.sha256(b"\0".join(_spelt(tree, ()))).hexdigest()
+
+
+def _spelt(part: Any, within: tuple[int, ...]) -> Iterator[bytes]:
+    """Yield a value's type and content. `within` has the ids of the values that hold it."""
+    if id(part) in within:
+        yield b"again %d" % within.index(id(part))
+        return
+    within, parts = (*within, id(part)), list[Any]()
+    if is_tensor(part):
+        parts = [str(part.dtype), part.detach().cpu().double().numpy()]
+    elif isinstance(part, np.ndarray) and part.dtype != object:
+        yield f"{part.dtype.str}{part.shape}".encode() + hashlib.sha256(part.tobytes()).digest()
+    elif part is None or isinstance(part, int | float | complex | str | bytes | np.generic | range):
+        yield repr(part).encode()
+    elif isinstance(part, type | FunctionType | BuiltinFunctionType | ModuleType):
+        yield getattr(part, "__qualname__", part.__name__).encode()
+        if isinstance(part, FunctionType):
+            code, cells = part.__code__, part.__closure__ or ()
+            constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
+            parts = [code.co_code, constants, part.__defaults__, [c.cell_contents for c in cells]]
+    elif is_dataclass(part):
+        parts = [getattr(part, field.name) for field in fields(part) if field.compare]
+    elif isinstance(part, set | frozenset):
+        parts = sorted(b"\0".join(_spelt(member, within)) for member in part)
+    elif isinstance(part, dict):
+        parts = [each for pair in part.items() for each in pair]
+    elif isinstance(part, list | tuple | np.ndarray):
+        parts = [part.tolist()] if isinstance(part, np.ndarray) else list(part)
+    else:  # What `copy` takes to be an object's content.
+        reduced = part.__reduce_ex__(4)
+        parts = [list(each) if isinstance(each, Iterator) else each for each in reduced]
+    yield f"{type(part).__name__} {len(parts)}".encode()
+    for each in parts:
+        yield from _spelt(each, within)

@@ -44,10 +44,10 @@ def moments_of(rows: np.ndarray) -> np.ndarray:
 def merge_moments(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Combine the moments of two samples (Chan, Golub and LeVeque's update)."""
     count = a[0] + b[0]
-    share = b[0] / np.maximum(count, 1)
+    share = b[0] / np.where(count > 0, count, 1)
     shift = b[1] - a[1]
     return np.stack([count, a[1] + share * shift, a[2] + b[2] + shift**2 * a[0] * share])
 
 
 def deviation(moments: np.ndarray) -> np.ndarray:
-    return np.sqrt(moments[2] / np.maximum(moments[0], 1))
+    return np.sqrt(moments[2] / np.where(moments[0] > 0, moments[0], 1))

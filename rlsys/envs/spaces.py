@@ -151,6 +151,22 @@ def picture_range(picture: spaces.Box) -> tuple[float, float]:
     return (low, high - low) if 0 < high - low < 2**16 else (0, 1)
 
 
+def has_pixel_range(picture: spaces.Box) -> bool:
+    """Whether its bounds are those of brightness or of small codes, and so give it a scale."""
+    low, high = picture.low.min(), picture.high.max()
+    if picture.low.dtype.kind == "f":
+        return (low, high) in ((0, 1), (0, 255), (-1, 1))
+    return bool(low >= -128 and high <= 255)
+
+
+def needs_convolutions(space: Space) -> bool:
+    """Whether it holds an image. A narrow Box of measurements, such as prices by day, is none."""
+    return any(
+        has_pixel_range(part) or min(part.shape[a] for a in picture_axes(part.shape)[-2:]) >= 32
+        for part in filter(is_picture, leaves(space).values())
+    )
+
+
 def has_pictures(space: Space) -> bool:
     return any(map(is_picture, leaves(space).values()))
 

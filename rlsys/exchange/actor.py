@@ -15,6 +15,7 @@ from rlsys.envs.spaces import is_text, leaves
 from rlsys.exchange.filters import traceable_filter
 from rlsys.policies.heads import FORBIDDEN, action_scale
 from rlsys.policies.network import unflatten
+from rlsys.policies.normalization import MOST_EXCESS
 from rlsys.policies.policy import Policy
 from rlsys.policies.table import Table
 from rlsys.policies.text import TEXT_WIDTH
@@ -65,7 +66,7 @@ class Actor(nn.Module):
             features, believed = self._belief.observe(
                 given[MEMORY][:, self._remembered :].double(), features.double()
             )
-        inputs = self._scaled(features.float())
+        inputs = self._scaled(features)
         if self._recurrent:
             memory = given[MEMORY][:, : self._remembered]
             outputs, memory = self.body(self.body.encoder(inputs)[None], memory[None])
@@ -88,10 +89,15 @@ class Actor(nn.Module):
         return tuple(found[name] for name in self.outputs)
 
     def _scaled(self, features: Tensor) -> Tensor:
-        _, shape, *numbers = self._scaling
-        shift, gain, limit, factors = (torch.tensor(each, dtype=torch.float32) for each in numbers)
-        limited = torch.minimum(torch.maximum((features - shift) * gain, -limit), limit)
-        return (limited * factors).reshape(-1, *shape)
+        _, shape, *numbers, tails = self._scaling
+        kind = torch.float64 if tails else torch.float32
+        shift, gain, limit, factors = (torch.tensor(each, dtype=kind) for each in numbers)
+        scaled = (features.to(kind) - shift) * gain
+        limited = torch.minimum(torch.maximum(scaled, -limit), limit).float()
+        if tails:
+            excess = (scaled.abs() - limit).float().clamp(0, MOST_EXCESS)
+            limited = limited + limited.sign() * (1 + excess).log()
+        return (limited * factors.float()).reshape(-1, *shape)
 
     def _values(self, outputs: Tensor) -> Tensor:
         """Return the most likely actions' values, end to end."""

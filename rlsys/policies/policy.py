@@ -17,6 +17,7 @@ from rlsys.envs.batch import LAST_RESORT
 from rlsys.envs.observations import Observations, numbers
 from rlsys.envs.spaces import (
     array_space,
+    has_pixel_range,
     is_image,
     is_picture,
     is_small,
@@ -26,11 +27,11 @@ from rlsys.envs.spaces import (
     picture_range,
 )
 from rlsys.job.modules import import_callable
-from rlsys.job.schema import PolicyConfig
 from rlsys.policies.belief import build_filter
 from rlsys.policies.controller import Decision, Masks
 from rlsys.policies.heads import build_head, restricted
 from rlsys.policies.network import Network, Perceptron
+from rlsys.policies.normalization import ClippingNormalizer, Normalizer
 from rlsys.policies.spec import PolicySpec
 from rlsys.policies.table import Table
 from rlsys.policies.text import TEXT_WIDTH, text_vectors
@@ -38,12 +39,11 @@ from rlsys.policies.text import TEXT_WIDTH, text_vectors
 MAX_WEIGHTS = 200_000_000
 # One image in so many counts towards the pixels' means.
 _IMAGE_STRIDE = 13
-_CLIP = np.float32(10)
 _ONE_ROW = np.zeros(1, np.int64)
 
 
 class Scaling(NamedTuple):
-    """A body's input is clip((x − shift) · gain, ±limit) · factors, in the given shape."""
+    """A body's input is (x − shift) · gain, held to ±limit, times factors, in the given shape."""
 
     #: The observation's parts in the order that x has them, each flat and with choices one-hot.
     parts: list[str]
@@ -52,6 +52,8 @@ class Scaling(NamedTuple):
     gain: np.ndarray
     limit: np.ndarray
     factors: np.ndarray
+    #: Whether log(1 + excess) is added beyond the limit, as `Normalizer` does.
+    tails: bool
 
 
 class Policy:
@@ -71,7 +73,11 @@ class Policy:
         self._observations = Observations(space, any_length=True)
         self._actions, parts = Actions(spec.action_space), self._observations.parts
         #: The pictures that have encoders of their own, and the texts, by their fields' names.
-        self._pictures = {} if self._filter else _encoded_pictures(config, space, parts)
+        self._pictures = {} if self._filter else _encoded_pictures(spec, parts)
+        #: Those of the pictures that are scaled by their bounds. The others are standardised.
+        self._pixels = {
+            name: part for name, part in self._pictures.items() if not _standardises(spec, part)
+        }
         self._texts = [name for name, part in parts.items() if is_text(part)]
         # A perceptron learns little from small codes unless they are standardised.
         coded = config.encoders and config.body in ("linear", "mlp")
@@ -86,12 +92,19 @@ class Policy:
         else:
             bounded = ((arrays.low >= 0) & (arrays.high <= 1)).ravel()
             bounded = np.append(bounded, np.ones(TEXT_WIDTH * len(self._texts), bool))
-            self._shape = bounded.shape if self._texts else arrays.shape
+            tables = (part for name, part in self._pictures.items() if name not in self._pixels)
+            bounded = np.append(bounded, np.zeros(sum(prod(t.shape) for t in tables), bool))
+            self._shape = bounded.shape if self._texts or self._pictures else arrays.shape
         self._width = prod(self._shape)
-        self._standardised = ~bounded & (config.normalize and not (self._image or looked_up))
+        # Only a Box can hold values outside its bounds.
+        boxes = (part for name, part in parts.items() if name not in self._pixels)
+        doubtful = spec.robust and any(isinstance(part, spaces.Box) for part in boxes)
+        normalized = config.normalize and not (self._image or looked_up)
+        self._normalizer: Normalizer | None = None
+        if normalized and (not bounded.all() or (doubtful and not self._filter)):
+            self._normalizer = (Normalizer if spec.robust else ClippingNormalizer)(bounded)
         self._flat = config.body in ("linear", "table", "mlp", "recurrent")
         self._centred = config.centre_images and self._image and not self._flat
-        self._tracked = self._width if self._standardised.any() else 0
         if config.input_scale and (len(config.input_scale) != self._width or self._image):
             raise InputError(
                 f"policy.input_scale has {len(config.input_scale)} factors, but the policy has "
@@ -114,7 +127,7 @@ class Policy:
             self._low, self._span = low, np.maximum(high - low, 1)
             self._darkest = low if low.any() else None
             self._per_level = 1 / self._span
-        self._ranges = [picture_range(picture) for picture in self._pictures.values()]
+        self._ranges = [picture_range(picture) for picture in self._pixels.values()]
         self._noise: Noise | None = None
         self._clear_memory(1)
 
@@ -125,6 +138,12 @@ class Policy:
             raise InputError(f"The policy takes one observation of {outline(space)}: {cause}.")
         if mask is None and self.spec.observed_masks:
             mask = observation["action_mask"]
+        if mask is None and self.spec.masked:
+            raise InputError(
+                "The policy was trained with action masks, and would take forbidden actions "
+                "without one. Call policy(observation, mask), with the environment's "
+                'action_masks() or info["action_mask"]. To allow every action, give all ones.'
+            )
         masks = None if mask is None else self._actions.masks([mask])
         decision = self.act(self._observations.stack([observation]), _ONE_ROW, masks)
         return self._actions.moves(decision.actions)[0]
@@ -149,7 +168,9 @@ class Policy:
 
         if self._pictures:
             texts = [TEXT_WIDTH] * len(self._texts)
-            widths, pictures = [self._width - sum(texts), *texts], list(self._pictures.values())
+            pictures = list(self._pictures.values())
+            tables = sum(prod(p.shape) for p in pictures[: len(pictures) - len(self._pixels)])
+            widths = [self._width - sum(texts) - tables, *texts]
             encoder = partial(on_torch.Encoder, widths, pictures)
             if body == "recurrent":
                 return on_torch.RecurrentNetwork(encoder, hidden, outputs, self.floats)
@@ -167,9 +188,8 @@ class Policy:
 
     def initial(self, generator: np.random.Generator) -> Parameters:
         weights = np.concatenate([self.network.initial(generator), self._first_head_weights])
-        return Parameters(
-            weights.astype(np.float32), no_moments(self._width if self._centred else self._tracked)
-        )
+        tracked = self._width if self._centred or self._normalizer else 0
+        return Parameters(weights.astype(np.float32), no_moments(tracked))
 
     def load(self, parameters: Parameters) -> None:
         # A copy, because results must not depend on how a transport aligned the array.
@@ -187,20 +207,15 @@ class Policy:
                 self._darkest = moments[1].reshape(self._shape).astype(np.float32)
                 levels = np.clip(np.float32(4 * usual), levels / 8, levels)
             self._per_level = 1 / levels
-        if self._tracked:
-            spread = deviation(moments)
-            varies = self._standardised & (spread > 1e-7)
-            self._mean = np.where(self._standardised, moments[1], 0).astype(np.float32)
-            self._gain = (1 / np.where(varies, spread, 1)).astype(np.float32)
-            # Until there are statistics, nothing is known to be an outlier.
-            self._limit = np.where(varies, _CLIP, np.float32(np.inf))
+        if self._normalizer:
+            self._normalizer.load(moments)
 
     @property
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         """What is subtracted from each input, and what it is then multiplied by."""
-        if not self._tracked:
+        if not self._normalizer:
             return np.zeros(self._width), np.ones(self._width)
-        return self._mean, self._gain
+        return self._normalizer.shift, self._normalizer.gain
 
     def scaling(self) -> Scaling:
         """Describe what `inputs` and `floats` do together, for an export."""
@@ -209,14 +224,14 @@ class Policy:
         shift, gain = self.standardisation
         if self._image:
             shift, gain = shift if self._darkest is None else self._darkest, self._per_level
-        limit = self._limit if self._tracked else np.inf
+        limit = self._normalizer.limit if self._normalizer else np.inf
         factors = 1 if self._factors is None else self._factors
         blocks = [np.array(np.broadcast_arrays(shift.ravel(), gain.ravel(), limit, factors))]
-        for picture, (low, span) in zip(self._pictures.values(), self._ranges, strict=True):
+        for picture, (low, span) in zip(self._pixels.values(), self._ranges, strict=True):
             blocks.append(np.tile([[low], [1 / span], [np.inf], [1]], prod(picture.shape)))
         numbers = np.hstack(blocks)
         shape = numbers.shape[1:] if self._flat or self._pictures else self._shape
-        return Scaling(parts, shape, *numbers)
+        return Scaling(parts, shape, *numbers, tails=self.spec.robust)  # type: ignore[misc]
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
         count = len(scenarios)
@@ -304,10 +319,11 @@ class Policy:
 
     def moments(self, features: Any, rows: np.ndarray | None = None) -> np.ndarray:
         """Return what `features`, or some rows of them, add to the running statistics."""
-        if not (self._centred or self._tracked):
+        if not (self._centred or self._normalizer):
             return no_moments(0)
         some = slice(None, None, _IMAGE_STRIDE if self._centred else 1)
-        return moments_of(self._vectors(features[some if rows is None else rows[some]]))
+        vectors = self._vectors(features[some if rows is None else rows[some]])
+        return self._normalizer.moments(vectors) if self._normalizer else moments_of(vectors)
 
     def inputs(self, features: np.ndarray) -> np.ndarray:
         """Scale features for the body. A torch body takes pictures as they are, to save memory."""
@@ -322,8 +338,8 @@ class Policy:
         """Finish `inputs`: scale pictures so that their space's bounds are 0 and 1."""
         if not self._pictures:
             return self._levels(inputs) * self._per_level if inputs.dtype == np.uint8 else inputs
-        parts = [self._scaled(inputs)] if inputs.dtype.names else []
-        for name, (low, span) in zip(self._pictures, self._ranges, strict=True):
+        parts = [self._scaled(inputs)] if inputs.dtype.names or not self._pixels else []
+        for name, (low, span) in zip(self._pixels, self._ranges, strict=True):
             picture = inputs[name] if inputs.dtype.names else inputs
             parts.append(
                 ((picture - np.float32(low)) * np.float32(1 / span)).reshape(len(inputs), -1)
@@ -331,17 +347,17 @@ class Policy:
         return np.concatenate(parts, 1, dtype=np.float32)
 
     def _vectors(self, features: np.ndarray) -> np.ndarray:
-        """Return all but the pictures that have encoders, flat."""
+        """Return all but the pictures that are scaled by their bounds, flat."""
         if not features.dtype.names:
             return features.reshape(len(features), -1)
         sentences = [text_vectors(features[name]) for name in self._texts]
-        return np.hstack([numbers(features, self._pictures), *sentences])
+        tables = (features[name] for name in self._pictures if name not in self._pixels)
+        flat = (table.reshape(len(features), -1) for table in tables)
+        return np.hstack([numbers(features, self._pictures), *sentences, *flat])
 
     def _scaled(self, features: np.ndarray) -> np.ndarray:
-        inputs = self._vectors(features).astype(np.float32, copy=False)
-        if self._tracked:
-            inputs = (inputs - self._mean) * self._gain
-            np.minimum(np.maximum(inputs, -self._limit, out=inputs), self._limit, out=inputs)
+        inputs = self._vectors(features)
+        inputs = self._normalizer(inputs) if self._normalizer else np.asarray(inputs, np.float32)
         if self._factors is not None:
             inputs = inputs * self._factors
         return inputs
@@ -355,9 +371,16 @@ class Policy:
         return images if self._darkest is None else images - self._darkest
 
 
-def _encoded_pictures(config: PolicyConfig, space: Any, parts: dict[str, Any]) -> dict[str, Any]:
+def _encoded_pictures(spec: PolicySpec, parts: dict[str, Any]) -> dict[str, Any]:
+    """Return the parts that get a convolutional encoder, with the standardised ones first."""
+    config, space = spec.config, cast(Any, spec.observation_space)
     if not config.encoders or config.body not in ("cnn", "recurrent"):
         return {}
     if config.body == "cnn" and is_image(space) and not is_small(space):
         return {}  # The plain convolutions are its encoder.
-    return {name: part for name, part in parts.items() if is_picture(part)}
+    pictures = [(name, part) for name, part in parts.items() if is_picture(part)]
+    return dict(sorted(pictures, key=lambda pair: not _standardises(spec, pair[1])))
+
+
+def _standardises(spec: PolicySpec, picture: spaces.Box) -> bool:
+    return spec.robust and spec.config.normalize and not has_pixel_range(picture)

@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.spaces import has_pictures, is_image, outline
+from rlsys.envs.spaces import is_image, needs_convolutions, outline
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.belief import Model
 
@@ -26,6 +26,10 @@ class PolicySpec:
     folder: Path
     #: Whether it heeds the `action_mask` entry of the observations that it is called with.
     observed_masks: bool = False
+    #: Whether training gave it action masks, so that it never learned to avoid forbidden actions.
+    masked: bool = False
+    #: Whether it scales its inputs with a `Normalizer`, or as format 2 did.
+    robust: bool = True
 
     @classmethod
     def of(cls, config: PolicyConfig, env: BatchEnv, folder: Path, deterministic: bool) -> Self:
@@ -38,7 +42,7 @@ class PolicySpec:
                 )
             belief = {key: np.ascontiguousarray(value, float) for key, value in model.items()}
         if config.body == "auto":
-            visual = has_pictures if config.encoders else is_image
+            visual = needs_convolutions if config.encoders else is_image
             body = "cnn" if visual(env.observation_space) and not belief else "mlp"
             config = config.model_copy(update={"body": body})
         spaces = env.observation_space, env.action_space

@@ -18,7 +18,7 @@ from rlsys.core.threads import single_threaded
 from rlsys.envs.batch import LAST_RESORT
 from rlsys.envs.check import check_env, checked
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.envs.spaces import has_pictures
+from rlsys.envs.spaces import has_pictures, needs_convolutions
 from rlsys.execution.trainer import Setup
 from rlsys.job.code import code_hashes
 from rlsys.job.load import with_defaults
@@ -72,7 +72,9 @@ class Preparation:
         self._env = env = recipe.build()
         try:
             #: With nothing left to defaults.
-            self.job = job = settled(job, has_pictures(env.observation_space), recipe.preprocess)
+            self.job = job = settled(
+                job, needs_convolutions(env.observation_space), recipe.preprocess
+            )
             self.policy = Policy(PolicySpec.of(job.policy, env, job.folder, not kind.samples))
             task = Task(job.seed, recipe, self.policy.spec, job.rollout)
             self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
@@ -161,6 +163,10 @@ class Preparation:
         cloned = run.state().learned.get("leash") if run.job.algorithm.name == "cloning" else None
         self._leash = cloned or run.inputs("cloning").get("leash.npy", b"")
         spec.require_fit(name, self._env, self.job.env.id)
+        if not spec.robust:  # Its weights are made for inputs that are scaled as they were.
+            self.policy = Policy(replace(self.policy.spec, robust=False))
+            self.setup = replace(self.setup, task=replace(self.setup.task, policy=self.policy.spec))
+            self.parameters = self.policy.initial(stream(self.job.seed, Stream.WEIGHTS))
         theirs, ours = spec.config.model_dump(), self.policy.spec.config.model_dump()
         keys = ["body", "normalize", "input_scale", "belief"]
         keys += ["hidden"] if ours["body"] in ("mlp", "cnn", "recurrent") else []

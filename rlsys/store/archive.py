@@ -4,6 +4,7 @@ Paths share their beginnings, so they are kept as a tree of *legs*. A leg is the
 and branches off its parent after `begins` steps. A path is a leg and a length.
 """
 
+import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -11,7 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rlsys.core.data import fingerprint
 from rlsys.envs.cells import Cell, digest
 from rlsys.store.trees import tree_from_bytes, tree_to_bytes
 from rlsys.store.versions import require_version
@@ -188,7 +188,8 @@ class Archive:
 
     def digest(self) -> str:
         """Hash the cells and their paths, but not the simulator's own account of its states."""
-        return fingerprint([self.places, self.legs, self.lengths, self.tree, self.actions])
+        arrays = self.actions, self.tree, self.lengths, self.legs, self.places
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def entry(self, row: int) -> Entry:
         path = Path(int(self.legs[row]), int(self.lengths[row]), float(self.scores[row]))

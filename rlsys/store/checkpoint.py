@@ -1,5 +1,6 @@
 """All that training has learned, and its form as safetensors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from rlsys.policies.network import unflatten
 from rlsys.policies.spec import PolicySpec
 from rlsys.store.trees import pack, tree_of, tree_to_bytes, unpack
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Checkpoint:
     cut: int = 0
     #: Iterations in a row of which every episode was dropped.
     empty: int = 0
+    #: Whether any step has come with an action mask.
+    masked: bool = False
+    #: How many of the dropped episodes were dropped for an exception.
+    errors: int = 0
+    #: The count and the mean return of the episodes of each of the latest iterations.
+    recent: Sequence[tuple[int, float]] = ()
 
 
 class Best(NamedTuple):
@@ -93,6 +100,8 @@ def policy_to_bytes(
         "action_space": spaces.to_json(spec.action_space),
         "deterministic": spec.deterministic,
         "observed_masks": spec.observed_masks,
+        "masked": spec.masked,
+        "robust": spec.robust,
         "order": list(shapes),
     }
     return pack({**tensors, "moments": parameters.moments}, header, VERSION)
@@ -109,7 +118,7 @@ def policy_from_bytes(data: bytes, folder: Path) -> tuple[PolicySpec, Parameters
         _under("belief.", tensors) or None,
         header["deterministic"],
         folder,
-        header.get("observed_masks", False),
+        **{key: header.get(key, False) for key in ("observed_masks", "masked", "robust")},
     )
     weights = np.concatenate([tensors[f"weights.{name}"].ravel() for name in header["order"]])
     return spec, Parameters(weights, tensors["moments"])

@@ -11,13 +11,14 @@ from rlsys.algorithms.interface import Executor, Metrics, State, Task
 from rlsys.algorithms.on_lanes import OnLanes
 from rlsys.algorithms.ppo.config import PPOConfig
 from rlsys.algorithms.ppo.loss import Objective
-from rlsys.algorithms.ppo.samples import judge, pays_for_standing_still
+from rlsys.algorithms.ppo.samples import judge
 from rlsys.algorithms.returns import followed_scale
 from rlsys.algorithms.shelf import after_turn, heeded_in, in_turn
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
+from rlsys.core.robust import robust_merge, robust_moments
 from rlsys.core.scenarios import Stream, stream
-from rlsys.core.statistics import deviation, merge_moments
+from rlsys.core.statistics import deviation
 from rlsys.core.tree import combine
 from rlsys.policies.actor_critic import ActorCritic
 from rlsys.policies.network import Perceptron
@@ -92,7 +93,8 @@ class PPO(OnLanes):
             "learning_rate": self.config.learning_rate,
             "updates": 0,
             "adam_steps": 0,
-            "seeking": False,
+            # A run that began without drift never gains it, whatever its job holds.
+            "seeking": self.config.drift > 0,
             "first": parameters if self.task.shaper else None,
         }
 
@@ -123,18 +125,16 @@ class PPO(OnLanes):
         body, moments = state["policy"]
         if moments.size:
             seen = policy.moments(segment.features, segment.at[segment.kept])
-            moments = merge_moments(moments, seen)
+            moments = robust_merge(moments, seen)
         policy.load(Parameters(body, moments))
         model = self._models[0]
         model.load(body[: policy.body_size], state["value_weights"])
         data, found = judge(segment, policy, model, state["value_scale"], config, guidance)
         spread, follows = deviation(found), max(_SCALE_RATE, 1 / state["updates"])
-        state["value_scale"] = followed_scale(state["value_scale"], found[1, 2], spread[2], follows)
+        targets = robust_moments(data.targets[segment.kept.ravel(), None])
+        state["value_scale"] = followed_scale(state["value_scale"], targets, follows)
         centre, unit = state["value_scale"]
 
-        if state["updates"] == 1 and config.drift and not policy.head.chooses:
-            pushes = segment.samples[segment.kept].clip(-1, 1)
-            state["seeking"] = pays_for_standing_still(segment.rewards[segment.kept], pushes)
         # A policy that has yet to see its goal would only hurry to stand still.
         bold = 1 if state["seeking"] else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
         decay = 1 + steps / config.decay_steps if config.decay_steps else 1

@@ -54,10 +54,11 @@ class PPOConfig(AlgorithmConfig):
         description="More entropy bonus for each unit of `language.scale` until the task pays.",
     )
     drift: float = Field(
-        default=1.0,
+        default=0.0,
         ge=0,
-        description="If the first iteration's rewards are only a cost of continuous actions, the "
-        "goal is sought by pushing them with slow noise of this deviation, in half ranges.",
+        description="Standard deviation of temporally correlated noise on continuous actions, as a "
+        "share of half their range. Set it to 1 where only a long push in one direction finds the "
+        "reward. It slows learning in tasks of balance.",
     )
     drift_steps: float = Field(
         default=20.0, ge=1, description="For how many steps that noise is correlated."

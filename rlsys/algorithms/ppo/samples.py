@@ -74,12 +74,3 @@ def judge(
     advantages = (weights * (a * raw + b * segment.credit + c).ravel()).astype(np.float32)
     targets = (raw + now).ravel()
     return Samples(look, segment.memory, at, samples, allowed, before, advantages, targets), moments
-
-
-def pays_for_standing_still(rewards: np.ndarray, actions: np.ndarray) -> bool:
-    """Whether rewards are a constant less a cost of each action, and so say nothing of states."""
-    actions = actions.reshape(len(rewards), -1).astype(float)
-    terms = np.column_stack([np.ones(len(rewards)), actions**2, np.abs(actions)])
-    costs = np.minimum(np.linalg.lstsq(terms, rewards, rcond=None)[0][1:], 0)
-    rest = rewards - terms[:, 1:] @ costs
-    return bool(rest.std() <= 0.01 * rewards.std() + 1e-9 * abs(rewards.mean()))
