@@ -19,6 +19,10 @@ from typing import Any
 from rlsys.core.errors import InputError
 from rlsys.job.modules import import_module, is_own, locate, search_beside
 
+WAYS_ON = (
+    "Undo the change, or start a new --out with --init-from, or add "
+    "--set runtime.accept_changed_code=true if it is meant."
+)
 _REFERENCE = re.compile(r"([^\W\d][\w.]*):[^\W\d][\w./-]*")
 
 
@@ -59,9 +63,13 @@ def require_same_code(stored: dict[str, str] | None, found: dict[str, str], wher
         changed = sorted(name for name in stored | found if stored.get(name) != found.get(name))
         raise InputError(
             f"Cannot resume {where}: the code of {', '.join(changed)} has changed since it was "
-            "stored, so old and new results would be mixed. Undo the change, or start a new --out "
-            "with --init-from, or add --set runtime.accept_changed_code=true if it is meant."
+            f"stored, so old and new results would be mixed. {WAYS_ON}"
         )
+
+
+def source_hash(source: bytes) -> str:
+    """Hash Python source, without its comments, docstrings and layout."""
+    return _read(source, "")[0]
 
 
 def _add_module(name: str, hashes: dict[str, str]) -> set[str]:
