@@ -16,6 +16,9 @@ from typing import Any, TextIO
 Row = dict[str, Any]
 
 _ROWS_AT_ONCE, _EVERY_S, _LONGEST_PAUSE_S, _ORPHAN_S = 200, 1.0, 30.0, 10
+_PROBE_EVERY_S, _PROBE_TIMEOUT_S = 10.0, 5.0
+#: When a row came from the driver, under the name that W&B has for that.
+_TIME = "_timestamp"
 
 
 class MLflow:
@@ -31,7 +34,9 @@ class MLflow:
         found = client.search_runs([experiment], f"tags.`rlsys.run` = '{identity}'")
         tags = {"rlsys.run": identity, "rlsys.folder": folder}
         run = found[0] if found else client.create_run(experiment, None, tags, _name(folder))
-        self._id, self._sent = run.info.run_id, run.data.metrics.get("iteration", 0)
+        self._id = run.info.run_id
+        # A batch may have been cut short anywhere, so each metric has its own last step.
+        self._sent = {each.key: each.step for each in run.data.to_proto().metrics}
         client.update_run(self._id, "RUNNING")
         # MLflow keeps a parameter's first value, so one that a resume has changed becomes a tag.
         texts, had = {_key(k): str(v)[:6000] for k, v in settings.items()}, run.data.params
@@ -40,15 +45,14 @@ class MLflow:
         self._tag({key: text for key, text in texts.items() if had.get(key, text) != text})
 
     def log(self, rows: list[Row]) -> None:
-        now, metric = round(time.time() * 1000), self._mlflow.entities.Metric
+        # With the same time, a database drops a point that arrives twice, as after a timeout.
         found = [
-            metric(_key(name), value, now, row["steps"])
+            self._mlflow.entities.Metric(key, value, round(row[_TIME] * 1000), row["steps"])
             for row in rows
             for name, value in row.items()
-            if value is not None and row["iteration"] > self._sent
+            if name != _TIME and value is not None
+            if row["steps"] > self._sent.get(key := _key(name), -1)
         ]
-        # Last, so that it vouches for the rest when a batch is cut short.
-        found.sort(key=lambda each: each.key == "iteration")
         self._client.log_batch(self._id, found)
 
     def finish(self, status: str, result: Row) -> None:
@@ -64,6 +68,8 @@ class WeightsAndBiases:
     def __init__(self, identity: str, folder: str, settings: Row) -> None:
         import wandb
 
+        self._settings = wandb.setup().settings
+        self._require_server()
         # These would describe this process, and not the training.
         quiet = wandb.Settings(console="off", x_disable_stats=True, x_disable_meta=True)
         self._run = wandb.init(
@@ -77,14 +83,34 @@ class WeightsAndBiases:
         self._next = self._run.step
 
     def log(self, rows: list[Row]) -> None:
+        if time.monotonic() - self._probed > _PROBE_EVERY_S:
+            self._require_server()
         for row in rows:
             if row["steps"] >= self._next:
                 known = {name: value for name, value in row.items() if value is not None}
                 self._run.log(known, row["steps"], commit=True)
 
     def finish(self, status: str, result: Row) -> None:
+        self._require_server()
         self._run.summary.update(result)
         self._run.finish(int(status != "FINISHED"))
+
+    def _require_server(self) -> None:
+        """Raise if the server is down, since W&B itself would retry in silence."""
+        import requests
+
+        self._probed = time.monotonic()
+        if self._settings.mode in ("online", "shared"):
+            proxies = {"http": self._settings.http_proxy, "https": self._settings.https_proxy}
+            # W&B has settings of its own for whom to trust, and the server did answer.
+            with suppress(requests.exceptions.SSLError):
+                answer = requests.head(
+                    self._settings.base_url,
+                    timeout=_PROBE_TIMEOUT_S,
+                    proxies={scheme: url for scheme, url in proxies.items() if url},
+                )
+                if answer.status_code in (502, 503, 504):
+                    answer.raise_for_status()
 
 
 def serve(kind: Any, given: TextIO, answers: TextIO) -> bool:
@@ -100,7 +126,7 @@ def serve(kind: Any, given: TextIO, answers: TextIO) -> bool:
                 ending.update(message)
                 ended.set()
             else:
-                rows.append(message["row"])
+                rows.append({**message["row"], _TIME: time.time()})
         ended.set()
         signal.alarm(_ORPHAN_S)  # The driver is gone, and cannot end this process.
 

@@ -1,9 +1,12 @@
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
+from io import StringIO
 
 import pytest
 import requests
@@ -12,7 +15,7 @@ from tiny_runs import tiny
 from wandb.proto.wandb_internal_pb2 import Record
 
 import rlsys
-from rlsys.exchange import tracking
+from rlsys.exchange import trackers, tracking
 from rlsys.store.run import Run
 
 
@@ -80,6 +83,47 @@ def test_a_tracker_that_never_answers_is_left_behind(port, monkeypatch, caplog):
     monkeypatch.setattr(tracking, "PATIENCE_S", 0.2)
     assert train("run", "mlflow").steps == 40
     assert "has not got all" in caplog.text
+
+
+def test_mlflow_logs_each_point_once_without_a_server_though_batches_are_cut(port, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setattr(trackers.signal, "alarm", lambda _: None)
+    rows = [{"iteration": n, "steps": 10 * n, "kl": n / 8, "return": 1.0} for n in range(1, 6)]
+    ending = {"status": "FINISHED", "result": {}}
+    about = {"identity": "a", "folder": "run", "settings": {}}
+    given = "".join(json.dumps(m) + "\n" for m in (about, *({"row": r} for r in rows), ending))
+    log_batch = mlflow.MlflowClient.log_batch
+
+    def cut(client, run, metrics=(), **more):
+        log_batch(client, run, metrics[:7], **more)
+        if metrics[7:]:
+            raise ConnectionError
+
+    monkeypatch.setattr(mlflow.MlflowClient, "log_batch", cut)
+    tries = [trackers.serve(trackers.MLflow, StringIO(given), StringIO()) for _ in range(3)]
+    assert tries == [False, False, True]
+    client = mlflow.MlflowClient()
+    (run,) = client.search_runs([client.get_experiment_by_name("rlsys").experiment_id])
+    for key in rows[0]:
+        points = client.get_metric_history(run.info.run_id, key)
+        assert sorted((p.step, p.value) for p in points) == [(r["steps"], r[key]) for r in rows]
+
+
+def test_a_wandb_server_that_is_down_is_told_and_not_waited_for(
+    port, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("WANDB_BASE_URL", os.environ["MLFLOW_TRACKING_URI"])
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
+    began = time.monotonic()
+    train("run", "wandb")
+    assert time.monotonic() - began < tracking.PATIENCE_S / 4
+    assert "wandb is not tracking, and training goes on: ConnectionError" in caplog.text
+    assert "--resume" in caplog.text
 
 
 def records(path):
