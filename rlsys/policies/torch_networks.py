@@ -1,7 +1,8 @@
 """The bodies that run on torch: convolutional, recurrent, and the user's own."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +15,27 @@ from rlsys.policies.encoders import Encoder, convolutions
 from rlsys.policies.network import Backward, chunks, unflatten
 
 Prepare = Callable[[np.ndarray], np.ndarray]
+_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+
+
+@contextmanager
+def deterministic_on(device: str) -> Iterator[None]:
+    """Have a GPU take kernels that always give the same bits.
+
+    The switches are the whole process's, which may be the user's program, so they are put back.
+    """
+    with ExitStack() as stack:
+        if device != "cpu":
+            cudnn = torch.backends.cudnn
+            stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+            stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            if _WORKSPACE in os.environ:
+                stack.callback(os.environ.__setitem__, _WORKSPACE, os.environ[_WORKSPACE])
+            else:
+                stack.callback(os.environ.pop, _WORKSPACE)
+            os.environ[_WORKSPACE], cudnn.benchmark = ":4096:8", False
+            torch.set_deterministic_debug_mode("error")
+        yield
 
 
 class TorchNetwork:
@@ -34,10 +56,6 @@ class TorchNetwork:
 
     def move_to(self, device: str) -> None:
         """Compute on a device from now on, with kernels that always give the same bits."""
-        if device != "cpu":
-            os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-            torch.use_deterministic_algorithms(True)
-            torch.backends.cudnn.benchmark = False
         if isinstance(self._module, Convolutional):  # Its backward pass is a third quicker so.
             self._module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device, self._tensors = device, _float_tensors(self._module.to(device))
@@ -77,17 +95,19 @@ class TorchNetwork:
     def differentiate(
         self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
     ) -> tuple[np.ndarray, Backward]:
-        outputs = self._forward(inputs, mask, memory)
+        with deterministic_on(self._device):
+            outputs = self._forward(inputs, mask, memory)
 
         def backward(slope: np.ndarray) -> np.ndarray:
             tensors = list(self._tensors.values())
             learned = [tensor for tensor in tensors if tensor.requires_grad]
             given = torch.from_numpy(slope).to(self._device)
-            found = iter(
-                torch.autograd.grad(
-                    outputs, learned, given, retain_graph=True, materialize_grads=True
+            with deterministic_on(self._device):
+                found = iter(
+                    torch.autograd.grad(
+                        outputs, learned, given, retain_graph=True, materialize_grads=True
+                    )
                 )
-            )
             parts = [next(found) if t.requires_grad else torch.zeros_like(t) for t in tensors]
             return torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
 
