@@ -27,6 +27,7 @@ def command(
             out=out,
             workers=workers,
             on_iteration=lambda job, metrics: progress.trained(job.steps, metrics),
+            on_trained=progress.next_stage,
         )
     figures = table(("", "", "rlsys", "baseline", ""), result["rows"])
     where = f"Runs: {result['runs']}\nReport, with curves and replays: {result['report']}"

@@ -37,8 +37,13 @@ def demo(
     out: str | Path | None = None,
     workers: int | None = None,
     on_iteration: Callable[[Any, dict[str, Any]], None] | None = None,
+    on_trained: Callable[[], None] | None = None,
 ) -> dict[str, Any]:
-    """Return the `report`, and `rows` of (what, unit, result, baseline, its result)."""
+    """Return the `report`, and `rows` of (what, unit, result, baseline, its result).
+
+    Args:
+        on_trained: Called as each run ends, which may be before its `steps`.
+    """
     workers = count_workers(workers, None, 2)
     if is_uri(str(out)):
         raise InputError("The demo writes its report beside its runs. Give a local --out.")
@@ -51,6 +56,8 @@ def demo(
             results[name] = train(
                 job, settings, workers=workers, out=out / name, on_iteration=on_iteration
             )
+            if on_trained:
+                on_trained()
     logger.info("Evaluating, and drawing the report.")
     hover = results["helicopter"].run
     fly = partial(

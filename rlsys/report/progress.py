@@ -23,12 +23,10 @@ class Progress:
     def __init__(self, unit: str = "steps") -> None:
         self._unit = unit
         self._bar: rich.progress.Progress | None = None
-        self._first: tuple[float, int] | None = None
         self._shown = -float("inf")
-        self._done = self._total = 0
-        self._text, self._note = "Preparing", ""
         self._terminal = sys.stderr.isatty()
-        self._lock, self._ended = threading.Lock(), threading.Event()
+        self._lock, self._ended = threading.RLock(), threading.Event()
+        self.next_stage("Preparing")
 
     def __enter__(self) -> Self:
         self._heard = monotonic()
@@ -39,8 +37,16 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._heart.join()
-        if self._bar:
-            self._bar.stop()
+        self.next_stage()
+
+    def next_stage(self, text: str = "Going on") -> None:
+        """Leave the last line or bar as it stands, and repeat it no more."""
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+            self._bar, self._text, self._note, self._heard = None, text, "", monotonic()
+            self._first: tuple[float, int] | None = None
+            self._done = self._total = 0
 
     def trained(self, total: int, metrics: dict[str, Any]) -> None:
         """An iteration in which no episode ended keeps the last return."""
@@ -67,18 +73,20 @@ class Progress:
         self._done, self._total, self._text = done, total, ", ".join(filter(None, [*parts, note]))
         pause = _BAR_EVERY_S if self._terminal else _LINE_EVERY_S
         if done >= total or now - self._shown >= pause:
-            self._show(self._text, now)
+            self._show(now)
+        if done >= total:
+            self.next_stage()
 
     def _beat(self) -> None:
         began = self._heard
         while not self._ended.wait(HEARTBEAT_S / 8):
             if (now := monotonic()) - max(began, self._shown) >= HEARTBEAT_S:
                 waited = duration(round(now - self._heard))
-                self._show(f"{self._text} (at work for {waited})", now)
+                self._show(now, f" (at work for {waited})")
 
-    def _show(self, text: str, now: float) -> None:
+    def _show(self, now: float, remark: str = "") -> None:
         with self._lock:
-            self._shown = now
+            self._shown, text = now, self._text + remark
             if not self._terminal:
                 print(f"{text}\n", end="", file=sys.stderr, flush=True)
                 return

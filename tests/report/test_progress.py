@@ -29,3 +29,16 @@ def test_lines_keep_coming_while_the_work_is_silent(capsys, monkeypatch):
         assert wait_until(lambda: "Preparing (at work for 0:00:" in capsys.readouterr().err)
         progress.update(2, 9)
         assert wait_until(lambda: "2 of 9 steps (at work for" in capsys.readouterr().err)
+
+
+def test_finished_work_is_not_told_again_during_the_next(capsys, monkeypatch):
+    monkeypatch.setattr("rlsys.report.progress.HEARTBEAT_S", 0.01)
+    with Progress() as progress:
+        for steps, end in ((9, lambda: None), (5, progress.next_stage)):
+            progress.trained(9, {"steps": steps, "return": 1.5})
+            end()
+            assert f"{steps} of 9 steps" in capsys.readouterr().err
+            assert (told := wait_until(lambda: capsys.readouterr().err))
+            assert "at work" in told and "steps" not in told
+        progress.trained(20, {"steps": 20, "return": None})
+        assert "20 of 20 steps\n" in capsys.readouterr().err
