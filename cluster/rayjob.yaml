@@ -8,6 +8,7 @@ spec:
   entrypoint: >-
     rlsys train helicopter --address auto --out s3://BUCKET/runs/helicopter --resume
     --set portable=true --set runtime.placement_timeout_s=900
+  # KubeRay 1.7 does not retry after a head that was silent for 300 s. See cluster/README.md.
   backoffLimit: 10
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
