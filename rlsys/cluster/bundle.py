@@ -5,10 +5,11 @@ import logging
 import os
 import sys
 import tempfile
+import tomllib
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,8 @@ class Bundle:
         # An environment may import these by a name that it works out, or open them.
         for path in sorted({path for module in named for path in module.parent.iterdir()}):
             if path.suffix != ".py" or not path.stem.isidentifier() or not path.is_file():
-                self._left_out.setdefault(path, "the job does not name them")
+                if not _is_job_file(path):  # Workers are sent the job itself.
+                    self._left_out.setdefault(path, "the job does not name them")
             elif is_taken(path.stem):
                 self._left_out[path] = "Python or a library has a module of the same name"
             else:
@@ -185,6 +187,14 @@ def _inside(name: str) -> bool:
     path = Path(name)
     plain = 0 < len(name) < 256 and name.isprintable()
     return plain and not path.is_absolute() and ".." not in path.parts
+
+
+def _is_job_file(path: Path) -> bool:
+    """Say whether a file has only a job's keys. It may leave the rest to `--set`."""
+    with suppress(OSError, ValueError, RecursionError):
+        if path.suffix == ".toml" and path.is_file() and path.stat().st_size < MIB:
+            return tomllib.loads(path.read_text("utf-8-sig")).keys() <= Job.model_fields.keys()
+    return False
 
 
 def _same(first: Path, second: Path) -> bool:

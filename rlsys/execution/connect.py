@@ -15,6 +15,7 @@ from rlsys.cluster.private import LOOPBACK_ONLY, environment, private_settings
 from rlsys.core import import_path
 from rlsys.core.errors import InputError
 from rlsys.core.signals import interruptible, uninterrupted
+from rlsys.execution.crew import require_reservable
 
 if TYPE_CHECKING:
     from rlsys.job.schema import Job
@@ -45,6 +46,8 @@ def connect(
         jobs: Their modules and files are uploaded to a cluster, as are those of the
             `module:name` references.
     """
+    for job in jobs if address else ():
+        require_reservable(job.runtime)
     with ExitStack() as stack:
         stack.enter_context(interruptible())
         if not _is_connected():

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlsys.core.errors import InputError, require_within
+from rlsys.core.files import MIB
 from rlsys.job.schema import RuntimeConfig
 
 MAX_WORKERS = 10_000
 MAX_LOCAL_WORKERS = 512
+_LEAST_AMOUNT = 0.0001
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,23 @@ class Crew:
     def failure(self, what: str, cause: str) -> str:
         advice = f"\nTo reproduce it in one process: {self.reproduce}" if self.reproduce else ""
         return f"{what}:\n{cause.rstrip()}{advice}"
+
+
+def require_reservable(config: RuntimeConfig) -> None:
+    """Refuse what Ray would not let a worker reserve on a cluster."""
+    amounts = {f"resources.{name}": amount for name, amount in config.resources.items()}
+    for key, amount in {"cpus_per_worker": config.cpus_per_worker, **amounts}.items():
+        if key in ("resources.object_store_memory", "resources.bundle"):
+            fault = "Ray keeps that name to itself. Remove it, or reserve `memory`"
+        elif key == "resources.memory" and amount < MIB:
+            fault = "it counts bytes. Write 2e9 for 2 GB"
+        elif amount < _LEAST_AMOUNT:
+            fault = f"Ray reserves no less than {_LEAST_AMOUNT:g}. Raise it"
+        elif key == "resources.GPU" and amount > 1 and amount % 1:
+            fault = "Ray gives a share of one GPU, or whole ones. Round it"
+        else:
+            continue
+        raise InputError(f"runtime.{key} cannot be {amount:g}: {fault}.")
 
 
 def count_workers(workers: int | None, address: str | None, shards: int) -> int:

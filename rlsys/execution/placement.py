@@ -51,6 +51,7 @@ def for_worker(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     """Return the options of a worker's actor."""
     resources = demands(crew)
     amounts = {"num_cpus": resources.pop("CPU"), "num_gpus": resources.pop("GPU", 0)}
+    amounts |= {"memory": resources.pop("memory")} if "memory" in resources else {}
     return {**amounts, "resources": resources, **_away_from(shunned), **_in_order()}
 
 

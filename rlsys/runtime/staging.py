@@ -7,6 +7,7 @@ from typing import Any
 
 from rlsys.cluster.bundle import Bundle
 from rlsys.core.errors import InputError
+from rlsys.execution.crew import require_reservable
 from rlsys.job.describe import toml_value
 from rlsys.job.load import find_job, job_or_environment, load_job, parse_overrides, with_overrides
 from rlsys.job.schema import Job
@@ -112,6 +113,7 @@ class Staging:
         return None
 
     def _check(self, job: Job, functions: list[str], command: str) -> None:
+        require_reservable(job.runtime)
         scripted = [
             *functions,
             *(n for key in _POLICIES if (n := self.parameters.get(key)) in BUILT_IN),

@@ -88,3 +88,25 @@ def test_a_node_finds_the_same_code_and_the_secret_though_no_part_holds_it(proje
     shown = subprocess.check_output([sys.executable, "-c", program], cwd=node, env=variables)
     expected = {"api_key": secret}, code_hashes(["world:A"], folder)
     assert shown.decode().strip() == "{} {}".format(*expected)
+
+
+def test_a_job_file_is_never_said_to_be_left_out(project, caplog):
+    upload(project({"world.py": "", "job.toml": '[env]\nid = "world:World-v0"'}))
+    assert "job.toml" not in caplog.text
+    upload(project({"levels.toml": "size = 3"}))
+    assert "levels.toml" in caplog.text and "job.toml" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("resource", "remedy"),
+    [
+        ("object_store_memory=1e9", "Remove it"),
+        ("memory=4", "bytes"),
+        ("GPU=1.5", "whole ones"),
+        ("spot=1e-6", "Raise it"),
+    ],
+)
+def test_what_ray_cannot_reserve_is_refused_before_any_upload(resource, remedy):
+    parameters = {"job": "cartpole", "settings": [f"runtime.resources.{resource}"]}
+    with pytest.raises(InputError, match=f"runtime.resources.* cannot be .*{remedy}"):
+        Staging("evaluate", parameters)
