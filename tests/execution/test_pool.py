@@ -252,19 +252,19 @@ def test_faults_in_shards_merges_and_the_learner_cost_only_their_own_calls(remot
 
 
 @pytest.mark.parametrize("pool", ["local", "remote"], indirect=True)
+def test_running_out_of_memory_is_one_clear_error(pool, desk):
+    desk.plant("play-0", "starve", times=2)
+    with pytest.raises(RunError, match=r"(?s)Playing 0 .*Out of memory.*fewer --workers") as caught:
+        pool.map(play(1))
+    assert "Traceback" not in str(caught.value)
+
+
 def test_a_worker_reserves_memory_and_cpus_by_rays_names(cluster, desk):
     import ray
 
     with pool_of(1, desk, resources={"memory": 1e7, "CPU": 0.25}):
         total = ray.cluster_resources()["memory"]
         assert wait_until(lambda: ray.available_resources()["memory"] == total - 1e7)
-
-
-def test_running_out_of_memory_is_one_clear_error(pool, desk):
-    desk.plant("play-0", "starve", times=2)
-    with pytest.raises(RunError, match=r"(?s)Playing 0 .*Out of memory.*fewer --workers") as caught:
-        pool.map(play(1))
-    assert "Traceback" not in str(caught.value)
 
 
 def test_every_way_that_ray_runs_out_of_memory_is_recognised(cluster):
