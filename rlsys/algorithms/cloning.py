@@ -1,6 +1,7 @@
 """Behaviour cloning: make a dataset's actions likely, in passes that hold only a part of it."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from rlsys.policies.network import Perceptron
 from rlsys.store.demonstrations import Demonstration, demonstrations
 from rlsys.store.folder import without_secrets
 
+logger = logging.getLogger("rlsys")
+
 #: How much of a dataset is held, and shuffled, at a time.
 POOL_BYTES = 128 * 2**20
 # Statistics with this count no longer move, whichever algorithm adds to them.
@@ -38,7 +41,8 @@ class CloningConfig(AlgorithmConfig):
 
     dataset: str = Field(
         default="",
-        description="A URI, a path from the current folder, or `minari:ID`.",
+        description="A dataset or a CSV or Parquet table, as a URI or a path from the current "
+        "folder, or `minari:ID`.",
     )
     minibatch: int = Field(default=128, ge=1, description="Steps for each step of Adam.")
     learning_rate: float | None = Field(
@@ -83,7 +87,7 @@ class Cloning(Algorithm):
     def first_state(self, parameters: Parameters) -> State:
         """Read the dataset through, for the statistics of its observations and actions."""
         policy, seen, spread = self.policy, no_moments(parameters.moments.shape[1]), None
-        for pool in self._pools():
+        for pool in self._pools(logger.warning):
             seen = merge_moments(seen, policy.moments(pool.features))
             drawn = moments_of(pool.samples.reshape(len(pool.samples), -1)[:, self._choices :])
             spread = drawn if spread is None else merge_moments(spread, drawn)
@@ -168,13 +172,15 @@ class Cloning(Algorithm):
                 mask = t < lengths[chosen]
                 yield pool, (starts[chosen] + t)[mask], mask
 
-    def _pools(self) -> Iterator[Steps]:
+    def _pools(self, warn: Callable[[str], None] = lambda _: None) -> Iterator[Steps]:
         if self._whole:
             yield self._whole
             return
         spec, size, pools = self.task.policy, 0, 0
         held: list[Steps] = []
-        for each in demonstrations(self.config.dataset, spec.observation_space, spec.action_space):
+        spaces = spec.observation_space, spec.action_space
+        remembers = bool(spec.belief or self.policy.network.memory.shape[1])
+        for each in demonstrations(self.config.dataset, *spaces, remembers, warn):
             if size >= POOL_BYTES:
                 pool, held, size, pools = _joined(held), [], 0, pools + 1
                 yield pool

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from rlsys.analysis.evaluate import cut_short
-from rlsys.core.errors import InputError
+from rlsys.core.errors import InputError, RunError
 from rlsys.core.files import MIB
 from rlsys.core.platform import describe_platform
 from rlsys.core.scenarios import Purpose, Shard, split
@@ -24,7 +24,7 @@ from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
 from rlsys.rollout.players import Learned, Routes
 from rlsys.rollout.pool import Pool, Work
-from rlsys.runtime.collector import MAX_WIDENINGS, Collector, Part, Sample, restless_info
+from rlsys.runtime.collector import MAX_WIDENINGS, Audit, Collector, Part, Sample, restless_info
 from rlsys.runtime.guidance import Instruction
 from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
@@ -39,7 +39,8 @@ from rlsys.runtime.matches import (
 from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun, own_code
 from rlsys.runtime.quest import follows_route
-from rlsys.store.dataset import REQUIRED, Dataset, footer, part_name, require_replaceable
+from rlsys.store.action_bounds import bounds_of
+from rlsys.store.dataset import INFO, REQUIRED, Dataset, footer, part_name, require_replaceable
 from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout, widest
 from rlsys.store.ledger import Ledger, holds_results
@@ -57,6 +58,9 @@ _PARTS_PER_WORKER = 4
 _COMMIT_EVERY_S = 1.0
 # A manifest lists every part, so it is written only once they have grown by this share.
 _COMMIT_GROWTH = 0.02
+# The episodes that are played again. Two, since two wall times can be equal by chance.
+_AUDITED_SHARE, _FEWEST_AUDITED = 0.02, 2
+_MOST_NAMED = 10
 
 
 def collect(
@@ -129,12 +133,15 @@ def collect(
             }
             content = {**request, "parts": {}, "promise": new_promise(), "shaped": True}
             content |= {"routes": isinstance(player, Routes), "until": player.until}
+            content["action_bounds"] = bounds_of(env.action_space)
             manifest = Manifest("dataset", {}, content)
         identity = manifest.content.setdefault("identity", secrets.token_hex(8))
         manifest.content.update(job=loaded.model_dump(), job_folder=str(loaded.folder))
         # Only a process that writes parts can break the promise.
         idle = manifest.content.get("complete")
         promise = new_promise() if idle else manifest.content["promise"]
+        if not idle:
+            manifest.content["audit_due"] = True
         if code_changed(manifest.content.get("code"), code, folder, loaded):
             break_promise(promise, CHANGED_CODE)
         if impure := check_env(match.recipe).impure:
@@ -152,6 +159,11 @@ def collect(
         pool = stack.enter_context(open_pool(crew))
         try:
             _fill(pool, ledger, manifest, inputs, loaded, workers, on_progress or (lambda *_: None))
+            if manifest.content.pop("audit_due", False):
+                if cause := _audit(pool, manifest, loaded):
+                    break_promise(manifest.content["promise"], cause)
+                with uninterrupted():
+                    ledger.commit(manifest, None, keep=2)
         except KeyboardInterrupt:
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
@@ -162,7 +174,36 @@ def collect(
     for warning in warnings:
         logger.warning(warning)
     stored_bytes = {"files": len(sizes), "bytes": sum(sizes)}
-    return {"dataset": folder.name, **totals, **stored_bytes, "warnings": warnings}
+    broken = manifest.content["promise"]["broken"]
+    warnings = [f"Not reproducible: {reason}." for reason in broken] + warnings
+    said = {"reproducible": not broken, "warnings": warnings}
+    return {"dataset": folder.name, **totals, **stored_bytes, **said}
+
+
+def _audit(pool: Pool, manifest: Manifest, job: Job) -> str | None:
+    """Have the last episodes played again, and say how they differ from what is stored."""
+    content = manifest.content
+    parts = [Part(i, span) for i, span in enumerate(_spans(content, job))]
+    if not (parts := [part for part in parts if part_name(part.index) in manifest.files]):
+        return None
+    audit = Audit(parts[-1], max(_FEWEST_AUDITED, int(_AUDITED_SHARE * content["episodes"])))
+    work = Work("audit", widest(content.get("info", {})), [audit], "the audit")
+    try:
+        (columns,) = pool.stream(work)
+    except RunError as error:  # The dataset is whole, and need not be given up for this.
+        return f"its last episodes could not be played again ({str(error).splitlines()[0][:200]})"
+    if not columns:
+        return None
+    if all(name.startswith(INFO) for name in columns):
+        return (
+            f"the column(s) {', '.join(columns[:_MOST_NAMED])} had other values when episodes were "
+            "played again, as a wall time in `info` has. The observations, actions and rewards "
+            "were the same"
+        )
+    return (
+        "its last episodes gave other steps when played again, so the environment or the policy "
+        "has randomness of its own, or keeps state from one episode to the next"
+    )
 
 
 def shards_per_part(sample: Sample, shards: int, workers: int) -> int:

@@ -3,13 +3,14 @@
 import csv
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from rlsys.core.errors import InputError
 
 _SEPARATORS = "\t;,|"
-_MOST_TITLE_LINES = 10
+_MOST_TITLE_LINES, _MOST_HEADER_LINES = 10, 100
 _FAILED_FORMULA = re.compile(r"#(?:N/A|NV\b|[A-Z/0]+[!?])")
 # A comment, a code fence, Excel's note of the separator, a ruled line or an empty row.
 _NOTHING = re.compile(
@@ -72,6 +73,45 @@ def keyed_rows(text: str, source: str, key: str, value: str) -> Iterator[Row]:
         if not row.headed and not cells[0] and len(cells) > 2:  # An indented row.
             cells = cells[1:]
         yield row._replace(cells=cells if cells[1:] else split_key(cells[0]))
+
+
+def read_table(
+    text: str, source: str, is_known: Callable[[str], bool]
+) -> tuple[list[str], str, Iterator[tuple[int, list[str]]]]:
+    """Return the header, the separator, and each row's line and cells, for a table of numbers.
+
+    The header is the line near the top with the most names, by preference with a known one.
+    """
+    lines = text.split("\n")
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    filled = (n for n, line in enumerate(lines) if line.strip(f" {_SEPARATORS}"))
+    top = list(islice(filled, _MOST_HEADER_LINES))
+    best, start, separator, header = (False, -1), 0, ",", []
+    for n in top:
+        # NumPy writes the header as a comment. Any other comment has no row of its width below.
+        line = lines[n].removeprefix("#")
+        for mark in _SEPARATORS:
+            names = _trimmed(next(csv.reader([line], delimiter=mark)))
+            if line != lines[n] and len(names) != lines[top[-1]].count(mark) + 1:
+                continue
+            named = [name for name in names if name[:1].isalpha()]
+            score = len(names) > 1 and any(map(is_known, named)), len(named)
+            if score > best:
+                best, start, separator, header = score, n + 1, mark, names
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        width = len(header)
+        for line, cells in _records(lines, start, separator, source):
+            if len(cells) > width and any(map(str.strip, cells[width:])):
+                raise InputError(
+                    f"{source}, line {line} has {len(_trimmed(cells))} cells, and the header on "
+                    f"line {start} has {width}. Name every column in the header, and put a cell "
+                    f"that holds {separator!r} in quotes."
+                )
+            if cells[-1].strip() != header[-1] or _trimmed(cells) != header:
+                yield line, cells[:width] + [""] * (width - len(cells))
+
+    return header, separator, rows()
 
 
 def split_key(text: str) -> list[str]:

@@ -7,21 +7,29 @@ from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.scenarios import Shard, Shards
+from rlsys.envs.actions import Actions
+from rlsys.policies.scripted import Recorded
 from rlsys.rollout.matches import EpisodeWorker, Match, Turn
-from rlsys.rollout.play import Rollout
+from rlsys.rollout.play import Rollout, roll_out
+from rlsys.rollout.players import Learned
 from rlsys.rollout.probe import probe
 from rlsys.store.dataset import (
+    INFO,
     MASKS,
     Columns,
     PartWriter,
+    as_stored,
     packing,
     part_name,
     require_replaceable,
     size_of,
+    to_array,
     to_columns,
 )
 from rlsys.store.folder import Entry, Folder, entry_of
@@ -51,6 +59,16 @@ class Part:
 
     def __str__(self) -> str:
         return str(self.scenarios)
+
+
+@dataclass(frozen=True)
+class Audit:
+    part: Part
+    #: How many of its last scenarios to play again, up to a shard.
+    scenarios: int
+
+    def __str__(self) -> str:
+        return str(self.part)
 
 
 class Sample(NamedTuple):
@@ -155,6 +173,46 @@ class Collector(EpisodeWorker):
         self._layout = widest(self._layout, found)
         return self._layout
 
+    def audit(self, layout: Layout, audit: Audit) -> list[str]:
+        """Play a part's last episodes again in a new environment. Name the columns that differ."""
+        file = pq.ParquetFile(pa.BufferReader(self._folder.read(part_name(audit.part.index))))
+        table = file.read_row_group(file.num_row_groups - 1, use_threads=False)
+        indices = to_array(table["scenario"])
+        shard = next(s for s in self._shards(audit.part) if indices[-1] < s.first + s.count)
+        self.close()
+        super().__init__([self._match])
+        self._env, self._controller = self.envs[0], self.controller(Turn())
+
+        def rows_from(first: int) -> Columns:
+            rest = table.slice(int(np.searchsorted(indices, first)))
+            return {name: to_array(rest[name]) for name in rest.column_names}
+
+        def differing(rollout: Rollout, stored: Columns) -> list[str]:
+            if len(rollout.rewards) != len(stored["t"]):
+                return ["t"]
+            unused = np.zeros(len(rollout.rewards))
+            wider = widest(layout, layout_of(rollout.info)) if self._shapes else layout
+            found = to_columns(rollout, unused, unused, wider, self._shapes)
+            if self._env.event_names:
+                found.pop(f"{INFO}events", None)
+            del found["action_logp"], found["language_rewards"]
+            return [name for name in found if not _same(found[name], stored.get(name))]
+
+        chosen = np.unique(indices[indices >= shard.first])[-audit.scenarios :]
+        stored, controller = rows_from(chosen[0]), self._controller
+        if isinstance(self._match.player, Learned):  # Its arithmetic depends on the batch's size.
+            actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
+            controller = Recorded(np.split(actions, np.flatnonzero(stored["t"] == 0)[1:]))
+        scenarios = [each for each in self._match.scenarios(shard) if each.index in chosen]
+        horizon, pack = self._match.horizon or self._env.horizon, packing(self._shapes)
+        few = roll_out(self._env, controller, scenarios, horizon, detail=True, pack=pack)
+        found = differing(few, stored)
+        if all(name.startswith(INFO) for name in found) or len(chosen) == shard.count:
+            return found
+        # A batched environment or controller may round otherwise in a smaller batch.
+        whole = self.finite(shard, "the audit", packing(self._shapes))
+        return differing(whole, rows_from(shard.first))
+
     def probe(self) -> str:
         return fingerprint(
             probe(self._env, self._controller, self._match.seed, self._match.rollout)
@@ -170,3 +228,8 @@ class Collector(EpisodeWorker):
             shaping = (self._discount * potentials[1:] - potentials[:-1])[rollout.mask]
         chances = self._controller.log_probability(rollout.decision)
         return to_columns(rollout, chances, shaping, layout, self._shapes)
+
+
+def _same(found: np.ndarray, stored: np.ndarray | None) -> bool:
+    found = as_stored(found)
+    return stored is not None and np.array_equal(found, stored, equal_nan=found.dtype.kind == "f")

@@ -140,6 +140,11 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
     return array.reshape(len(column), -1) if nested and len(column) else array
 
 
+def as_stored(values: np.ndarray) -> np.ndarray:
+    """Return a column as it is read back, which differs only for text that UTF-8 cannot hold."""
+    return to_array(pa.chunked_array([_to_arrow(values)]))
+
+
 def size_of(column: np.ndarray) -> int:
     """Return about how many bytes a column takes before compression."""
     return column.nbytes + (sum(map(len, column.flat)) if column.dtype == object else 0)

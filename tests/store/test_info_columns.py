@@ -1,7 +1,10 @@
+import itertools
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import duckdb
+import gymnasium
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -88,3 +91,45 @@ def test_an_unfinished_dataset_of_format_1_resumes_with_its_own_columns(
     assert set(pq.read_table(out)["eps_id"].to_pylist()) == {0, 1, 2}
     assert "phase" in caplog.text
     assert verify(out)["ok"]
+
+
+class Serial(gymnasium.Wrapper):
+    """Numbers the steps of the whole process, in `info` or in the reward."""
+
+    numbers = itertools.count()
+
+    def __init__(self, env, paid=False):
+        super().__init__(env)
+        self.paid = paid
+
+    def step(self, action):
+        seen, reward, *ends, info = self.env.step(action)
+        number = next(self.numbers)
+        return seen, number if self.paid else reward, *ends, {**info, "n": number, "gap": np.nan}
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "said"),
+    [
+        ({"id": "gymnasium.wrappers:RecordEpisodeStatistics"}, "column(s) info_episode.t had"),
+        ({"id": f"{__name__}:Serial"}, "column(s) info_n had"),
+        ({"id": f"{__name__}:Serial", "paid": True}, "other steps"),
+        ({"id": "gymnasium.wrappers:TimeAwareObservation"}, None),
+    ],
+)
+def test_a_collection_says_what_does_not_repeat(wrapper, said, tmp_path, caplog, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    asked = {"episodes": 9, "out": tmp_path / "data", "workers": 0}
+    for resume in (False, True):
+        made = rlsys.collect(
+            "random", "cartpole", {"env.wrappers": [wrapper]}, **asked, resume=resume
+        )
+        assert made["reproducible"] == (not said) == (not made["warnings"])
+        assert not said or (said in " ".join(made["warnings"]) and said in caplog.text)
+
+
+@pytest.mark.parametrize("job", ["helicopter", "cartpole"])
+def test_a_learned_policys_collection_passes_its_audit(job, tmp_path):
+    keys = {"steps": 1, "rollout.horizon": 20, "algorithm.name": "reinforce", "rollout.episodes": 2}
+    run = rlsys.train(job, keys, workers=0, out=tmp_path / "run").run
+    assert rlsys.collect(run, episodes=7, out=tmp_path / "data", workers=0)["reproducible"]
