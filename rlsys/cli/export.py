@@ -17,6 +17,13 @@ def command(
         bool | None,
         typer.Option(help="Whether the model takes an action mask. Default: as the environment."),
     ] = None,
+    sample: Annotated[
+        bool | None,
+        typer.Option(help="Whether the model's user must sample. Default: as `evaluate` decides."),
+    ] = None,
+    workers: Annotated[
+        int, typer.Option(help="Processes that play the episodes of that decision. 0: this one.")
+    ] = 0,
     minari: Annotated[
         str | None, typer.Option(metavar="ID", help="Write the dataset to Minari, under this ID.")
     ] = None,
@@ -26,7 +33,9 @@ def command(
 
     Example: rlsys export runs/hover --out policy.onnx
     """
-    result = rlsys.export(source, out=out, masks=masks, minari=minari)
+    result = rlsys.export(
+        source, out=out, masks=masks, sample=sample, minari=minari, workers=workers
+    )
     if minari:
         wrote = f"Wrote {result['steps']:,} steps in {result['episodes']:,} episodes as {minari}"
         emit(result, f"{wrote}, in {result['path']}.", as_json)
@@ -39,6 +48,7 @@ def command(
     lines = [
         table(("", "name", "type", "shape"), rows),
         f"In onnxruntime it matched the policy to within {result['difference']:.1g}.",
+        *(result["warnings"] or ["Take the output `action`, the policy's most likely action."]),
         f"Model: {result['out']}",
     ]
     emit(result, "\n".join(lines), as_json)

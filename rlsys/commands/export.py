@@ -3,31 +3,46 @@
 import os
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
 import rlsys
-from rlsys.core.errors import InputError
+from rlsys.analysis.sampling import TRIAL_SCENARIOS
+from rlsys.core.errors import InputError, RunError
 from rlsys.core.extras import require_extra
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.core.threads import single_threaded
 from rlsys.envs.actions import Actions
 from rlsys.envs.recipe import EnvRecipe
+from rlsys.execution.crew import count_workers
 from rlsys.job.secrets import masked
 from rlsys.policies.scripted import RandomController
 from rlsys.report.destination import MARK, check_destination, save
 from rlsys.rollout.play import roll_out
+from rlsys.rollout.players import Learned
 from rlsys.runtime.hiding import hiding_secrets
+from rlsys.runtime.matches import evaluated, find_players, playing
 from rlsys.store.dataset import Dataset
 from rlsys.store.demonstrations import is_dataset
 from rlsys.store.folder import without_secrets
-from rlsys.store.minari_datasets import write_minari
+from rlsys.store.minari_datasets import PREFIX, write_minari
 from rlsys.store.reading import read_episodes
 from rlsys.store.run import Run, split_checkpoint
+from rlsys.store.table_files import table_files
 
 _MASK_STEPS = 100
+_MUST_SAMPLE = (
+    "This policy must sample its actions: draw them from the output `distribution`, as the "
+    "metadata of that name describes. The output `action` is only the most likely action, which "
+    "is not how rlsys evaluates this policy."
+)
+_BELIEF = (
+    "The belief in `next_memory` assumes that `action` was taken, and is wrong after any other. "
+    "Use rlsys.load_policy(run, sample=True) for this policy."
+)
 
 
 def export(
@@ -35,22 +50,31 @@ def export(
     *,
     out: str | Path | None = None,
     masks: bool | None = None,
+    sample: bool | None = None,
     minari: str | None = None,
+    workers: int = 0,
 ) -> dict[str, Any]:
     """Write a run's policy as an ONNX model, or a dataset to Minari. Return what `--json` prints.
 
     Args:
         source: A run's folder, with @best or @120 for another checkpoint, or a dataset's.
         out: The model's file. By default policy.onnx.
-        masks: Whether the model takes an action mask. By default, if the environment gives any.
+        masks: Whether the model takes an action mask. By default, if training saw any or
+            the environment gives any.
+        sample: Whether to record that the model's user must sample its actions. By default this
+            is decided as `evaluate` decides it, which may play some episodes.
         minari: The ID that the dataset gets.
+        workers: How many processes play those episodes. 0 plays them in this one.
     """
     if minari is not None:
-        if out or masks is not None:
-            raise InputError("--out and --masks are for a model. Drop them, or --minari.")
+        if out or masks is not None or sample is not None:
+            raise InputError("--out, --masks and --sample are for a model. Drop them, or --minari.")
         return _to_minari(source, minari)
     if is_dataset(str(source)):
-        raise InputError(f"{without_secrets(str(source))} is a dataset. Add --minari name-v0.")
+        shown = without_secrets(str(source))
+        if not str(source).startswith(PREFIX) and table_files(str(source)):
+            raise InputError(f"{shown} is no run or dataset of rlsys. Give the folder of one.")
+        raise InputError(f"{shown} is a dataset. Add --minari name-v0.")
     require_extra("onnx", "Export to ONNX")
     path = check_destination(out or "policy.onnx", (".onnx",))
     location, which = split_checkpoint(source)
@@ -59,22 +83,60 @@ def export(
     chooses = Actions(spec.action_space).flags > 0
     if masks and not chooses:
         raise InputError("The policy has no discrete action to mask. Drop --masks.")
+    needs_masks = chooses and not spec.observed_masks
+    if masks is False and needs_masks and spec.masked:
+        raise InputError(
+            "The policy was trained with action masks, and would take forbidden actions without "
+            "one. Drop --no-masks, and give the model a mask of all ones to allow every action."
+        )
     if masks is None:
-        masks = chooses and not spec.observed_masks and _has_masks(run)
+        # A policy of format 2, which is not `robust`, did not record whether it saw masks.
+        masks = needs_masks and (spec.masked or _has_masks(run, required=not spec.robust))
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It reports to its makers otherwise.
     from rlsys.exchange.onnx_model import onnx_model
 
     digest = parameters.digest()
-    notes = {"digest": digest, "rlsys": rlsys.__version__, "origin": MARK.decode()}
+    notes = {"digest": digest, "rlsys": rlsys.__version__}
+    actions, warnings = _how_to_act(source, sample, workers)
+    warnings += [_BELIEF] * (actions == "sampled" and bool(spec.belief))
+    notes |= {"actions": actions} | ({"warning": " ".join(warnings)} if warnings else {})
+    notes["origin"] = MARK.decode()  # It is looked for at the end of the file.
     with single_threaded():
         model, found = onnx_model(spec, parameters, masks, notes)
     save(path, model)
-    return {"out": str(path), "digest": digest, **found}
+    return {"out": str(path), "digest": digest, **found, "actions": actions, "warnings": warnings}
+
+
+def _how_to_act(source: str | Path, sample: bool | None, workers: int) -> tuple[str, list[str]]:
+    """Return "greedy", "sampled" or "unknown", and what the model's user has to be told."""
+    if sample is None:
+        count_workers(workers, None, 1)
+        try:
+            sample = _evaluation_samples(source, workers)
+        except (InputError, RunError) as error:
+            return "unknown", [
+                "It is not known whether this policy must sample its actions, since it could not "
+                "be played. Export it where its environment runs, or say so with --sample or "
+                f"--no-sample. The cause: {str(error).splitlines()[0]}"
+            ]
+    return ("sampled", [_MUST_SAMPLE]) if sample else ("greedy", [])
+
+
+def _evaluation_samples(source: str | Path, workers: int) -> bool:
+    job, (player,) = find_players([source], None, None)
+    assert isinstance(player, Learned)
+    # These need no environment.
+    if job.evaluation.actions != "auto" or player.spec.deterministic:
+        return job.evaluation.actions == "sampled" and not player.spec.deterministic
+    with hiding_secrets([job]):
+        match = evaluated(job, player)
+        with playing([job], [match], TRIAL_SCENARIOS, workers, None) as arena:
+            return not arena.greedy(0)
 
 
 def _to_minari(source: str | Path, dataset_id: str) -> dict[str, Any]:
     require_extra("minari", "Export to Minari")
-    dataset, episodes = Dataset.open(source), read_episodes(source)
+    dataset = Dataset.open(source)
     job = dataset.job
     with (
         hiding_secrets([job]),
@@ -82,7 +144,9 @@ def _to_minari(source: str | Path, dataset_id: str) -> dict[str, Any]:
     ):
         both = env.observation_space, env.action_space
     about = f"{job.env.id}, collected by rlsys with the policy {dataset.content['policy']}."
-    return write_minari(dataset_id, episodes, both, _plain_spec(recipe), about)
+    return write_minari(
+        dataset_id, partial(read_episodes, source), both, _plain_spec(recipe), about
+    )
 
 
 def _plain_spec(recipe: EnvRecipe) -> EnvSpec | None:
@@ -95,7 +159,8 @@ def _plain_spec(recipe: EnvRecipe) -> EnvSpec | None:
     return replace(spec, kwargs=spec.kwargs | options, max_episode_steps=limit)
 
 
-def _has_masks(run: Run) -> bool:
+def _has_masks(run: Run, required: bool) -> bool:
+    """Args: `required` makes it an error that the environment cannot be made."""
     job = run.job
     if not job.env.masks:
         return False
@@ -105,6 +170,8 @@ def _has_masks(run: Run) -> bool:
             controller, steps = RandomController(env.action_space), min(env.horizon, _MASK_STEPS)
             return roll_out(env, controller, scenarios, steps).action_masks is not None
     except InputError as error:
+        if not required:
+            return False
         raise InputError(
             f"{error} It is needed only to see whether it masks actions: add --masks or --no-masks "
             "to export without it."

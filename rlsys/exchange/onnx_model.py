@@ -21,9 +21,11 @@ from rlsys.envs.observations import Observations
 from rlsys.envs.spaces import assembled, is_picture, is_text, picture_range, to_json
 from rlsys.exchange.actor import MASK, MEMORY, Actor
 from rlsys.policies.encoders import CODES
+from rlsys.policies.heads import action_scale
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import text_vectors
+from rlsys.store.action_bounds import bounds_of
 
 OPSET = 17
 # The trial's batch has another size than the trace's, which shows a size that was baked in.
@@ -53,6 +55,7 @@ def onnx_model(
             name: json.dumps(to_json(getattr(spec, name)))
             for name in ("observation_space", "action_space")
         }
+        described["distribution"] = json.dumps(_distribution(policy))
         onnx.helper.set_model_props(model, {**described, **notes})
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -71,6 +74,30 @@ def onnx_model(
         for side, ends in sides.items()
     }
     return data, {**found, "difference": difference}
+
+
+def _distribution(policy: Policy) -> list[dict[str, Any]]:
+    """Say for each value of an action how it is drawn from the output `distribution`."""
+    actions = Actions(policy.spec.action_space)
+    choices = (
+        {"logits": [int(start), int(start + count)], "first": int(low)}
+        for start, count, low in zip(
+            actions.starts, actions.options, actions.low[actions.chosen], strict=True
+        )
+    )
+    free, (low, high) = ~actions.chosen, np.array(bounds_of(actions.space))
+    offset, scale = action_scale(actions.low[free], actions.high[free])
+    columns = {
+        "mean": actions.flags + np.arange(free.sum()),
+        "std": np.exp(policy.head.weights),
+        "offset": offset,
+        "scale": scale,
+        "low": low[free],
+        "high": high[free],
+        "integer": actions.whole[free],
+    }
+    normals = ({key: own[i].item() for key, own in columns.items()} for i in range(free.sum()))
+    return [next(choices if chosen else normals) for chosen in actions.chosen]
 
 
 def _traced(actor: Actor) -> onnx.ModelProto:

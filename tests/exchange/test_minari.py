@@ -87,3 +87,59 @@ def test_anothers_dataset_is_read_with_its_masks(form):
     (episode,) = rlsys.read_episodes("minari:taxi-v0")
     assert episode.observations.argmax(axis=1).tolist() == steps[0]
     assert episode.action_masks.tolist() == [masks[0].tolist()]
+
+
+class Errand(gymnasium.Env):
+    """Has a key that HDF5 reads as a path, and a text outside the default charset."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, part, entry):
+        self.part, self.entry = part, entry
+        self.observation_space = spaces.Dict({part: PARTS["a"], "mission": spaces.Text(30)})
+
+    def reset(self, *, seed=None, options=None):
+        return {self.part: np.zeros((2, 2), np.float32), "mission": "öffne die Tür!"}, {}
+
+    def step(self, action):
+        info = {self.entry: 0.5, "reward": 2, "mode": "läuft", "tags": ["a", "b"], "at": [1, 2]}
+        seen = {self.part: np.ones((2, 2), np.float32), "mission": ""}
+        return seen, 1.0, False, False, info | {"action_mask": np.ones(2, np.int8)}
+
+
+@pytest.mark.parametrize(
+    ("part", "entry"), [("arm/joints", "cost"), ("joints", "reward/ctrl"), ("joints", "cost")]
+)
+def test_any_key_and_any_text_survive_an_export(part, entry):
+    settings = {"env.id": partial(Errand, part, entry), "rollout.horizon": 3}
+    rlsys.collect("random", "cartpole", settings, episodes=2, out="data", workers=0)
+    rlsys.export("data", minari="errand-v0")
+    dataset = minari.load_dataset("errand-v0")
+    assert dataset[0].observations[part].shape == (4, 2, 2)
+    assert dataset[0].infos[entry].tolist() == [0, 0.5, 0.5, 0.5]
+    missions = dataset[0].observations["mission"]
+    assert missions == ["öffne die Tür!", "", "", ""]
+    assert all(text in dataset.observation_space["mission"] for text in missions)
+    both = "data", "minari:errand-v0"
+    np.testing.assert_equal(*([*map(asdict, rlsys.read_episodes(name))] for name in both))
+
+
+def logs(name, high, count, form="hdf5"):
+    seen = np.random.default_rng(0).uniform(-1, 1, (count, 3)).astype(np.float32)
+    ends = np.zeros(8, bool), np.arange(8) == 7
+    buffer = EpisodeBuffer(None, None, None, seen, high * seen[:8, :1], np.zeros(8), *ends)
+    both = spaces.Box(-8, 8, (3,)), spaces.Box(-high, high, (1,))
+    minari.create_dataset_from_buffers(
+        name, [buffer], observation_space=both[0], action_space=both[1], data_format=form
+    )
+    keys = tiny("ppo", **{"env.id": "Pendulum-v1", "steps": 1})
+    return rlsys.train("cartpole", keys, workers=0, init_from=f"minari:{name}")
+
+
+@pytest.mark.filterwarnings("ignore:`", "ignore:env_spec")
+def test_logs_need_no_final_observation_but_the_same_action_bounds():
+    assert logs("short-v0", 2, 8).digest == logs("whole-v0", 2, 9).digest
+    with pytest.raises(rlsys.InputError, match=r"in \[-1, 1\].* takes \[-2, 2\]"):
+        logs("unit-v0", 1, 9)
+    with pytest.raises(rlsys.InputError, match="12 observations for 8 steps"):
+        logs("long-v0", 2, 12)

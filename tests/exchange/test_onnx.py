@@ -1,6 +1,8 @@
+import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,15 +21,17 @@ from typer.testing import CliRunner
 
 import rlsys
 from rlsys.cli import app
+from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.spaces import is_text, leaves, part_of
 from rlsys.exchange.onnx_model import onnx_model
 from rlsys.job.load import load_job
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
+from rlsys.store.run import Run
 
-PROGRAM, TEXT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
-exec(TEXT, documented := {})
+PROGRAM, *HELPERS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
+exec("".join(HELPERS), documented := {})
 
 VECTOR, THREE = spaces.Box(-9, 9, (4,)), spaces.Discrete(3, start=-1)
 GRID, SCREEN = spaces.Box(0, 10, (11, 11, 3), np.uint8), spaces.Box(3, 200, (2, 48, 50), np.uint8)
@@ -128,7 +132,7 @@ def test_a_model_acts_as_its_policy_in_any_space(observations, actions, body):
 )
 def test_a_run_plays_the_same_episode_with_beliefs_and_masks(job, changes, inputs, tmp_path):
     changes = {"steps": 100, "rollout.episodes": 2, "rollout.horizon": 20, **changes}
-    changes["algorithm.name"] = "reinforce"
+    changes |= {"algorithm.name": "reinforce", "evaluation.horizon": 20}
     run = rlsys.train(job, changes, workers=0, out=tmp_path / "run").run
     made = rlsys.export(run, out=tmp_path / "policy.onnx")
     assert list(made["inputs"]) == inputs
@@ -180,3 +184,67 @@ def test_a_body_that_cannot_be_traced_is_refused():
     policy, parameters = made_up(VECTOR, THREE, "test_onnx:Moody")
     with pytest.raises(rlsys.InputError, match="differ from the policy's"):
         onnx_model(policy.spec, parameters, False, {})
+
+
+class Guesser(gymnasium.Env):
+    """Pays for any action but the last one, which cannot be seen. A fixed action earns 1 of 20."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), THREE
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.taken = [None]
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.taken.append(action)
+        reward = float(action != self.taken[-2])
+        return np.ones(1, np.float32), reward, False, len(self.taken) > 20, {}
+
+
+def metadata(path):
+    return {each.key: each.value for each in onnx.load(path).metadata_props}
+
+
+def test_a_policy_that_must_sample_is_exported_with_that_word(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gymnasium.register("Guesser-v0", Guesser)
+    for name, changes in {"auto": {}, "greedy": {"evaluation.actions": "greedy"}}.items():
+        keys = tiny("ppo", **{"env.id": "Guesser-v0", "steps": 1, **changes})
+        rlsys.train("cartpole", keys, workers=0, out=name)
+    assert rlsys.evaluate("auto", scenarios=2, workers=0)["actions"] == "sampled"
+    assert "must sample" in CliRunner().invoke(app, ["export", "auto"]).stdout
+    assert metadata("policy.onnx")["actions"] == "sampled"
+    assert "must sample" in metadata("policy.onnx")["warning"]
+    made = json.loads(CliRunner().invoke(app, ["export", "greedy", "--json"]).stdout)
+    assert (made["actions"], made["warnings"]) == ("greedy", [])
+
+    del gymnasium.registry["Guesser-v0"]
+    made = rlsys.export("auto")
+    assert made["actions"] == metadata("policy.onnx")["actions"] == "unknown"
+    assert "Guesser-v0" in made["warnings"][0]
+    assert rlsys.export("auto", sample=True)["actions"] == "sampled"
+
+
+def test_the_documented_sampler_draws_as_the_policy_does():
+    moves = spaces.Tuple([spaces.Box(10, 50, (1,)), THREE, PARTS[3], PARTS[2], spaces.Discrete(2)])
+    policy, parameters = made_up(VECTOR, moves, "mlp")
+    model = onnxruntime.InferenceSession(onnx_model(policy.spec, parameters, False, {})[0])
+    feed, rng, count = {"observation": np.ones((1, 4), np.float32)}, np.random.default_rng(0), 1500
+    theirs = np.array([documented["sample"](model, feed, rng) for _ in range(count)])
+    own = Policy(policy.spec, greedy=False)
+    own.load(parameters)
+    own.begin(Shard(0, Purpose.PROBE, 0, count).scenarios(), 1)
+    ours = own.act(np.ones((count, 4), np.float32), np.arange(count), None).actions
+    assert (np.abs(theirs.mean(0) - ours.mean(0)) <= 0.15 * ours.std(0)).all()
+    np.testing.assert_allclose(theirs.std(0), ours.std(0), rtol=0.15)
+
+
+def test_a_policy_that_recorded_masks_needs_one_in_any_environment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rlsys.train("cartpole", tiny("ppo", steps=1), workers=0, out="run")
+    spec, parameters = Run.open("run").policy()
+    monkeypatch.setattr(Run, "policy", lambda *_: (replace(spec, masked=True), parameters))
+    assert "action_mask" in rlsys.export("run", sample=False)["inputs"]
+    with pytest.raises(rlsys.InputError, match="Drop --no-masks"):
+        rlsys.export("run", masks=False)
