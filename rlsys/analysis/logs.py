@@ -16,7 +16,7 @@ from rlsys.envs.spaces import array_space
 from rlsys.rollout.episodes import Episodes
 from rlsys.store.dataset import INFO, REQUIRED, required, to_array
 from rlsys.store.folder import Folder
-from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.manifest import MANIFESTS, latest, not_stored
 from rlsys.store.pictures import Shapes
 from rlsys.store.reading import episodes_in
 
@@ -34,7 +34,8 @@ class Logs:
         listed = self._manifest.files if self._manifest else _parquet_files(folder)
         self._names = [name for name in listed if name.endswith(".parquet")]
         if not self._names:
-            raise InputError(f"There are no Parquet files in {folder}. Give a dataset's folder.")
+            remedy = "Give a dataset's folder, or any folder of Parquet files."
+            raise not_stored(folder, "dataset", remedy)
         #: Whether a learned policy took its most likely actions in these logs, if that is known.
         self.greedy = self._manifest.content["greedy"] if self._manifest else None
         tables = [self._numbers(name, file, env) for name, file in self._files()]

@@ -26,6 +26,8 @@ def read_text(path: str | Path, what: str, limit: int) -> str:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
+        if (found := what_is(path)) not in (None, "a file"):
+            raise InputError(f"{path} is {found}. Give the {what} itself.") from None
         raise InputError(
             f"Cannot read the {what} {path}: {error.strerror}. Check the path."
         ) from None
@@ -40,6 +42,16 @@ def read_text(path: str | Path, what: str, limit: int) -> str:
     if text is None or "\0" in str(text):
         raise InputError(f"The {what} {path} is not plain text. Save it as UTF-8 text.")
     return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def what_is(path: str | Path) -> str | None:
+    """Say what a path names, for a message that it is the wrong thing. None if it names nothing."""
+    path = os.path.expanduser(path)  # noqa: PTH111
+    if not os.path.lexists(path):
+        return None
+    if not Path(path).exists():
+        return f"a link to {Path(path).readlink()}, which is gone"
+    return "a folder" if Path(path).is_dir() else "a file"
 
 
 def write_atomically(path: Path, data: bytes | IO[bytes]) -> None:

@@ -7,12 +7,15 @@ from typing import Any
 
 from rlsys.core.errors import InputError
 from rlsys.store.folder import Folder, below, without_secrets
-from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.manifest import MANIFESTS, latest, not_stored
 from rlsys.store.results import read_result
 from rlsys.store.run import Run, split_checkpoint
 
 #: A sweep's trials get curves up to this many, beyond which lines cannot be told apart.
 MAX_SWEEP_RUNS = 120
+_WANTED = (
+    "Give a run, what a finished sweep, bench, compare or diagnose wrote, or a folder of those."
+)
 
 
 @dataclass
@@ -39,11 +42,9 @@ def find_sources(paths: Iterable[str | Path]) -> Sources:
             continue
         found = [_add(sources, child) for child in _subfolders(split_checkpoint(path)[0])]
         if not any(found):
-            held = f"a {latest(folder).kind}" if folder.names(MANIFESTS) else "no run or result"
-            raise InputError(
-                f"There is {held} at {folder}. Give a run, what a finished sweep, bench, compare "
-                "or diagnose wrote, or a folder of those."
-            )
+            if not folder.names(MANIFESTS):
+                raise not_stored(folder, "run or result", _WANTED)
+            raise InputError(f"{folder} holds a {latest(folder).kind}, with no result. {_WANTED}")
     if not sources.runs and not sources.results:
         raise InputError("There is nothing to report. Give at least one run or result.")
     return sources

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from rlsys.core.errors import InputError, RunError
-from rlsys.core.files import MIB, temporary_name, write_atomically
+from rlsys.core.files import MIB, temporary_name, what_is, write_atomically
 from rlsys.store.outage import has_answered, outlast
 
 if TYPE_CHECKING:
@@ -116,6 +116,15 @@ class Folder:
         if self.path:
             return os.path.lexists(self.path / name)
         return self._info(name).type != FileType.NotFound
+
+    def what(self) -> str | None:
+        """Say what lies at this location, such as "a file". None if nothing does."""
+        if self.path:
+            return what_is(self.path)
+        if self.names():
+            return "a folder"
+        found = self._call("find", "", lambda: self._fs.get_file_info(self._root))
+        return "a file" if found.is_file else None
 
     def is_linked(self, name: str, *, by_folder: bool = False) -> bool:
         """Say whether the name is a symbolic link or, if asked, lies in a linked subfolder."""

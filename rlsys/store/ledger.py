@@ -41,6 +41,8 @@ def holds_results(folder: Folder, kind: str, resume: bool) -> bool:
 
 def _require_unused(folder: Folder, kind: str) -> None:
     """Allow hidden files, and what a driver wrote that was killed before its first manifest."""
+    if folder.path and (found := folder.what()) not in (None, "a folder"):
+        raise InputError(f"{folder} is {found}, and a {kind} needs a folder. Choose another --out.")
     if not (entries := [name for name in folder.names() if not name.startswith(".")]):
         return
     if _DRIVERS not in entries:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ VERSION = 2
 MANIFESTS = "_manifests"
 #: A driver's tag: a number that rises with each driver, and four random digits.
 TAG = r"([0-9]{6,})[0-9a-f]{4}"
+#: How many of a wrong folder's entries a message names.
+_LISTED = 5
 
 
 class DamageError(InputError):
@@ -86,10 +89,28 @@ def latest(folder: Folder, kind: str | None = None) -> Manifest:
     if manifest is None and tagged(folder, MANIFESTS):
         raise DamageError(f"Every manifest in {folder}/{MANIFESTS} is damaged. Restore one.")
     if manifest is None:
-        raise InputError(f"There is no {kind or 'run or dataset'} at {folder}. Check the path.")
+        raise not_stored(folder, kind or "run or dataset")
     if kind and manifest.kind != kind:
         raise InputError(f"{folder} holds a {manifest.kind}, not a {kind}. Name a {kind}'s folder.")
     return manifest
+
+
+def not_stored(folder: Folder, wanted: str, remedy: str | None = None) -> InputError:
+    """Say what a location is, given that it is not the folder of the `wanted` kind."""
+    if not (found := folder.what()):
+        return InputError(f"There is no {wanted} at {folder}. {remedy or 'Check the path.'}")
+    remedy = remedy or f"Give the folder of a {wanted}, which is the --out that made it."
+    names = folder.names() if found == "a folder" else []
+    if folder.path:
+        # The user may be a level or two off: at a checkpoint's file, or at a folder of runs.
+        near = (*(folder.path / name for name in names[:_LISTED]), *folder.path.parents[:2])
+        with suppress(OSError):
+            if meant := next((path for path in near if (path / MANIFESTS).is_dir()), None):
+                remedy += f" Did you mean {meant}?"
+    if found != "a folder":
+        return InputError(f"{folder} is {found}, not a {wanted}. {remedy}")
+    held = ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED) or "nothing"
+    return InputError(f"{folder} is a folder, but no {wanted}: it holds {held}. {remedy}")
 
 
 def _parse(data: bytes) -> Manifest | None:

@@ -20,6 +20,8 @@ def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
 
 def require_free(folder: Folder, name: str = RESULT) -> None:
     """Refuse, before the work, a folder whose result would be overwritten or can't be written."""
+    if folder.path and (found := folder.what()) not in (None, "a folder"):
+        raise InputError(f"{folder} is {found}, and a result needs a folder. Choose another --out.")
     try:
         if folder.has(name):
             raise InputError(f"{folder} already holds a result ({name}). Choose another --out.")
