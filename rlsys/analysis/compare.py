@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rlsys.analysis.evaluate import Arena
-from rlsys.analysis.intervals import mean_interval, unpaired_interval
 from rlsys.core.errors import RunError
+from rlsys.core.intervals import paired_interval, unpaired_interval
 from rlsys.rollout.episodes import Episodes
 
 _SHOWN = 5
@@ -17,7 +17,15 @@ def compare_in(arena: Arena, count: int) -> dict[str, Any]:
     a, b = (arena.episodes(which, 0, count) for which in (0, 1))
     sides = {"a": arena.summarise(0, a), "b": arena.summarise(1, b)}
     warnings = [warning for side in sides.values() for warning in side["warnings"]]
-    return {**compare(a, b), **sides, "warnings": warnings}
+    found = compare(a, b)
+    first, second = (
+        (side["digest"] or match.player.name, side["actions"])
+        for side, match in zip(sides.values(), arena.matches, strict=True)
+    )
+    # Two policies that tie so far may differ elsewhere, but one cannot differ from itself.
+    if first == second and np.array_equal(a.returns, b.returns):
+        found["interval"] = (0.0, 0.0)
+    return {**found, **sides, "warnings": list(dict.fromkeys(warnings))}
 
 
 def compare(a: Episodes, b: Episodes) -> dict[str, Any]:
@@ -32,7 +40,7 @@ def compare(a: Episodes, b: Episodes) -> dict[str, Any]:
     widest = np.argsort(-np.abs(differences), kind="stable")[:_SHOWN]
     return {
         "difference": float(differences.mean()),
-        "interval": mean_interval(differences),
+        "interval": paired_interval(first, second),
         "unpaired_interval": unpaired_interval(first, second),
         "scenarios": len(scenarios),
         "variance_ratio": factor,

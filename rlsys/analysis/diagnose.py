@@ -8,8 +8,8 @@ import numpy as np
 
 from rlsys.analysis.evidence import reward_terms, where_they_part
 from rlsys.analysis.flights import Flights
-from rlsys.analysis.intervals import mean_interval, unpaired_interval
 from rlsys.core.errors import InputError, suggest
+from rlsys.core.intervals import paired_interval, unpaired_interval
 from rlsys.rollout.episodes import Episodes
 
 ALPHA = 0.05
@@ -17,9 +17,6 @@ ALPHA = 0.05
 MARGIN = 0.1
 REWARD = "reward"
 _FIRST_LOOK = 32
-# Differences that are all equal look certain, but a failure in one scenario of twenty could hide
-# from fewer than this.
-_ENOUGH_ALIKE = 128
 
 _ADVICE = {
     "healthy": "The policy does as well as the expert in the real environment.",
@@ -123,11 +120,11 @@ def _decide(
         paired = bool(len(seeds) >= max(2, 0.9 * min(len(ours), len(theirs))) and seeds[0] >= 0)
         if paired:
             ours, theirs = ours[in_ours], theirs[in_theirs]
-            low, high = mean_interval(ours - theirs, alpha)
-        else:
-            low, high = unpaired_interval(ours, theirs, alpha)
+        interval = (paired_interval if paired else unpaired_interval)(ours, theirs, alpha)
+        assert interval  # Logs and evaluations have two episodes at least.
+        low, high = interval
         above, below = (low >= bar, high < bar) if ties else (low > bar, high <= bar)
-        if (above or below) and (low < high or count >= _ENOUGH_ALIKE):
+        if above or below:
             break
     return {
         "holds": above if above or below else None,

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.intervals import mean_interval
 from rlsys.analysis.sampling import SamplingTrial
+from rlsys.core.intervals import RATE, mean_interval
 from rlsys.core.scenarios import Shard
 from rlsys.envs.batch import LAST_RESORT
 from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.matches import Match, Turn
+from rlsys.rollout.players import Learned
 from rlsys.rollout.pool import Pool, Work
 
 logger = logging.getLogger("rlsys")
@@ -58,19 +59,28 @@ class Arena:
         return played.checked(match.rollout.non_finite, f"the evaluation of {match.player.name}")
 
     def summarise(self, which: int, episodes: Episodes) -> dict[str, Any]:
-        name = self.matches[which].player.name
-        warnings = list(filter(None, [few_decide(episodes.returns, name), cut_short(episodes.cut)]))
+        player = self.matches[which].player
+        doubts = few_decide(episodes.returns, player.name), cut_short(episodes.cut)
+        warnings = list(filter(None, doubts))
         for warning in warnings:
             logger.warning(warning)
+        checkpoint: dict[str, Any] = dict.fromkeys(("iteration", "steps", "digest"))
+        if isinstance(player, Learned):
+            checkpoint.update(
+                iteration=player.iteration, steps=player.steps, digest=player.parameters.digest()
+            )
+            warnings = [*filter(None, [player.unfinished]), *warnings]  # Logged on loading.
+        is_rate = np.array_equal(episodes.returns, episodes.totals.get("is_success", ()))
         return {
             "return": float(episodes.returns.mean()),
-            "interval": mean_interval(episodes.returns),
+            "interval": mean_interval(episodes.returns, bounds=RATE if is_rate else None),
             "success_rate": episodes.success_rate,
             "length": float(episodes.lengths.mean()),
             "reward_per_step": float(episodes.returns.sum() / episodes.lengths.sum()),
             "scenarios": len(episodes.returns),
             "dropped": episodes.dropped,
             "actions": "greedy" if self.greedy(which) else "sampled",
+            **checkpoint,
             "warnings": warnings,
         }
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from rlsys.analysis.intervals import mean_interval
 from rlsys.core.scenarios import Purpose, Shards
-from rlsys.rollout.episodes import Episodes, sampling_is_better
+from rlsys.rollout.action_choice import choice_is_clear, sampling_is_better
+from rlsys.rollout.episodes import Episodes
 from rlsys.rollout.matches import Match
 
 TRIAL_SCENARIOS = 32
-# It ends after the first few, if they leave only this much doubt which way is better.
-_FIRST_LOOK, _DOUBT = 8, 0.01
+#: The trial ends after so many scenarios, if they settle the choice.
+_FIRST_LOOK = 8
 
 
 class SamplingTrial:
@@ -24,7 +22,7 @@ class SamplingTrial:
     def wanted(self) -> Iterator[tuple[bool, Shards]]:
         """Yield whether to be greedy, and on what. `add` the episodes before taking the next."""
         for first, count in ((0, _FIRST_LOOK), (_FIRST_LOOK, TRIAL_SCENARIOS - _FIRST_LOOK)):
-            if first and self._is_clear():
+            if first and choice_is_clear(self.played(True), self.played(False)):
                 return
             for greedy in (True, False):
                 yield greedy, self._match.shards(first, count, Purpose.SELECT)
@@ -38,9 +36,3 @@ class SamplingTrial:
     @property
     def greedy(self) -> bool:
         return not sampling_is_better(self.played(True), self.played(False))
-
-    def _is_clear(self) -> bool:
-        greedy, sampled = self.played(True), self.played(False)
-        if greedy.dropped or sampled.dropped:
-            return False
-        return bool(np.prod(mean_interval(sampled.returns - greedy.returns, _DOUBT)) > 0)

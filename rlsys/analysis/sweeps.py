@@ -2,34 +2,72 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.bootstrap import interquartile_mean, stratified_interval
+from rlsys.core.intervals import RATE, hull, mean_interval
+
+#: The scores of some runs, by their task and then by their seed.
+Scores = dict[Hashable, dict[Hashable, list[float]]]
 
 
 def summarise(
     rows: Sequence[Mapping[str, Any]], metric: str, keys: Sequence[str], across: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """Return the interquartile mean of each setting's runs, with its interval."""
-    groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    """Return each setting's mean with its interval, and its interquartile mean."""
+    groups: dict[str, list[tuple[Hashable, Hashable, float]]] = defaultdict(list)
     for row in rows:
-        strata = groups[json.dumps({key: row[key] for key in keys})]
+        runs = groups[json.dumps({key: row[key] for key in keys})]
         if row[metric] is not None:
-            strata[json.dumps([row[key] for key in across])].append(row[metric])
+            runs.append((json.dumps([row[key] for key in across]), row["seed"], row[metric]))
     summary = []
-    for settings, strata in groups.items():
-        scores = [np.array(runs, float) for runs in strata.values()]
-        summary.append(
-            {
-                "settings": json.loads(settings),
-                "runs": sum(map(len, scores)),
-                "iqm": float(interquartile_mean(np.concatenate(scores))) if scores else None,
-                "interval": stratified_interval(scores)
-                if any(len(s) > 1 for s in scores)
-                else None,
-            }
-        )
+    for settings, runs in groups.items():
+        mean = iqm = interval = None
+        if scores := by_task_and_seed(runs):
+            mean = float(np.mean([*task_means(scores).values()]))
+            iqm = interquartile_mean(np.array([score for *_, score in runs], float))
+            bounds = RATE if metric == "evaluation_success_rate" else None
+            interval = mean_interval(np.array([*seed_means(scores).values()]), bounds=bounds)
+            interval = interval and hull([*interval, mean, iqm])
+        figures = {"runs": len(runs), "mean": mean, "interval": interval, "iqm": iqm}
+        summary.append({"settings": json.loads(settings), **figures})
     return summary
+
+
+def summary_of(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Summarise a stored result anew if it has no means, since its intervals were too narrow."""
+    summary, rows = result["summary"], result["rows"]
+    if "mean" in summary[0]:
+        return summary
+    keys, labels = summary[0]["settings"], takewhile("seed".__ne__, rows[0])
+    return summarise(rows, result["metric"], list(keys), [key for key in labels if key not in keys])
+
+
+def interquartile_mean(scores: np.ndarray) -> float:
+    """The mean of the middle half (Agarwal et al., 2021)."""
+    cut = len(scores) // 4
+    return float(np.sort(scores)[cut : len(scores) - cut].mean())
+
+
+def by_task_and_seed(runs: Iterable[tuple[Hashable, Hashable, float]]) -> Scores:
+    scores: Scores = {}
+    for task, seed, score in runs:
+        scores.setdefault(task, {}).setdefault(seed, []).append(score)
+    return scores
+
+
+def task_means(scores: Scores) -> dict[Any, float]:
+    return {task: float(np.concatenate([*seeds.values()]).mean()) for task, seeds in scores.items()}
+
+
+def seed_means(scores: Scores) -> dict[Hashable, float]:
+    """Return the mean over the tasks for each seed that has them all.
+
+    These are the independent samples. The runs of one seed are not, as they share their luck.
+    """
+    tasks = list(scores.values())
+    whole = [seed for seed in tasks[0] if all(seed in task for task in tasks)]
+    return {seed: float(np.mean([np.mean(task[seed]) for task in tasks])) for seed in whole}

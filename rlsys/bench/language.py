@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.bootstrap import percentile_interval, resampled
-from rlsys.commands.sweep import Cell, run_sweep
+from rlsys.analysis.sweeps import by_task_and_seed, seed_means, task_means
+from rlsys.commands.sweep import run_sweep
+from rlsys.commands.sweep_plan import Cell
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import read_text
+from rlsys.core.intervals import mean_interval, ratio_interval
 from rlsys.core.tables import keyed_rows, split_key, whole_number
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
@@ -54,7 +56,6 @@ LEARNED = 50
 _BUILT_IN = {n: [task.instruction or ""] for n, task in TASKS.items() if isinstance(n, int)}
 _PPO_JOB, _PPO_ARMS = "montezuma-learn", ("ppo", "learn")
 _TASK_COLUMN = r"tasks?(?: ?(?:id|no|nr|number|#))?"
-_RESAMPLES = 10_000
 
 logger = logging.getLogger("rlsys")
 
@@ -182,36 +183,33 @@ def compare_arms(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]
     """Return each arm's mean successes by task, their total, and its ratio to the unshaped total.
 
     `learn` is compared with `ppo`, and the others with `none`. "worst_ratio" is the least ratio on
-    a task that is learned unshaped. The 95% intervals come from resampling the runs within each
-    task, so one run a task gives none.
+    a task that is learned unshaped. The samples of the 95% intervals are the seeds' totals, so one
+    seed gives none.
     """
-    runs: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    runs: dict[str, list[tuple[str, int | None, int]]] = defaultdict(list)
     for row in rows:
         if row["successes"] is not None:
-            runs[row["arm"]][str(row["task"])].append(row["successes"])
-    generator = np.random.default_rng(0)
+            runs[row["arm"]].append((str(row["task"]), row.get("seed"), row["successes"]))
     arms: dict[str, dict[str, Any]] = {}
     totals = {}
-    for arm, tasks in runs.items():
-        means = {task: float(np.mean(counts)) for task, counts in tasks.items()}
-        if all(len(counts) > 1 for counts in tasks.values()):
-            draws = resampled(tasks.values(), _RESAMPLES, generator)
-            totals[arm] = np.sum([each.mean(axis=1) for each in draws], axis=0)
+    for arm, own in runs.items():
+        means = task_means(scores := by_task_and_seed(own))
+        totals[arm] = {seed: mean * len(means) for seed, mean in seed_means(scores).items()}
         arms[arm] = {
             "tasks": means,
             "total": sum(means.values()),
-            "total_interval": percentile_interval(totals[arm]) if arm in totals else None,
+            "total_interval": mean_interval(np.array([*totals[arm].values()])),
             "learned": sum(mean >= LEARNED for mean in means.values()),
-            "runs_learned": float(np.mean(np.concatenate(list(tasks.values())) >= LEARNED)),
+            "runs_learned": float(np.mean([count >= LEARNED for *_, count in own])),
         }
     for arm, summary in arms.items():
         base = "ppo" if arm in _PPO_ARMS else "none"
-        comparable = base in arms and arms[base]["total"] and runs[arm].keys() == runs[base].keys()
+        comparable = base in arms and arms[base]["total"]
+        comparable = comparable and summary["tasks"].keys() == arms[base]["tasks"].keys()
         summary["ratio"] = summary["total"] / arms[base]["total"] if comparable else None
-        spread = comparable and {arm, base} <= totals.keys() and totals[base].all()
-        summary["ratio_interval"] = (
-            percentile_interval(totals[arm] / totals[base]) if spread else None
-        )
+        seeds = [seed for seed in totals[arm] if comparable and seed in totals[base]]
+        ours, theirs = (np.array([totals[each][seed] for seed in seeds]) for each in (arm, base))
+        summary["ratio_interval"] = ratio_interval(ours, theirs) if arm != base else None
         unshaped = arms[base]["tasks"] if comparable else {}
         summary["worst_ratio"] = min(
             (summary["tasks"][task] / mean for task, mean in unshaped.items() if mean >= LEARNED),

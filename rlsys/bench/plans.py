@@ -13,8 +13,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from rlsys.analysis.intervals import mean_interval
 from rlsys.core.files import write_atomically
+from rlsys.core.intervals import mean_interval
 from rlsys.planning.domain import Domain, Example, Plan
 from rlsys.planning.domains import own_domain
 from rlsys.planning.lists import read_actions, read_examples
@@ -81,9 +81,9 @@ def compare(
 def summarise(rows: Sequence[dict]) -> str:
     scores = np.array([row["lcs"] for row in rows if row["steps"]])
     declined = f"{len(rows) - len(scores)} of {len(rows)} declined"
-    if len(scores) < 2:
+    if not (interval := mean_interval(scores)):
         return declined
-    low, high = mean_interval(scores)
+    low, high = interval
     return (
         f"{declined}; of the rest, LCS {scores.mean():.3f} [{low:.3f}, {high:.3f}]; "
         f"median CPU {np.median([row['cpu_s'] for row in rows]):.2f} s"

@@ -57,5 +57,8 @@ def command(
         )
     widest = [(row["scenario"], row["a"], row["b"]) for row in result["largest_differences"]]
     parts = [table(("", "return", "95% interval"), rows), saved]
+    keys = ("iteration", "steps", "digest")
+    played = [(s.upper(), *(result[s][key] for key in keys)) for s in "ab" if result[s]["digest"]]
+    parts += [table(("checkpoint of", *keys), played)] if played else []
     parts.append("They differ most in:\n" + table(("scenario", "A", "B"), widest))
     emit(result, "\n\n".join(parts), as_json)

@@ -32,4 +32,6 @@ def command(
     names = {"return": "mean return", "interval": "95% interval"}
     rows = [(names.get(key, key.replace("_", " ")), value) for key, value in result.items()]
     rows = [row for row in rows if row[0] != "warnings"]  # They have been logged.
+    if not result["digest"]:
+        rows = [row for row in rows if row[0] not in ("iteration", "steps", "digest")]
     emit(result, table(("", "value"), rows), as_json)

@@ -54,9 +54,10 @@ def command(
             on_progress=progress.update,
         )
     summary = result["summary"]
-    header = (*summary[0]["settings"], "runs", f"interquartile mean {metric}", "95% interval")
+    header = (*summary[0]["settings"], "runs", f"mean {metric}", "95% interval", "IQM")
     rows = [
-        (*row["settings"].values(), row["runs"], row["iqm"], row["interval"]) for row in summary
+        (*row["settings"].values(), row["runs"], row["mean"], row["interval"], row["iqm"])
+        for row in summary
     ]
     failed = f"{result['failed']} trial(s) failed; --resume tries them again. " * bool(
         result["failed"]

@@ -15,7 +15,7 @@ from rlsys.envs.recipe import EnvRecipe
 from rlsys.execution.crew import count_workers
 from rlsys.job.load import with_overrides
 from rlsys.rollout.matches import Match
-from rlsys.rollout.players import BUILT_IN
+from rlsys.rollout.players import BUILT_IN, Learned
 from rlsys.runtime.launch import result_folder
 from rlsys.runtime.matches import check_count, evaluated, find_players, is_brief, playing
 from rlsys.store.results import stamped, write_result
@@ -95,7 +95,8 @@ def diagnose(
         settings = measure, aggregate, margin, max_scenarios, env.observation_names
         found = answer(Question(pairs["real"], pairs["simulator"], pairs["training"], *settings))
     names = {"policy": players[0].name, "expert": players[-1].name if expert else "logs"}
-    result = stamped("diagnosis", {**found, **names, "real": real})
+    warnings = [p.unfinished for p in players if isinstance(p, Learned) and p.unfinished]
+    result = stamped("diagnosis", {**found, **names, "real": real, "warnings": warnings})
     if folder:
         write_result(folder, result)
     return result

@@ -5,21 +5,19 @@ have on many.
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
 
-from rlsys.algorithms.catalog import settled
 from rlsys.analysis.sweeps import summarise
-from rlsys.commands.trial import TOLD, Trial, TrialWorker, failed
+from rlsys.commands.sweep_plan import Cell, plan_trials
+from rlsys.commands.trial import TOLD, TrialWorker, failed
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.crew import Crew, count_workers
-from rlsys.job.load import dotted, load_job, stored_job, with_overrides
-from rlsys.job.schema import Job
+from rlsys.job.load import load_job, with_overrides
 from rlsys.job.secrets import scrubbed
 from rlsys.rollout.pool import Work
 from rlsys.runtime.hiding import hiding_secrets
@@ -29,24 +27,16 @@ from rlsys.runtime.preparation import Preparation, own_code
 from rlsys.store.folder import Folder, below
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest, latest
-from rlsys.store.results import RESULT, result_to_bytes, stamped
+from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
 from rlsys.store.resume import code_changed
 from rlsys.store.sweep_table import TABLE, to_parquet, unlisted_results
-from rlsys.store.trials import TRIALS, EarlierTrials, model_hash, trial_name
+from rlsys.store.trials import TRIALS
 
 logger = logging.getLogger("rlsys")
 
 MAX_TRIALS = 100_000
 METRICS = ("return", "successes", "evaluation_return", "evaluation_success_rate")
 _COLUMNS = ("run", "error", *TOLD, *METRICS)
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One point of the grid: its columns in the table, and what it changes in the job."""
-
-    labels: Mapping[str, Any]
-    overrides: Mapping[str, Any]
 
 
 def grid_cells(grid: Mapping[str, Any]) -> list[Cell]:
@@ -104,8 +94,7 @@ def run_sweep(
     known = manifest.content.get("code", {})
     code_changed(code | known, known | code, folder, base)
     manifest.content["code"] = known | code
-    stated = [key for key, _ in dotted(base.model_dump(exclude_unset=True))]
-    planned = _plan(folder, cells, jobs, seeds, stated)
+    planned = plan_trials(folder, manifest.content, base, cells, jobs, seeds)
     done = manifest.content["done"]
     trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
     with ExitStack() as stack:
@@ -117,6 +106,7 @@ def run_sweep(
             ledger.adopt(manifest.files)
         if blocked := [name for name in (TABLE, RESULT) if not ledger.may_write(name)]:
             raise InputError(folder.in_the_way(blocked[0]))
+        before = read_result(folder.location) or {}
         ledger.commit(manifest, keep=2)
         workers = min(workers, len(trials))
         stack.enter_context(session(workers, address, jobs))
@@ -162,37 +152,20 @@ def run_sweep(
                 "failed": sum(row["error"] is not None for row in rows),
                 "summary": summarise(rows, metric, keys, across),
                 "rows": rows,
+                "earlier_rows": _earlier_rows(before, done, {each.name for _, each in planned}),
             },
         )
         ledger.commit(manifest, {TABLE: to_parquet(rows), RESULT: result_to_bytes(result)}, keep=2)
     return result
 
 
-def _plan(
-    folder: Folder, cells: Sequence[Cell], jobs: Sequence[Job], seeds: int, stated: Sequence[str]
-) -> list[tuple[Cell, Trial]]:
-    """Return each cell's trials, under the names and with the jobs that they were stored with."""
-
-    def seeded(job: Job) -> dict[str, Job]:
-        model = model_hash(job)
-        each = (with_overrides(job, {"seed": job.seed + offset}) for offset in range(seeds))
-        return {trial_name(one, model): one for one in each}
-
-    named = [seeded(job) for job in jobs]
-    earlier, planned = EarlierTrials(folder, {name for own in named for name in own}), []
-    for cell, job, own in zip(cells, jobs, named, strict=True):
-        keys = frozenset([*stated, *cell.overrides])
-        found = {one.seed: old for one in own.values() if (old := earlier.find(one, keys))}
-        if found:
-            # The seeds of a setting are summarised together, so they all take the stored job.
-            tables = found[min(found)][1].model_dump() | job.model_dump(include={"seed", "runtime"})
-            if job.language:
-                tables["language"]["model"] = job.language.model
-            own = seeded(settled(stored_job(tables, job.folder)))
-        for name, one in own.items():
-            name = found[one.seed][0] if one.seed in found else name
-            planned.append((cell, Trial(name, one, below(folder.location, f"{TRIALS}/{name}"))))
-    return planned
+def _earlier_rows(
+    before: Mapping[str, Any], done: Mapping[str, Any], planned: Collection[str]
+) -> list[dict[str, Any]]:
+    """Return the rows of stored trials that are not planned, as the result before labelled them."""
+    known = {row["run"]: row for key in ("rows", "earlier_rows") for row in before.get(key, ())}
+    runs = {name: f"{TRIALS}/{name}" for name in done if name not in planned}
+    return [{"run": run} | done[name] | known.get(run, {}) for name, run in runs.items()]
 
 
 def _require_few(trials: int) -> None:

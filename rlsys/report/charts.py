@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rlsys.analysis.sweeps import summary_of
 from rlsys.job.describe import toml_value
 from rlsys.report.plots import Line, Lines, Plot, Point, Points, to_png
 from rlsys.report.scaling import jobs_of
@@ -32,15 +33,15 @@ def result_png(result: Result) -> bytes:
 
 
 def _sweep(result: Result) -> list[Plot]:
-    summary, title = result["summary"], f"Interquartile mean of {result['metric']}"
+    summary, title = summary_of(result), f"Mean of {result['metric']}"
     if len(summary) > _MAX_POINTS:
-        scored = (row for row in summary if row["iqm"] is not None)
-        summary = sorted(scored, key=lambda row: -row["iqm"])[:_MAX_POINTS]
+        scored = (row for row in summary if row["mean"] is not None)
+        summary = sorted(scored, key=lambda row: -row["mean"])[:_MAX_POINTS]
         title += f", the highest {len(summary)}"
     points = [
         Point(
             ", ".join(f"{k} = {toml_value(v)}" for k, v in row["settings"].items()) or "all runs",
-            row["iqm"],
+            row["mean"],
             row["interval"],
         )
         for row in summary

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from rlsys.analysis.sweeps import summary_of
 from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
 from rlsys.report.blocks import Block, Facts, Plots, Section, Shares, Table, Text
@@ -32,14 +33,15 @@ def _table(rows: Iterable[Result], columns: Mapping[str, str], title: str | None
 
 
 def _sweep(result: Result, plots: Plots) -> Iterator[Block]:
-    summary, rows = result["summary"], result["rows"]
+    summary, rows = summary_of(result), result["rows"]
     yield Facts({"settings": len(summary), "trials": len(rows), "failed": result["failed"]})
     yield plots
-    heading = f"interquartile mean of {result['metric']}"
+    figures = {"runs": "runs", "mean": f"mean {result['metric']}", "interval": "95% interval"}
+    figures["iqm"] = "interquartile mean"
     yield Table(
-        (*summary[0]["settings"], "runs", heading, "95% interval"),
+        (*summary[0]["settings"], *figures.values()),
         [
-            (*map(toml_value, row["settings"].values()), row["runs"], row["iqm"], row["interval"])
+            (*map(toml_value, row["settings"].values()), *(row[key] for key in figures))
             for row in summary
         ],
     )
@@ -164,6 +166,7 @@ def _comparison(result: Result, plots: Plots) -> Iterator[Block]:
             "episodes saved by pairing": result["episodes_saved"],
         }
     )
+    yield from (Text(warning, warning=True) for warning in result.get("warnings", ()))
     yield plots
     yield _table(
         [

@@ -28,6 +28,11 @@ class Learned:
     chosen_on: int = 0
     #: The deed that it was trained for, with which its episodes end in success.
     until: str | None = None
+    #: How far its run had trained by this checkpoint.
+    iteration: int | None = None
+    steps: int | None = None
+    #: A warning, if its run did not finish.
+    unfinished: str | None = None
 
     @property
     def reference(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from rlsys.analysis.evaluate import Arena
 from rlsys.analysis.sampling import TRIAL_SCENARIOS
 from rlsys.core.errors import InputError, require_within, suggest
+from rlsys.core.files import what_is
 from rlsys.core.scenarios import Purpose
 from rlsys.core.threads import single_threaded
 from rlsys.envs.actions import Actions
@@ -26,6 +27,7 @@ from rlsys.runtime.hiding import hiding_secrets
 from rlsys.runtime.launch import open_pool, session
 from rlsys.runtime.portably import require_kernels
 from rlsys.runtime.preparation import as_begun
+from rlsys.runtime.stopping import Target
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
 
@@ -39,7 +41,11 @@ def open_run(name: str | Path) -> Run | None:
     location, _ = split_checkpoint(name)
     if str(name) in BUILT_IN:
         return None
-    if is_uri(location) or Path(location).expanduser().exists():
+    if location.endswith(".py") and what_is(location) == "a file":
+        raise InputError(
+            f"{location} is a Python file. Name a policy in it as {Path(location).stem}:FUNCTION."
+        )
+    if is_uri(location) or what_is(location):
         return Run.open(location)
     if ":" in location and "/" not in location:
         return None
@@ -80,8 +86,24 @@ def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
     chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
     chosen_on = run.job.evaluation.scenarios if chosen else 0
     route = run.route() if job.env.id == run.job.env.id else None
-    return Learned(
-        without_secrets(name), *run.policy(which), chosen_on, route.until if route else None
+    policy, until = run.policy(which), route.until if route else None
+    trained = run.iteration(which), run.steps(which)
+    if warning := _unfinished(run, *trained):
+        logging.getLogger("rlsys").warning(warning)
+    return Learned(without_secrets(name), *policy, chosen_on, until, *trained, warning)
+
+
+def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:
+    stored = run.steps() or 0
+    if stored >= run.job.steps or run.content.get("ended"):
+        return None
+    if "ended" not in run.content and Target(run.job, run.metrics()).reached:
+        return None
+    return (
+        f"The run {run.folder} did not finish: it has stored {stored:,} of its {run.job.steps:,} "
+        "steps, so it failed, was stopped or is still training. The policy played is that of "
+        f"iteration {iteration:,}{', before any training' * (steps == 0)}. To finish the run, "
+        "repeat its command with --resume."
     )
 
 

@@ -90,6 +90,17 @@ class Run(Stored):
         named = {"last": last, "best": self.content["best"] or last}
         return named[which]["iteration"] if which in named else int(which)
 
+    def steps(self, which: str = "last") -> int | None:
+        """Return a checkpoint's steps. An old run that has lost history may not know them."""
+        iteration = self.iteration(which)
+        for entry in filter(None, [*self.content["checkpoints"], self.content["best"]]):
+            if entry["iteration"] == iteration and "steps" in entry:
+                return entry["steps"]
+        steps = {0: 0} | {row["iteration"]: row["steps"] for row in self.metrics()}
+        if iteration not in steps and iteration == self.iteration():
+            return self.state().steps
+        return steps.get(iteration)
+
     def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
         if self.explores:
             raise InputError(

@@ -1,11 +1,11 @@
-"""The names of a sweep's trials, and finding a trial that another version of rlsys named."""
+"""The names of a sweep's trials, and which stored trial a job continues."""
 
 import hashlib
 import json
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from rlsys.core.errors import InputError
 from rlsys.job.load import differences, dotted
 from rlsys.job.schema import Job
 from rlsys.store.folder import Folder, below
+from rlsys.store.resume import require_same_results
 from rlsys.store.run import Run
 
 logger = logging.getLogger("rlsys")
@@ -38,62 +39,115 @@ def model_hash(job: Job) -> str | None:
     return hashlib.sha256(Path(model).read_bytes()).hexdigest() if model else None
 
 
-class EarlierTrials:
-    """Trials stored by another version, whose keys and defaults, and so whose names, differ."""
+class StoredTrials:
+    """The trials in a sweep's folder. Each keeps its first name, even when it is extended.
 
-    def __init__(self, folder: Folder, known: Collection[str]) -> None:
-        self._jobs: dict[str, Job] = {}
+    Args:
+        extended: For each trial that was extended, the `trial_name`s of its later jobs.
+        wanted: The `trial_name`s of the jobs that are asked for now.
+    """
+
+    def __init__(
+        self, folder: Folder, extended: dict[str, list[str]], wanted: Collection[str]
+    ) -> None:
+        self._folder, self._extended = folder, extended
+        self.names = {path.removeprefix(f"{TRIALS}/") for path in folder.names(TRIALS)}
+        self._by_job = {extended.get(name, [name])[-1]: name for name in sorted(self.names)}
+        #: The jobs of the trials whose names do not show them to be as they are wanted.
+        self.jobs: dict[str, Job] = {}
+        self._of_other_versions: set[str] = set()
         self._indices: dict[frozenset[str], dict[str, list[str]]] = {}
         self._told: set[str] = set()
-        for path in folder.names(TRIALS):
-            if (name := path.removeprefix(f"{TRIALS}/")) not in known:
-                with suppress(InputError):  # Not a run, or one that stored nothing.
-                    run = Run.open(below(folder.location, path))
-                    if run.made_by != rlsys.__version__:
-                        self._jobs[name] = run.job
+        for name in sorted(self.names - {self._by_job.get(each) for each in wanted}):
+            with suppress(InputError):  # Not a run, or one that stored nothing.
+                run = Run.open(below(folder.location, f"{TRIALS}/{name}"))
+                self.jobs[name] = run.job
+                if run.made_by != rlsys.__version__:
+                    self._of_other_versions.add(name)
 
-    def find(self, job: Job, stated: frozenset[str]) -> tuple[str, Job] | None:
-        """Return the name and job of the trial that agrees with `job` in the stated keys."""
-        if not self._jobs:
-            return None
-        if stated not in self._indices:
-            self._indices[stated] = defaultdict(list)
-            for name, stored in self._jobs.items():
-                self._indices[stated][_view(stored, stated)].append(name)
+    def of_another_version(self, job: Job, stated: frozenset[str]) -> tuple[str, Job] | None:
+        """Return the name and job of the trial that agrees with `job` in the stated keys.
+
+        Another version had other keys and defaults, and so gave the same job another name.
+        """
         changes = {
-            name: _changes(self._jobs[name], job)
-            for name in self._indices[stated][_view(job, stated)]
-            if _same_model(self._jobs[name], job)
+            name: changed_keys(self.jobs[name], job)
+            for name in self._agreeing(job, stated)
+            if name in self._of_other_versions and _same_model(self.jobs[name], job)
         }
         if not changes:
             return None
-        name = min(changes, key=lambda name: len(changes[name]))
-        if untold := [text for text in changes[name] if text not in self._told]:
+        name = min(
+            changes,
+            key=lambda n: (len(changes[n]), self.jobs[n].steps > job.steps, -self.jobs[n].steps),
+        )
+        texts = [
+            f"{key} = {old!r} (now {new!r} by default)"
+            for key, (old, new) in changes[name].items()
+            if key != "steps"
+        ]
+        if untold := [text for text in texts if text not in self._told]:
             self._told.update(untold)
             logger.warning(
                 f"Settings that another version of rlsys began keep {', '.join(untold)}. Any "
                 "others take today's defaults. State a key in the job to give all one value."
             )
-        return name, self._jobs[name]
+        return name, self.jobs[name]
+
+    def continued_by(self, job: Job, model: str | None, swept: frozenset[str]) -> str | None:
+        """Return the trial that has this job, or else the longest that `--resume` can extend to it.
+
+        A trial that differs in a swept key is another point of the grid, and keeps its own row.
+        """
+        if same := self._by_job.get(own := trial_name(job, model)):
+            return same
+        if own in self.names and own in self.jobs:  # Its name is taken, by its own extension.
+            require_same_results(
+                Folder(below(self._folder.location, f"{TRIALS}/{own}")), self.jobs[own], job
+            )
+            return own
+        found = list(self._extensible(job, model, swept))
+        return max(found, key=lambda name: self.jobs[name].steps, default=None)
+
+    def _extensible(self, job: Job, model: str | None, swept: frozenset[str]) -> Iterator[str]:
+        for name in self._agreeing(job, swept):
+            stored = self.jobs[name]
+            with suppress(InputError):
+                require_same_results(self._folder, stored, job)
+                # Only a name shows that the reward model's content is the same.
+                if trial_name(stored, model) in (name, *self._extended.get(name, ())):
+                    yield name
+
+    def _agreeing(self, job: Job, keys: frozenset[str]) -> list[str]:
+        if keys not in self._indices:
+            self._indices[keys] = defaultdict(list)
+            for name, stored in self.jobs.items():
+                self._indices[keys][_view(stored, keys)].append(name)
+        return self._indices[keys][_view(job, keys)] if self.jobs else []
+
+
+def changed_keys(stored: Job, job: Job) -> dict[str, tuple[Any, Any]]:
+    """Return both values of each key that differs, other than those of how a job is run."""
+    return {
+        key: values
+        for key, values in differences(stored, job).items()
+        if key != _MODEL and not key.startswith("runtime.")
+    }
+
+
+def is_under(key: str, keys: Collection[str]) -> bool:
+    """Whether a dotted key is one of these, or lies in a table that is."""
+    return f"{key}.".startswith(tuple(f"{each}." for each in keys))
 
 
 def _view(job: Job, stated: frozenset[str]) -> str:
     """Return the values that a user chose. Options have no defaults, so they all count."""
-    chosen = tuple(f"{key}." for key in (*stated, "seed", "env.options"))
     values: dict[str, Any] = {
         key: value
         for key, value in dotted(job.model_dump(exclude={"runtime"}))
-        if f"{key}.".startswith(chosen) and key != _MODEL
+        if is_under(key, (*stated, "seed", "env.options")) and key != _MODEL
     }
     return json.dumps([values, job.language is None], sort_keys=True)
-
-
-def _changes(stored: Job, job: Job) -> list[str]:
-    return [
-        f"{key} = {old!r} (now {new!r} by default)"
-        for key, (old, new) in differences(stored, job).items()
-        if key != _MODEL and not key.startswith("runtime.")
-    ]
 
 
 def _same_model(stored: Job, job: Job) -> bool:

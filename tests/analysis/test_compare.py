@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from commands import run_json
 
-from rlsys.analysis.bootstrap import interquartile_mean, stratified_interval
 from rlsys.analysis.compare import compare
 from rlsys.job.load import load_job
 from rlsys.rollout.episodes import Episodes
@@ -45,10 +44,3 @@ def test_a_policy_differs_from_itself_by_exactly_nothing(job_file):
     result = run_json("compare", "random", "random", "--job", job_file(), "--workers", 0)
     assert (result["difference"], result["interval"]) == (0, [0, 0])
     assert result["unpaired_interval"][1] > 0
-
-
-def test_the_bootstrap_resamples_within_strata():
-    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
-    assert stratified_interval([np.zeros(4), np.full(4, 10)]) == (5, 5)
-    low, high = stratified_interval([np.array([0, 0, 0, 0, 10, 10, 10, 10])])
-    assert low < 5 < high

@@ -36,14 +36,14 @@ def test_strata_are_summarised_together(job_file, tmp_path):
     result = run_sweep(
         job_file(),
         cells,
-        2,
+        3,
         tmp_path / "sweep",
         metric="evaluation_return",
         across=["env.options.stride"],
         workers=0,
     )
     still, learning = result["summary"]
-    assert (still["settings"], still["runs"]) == ({"algorithm.learning_rate": 0}, 4)
+    assert (still["settings"], still["runs"]) == ({"algorithm.learning_rate": 0}, 6)
     assert still["interval"][1] < learning["interval"][0]
 
 
@@ -91,3 +91,64 @@ def test_a_sweep_of_format_1_resumes_without_training_its_trials_again(tmp_path)
     rates = [Run.open(out / row["run"]).job.algorithm.learning_rate for row in rows]
     assert rates[0] == rates[1] == 0.0123 != rates[2]
     assert run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"] == rows
+
+    longer = run_sweep(job, cells, 2, out, {"steps": before["steps"] + 1}, resume=True, workers=0)
+    assert [row["run"] for row in longer["rows"]] == [row["run"] for row in rows]
+    assert all(row["steps"] > before["steps"] for row in longer["rows"])
+    assert Run.open(out / before["run"]).iteration() == 2
+    with pytest.raises(rlsys.InputError, match=r"steps \(from \d+ to 1\)"):
+        run_sweep(job, cells, 2, out, resume=True, workers=0)
+
+
+@pytest.fixture
+def resumed(job_file, tmp_path):
+    """Return what resumes one sweep, and what lists the episodes that all sweeps have played."""
+    control = Control(tmp_path / "control")
+    job = job_file(control=str(control.folder), tables={"steps": 1})
+
+    def sweep(keys=None, out="sweep", seeds=2, **grid):
+        how = {"out": tmp_path / out, "grid": grid, "seeds": seeds, "workers": 0}
+        return rlsys.sweep(job, keys, resume=True, **how)
+
+    return sweep, control.played
+
+
+def test_more_steps_extend_each_trial_exactly(resumed):
+    sweep, played = resumed
+    runs = [row["run"] for row in sweep()["rows"]]
+    sweep({"steps": 200, "runtime.max_attempts": 2})
+    longer, cost = sweep({"steps": 400}), len(played())
+    assert ([row["run"] for row in longer["rows"]], longer["earlier_rows"]) == (runs, [])
+    assert sweep({"steps": 400})["rows"] == longer["rows"]
+    fresh, total = sweep({"steps": 400}, "fresh"), len(played())
+    # Each of the two extensions of the two trials also audits one shard, and repeats no more.
+    assert cost <= (total - cost) + 2 * 2 * 2
+    assert [r | {"run": 0} for r in fresh["rows"]] == [r | {"run": 0} for r in longer["rows"]]
+    for keys in ({"steps": 1}, {"steps": 200}, {"steps": 400, "algorithm.discount": 0.5}):
+        with pytest.raises(rlsys.InputError, match=rf"Cannot resume .*{[*keys][-1]} \(from"):
+            sweep(keys)
+    assert len(played()) == total
+
+
+def test_rows_outside_a_resumed_grid_are_kept_and_told_of(resumed, caplog):
+    sweep, played = resumed
+    rows = sweep(steps=[1, 2])["rows"]
+    other = sweep(steps=[2, 3], seeds=1)
+    assert (other["rows"][0], other["earlier_rows"]) == (rows[2], [*rows[:2], rows[3]])
+    assert "3 stored trial(s)" in caplog.text and "1 new trial(s)" in caplog.text
+    cost = len(played())
+    again = sweep(steps=[1, 2])
+    assert (again["rows"], again["earlier_rows"], len(played())) == (rows, other["rows"][1:], cost)
+
+
+def test_an_interrupted_extension_leaves_no_row_of_the_shorter_trial(resumed, tmp_path):
+    sweep, _ = resumed
+    sweep()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    how = {"out": tmp_path / "sweep", "seeds": 2, "resume": True, "workers": 0}
+    with pytest.raises(KeyboardInterrupt):
+        rlsys.sweep(tmp_path / "job.toml", {"steps": 300}, on_progress=interrupt, **how)
+    assert all(row["steps"] >= 300 for row in sweep({"steps": 300})["rows"])

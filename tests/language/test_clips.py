@@ -117,16 +117,16 @@ def test_a_bad_row_of_instructions_is_named_with_its_cell(tmp_path, text, cause)
 
 
 def test_arms_are_compared_by_the_sum_of_their_task_means():
-    counts = {"none": {1: [10, 30], 2: [0, 0]}, "ordered": {1: [40, 40], 2: [60, 60]}}
+    counts = {"none": {1: [19, 21], 2: [0, 0]}, "ordered": {1: [40, 40], 2: [60, 60]}}
     rows = [
-        {"arm": arm, "task": task, "successes": count}
+        {"arm": arm, "task": task, "seed": seed, "successes": count}
         for arm, tasks in counts.items()
         for task, runs in tasks.items()
-        for count in runs
+        for seed, count in enumerate(runs)
     ]
     ordered = compare_arms(rows)["ordered"]
     assert (ordered["total"], ordered["ratio"], ordered["learned"]) == (100, 5, 1)
-    assert ordered["ratio_interval"] == pytest.approx([100 / 30, 10])
+    assert ordered["ratio_interval"] == pytest.approx([100 / 32.706, 100 / 7.294], rel=1e-4)
 
 
 def test_learn_is_compared_with_ppo_and_harm_is_judged_where_that_learns():
