@@ -43,6 +43,9 @@ def check(
     faults = {
         "Not reproducible: {}.": found.impure,
         "One copy at a time in each process: {}.": found.exclusive,
+        "Observations lie outside their declared bounds: {}. Correct observation_space.": (
+            found.outside
+        ),
         "Not fully checked, since its trial {}.": found.unfinished,
         "It may need more memory than is free here. Lower rollout.shard_size or --workers.": (
             needs["memory_bytes"] > needs["available_bytes"]

@@ -13,11 +13,14 @@ import signal
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from math import inf
 from multiprocessing.connection import Connection
 from time import perf_counter
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -25,13 +28,23 @@ from rlsys.core.errors import InputError
 from rlsys.core.hash_seed import HASH_SEED, has_fixed_order
 from rlsys.core.threads import single_threaded
 from rlsys.envs.recipe import EnvRecipe
-from rlsys.envs.trial import Findings, examine
+from rlsys.envs.trial import BeforeCall, Findings, examine, probe_ranges
 from rlsys.job.secrets import scrubbed
 
 logger = logging.getLogger("rlsys")
 
+#: A call of the environment hangs if it takes this much longer than four times the slowest so far.
 LIMIT_S = 30.0
-_TOO_SLOW, _HUNG = f"took over {LIMIT_S:g} s", "hung"
+# Nothing is known yet of how long the first copy takes to open, so it gets this many limits.
+_OPENING = 10
+_HUNG = "hung"
+# The short trial decides how the environment is used, so its length never follows the clock.
+_SHORT_STEPS = 24
+# Where a step is faster than `_FAST_S`, a long trial follows, of about `_TRIAL_S` for each copy.
+_STEPS, _TRIAL_S, _FAST_S = 2000, 0.1, 2.5e-4
+
+#: What a child does. It yields what it has found so far.
+Work = Callable[[EnvRecipe, BeforeCall], Iterator[Any]]
 
 OTHER_ORDER = (
     "the environment follows the order of a set of strings, as a Text space's samples do, and this "
@@ -43,7 +56,7 @@ _ANEW = """
 import pickle, sys
 sys.path[:] = sys.argv[2:]
 from rlsys.envs.check import Connection, _report
-_report(pickle.load(sys.stdin.buffer), Connection(int(sys.argv[1])), stages=1)
+_report(*pickle.load(sys.stdin.buffer), Connection(int(sys.argv[1])))
 """
 
 
@@ -57,15 +70,12 @@ def check_env(recipe: EnvRecipe) -> Findings:
     if recipe.built_in:
         return Findings()
     if (key := _key(recipe)) not in _known:
-        found, fault = _in_child(recipe)
-        if fault and fault not in (_TOO_SLOW, _HUNG):  # What struck once may not strike again.
-            found, fault = _in_child(recipe)
-        found = found or Findings()
-        if fault and fault != _TOO_SLOW and found.paired:
-            found = found._replace(exclusive=f"with a second copy open, its trial {fault}")
-        elif fault:
-            found = found._replace(unfinished=fault)
-            logger.warning(f"{recipe.id} is not fully checked, since its trial {fault}.")
+        found = _examined(recipe, _SHORT_STEPS)
+        steps = min(_STEPS, int(_TRIAL_S / found.step_s))
+        if found.step_s < _FAST_S and steps > _SHORT_STEPS and not found.impure:
+            found = _examined_longer(recipe, found, steps)
+        if found.unfinished:
+            logger.warning(f"{recipe.id} is not fully checked, since its trial {found.unfinished}.")
         if found.exclusive:
             logger.warning(
                 f"{recipe.id} runs one copy at a time in each process: {found.exclusive}."
@@ -75,7 +85,20 @@ def check_env(recipe: EnvRecipe) -> Findings:
 
 
 def checked(recipe: EnvRecipe) -> EnvRecipe:
-    return replace(recipe, exclusive=bool(check_env(recipe).exclusive))
+    """Begin a command's use of an environment. `Findings.steps` counts from here."""
+    if (key := _key(recipe)) in _known:
+        _count(recipe, -_known[key][1].steps)
+    found = check_env(recipe)
+    return replace(recipe, exclusive=bool(found.exclusive or recipe.stated_exclusive))
+
+
+def useful_distances(recipe: EnvRecipe) -> dict[int, float]:
+    """Return what a `RangeProbe` finds. Its pairs show nothing if seeds do not decide episodes."""
+    if check_env(recipe).impure:
+        return {}
+    found, _, steps = _in_child(recipe, probe_ranges)
+    _count(recipe, steps)
+    return found or {}
 
 
 def is_stock(recipe: EnvRecipe) -> bool:
@@ -91,7 +114,10 @@ def other_order(recipe: EnvRecipe) -> str | None:
 
     def anew(hash_seed: int) -> tuple[int, ...]:
         with contextlib.suppress(InputError):
-            return (_in_child(recipe, hash_seed)[0] or Findings()).trace
+            work = partial(_first_stage, steps=len(found.trace))
+            theirs, _, steps = _in_child(recipe, work, hash_seed)
+            _count(recipe, steps)
+            return theirs.trace if theirs else ()
         return ()
 
     def differ(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
@@ -107,36 +133,91 @@ def other_order(recipe: EnvRecipe) -> str | None:
 
 
 def _key(recipe: EnvRecipe) -> tuple[int, str]:
-    settings = [recipe.arguments, recipe.preprocess, recipe.masks]
+    settings = [recipe.arguments, recipe.preprocess, recipe.masks, recipe.action_range]
+    settings += [recipe.revision, recipe.stated_exclusive]
     return id(recipe.find_spec()), json.dumps(settings, sort_keys=True)
 
 
+def _count(recipe: EnvRecipe, steps: int) -> None:
+    if known := _known.get(key := _key(recipe)):
+        _known[key] = known[0], known[1]._replace(steps=known[1].steps + steps)
+
+
+def _examined(recipe: EnvRecipe, steps: int) -> Findings:
+    """Run one trial. A call that hangs may only be slow, so a timeout decides no batch shape."""
+    recipe = replace(recipe, exclusive=bool(recipe.stated_exclusive))
+    work = partial(examine, steps=steps)
+    found, fault, calls = _in_child(recipe, work)
+    if fault and fault != _HUNG:  # What struck once may not strike again.
+        found, fault, more = _in_child(recipe, work)
+        calls += more
+    found = (found or Findings())._replace(steps=calls)
+    if fault == _HUNG and recipe.stated_exclusive is None and recipe.revision > 1:
+        when = "with a second copy open" if found.paired else "in a child process"
+        raise InputError(
+            f"A call of {recipe.id} took over {LIMIT_S:g} s {when}, so the check cannot tell "
+            "whether a process can hold several copies, and that decides the run's bits. Add "
+            "--set env.exclusive=true for one copy at a time, which is always safe, or "
+            "--set env.exclusive=false if copies work side by side."
+        )
+    if fault and found.paired and recipe.stated_exclusive is None:
+        found = found._replace(exclusive=f"with a second copy open, its trial {fault}")
+    elif fault:
+        found = found._replace(unfinished=fault, step_s=inf)
+    if not found.exclusive or recipe.stated_exclusive is not False:
+        return found
+    if found.impure:  # Copies that differ at random only seem to disturb each other.
+        return found._replace(exclusive=None)
+    raise InputError(
+        f"A process can hold only one copy of {recipe.id} at a time: {found.exclusive}. Add "
+        "--set env.exclusive=true."
+    )
+
+
+def _examined_longer(recipe: EnvRecipe, short: Findings, steps: int) -> Findings:
+    """The clock chose this trial's length, so it may refuse or warn, but changes no bit."""
+    alone = True if short.exclusive else recipe.stated_exclusive
+    # A job of revision 1 may have been found exclusive by a long trial, and must go on so.
+    stated = alone if recipe.revision == 1 else bool(alone)
+    found = _examined(replace(recipe, stated_exclusive=stated), steps)
+    exclusive = short.exclusive or found.exclusive
+    return found._replace(exclusive=exclusive, steps=short.steps + found.steps)
+
+
+def _first_stage(recipe: EnvRecipe, before_call: BeforeCall, steps: int) -> Iterator[Findings]:
+    return islice(examine(recipe, before_call, steps), 1)
+
+
 def _in_child(
-    recipe: EnvRecipe, hash_seed: int | None = None
-) -> tuple[Findings | None, str | None]:
-    """Return the last findings that the child reached, and what stopped it, if anything did.
+    recipe: EnvRecipe, work: Work, hash_seed: int | None = None
+) -> tuple[Any, str | None, int]:
+    """Return what the work last yielded, what stopped it if anything did, and its steps.
 
     Args:
-        hash_seed: Has the child start Python anew with it, and play only the first stage.
+        hash_seed: Has the child start Python anew with it.
     """
     ours, theirs = multiprocessing.Pipe(duplex=False)
     with warnings.catch_warnings(action="ignore"):  # Of forking beside threads.
         child = os.fork()
     if not child:
-        _report(recipe, theirs, hash_seed)
+        ours.close()
+        _report(recipe, work, theirs, hash_seed)
     theirs.close()
-    found = None
-    started = heard = perf_counter()
+    found, steps, limit_s = None, 0, _OPENING * LIMIT_S
+    news: Any
     try:
-        while ours.poll(max(0, started + LIMIT_S - perf_counter())):
-            if not isinstance(news := ours.recv(), Findings):
-                break
-            found, heard = news, perf_counter()
-        else:
-            # A stage that had several times what all before it took was stuck, and not just slow.
-            news = _HUNG if found and heard - started < LIMIT_S / 4 else _TOO_SLOW
+        while True:
+            kind, news = ours.recv() if ours.poll(limit_s) else ("end", _HUNG)
+            if kind == "call":
+                steps, limit_s = steps + news[0], news[1]
+            elif kind == "found":
+                found = news
+            elif kind == "refused":
+                raise InputError(news[0]) from news[1]
+            else:
+                return found, news, steps
     except EOFError:
-        news = "crashed"
+        return found, "crashed", steps
     finally:
         ours.close()
         for kill in (os.killpg, os.kill):  # With any simulator that it has started.
@@ -144,19 +225,22 @@ def _in_child(
                 kill(child, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(child, 0)
-    if isinstance(news, tuple):
-        raise InputError(news[0]) from news[1]
-    return found, news
 
 
-def _report(
-    recipe: EnvRecipe, pipe: Connection, hash_seed: int | None = None, stages: int | None = None
-) -> None:
+def _report(recipe: EnvRecipe, work: Work, pipe: Connection, hash_seed: int | None = None) -> None:
     """The child's whole life. It prints nothing, and stops for no debugger."""
+    last, slowest = perf_counter(), 0.0
+
+    def before_call(steps: int) -> None:
+        nonlocal last, slowest
+        slowest, last = max(slowest, perf_counter() - last), perf_counter()
+        signal.alarm(int(limit_s := LIMIT_S + 4 * slowest) + 5)
+        pipe.send(("call", (steps, limit_s)))
+
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(int(LIMIT_S) + 5)  # In case the parent is killed.
+        signal.alarm(int(_OPENING * LIMIT_S) + 5)  # In case the parent is killed.
         sys.settrace(None)
         sys.breakpointhook = lambda *_, **__: None
         sys.stdout = sys.stderr = silence = open(os.devnull, "w")  # noqa: PTH123, SIM115
@@ -164,25 +248,26 @@ def _report(
             os.dup2(silence.fileno(), descriptor)
         try:
             if hash_seed is not None:
-                _start_anew(recipe, pipe, hash_seed)
+                _start_anew(recipe, work, pipe, hash_seed)
             with single_threaded():
-                for findings in islice(examine(recipe), stages):
-                    pipe.send(findings)
+                for found in work(recipe, before_call):
+                    pipe.send(("found", found))
         except InputError as error:
             cause = (
                 ImportError(error.__cause__) if isinstance(error.__cause__, ImportError) else None
             )
-            pipe.send((str(error), cause))
+            pipe.send(("refused", (str(error), cause)))
         except Exception as error:
-            pipe.send(scrubbed(f"raised {type(error).__name__}: {error}", recipe.arguments))
-        pipe.send(None)
+            fault = scrubbed(f"raised {type(error).__name__}: {error}", recipe.arguments)
+            pipe.send(("end", fault))
+        pipe.send(("end", None))
     finally:
         os._exit(0)
 
 
-def _start_anew(recipe: EnvRecipe, pipe: Connection, hash_seed: int) -> NoReturn:
+def _start_anew(recipe: EnvRecipe, work: Work, pipe: Connection, hash_seed: int) -> NoReturn:
     with tempfile.TemporaryFile() as file:
-        cloudpickle.dump(recipe, file)
+        cloudpickle.dump((recipe, work), file)
         file.seek(0)
         os.dup2(file.fileno(), 0)
     os.set_inheritable(pipe.fileno(), True)

@@ -30,7 +30,7 @@ def find_spec(env_id: str, folder: Path) -> EnvSpec:
             'as overrides={"env.id": function}, or put it in a module and name it with '
             "--set env.id=module:function."
         )
-    elif not _registered(name):
+    elif not _registered(name) and not _registered_by_ale(name, folder):
         packages = _gymnasium_packages()
         # By custom, an id begins with the name of the package that registers it.
         if (prefix := re.split("[-/]", name)[0].lower()) in packages:
@@ -41,6 +41,14 @@ def find_spec(env_id: str, folder: Path) -> EnvSpec:
             )
     if spec := _registered(name):
         return spec
+    stem = re.sub(r"-v\d+$", "", name)
+    if newest := _registered(stem):
+        raise InputError(
+            f"There is no environment {name!r} with the installed libraries (Gymnasium "
+            f"{gymnasium.__version__}), whose newest version of it is {newest.id}. Write env.id = "
+            f'"{env_id.removesuffix(name)}{newest.id}", or leave out the version to get the '
+            f"newest. To resume a run on {name}, install the library's release that has it."
+        )
     raise InputError(
         f"There is no environment {name!r}. {suggest(name, gymnasium.registry)} For one of your "
         'own, write env.id = "module:Id", where the module registers Id or has a function Id that '
@@ -64,6 +72,12 @@ def _registered(name: str) -> EnvSpec | None:
         s for s in gymnasium.registry.values() if name == s.id.removesuffix(f"-v{s.version}")
     ]
     return gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
+
+
+def _registered_by_ale(name: str, folder: Path) -> bool:
+    """Ids such as `PongNoFrameskip-v4` do not name the package that registers them."""
+    import_module("ale_py", folder)
+    return bool(_registered(name))
 
 
 def _gymnasium_packages() -> dict[str, list[importlib.metadata.PackagePath]]:

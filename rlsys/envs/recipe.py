@@ -8,17 +8,21 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
-import numpy as np
-from gymnasium import spaces, wrappers
+from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlsys.core.chance import seeded_globals
 from rlsys.core.errors import InputError, suggest
+from rlsys.envs import atari
+from rlsys.envs.action_bounds import narrowed, reveal_bounds
+from rlsys.envs.actions import Actions
 from rlsys.envs.adapter import GymnasiumBatch, vacate
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.lookup import find_spec
+from rlsys.envs.raised_at import raised_at
 from rlsys.envs.renewing import renewing
 from rlsys.envs.spaces import require_supported
+from rlsys.envs.step_limit import StepLimit
 from rlsys.envs.teams import Agent, Game, TeamBatch
 from rlsys.envs.vectors import Member
 from rlsys.envs.wrapping import listed, wrapped
@@ -41,21 +45,28 @@ class EnvRecipe:
     exclusive: bool = False
     wrappers: list[dict[str, Any]] = field(default_factory=list)
     masks: bool = True
+    action_range: list[Any] | None = None
+    revision: int = 2
+    #: The job's `env.exclusive`.
+    stated_exclusive: bool | None = None
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
-        atari = config.id.rpartition(":")[2].startswith("ALE/")
+        spec = gymnasium.registry.get(config.id)
+        game = config.id.rpartition(":")[2].startswith("ALE/")
+        if config.revision > 1 and config.id.rpartition(":")[0] in ("", "ale_py") and not game:
+            with contextlib.suppress(InputError):  # Whatever needs the environment will say so.
+                game = atari.has_older_id(spec or find_spec(config.id, folder))
         own_frames = config.options.keys() & {"frameskip", "obs_type"}
         own = own_frames or listed(config.wrappers, "AtariPreprocessing")
-        preprocess, spec = (
-            atari and config.preprocess and not own,
-            gymnasium.registry.get(config.id),
-        )
+        preprocess = game and config.preprocess and not own
         around = list(config.wrappers)
         if config.events or config.instruction_from is not None:
             told = config.model_dump(include={"events", "instruction_from"}, exclude_none=True)
             around.append({"id": "rlsys.envs.events:JobEvents", **told, "folder": str(folder)})
-        return cls(config.id, config.options, folder, spec, preprocess, False, around, config.masks)
+        same = config.model_dump(include={"masks", "action_range", "revision"})
+        same |= {"exclusive": bool(config.exclusive), "stated_exclusive": config.exclusive}
+        return cls(config.id, config.options, folder, spec, preprocess, wrappers=around, **same)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -101,14 +112,23 @@ class EnvRecipe:
         if isinstance(env, SingleEnv) and self.built_in and not plain:
             env.batch.horizon = horizon or env.batch.horizon
             return env.batch
-        require_supported(self.id, env.observation_space, env.action_space)
+        actions = env.action_space
+        try:
+            actions = narrowed(actions, self.action_range) if self.action_range else actions
+            require_supported(self.id, env.observation_space, actions)
+        except InputError:
+            env.close()
+            raise
         if not plain and self._comes_from("gymnasium.envs.mujoco."):
             from rlsys.envs.locomotion import locomotion
 
             if fast := locomotion(env, make, horizon, spec.kwargs | options):
                 return fast
         kind: Any = TeamBatch if isinstance(env, Agent) else GymnasiumBatch
-        return kind(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
+        batch = kind(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
+        # The environment keeps its own space, by which it may scale or clip an action.
+        batch.action_space, batch.actions = actions, Actions(actions)
+        return batch
 
     def creator(self) -> Any:
         entry: Any = self.find_spec().entry_point or self.find_spec().vector_entry_point
@@ -121,43 +141,58 @@ class EnvRecipe:
         """A fast path knows classes, not subclasses, wrappers, or functions that alter them."""
         creator = self.creator()
         known = isinstance(creator, type) and creator.__module__.startswith(package)
-        bare = not (self.wrappers or self.find_spec().additional_wrappers)
+        bare = not (self.wrappers or self.action_range or self.find_spec().additional_wrappers)
         return known and issubclass(creator, kind) and bare
 
     def _make(
         self, spec: EnvSpec, options: dict[str, Any], around: list[dict[str, Any]], limit: Any
     ) -> Any:
-        if self.preprocess:
-            # The preprocessing reads the screen itself, so the game need not draw every frame.
-            options = {**options, "frameskip": 1, "obs_type": "ram"}
+        options = options | atari.GAME_OPTIONS if self.preprocess else options
+        # A registered limit is part of the task and counts its frames. The job's counts steps.
+        registered = limit == spec.max_episode_steps and not self.options.get("max_episode_steps")
+        frames, steps = (limit, -1) if registered or self.revision == 1 else (-1, limit)
         # Copies that draw a map as they are made must all draw the same one.
         with seeded_globals(0):
             if spec.entry_point and spec.namespace != NAMESPACE:
                 env = renewing(
-                    partial(gymnasium.make, spec, limit, disable_env_checker=True, **options)
+                    partial(gymnasium.make, spec, frames, disable_env_checker=True, **options)
                 )
                 env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
             else:
                 env = self._called(spec, options)
-                if limit > 0 and isinstance(env, gymnasium.Env):
-                    env = wrappers.TimeLimit(env, limit)
-            if self.preprocess:
-                game: Any = env.unwrapped
-                game.observation_space = spaces.Box(0, 255, game.ale.getScreenDims(), np.uint8)
-                env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
-            for entry in around:
-                try:
-                    env = wrapped(env, entry, self.folder)
-                except Exception as error:
-                    env.close()
-                    if isinstance(error, InputError):
-                        raise
-                    cause = scrubbed(f"{type(error).__name__}: {error}", self.arguments)
-                    raise InputError(
-                        f"Cannot wrap {self.id} in {entry['id']}: {cause}. Check its arguments and "
-                        "its place in env.wrappers, where the innermost comes first."
-                    ) from error
+                if isinstance(env, Member) and self.revision > 1:
+                    env.follow_envpool()
+                if frames > 0 and isinstance(env, gymnasium.Env):
+                    env = wrappers.TimeLimit(env, frames)
+            env = atari.preprocessed(env) if self.preprocess else env
+            counter = None
+            if steps > 0 and isinstance(env, gymnasium.Env):
+                env = counter = StepLimit(env, steps)
+            env = self._wrapped(env, around)
+            if counter:
+                counter.count_steps_of(env)
         return env if isinstance(env, gymnasium.Env) else Game(env).agents[0]
+
+    def _wrapped(self, env: Any, around: list[dict[str, Any]]) -> Any:
+        for entry in around:
+            self._reveal_bounds(env)
+            try:
+                env = wrapped(env, entry, self.folder)
+            except Exception as error:
+                env.close()
+                if isinstance(error, InputError):
+                    raise self._located(error) from error.__cause__
+                message = (
+                    f"Cannot wrap {self.id} in {entry['id']}: {_named(error)}. Check its "
+                    "arguments and its place in env.wrappers, where the innermost comes first."
+                )
+                raise InputError(scrubbed(message + raised_at(error), self.arguments)) from error
+        self._reveal_bounds(env)
+        return env
+
+    def _reveal_bounds(self, env: Any) -> None:
+        if self.revision > 1:
+            reveal_bounds(env)
 
     def _called(self, spec: EnvSpec, options: dict[str, Any]) -> Any:
         """Return what a function or a vector's entry point makes, as one environment or game."""
@@ -181,7 +216,14 @@ class EnvRecipe:
         return env
 
     def find_spec(self) -> EnvSpec:
-        return self.spec or find_spec(self.id, self.folder)
+        try:
+            return self.spec or find_spec(self.id, self.folder)
+        except InputError as error:
+            raise self._located(error) from error.__cause__
+
+    def _located(self, error: InputError) -> InputError:
+        """Add where a module failed as it was imported, if one did."""
+        return InputError(scrubbed(f"{error}{raised_at(error.__cause__)}", self.arguments))
 
     def _explain(self, spec: EnvSpec, error: Exception) -> str:
         if isinstance(error, TypeError) and "unexpected keyword" in str(error):
@@ -192,11 +234,15 @@ class EnvRecipe:
                     if f"argument {option!r}" in str(error):
                         advice = suggest(option, known) if known else "Remove it."
                         return f"{self.id} has no option {option!r}. {advice}"
-        cause = scrubbed(str(error), self.arguments)
-        return (
-            f"Cannot make the environment {self.id}: {type(error).__name__}: {cause}. "
-            "Check env.options, and that what it needs is installed."
+        return scrubbed(
+            f"Cannot make the environment {self.id}: {_named(error)}. Check env.options, and that "
+            f"what it needs is installed, in versions that it supports.{raised_at(error)}",
+            self.arguments,
         )
+
+
+def _named(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(":. ")
 
 
 def _takes(function: Any, name: str) -> bool:

@@ -6,8 +6,10 @@ few steps.
 
 import contextlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
+from math import inf
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -19,11 +21,16 @@ from rlsys.core.chance import global_generators
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.adapter import OLD_INTERFACE, RESET_INTERFACE, GymnasiumBatch
+from rlsys.envs.observations import numbers
+from rlsys.envs.range_probe import RangeProbe
 from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.spaces import array_space, is_text, leaves
 from rlsys.job.secrets import scrubbed
 
-# A trial plays so many steps, or for so long but at least the fewest. The rest repeat it.
-_STEPS, _TRIAL_S, _FEWEST_STEPS = 2000, 0.1, 2
+#: Called before each call of the environment, with 1 for a step and 0 for any other.
+BeforeCall = Callable[[int], None]
+# Each copy's first episode is cut here, so that even in a short trial each resets beside the other.
+_FIRST_LENGTHS = 8, 4
 
 OWN_CHANCE = (
     "the environment has randomness that reset(seed) doesn't fix, or its copies share state that "
@@ -46,73 +53,89 @@ class Findings(NamedTuple):
     unfinished: str | None = None
     #: A checksum of each step that the first copy played.
     trace: tuple[int, ...] = ()
+    #: Which value of the observations left its declared bounds, if one did.
+    outside: str | None = None
+    #: The seconds that a step of the first copy took, with its share of the resets.
+    step_s: float = inf
     #: The calls of the environment's `step` in all child processes, `other_order`'s included.
     steps: int = 0
 
 
-def examine(recipe: EnvRecipe) -> Iterator[Findings]:
-    """Yield what is known after each stage."""
-    with _Trial(recipe) as trial:
+def examine(recipe: EnvRecipe, before_call: BeforeCall, steps: int) -> Iterator[Findings]:
+    """Yield what is known after each stage. Each copy plays the same number of steps."""
+    new_trial = partial(_Trial, recipe, before_call)
+    with new_trial() as trial:
         _refuse_running_statistics(recipe.id, trial.env.copies[0])
-        first = trial.first()
-        findings = Findings(trace=tuple(map(zlib.crc32, first)))
+        started = perf_counter()
+        first, outside = trial.first(steps)
+        step_s = (perf_counter() - started) / steps
+        findings = Findings(trace=tuple(map(zlib.crc32, first)), outside=outside, step_s=step_s)
 
         def agreement(trace: list[bytes]) -> int:
-            return next((t for t, step in enumerate(trace) if step != first[t]), len(first))
+            return next((t for t, step in enumerate(trace) if step != first[t]), steps)
 
-        yield findings._replace(paired=True)
+        yield findings._replace(paired=not recipe.exclusive)
         try:
+            before_call(0)
             trial.env.prepare(2 * trial.env.agents, trial.env.horizon, False)
         except Exception as error:
             cause = scrubbed(str(error), recipe.arguments)
             findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
             yield findings
-        beside = not findings.exclusive
-        same = trial.play(len(first), beside) == first
+        beside = not (findings.exclusive or recipe.exclusive)
+        same = trial.play(steps, beside) == first
         yield findings
         if same:
             return
     try:
-        fresh = _Trial(recipe)
+        fresh = new_trial()
     except InputError as error:
         raise InputError(
             f"{recipe.id} cannot be opened again after close(). Have close() release the "
             f"simulator. {error}"
         ) from None
     with fresh:
-        alone = agreement(fresh.play(len(first), False))
-    findings = findings._replace(impure=OWN_CHANCE if alone < len(first) else CARRIED_STATE)
+        alone = agreement(fresh.play(steps, False))
+    findings = findings._replace(impure=OWN_CHANCE if alone < steps else CARRIED_STATE)
     yield findings
-    with _Trial(recipe) as trial:
-        if beside and agreement(trial.play(len(first), True)) < alone:
-            pure = alone == len(first) and trial.play(len(first), False) == first
+    with new_trial() as trial:
+        if beside and agreement(trial.play(steps, True)) < alone:
+            pure = alone == steps and trial.play(steps, False) == first
             impure = None if pure else findings.impure
             yield findings._replace(exclusive="its copies disturb each other", impure=impure)
+
+
+def probe_ranges(recipe: EnvRecipe, before_call: BeforeCall) -> Iterator[dict[int, float]]:
+    """Yield how far from rest each wide value of the action is of use, as far as is known."""
+    with _Trial(recipe, before_call) as trial:
+        found = {}
+        for index, distance in RangeProbe(trial.env, before_call).useful_distances():
+            found[index] = distance
+            yield found
 
 
 class _Trial(contextlib.AbstractContextManager):
     """A new copy of the environment, which always plays the same seeds and actions."""
 
-    def __init__(self, recipe: EnvRecipe) -> None:
+    def __init__(self, recipe: EnvRecipe, before_call: BeforeCall) -> None:
         env = recipe.build(plain=True)
         assert isinstance(env, GymnasiumBatch)
-        self.env = env
+        self.env, self._before_call = env, before_call
         env.isolate(set(global_generators()))
 
     def __exit__(self, *_: object) -> None:
         self.env.close()
 
-    def first(self) -> list[bytes]:
-        """Play for a moment, with an eye on the interface."""
-        self.env.observations.strict, trace, deadline = True, [], float("inf")
+    def first(self, steps: int) -> tuple[list[bytes], str | None]:
+        """Return the trace and any value outside its bounds, with an eye on the interface."""
+        self.env.observations.strict, trace = True, []
+        least: Any = inf
+        most: Any = -inf
         try:
-            for step in self._steps(0, 1):
+            for step in islice(self._steps(0, 1), steps):
                 trace.append(step)
-                deadline = min(deadline, perf_counter() + _TRIAL_S)
-                if len(trace) > _FEWEST_STEPS and (
-                    len(trace) > _STEPS or perf_counter() > deadline
-                ):
-                    break
+                for values in numbers(self._seen):
+                    least, most = np.fmin(least, values), np.fmax(most, values)
         except (TypeError, ValueError) as error:
             # Wrappers trip over an old interface before the adapter can see it.
             if "expected 5, got 4" in str(error):
@@ -121,7 +144,7 @@ class _Trial(contextlib.AbstractContextManager):
                 raise InputError(f"The environment's {RESET_INTERFACE}") from None
             raise
         self.env.observations.strict = False
-        return trace
+        return trace, _outside(self.env.observation_space, np.ravel(least), np.ravel(most))
 
     def play(self, steps: int, beside: bool) -> list[bytes]:
         """Return the first copy's trace, if need be with a second copy stepping in between."""
@@ -132,18 +155,41 @@ class _Trial(contextlib.AbstractContextManager):
         env, agents = self.env, self.env.agents
         live = row * agents + np.arange(agents)
         if row == 0:
+            self._before_call(0)
             env.prepare(count * agents, env.horizon, False)
         dice, size = np.random.default_rng(row), (agents, len(env.actions.low))
         for episode in range(row, 2**20, 2):
-            yield env.restart(
-                live, [Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed] * agents
-            ).tobytes()
-            for _ in range(env.horizon):
+            self._before_call(0)
+            seed = Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed
+            self._seen = env.restart(live, [seed] * agents)
+            yield self._seen.tobytes()
+            for _ in range(min(env.horizon, _FIRST_LENGTHS[row]) if episode < 2 else env.horizon):
                 actions, _ = env.actions.uniform(dice.random(size), env.masks(live))
+                self._before_call(1)
                 seen, reward, ended, info = env.step(actions, live)
+                self._seen = seen
                 yield b"".join(part.tobytes() for part in (seen, reward, ended, info["truncated"]))
                 if (ended | info["truncated"]).all():
                     break
+
+
+def _outside(space: gymnasium.Space, least: np.ndarray, most: np.ndarray) -> str | None:
+    """Name the first value whose extremes lie outside its bounds by more than a rounding error."""
+    for path, part in leaves(space).items():
+        if is_text(part):
+            continue
+        box = array_space(part)
+        low, high = np.ravel(box.low).astype(float), np.ravel(box.high).astype(float)
+        (lowest, least), (highest, most) = (np.split(each, [len(low)]) for each in (least, most))
+        below = (lowest < low) & ~np.isclose(lowest, low, atol=1e-6)
+        above = (highest > high) & ~np.isclose(highest, high, atol=1e-6)
+        for at in np.flatnonzero(below | above):
+            keys = [*path, *map(int, np.unravel_index(at, box.shape or 1))]
+            return (
+                f"observation{''.join(f'[{key!r}]' for key in keys)} is declared from {low[at]:g} "
+                f"to {high[at]:g}, but was {lowest[at] if below[at] else highest[at]:g}"
+            )
+    return None
 
 
 def _refuse_running_statistics(name: str, env: Any) -> None:

@@ -21,6 +21,8 @@ from rlsys.envs.spaces import assembled, leaves, part_of
 class Member(gymnasium.Env):
     """The only member of a vector environment."""
 
+    _renames_mask = False
+
     def __init__(self, vector: Any) -> None:
         self.vector = vector
         if vector.num_envs != 1:
@@ -36,14 +38,27 @@ class Member(gymnasium.Env):
         if hasattr(vector, "action_masks"):
             self.action_masks = lambda: self.vector.action_masks()[0]
 
+    def follow_envpool(self) -> None:
+        """Refuse an EnvPool game whose rows are players, and read its name for the action mask."""
+        config = getattr(getattr(self.vector, "unwrapped", self.vector), "config", None)
+        players = config.get("max_num_players", 1) if isinstance(config, Mapping) else 1
+        if players > 1:
+            self.close()
+            raise InputError(
+                f"This EnvPool task is a game of {players} players, but rlsys plays only EnvPool's "
+                "single-player tasks. Use a PettingZoo environment of the game, or a Gymnasium "
+                "environment that plays the opponent itself."
+            )
+        self._renames_mask = True
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observations, infos = self._start(seed)
-        return self._observation(observations), _own(infos)
+        return self._observation(observations), self._info(infos)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         parts = (np.array([part_of(action, at)], part.dtype) for at, part in self._moves.items())
         seen, rewards, ended, cut, infos = self.vector.step(assembled(self.action_space, parts))
-        observation, info = self._observation(seen), _own(infos)
+        observation, info = self._observation(seen), self._info(infos)
         if ended[0] or cut[0]:
             same_step = AutoresetMode.SAME_STEP, AutoresetMode.SAME_STEP.value
             if "final_obs" in info:  # What the step returned belongs to the next episode.
@@ -68,6 +83,12 @@ class Member(gymnasium.Env):
 
     def _start(self, seed: int | None) -> Any:
         return self.vector.reset(seed=seed)
+
+    def _info(self, infos: Mapping[str, Any]) -> dict[str, Any]:
+        info = _own(infos)
+        if self._renames_mask and "legal_action_mask" in info:
+            info["action_mask"] = info.pop("legal_action_mask")
+        return info
 
     def _observation(self, batch: Any) -> Any:
         return assembled(self.observation_space, (part_of(batch, at)[0] for at in self._seen))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
 from rlsys.job.events import Events, InstructionPath
@@ -28,7 +29,7 @@ class EnvConfig(Section):
     )
     preprocess: bool = Field(
         default=True,
-        description="Show an `ALE/` game as four stacked grey frames of 84×84, four frames apart, "
+        description="Show an Atari game as four stacked grey frames of 84×84, four frames apart, "
         "after up to 30 idle ones. Setting the option `frameskip` or `obs_type` turns it off too.",
     )
     wrappers: list[dict[str, JsonValue]] = Field(
@@ -40,8 +41,42 @@ class EnvConfig(Section):
     masks: bool = Field(
         default=True, description="Never take an action that the environment's mask forbids."
     )
+    action_range: list[float | list[float]] | None = Field(
+        default=None,
+        description="Narrows the Box actions that the policy sees to `[low, high]`. Each of the "
+        "two is a number, or a list with a number for each value of the action.",
+    )
+    exclusive: bool | None = Field(
+        default=None,
+        description="Whether a process can hold only one copy of the environment at a time. By "
+        "default the environment check finds out.",
+    )
     events: Events = Field(default={})
     instruction_from: InstructionPath = None
+    revision: int = Field(
+        default=2,
+        ge=1,
+        le=2,
+        description="The version of the rules by which the environment is built. Jobs that 0.1.0 "
+        "and 0.2.0 stored have 1, which keeps their observations, actions and episode lengths.",
+    )
+
+    @field_validator("action_range", mode="before")
+    @classmethod
+    def _low_and_high(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        try:
+            low, high = (np.array(side, float) for side in given)
+            ordered = low.ndim < 2 and high.ndim < 2 and (low <= high).all() and (low < high).any()
+        except (TypeError, ValueError):
+            ordered = False
+        if not ordered:
+            raise ValueError(
+                "give [low, high] with low below high, as in [-1, 1], or with a list of all lows "
+                "and a list of all highs, as in [[-1, 0, 0], [1, 5, 5]]"
+            )
+        return given
 
     @field_validator("wrappers", mode="before")
     @classmethod

@@ -101,7 +101,7 @@ def test_a_bad_source_is_named_before_any_work(source, cause):
 
 def test_an_entry_that_never_comes_is_warned_of(caplog):
     events = {"move": {"info": "prob"}, "stop": {"info": "porb"}}
-    built({"id": "Taxi-v3", "events": events}, instruction="move")
+    built({"id": "Taxi", "events": events}, instruction="move")
     assert "'porb'" in caplog.text and "'prob'" not in caplog.text
 
 

@@ -8,7 +8,9 @@ import pytest
 from small import train, value
 
 import rlsys
-from rlsys.envs import check, trial
+from rlsys.envs import check
+from rlsys.envs.recipe import EnvRecipe
+from rlsys.job.env import EnvConfig
 from rlsys.store.run import Run
 
 either = pytest.mark.parametrize("algorithm", ["reinforce", "ppo"])
@@ -29,14 +31,12 @@ def played(run, tmp_path):
     [
         ("OneWorld", {}),
         ("OneWorld", {"length": 50}),
-        *(("Jealous", {"how": how}) for how in ("raise", "crash", "spoil", "hang")),
+        *(("Jealous", {"how": how}) for how in ("raise", "crash", "spoil")),
     ],
 )
 def test_copies_that_disturb_each_other_take_turns_and_learn_as_others_do(
-    env, options, algorithm, monkeypatch, tmp_path
+    env, options, algorithm, tmp_path
 ):
-    if options.get("how") == "hang":  # A busy machine must finish one stage in a quarter of this.
-        monkeypatch.setattr(check, "LIMIT_S", 12.0)
     length = options.get("length", 5)
     tiny = {"rollout.episodes": 8, "rollout.shard_size": 4} if length > 5 else {}
     result = train(tmp_path / "run", env, algorithm, 600, tiny, **options)
@@ -58,14 +58,49 @@ def test_taking_turns_is_announced(caplog, tmp_path):
 
 @pytest.mark.parametrize(
     ("how", "said"),
-    [("crash", "crashed"), ("hang", "took over"), ("raise", "port"), ("slow", None)],
+    [("crash", "crashed"), ("raise", "port"), ("slow", None)],
 )
-def test_a_trial_that_goes_wrong_harms_nothing(how, said, monkeypatch, caplog, tmp_path):
-    monkeypatch.setattr(check, "LIMIT_S", 0.3 if how == "hang" else 30)
+def test_a_trial_that_goes_wrong_harms_nothing(how, said, caplog, tmp_path):
     result = train(tmp_path / "run", "Moody", "reinforce", 1, how=how, home=os.getpid())
     assert result.reproducible
     assert not Run.open(result.run).content["exclusive"]
     assert said in caplog.text if said else not caplog.text
+
+
+@pytest.mark.parametrize(("env", "exclusive"), [("Jealous", True), ("Moody", False)])
+def test_a_call_that_hangs_decides_no_bit_and_the_job_says_how_to_go_on(
+    env, exclusive, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(check, "LIMIT_S", 0.5)
+    options = {"how": "hang"} | ({"home": os.getpid()} if env == "Moody" else {})
+    with pytest.raises(rlsys.InputError, match=r"--set env\.exclusive=true"):
+        train(tmp_path / "run", env, "reinforce", 1, **options)
+    stated = {"env.exclusive": exclusive}
+    result = train(tmp_path / "run", env, "reinforce", 1, stated, **options)
+    assert result.reproducible
+    assert Run.open(result.run).content["exclusive"] == exclusive
+    assert result.digest == train(tmp_path / "plain", "Dial", "reinforce", 1, stated).digest
+
+
+def test_a_slow_simulator_is_checked_in_few_steps_which_are_counted(monkeypatch, tmp_path):
+    monkeypatch.setattr(check, "has_fixed_order", lambda: False)
+    options = {"log": str(log := tmp_path / "steps"), "step_s": 0.002}
+    recipe = EnvRecipe.of(EnvConfig(id="quirks:Logged-v0", options=options), tmp_path)
+    recipe = check.checked(recipe)
+    assert recipe.exclusive
+    assert not check.other_order(recipe)
+    assert 0 < check.check_env(recipe).steps == log.stat().st_size < 200
+    assert check.check_env(check.checked(recipe)).steps == 0, "A later command plays none again."
+
+
+def test_what_only_the_long_trial_finds_is_refused_and_changes_no_shape(monkeypatch, tmp_path):
+    monkeypatch.setattr(check, "_FAST_S", 10)
+    monkeypatch.setattr(check, "_TRIAL_S", 1000)
+    monkeypatch.setattr(check, "_STEPS", 200)
+    with pytest.raises(rlsys.InputError, match=r"disturb each other. Add --set env\.exclusive"):
+        train(tmp_path / "run", "LateWorld", "reinforce", 1, length=50)
+    keys = {"env.exclusive": True, "rollout.episodes": 4}
+    assert train(tmp_path / "run", "LateWorld", "reinforce", 1, keys, length=50).reproducible
 
 
 @pytest.mark.parametrize(
@@ -169,9 +204,8 @@ def test_rich_info_is_stored_exactly_and_success_counts(algorithm, tmp_path):
     ],
 )
 def test_what_a_seed_does_not_decide_is_not_promised(
-    env, options, steps, cause, algorithm, monkeypatch, tmp_path
+    env, options, steps, cause, algorithm, tmp_path
 ):
-    monkeypatch.setattr(trial, "_TRIAL_S", 10)  # So that its steps end the trial, not the clock.
     keys = {"algorithm.discount": 0.3, "rollout.episodes": 16, "rollout.shard_size": 8}
     result = train(tmp_path / "run", env, algorithm, steps, keys, **options)
     assert not result.reproducible
@@ -181,7 +215,7 @@ def test_what_a_seed_does_not_decide_is_not_promised(
 @either
 @pytest.mark.parametrize(("env", "after"), [("Curriculum", 30), ("Unseeded", 200)])
 def test_an_audit_finds_what_sets_in_after_the_check(env, after, algorithm, monkeypatch, tmp_path):
-    monkeypatch.setattr(trial, "_STEPS", 20)
+    monkeypatch.setattr(check, "_STEPS", 20)
     two = {"rollout.episodes": 20, "rollout.lanes": 2, "rollout.shard_size": 2}
     assert train(tmp_path / "short", env, algorithm, 1, two, after=after).reproducible
     (warning,) = train(tmp_path / "long", env, algorithm, 600, two, after=after).warnings[-1:]

@@ -115,7 +115,7 @@ def test_a_stored_policy_with_any_weights_draws_the_same_allowed_actions(observa
 
 
 def test_a_job_of_format_1_still_ignores_masks_and_flattens_a_dict_with_pictures():
-    job = stored_job({"env": {"id": "Taxi-v3"}, "policy": {"hidden": [4]}}, Path())
+    job = stored_job({"env": {"id": "Taxi"}, "policy": {"hidden": [4]}}, Path())
     assert not job.env.masks
     space = spaces.Dict(view=spaces.Box(0, 255, (7, 7, 3), np.uint8), way=spaces.Discrete(4))
     spec = spec_of(space, spaces.Discrete(2), encoders=job.policy.encoders)

@@ -31,7 +31,7 @@ def _own_root(tmp_path, monkeypatch):
     "env",
     [
         "rlsys/Helicopter-v0",
-        "Taxi-v3",
+        "Taxi",
         "quirks:Chatty-v0",
         partial(Shaped, SCREEN, PARTS["a"]),
         partial(Shaped, MOVES, MOVES),
@@ -78,7 +78,7 @@ def test_minari_itself_replays_an_export_and_bad_requests_are_refused():
 @pytest.mark.filterwarnings("ignore:`")
 @pytest.mark.parametrize("form", ["hdf5", "arrow"])
 def test_anothers_dataset_is_read_with_its_masks(form):
-    env = gymnasium.make("Taxi-v3")
+    env = gymnasium.make(next(name for name in gymnasium.registry if name.startswith("Taxi")))
     first, second = env.reset(seed=0), env.step(1)
     masks = [first[1]["action_mask"], second[4]["action_mask"]]
     steps = [first[0], second[0]], [1], [-1.0], [False], [True], {"action_mask": masks}

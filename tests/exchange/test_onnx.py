@@ -127,7 +127,7 @@ def test_a_model_acts_as_its_policy_in_any_space(observations, actions, body):
     [
         ("helicopter-belief", {}, ["observation", "memory"]),
         ("tiger", {"policy.body": "recurrent"}, ["observation", "memory"]),
-        ("cartpole", {"env.id": "Taxi-v3"}, ["observation", "action_mask"]),
+        ("cartpole", {"env.id": "Taxi"}, ["observation", "action_mask"]),
     ],
 )
 def test_a_run_plays_the_same_episode_with_beliefs_and_masks(job, changes, inputs, tmp_path):

@@ -48,6 +48,30 @@ class OneWorld(Dial):
     needle = property(lambda _: OneWorld.shared, lambda _, x: setattr(OneWorld, "shared", x))
 
 
+class Logged(OneWorld):
+    """Takes its time over each step, and adds a byte to a file for it."""
+
+    def __init__(self, log, step_s):
+        super().__init__()
+        self.log, self.step_s = log, step_s
+
+    def step(self, action):
+        time.sleep(self.step_s)
+        with open(self.log, "a") as file:  # noqa: PTH123
+            file.write(".")
+        return super().step(action)
+
+
+class LateWorld(Dial):
+    """Its copies share their needle from an episode's 40th step on."""
+
+    def step(self, action):
+        self.needle = LateWorld.shared if self.t >= 40 else self.needle
+        answer = super().step(action)
+        LateWorld.shared = self.needle
+        return answer
+
+
 class Jealous(Dial):
     """A second copy in a process raises, crashes, hangs, or spoils the first."""
 
