@@ -73,11 +73,14 @@ class Steps(NamedTuple):
 class Cloning(Algorithm):
     Config = CloningConfig
     config: CloningConfig
+    maximises = False
 
     def __init__(self, config: CloningConfig, task: Task) -> None:
         super().__init__(config, task)
         if not config.dataset:
             raise InputError("Cloning needs demonstrations. Name them in algorithm.dataset.")
+        #: What looks wrong in the demonstrations, once `first_state` has read them.
+        self.doubts: list[str] = []
         #: A dataset that fits one pool is read only once.
         self._whole: Steps | None = None
         quick = isinstance(self.policy.network, Perceptron)
@@ -87,7 +90,7 @@ class Cloning(Algorithm):
     def first_state(self, parameters: Parameters) -> State:
         """Read the dataset through, for the statistics of its observations and actions."""
         policy, seen, spread = self.policy, no_moments(parameters.moments.shape[1]), None
-        for pool in self._pools(logger.warning):
+        for pool in self._pools(self._doubt):
             seen = merge_moments(seen, policy.moments(pool.features))
             drawn = moments_of(pool.samples.reshape(len(pool.samples), -1)[:, self._choices :])
             spread = drawn if spread is None else merge_moments(spread, drawn)
@@ -157,6 +160,10 @@ class Cloning(Algorithm):
         metrics = {"agreement": agreed / steps / choices} if choices else {}
         metrics |= {"action_error": np.sqrt(squares.mean() / steps)} if len(squares) else {}
         return {**state, "updates": count, "passes": state["passes"] + 1}, metrics
+
+    def _doubt(self, doubt: str) -> None:
+        logger.warning(doubt)
+        self.doubts.append(doubt)
 
     def _batches(
         self, generator: np.random.Generator

@@ -120,6 +120,8 @@ class Algorithm(ABC):
     samples = True
     #: Whether it trains the policy at all.
     learns = True
+    #: Whether it learns from rewards, so that a return that never rises is worth a warning.
+    maximises = True
     #: Whether it heeds `rollout.lag`, and a rollout's `bonus` and `credit`, or refuses them.
     lags = shapes = False
     #: The metric by which the best checkpoint is chosen, without evaluations.
@@ -205,10 +207,17 @@ class Algorithm(ABC):
 
     def count(self, played: Rollout) -> None:
         kept, dropped = played.without_faults(), len(played.faults)
+        horizon, witness = self.task.rollout.horizon or self.env.horizon, None
         ended = Tally.of(kept.returns, kept.lengths, kept.successes)
+        if kept.scenarios:
+            rewards, masked = kept.padded(kept.rewards), kept.action_masks is not None
+            last = rewards[kept.lengths - 1, np.arange(len(kept.scenarios))]
+            ended = ended.merge(Tally.of_steps(kept.rewards, last[~kept.terminated], masked))
+            witness = None if self.task.coach else kept.witness(horizon)
         counts = {"steps": len(played.rewards), "episodes": dropped, "dropped": dropped}
+        counts |= {"cut": kept.cut, "errors": played.errors}
         rest = Tally(
-            {**counts, "cut": kept.cut}, seconds=played.seconds, fault=played.first_fault()
+            {**counts}, seconds=played.seconds, fault=played.first_fault(), witness=witness
         )
         self.tally = self.tally.merge(ended.merge(rest))
 

@@ -18,7 +18,10 @@ def command(
     resume: Resume = False,
     init_from: Annotated[
         str | None,
-        typer.Option(help="A run whose weights to start from, or a dataset or minari:ID to clone."),
+        typer.Option(
+            help="A run whose weights to start from, or a dataset, a CSV or Parquet table, "
+            "or minari:ID to clone."
+        ),
     ] = None,
     settings: Settings = None,
     workers: Workers = None,
@@ -44,14 +47,17 @@ def command(
         )
     lines = [
         f"Trained for {result.steps:,} steps, in {result.episodes:,} episodes and "
-        f"{result.iterations:,} iterations."
+        f"{result.iterations:,} iterations. The simulator took {result.simulator_steps:,} steps, "
+        "with checks and replays."
     ]
     if result.stopped:
         lines.append(f"The recent episodes reached {result.stopped}.")
     if result.successes:
         lines.append(f"{result.successes:,} episodes succeeded.")
     if result.dropped:
-        lines.append(f"{result.dropped:,} episodes were dropped for not being finite.")
+        lines.append(
+            f"{result.dropped:,} episodes were dropped: not finite, or by env.drop_errors."
+        )
     if result.fixed_return is not None:
         lines.append(
             f"Return: {result.fixed_return:.5g} on the fixed scenarios, "

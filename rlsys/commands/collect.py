@@ -18,6 +18,7 @@ from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.core.signals import uninterrupted
 from rlsys.envs.check import check_env, other_order
 from rlsys.execution.crew import Crew, count_workers
+from rlsys.job.data_files import DataFiles
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, with_overrides
 from rlsys.job.schema import Job
@@ -45,7 +46,13 @@ from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout, widest
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest
-from rlsys.store.promise import CHANGED_CODE, break_promise, check_promise, new_promise
+from rlsys.store.promise import (
+    CHANGED_CODE,
+    CHANGED_DATA,
+    break_promise,
+    check_promise,
+    new_promise,
+)
 from rlsys.store.resume import code_changed, require_same_results
 from rlsys.store.run import INPUTS
 
@@ -93,8 +100,9 @@ def collect(
         require_kernels([loaded])
     else:
         refuse_literal_secrets(loaded.env.arguments, "env.options")
-    match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
-    check_matches([match])
+    with DataFiles(loaded) as data:
+        match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
+        check_matches([match])
     if workers is None and not address and is_brief([match], episodes):
         workers = 0
     workers = count_workers(workers, address, ceil(episodes / loaded.rollout.shard_size))
@@ -105,6 +113,7 @@ def collect(
     if earlier:
         _require_same(earlier, loaded, request)
         code_changed(earlier.content.get("code"), code, folder, loaded)
+        data.compare(earlier.content, str(folder))
     run = open_run(policy)
     inherits = run and (run.job.language, run.job.env) == (loaded.language, loaded.env)
 
@@ -115,7 +124,7 @@ def collect(
         instructed = not (earlier or inherits or follows_route(loaded))
         if instructed:
             instruction = Instruction(loaded, env)
-        ledger = Ledger(folder)
+        ledger = Ledger(folder, data)
         stack.callback(ledger.release)
         stack.enter_context(session(workers, address, [loaded], [player.reference]))
         require_shared(ledger, address, loaded)
@@ -144,6 +153,8 @@ def collect(
             manifest.content["audit_due"] = True
         if code_changed(manifest.content.get("code"), code, folder, loaded):
             break_promise(promise, CHANGED_CODE)
+        if data.compare(manifest.content, str(folder)):
+            break_promise(promise, CHANGED_DATA)
         if impure := check_env(match.recipe).impure:
             break_promise(promise, impure)
         manifest.content["code"], check = code, partial(check_promise, promise)

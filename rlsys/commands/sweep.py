@@ -17,6 +17,7 @@ from rlsys.commands.sweep_plan import Cell, plan_trials
 from rlsys.commands.trial import TOLD, TrialWorker, failed
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.crew import Crew, count_workers
+from rlsys.job.data_files import DataFiles
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.secrets import scrubbed
 from rlsys.rollout.pool import Work
@@ -81,15 +82,18 @@ def run_sweep(
     resuming = holds_results(folder, "sweep", resume)
     manifest = latest(folder, "sweep") if resuming else Manifest("sweep", {}, {"done": {}})
     jobs, code, evaluate = [], dict[str, str](), metric.startswith("evaluation")
-    for cell in cells:
-        with closing(Preparation(with_overrides(base, cell.overrides))) as prepared:
-            require_portable(prepared.job, prepared.algorithm.gpus)
-            prepared.start_from()
-            if evaluate and not prepared.algorithm.learns:
-                kind = prepared.job.algorithm.name
-                raise InputError(f"{kind} makes no policy to evaluate. Choose another metric.")
-        jobs.append(prepared.job)
-        code |= own_code(prepared.job)
+    varied = [with_overrides(base, cell.overrides) for cell in cells]
+    with DataFiles(*varied) as data:
+        for job_of_cell in varied:
+            with closing(Preparation(job_of_cell)) as prepared:
+                require_portable(prepared.job, prepared.algorithm.gpus)
+                prepared.start_from()
+                if evaluate and not prepared.algorithm.learns:
+                    kind = prepared.job.algorithm.name
+                    raise InputError(f"{kind} makes no policy to evaluate. Choose another metric.")
+            jobs.append(prepared.job)
+            code |= own_code(prepared.job)
+    data.compare(manifest.content, str(folder))
     # Another grid may need other modules, so only those that both have are compared.
     known = manifest.content.get("code", {})
     code_changed(code | known, known | code, folder, base)
@@ -99,7 +103,7 @@ def run_sweep(
     trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
     with ExitStack() as stack:
         stack.enter_context(hiding_secrets(jobs))
-        ledger = Ledger(folder)
+        ledger = Ledger(folder, data)
         stack.callback(ledger.release)
         if manifest.version == 1:
             manifest.files |= unlisted_results(folder)

@@ -11,16 +11,19 @@ from typing import Any
 
 from rlsys.algorithms.catalog import settled, tolerant
 from rlsys.analysis.evaluate import cut_short
+from rlsys.analysis.learning import learning_warnings
 from rlsys.core.errors import InputError, StopTraining
 from rlsys.core.extras import require_extra
 from rlsys.core.platform import describe_platform
 from rlsys.core.signals import uninterrupted
 from rlsys.core.threads import single_threaded
 from rlsys.envs.check import other_order
+from rlsys.envs.counting import simulator_steps
 from rlsys.exchange.tracking import Trackers
 from rlsys.execution.crew import Crew, count_workers
 from rlsys.execution.loop import Loop, first_checkpoint
 from rlsys.execution.trainer import Trainer
+from rlsys.job.data_files import DataFiles
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.schema import Job
@@ -34,7 +37,14 @@ from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.default_out import default_out
 from rlsys.store.folder import Folder
 from rlsys.store.ledger import Ledger, holds_results
-from rlsys.store.promise import CHANGED_CODE, break_promise, check_gpu, check_promise, new_promise
+from rlsys.store.promise import (
+    CHANGED_CODE,
+    CHANGED_DATA,
+    break_promise,
+    check_gpu,
+    check_promise,
+    new_promise,
+)
 from rlsys.store.resume import (
     code_changed,
     last_whole_run,
@@ -56,13 +66,15 @@ class TrainResult:
     episodes: int
     #: Training episodes that succeeded.
     successes: int
-    #: Episodes that were left out for not being finite.
+    #: Episodes that were left out for not being finite, or by `env.drop_errors`.
     dropped: int
     #: SHA-256 of the final weights and observation statistics.
     digest: str
     #: Whether every process had the same software, and what was played again gave the same bits.
     reproducible: bool
-    #: Why it is not reproducible, and whether episodes were cut for never ending.
+    #: Every call of the environment's `step`, with checks, audits, evaluations and replays.
+    simulator_steps: int = field(default=0, kw_only=True, compare=False)
+    #: Why it is not reproducible, whether it learned nothing, and what else looks wrong.
     warnings: list[str] = field(default_factory=list, kw_only=True)
     #: What the algorithm's own `summary` returned.
     summary: dict[str, float | None] = field(default_factory=dict, kw_only=True)
@@ -91,7 +103,8 @@ def train(
         workers: Rollout actors. 0 runs in this process, without Ray.
         out: The run's folder, a path or URI. By default a new one under `runs/`.
         resume: Continue the run in `out`, if there is one.
-        init_from: A run whose weights this one starts from, or a dataset or minari:ID to clone.
+        init_from: A run whose weights this one starts from, or a dataset, a CSV or Parquet table,
+            or minari:ID to clone.
         address: An existing Ray cluster. By default a private Ray is started.
         on_iteration: Called with the job and each iteration's metrics. What it returns is
             ignored. To end the run there, with a result, it raises `StopTraining`.
@@ -155,6 +168,7 @@ class Options:
 def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration, Any, TrainResult]:
     """Train, yielding each iteration, until sent True. However it ends, they are all stored."""
     require_lasting(folder)
+    steps_before = simulator_steps()
     for tracker in job.runtime.trackers:
         require_extra(tracker, "runtime.trackers")
     earlier = Run.open(folder.location) if holds_results(folder, "run", options.resume) else None
@@ -168,13 +182,16 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
     with ExitStack() as stack:
         stack.enter_context(hiding_secrets([job]))
         journal = stack.enter_context(_journal())
-        prepared = stack.enter_context(closing(Preparation(job)))
+        with DataFiles(job) as data:
+            prepared = stack.enter_context(closing(Preparation(job)))
+        if earlier and "data" in earlier.content:  # Before the claim, as above.
+            data.compare(earlier.content, str(folder))
         require_portable(job, prepared.algorithm.gpus)
         job, code, shards = prepared.job, own_code(job), len(prepared.algorithm.shards(0))
         workers = count_workers(options.workers, options.address, shards)
         if not earlier:
             prepared.start_from(options.init_from)
-        ledger = Ledger(folder)
+        ledger = Ledger(folder, data)
         stack.callback(ledger.release)
         inputs: dict[str, bytes] = {}
         if holds_results(folder, "run", options.resume):
@@ -208,17 +225,26 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 "some may idle. Lower rollout.shard_size, or raise rollout.lanes or "
                 "rollout.episodes, to use them."
             )
+        # Along a route, episodes start ever nearer to where the policy fails.
+        maximises = setup.kind.learns and setup.kind.maximises and not setup.task.coach
         # A run that has nothing left to play stays as it is, whoever opens it.
         promise = manifest.content["promise"] if state.steps < goal else new_promise()
         if state.steps < goal:
             if code_changed(manifest.content.get("code"), code, folder, job):
                 break_promise(promise, CHANGED_CODE)
+            if data.compare(manifest.content, str(folder)):
+                break_promise(promise, CHANGED_DATA)
             if prepared.findings.impure:
                 break_promise(promise, prepared.findings.impure)
             plays_here = not workers or follows_route(job) or not setup.kind.learns
             if plays_here and (cause := other_order(setup.task.recipe)):
                 break_promise(promise, cause)
-            manifest.content.update(code=code, exclusive=setup.task.recipe.exclusive)
+            if unreached := prepared.never_through():
+                logger.warning(unreached)
+                prepared.doubts.append(unreached)
+            manifest.content.update(
+                ended=None, maximises=maximises, code=code, exclusive=setup.task.recipe.exclusive
+            )
         if job.runtime.trackers:
             manifest.content.setdefault("tracked_as", secrets.token_hex(8))
         writer = RunWriter(ledger, manifest, job, prepared.policy, state, inputs, journal)
@@ -240,6 +266,11 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         loop = Loop(setup, pool, job.evaluation, partial(break_promise, promise))
         stack.enter_context(single_threaded())
         pool.wait_for_workers(1)
+        steps_before -= writer.content.get("simulator_steps", 0)
+
+        def count_simulator_steps() -> None:
+            writer.content["simulator_steps"] = simulator_steps() - steps_before
+
         try:
             with uninterrupted():
                 writer.checkpoint()
@@ -249,6 +280,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             for iteration in loop.run(state, goal):
                 with uninterrupted():
                     check_gpu(promise, loop.on.gpu)
+                    count_simulator_steps()
                     writer.record(iteration)
                 trackers.log(iteration.metrics)
                 target.add(iteration.metrics)
@@ -257,14 +289,20 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                     stopped = target.reached or "on_iteration"
                     break
             summary = loop.finish(state := writer.state)
+            writer.content["ended"] = stopped or "steps"
         finally:
             with uninterrupted():
+                count_simulator_steps()
                 writer.checkpoint()
-        if cut := cut_short(state.cut) or _none_ended(state):
-            logger.warning(cut)
+        doubts = list(filter(None, [cut_short(state.cut) or _none_ended(state)]))
+        if maximises:
+            doubts += learning_warnings(Run.open(folder.location).metrics(), job)
+        for doubt in doubts:
+            logger.warning(doubt)
         counts = state.iteration, state.steps, state.episodes, state.successes, state.dropped
         broken = writer.content["promise"]["broken"]
-        warnings = [f"Not reproducible: {reason}." for reason in broken] + ([cut] if cut else [])
+        warnings = [f"Not reproducible: {reason}." for reason in broken]
+        warnings += [*doubts, *prepared.doubts]
         digest = prepared.algorithm.digest(state.learned)
         trackers.result = {"digest": digest, "reproducible": not broken}
         search: dict[str, Any] = {
@@ -275,6 +313,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             *counts,
             digest,
             not broken,
+            simulator_steps=writer.content["simulator_steps"],
             warnings=warnings,
             summary=summary,
             stopped=stopped,

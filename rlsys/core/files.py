@@ -36,12 +36,23 @@ def read_text(path: str | Path, what: str, limit: int) -> str:
             f"The {what} {path} is over the limit of {limit / MIB:g} MiB. "
             "Check that it is the right file, or make it smaller."
         )
-    text = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if text is None or "\0" in str(text):
+    if (text := decoded(data)) is None:
         raise InputError(f"The {what} {path} is not plain text. Save it as UTF-8 text.")
-    return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text
+
+
+def decoded(data: bytes) -> str | None:
+    """Return the text that a file holds, with lines that end in "\\n", or None if it holds none."""
+    try:  # The detector takes some valid UTF-8, such as a minus sign among digits, for cp1252.
+        text = data.decode()
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        kinds = ["utf_16", "cp1252"]
+        found = charset_normalizer.from_bytes(data, cp_isolation=kinds, threshold=1.0).best()
+        if found is None or "\0" in (text := str(found)):
+            return None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def what_is(path: str | Path) -> str | None:

@@ -20,7 +20,7 @@ _SAMPLE_ROWS, _GOLDEN_RATIO = 256, 0.6180339887498949
 
 def sample_of(rows: np.ndarray) -> np.ndarray:
     """Return a few rows, at places that no period of the data can line up with."""
-    if len(rows) <= _SAMPLE_ROWS:
+    if len(rows) <= 3 * _SAMPLE_ROWS:  # Among so few, a row could be drawn twice.
         return rows
     return rows[(np.arange(_SAMPLE_ROWS) * _GOLDEN_RATIO % 1 * len(rows)).astype(int)]
 

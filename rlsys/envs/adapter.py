@@ -26,6 +26,10 @@ RESET_INTERFACE = (
     "a dictionary. Begin with super().reset(seed=seed), and end with `return observation, {}`."
 )
 MASK = "action_mask"
+_HOW_TO_DROP = (
+    "If only a few episodes raise this, add --set env.drop_errors=0.05 to drop and count them, up "
+    "to that share of all episodes. It is allowed with --resume."
+)
 #: The batch that has this process's one simulator open, of those that are exclusive.
 _holder: list["GymnasiumBatch"] = []
 
@@ -105,7 +109,7 @@ class GymnasiumBatch(BatchEnv):
                 env.unwrapped.batch.horizon = self._horizon  # What a crash costs depends on it.
             self._luck[row] = seed
             self._reseed(row)
-            answer = env.reset(seed=seed)
+            answer = self._reset_row(row, seed)
             if not (isinstance(answer, tuple) and len(answer) == 2 and _is_info(answer[1])):
                 raise InputError(
                     f"The environment's reset() gave {answer!r:.80}. {RESET_INTERFACE}"
@@ -117,11 +121,8 @@ class GymnasiumBatch(BatchEnv):
         return self._stack(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        rows, envs, answers = live.tolist(), self._envs, []
-        for row, move in zip(rows, self.actions.moves(actions), strict=True):
-            if self._isolated:
-                self._reseed(row)
-            answers.append(envs[row].step(move))
+        rows = live.tolist()
+        answers = self._step_rows(rows, self.actions.moves(actions))
         try:
             seen, rewards, terminated, truncated, infos = zip(*answers, strict=True)
         except (TypeError, ValueError):
@@ -185,6 +186,25 @@ class GymnasiumBatch(BatchEnv):
     def close(self) -> None:
         while self.copies:
             self.copies.pop().close()
+
+    def _reset_row(self, row: int, seed: int) -> Any:
+        try:
+            return self._envs[row].reset(seed=seed)
+        except Exception as error:
+            error.add_note(_HOW_TO_DROP)
+            raise
+
+    def _step_rows(self, rows: list[int], moves: Any) -> list[Any]:
+        envs, answers = self._envs, []
+        try:
+            for row, move in zip(rows, moves, strict=True):
+                if self._isolated:
+                    self._reseed(row)
+                answers.append(envs[row].step(move))
+        except Exception as error:
+            error.add_note(_HOW_TO_DROP)
+            raise
+        return answers
 
     def _copy(self, row: int) -> Any:
         return self.copies[0 if self.exclusive else row]

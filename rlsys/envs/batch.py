@@ -36,8 +36,9 @@ class Step(NamedTuple):
     observations: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
-    # "is_success" (bool), "events" ([rows, len(event_names)]), "truncated" and "diverged" (bool)
-    # have a meaning to rlsys. Any other entry is for datasets and `diagnose --measure`.
+    # "is_success" (bool), "events" ([rows, len(event_names)]), "truncated" and "diverged" (bool),
+    # and "raised" (an exception's name) have a meaning to rlsys. Any other entry is for datasets
+    # and `diagnose --measure`.
     info: dict[str, np.ndarray]
 
 

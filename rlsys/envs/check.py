@@ -27,6 +27,7 @@ import cloudpickle
 from rlsys.core.errors import InputError
 from rlsys.core.hash_seed import HASH_SEED, has_fixed_order
 from rlsys.core.threads import single_threaded
+from rlsys.envs.counting import count_steps
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.trial import BeforeCall, Findings, examine, probe_ranges
 from rlsys.job.secrets import scrubbed
@@ -85,9 +86,6 @@ def check_env(recipe: EnvRecipe) -> Findings:
 
 
 def checked(recipe: EnvRecipe) -> EnvRecipe:
-    """Begin a command's use of an environment. `Findings.steps` counts from here."""
-    if (key := _key(recipe)) in _known:
-        _count(recipe, -_known[key][1].steps)
     found = check_env(recipe)
     return replace(recipe, exclusive=bool(found.exclusive or recipe.stated_exclusive))
 
@@ -96,9 +94,7 @@ def useful_distances(recipe: EnvRecipe) -> dict[int, float]:
     """Return what a `RangeProbe` finds. Its pairs show nothing if seeds do not decide episodes."""
     if check_env(recipe).impure:
         return {}
-    found, _, steps = _in_child(recipe, probe_ranges)
-    _count(recipe, steps)
-    return found or {}
+    return _in_child(recipe, probe_ranges)[0] or {}
 
 
 def is_stock(recipe: EnvRecipe) -> bool:
@@ -115,8 +111,7 @@ def other_order(recipe: EnvRecipe) -> str | None:
     def anew(hash_seed: int) -> tuple[int, ...]:
         with contextlib.suppress(InputError):
             work = partial(_first_stage, steps=len(found.trace))
-            theirs, _, steps = _in_child(recipe, work, hash_seed)
-            _count(recipe, steps)
+            theirs, _ = _in_child(recipe, work, hash_seed)
             return theirs.trace if theirs else ()
         return ()
 
@@ -138,20 +133,14 @@ def _key(recipe: EnvRecipe) -> tuple[int, str]:
     return id(recipe.find_spec()), json.dumps(settings, sort_keys=True)
 
 
-def _count(recipe: EnvRecipe, steps: int) -> None:
-    if known := _known.get(key := _key(recipe)):
-        _known[key] = known[0], known[1]._replace(steps=known[1].steps + steps)
-
-
 def _examined(recipe: EnvRecipe, steps: int) -> Findings:
     """Run one trial. A call that hangs may only be slow, so a timeout decides no batch shape."""
     recipe = replace(recipe, exclusive=bool(recipe.stated_exclusive))
     work = partial(examine, steps=steps)
-    found, fault, calls = _in_child(recipe, work)
+    found, fault = _in_child(recipe, work)
     if fault and fault != _HUNG:  # What struck once may not strike again.
-        found, fault, more = _in_child(recipe, work)
-        calls += more
-    found = (found or Findings())._replace(steps=calls)
+        found, fault = _in_child(recipe, work)
+    found = found or Findings()
     if fault == _HUNG and recipe.stated_exclusive is None and recipe.revision > 1:
         when = "with a second copy open" if found.paired else "in a child process"
         raise InputError(
@@ -181,7 +170,7 @@ def _examined_longer(recipe: EnvRecipe, short: Findings, steps: int) -> Findings
     stated = alone if recipe.revision == 1 else bool(alone)
     found = _examined(replace(recipe, stated_exclusive=stated), steps)
     exclusive = short.exclusive or found.exclusive
-    return found._replace(exclusive=exclusive, steps=short.steps + found.steps)
+    return found._replace(exclusive=exclusive)
 
 
 def _first_stage(recipe: EnvRecipe, before_call: BeforeCall, steps: int) -> Iterator[Findings]:
@@ -190,8 +179,8 @@ def _first_stage(recipe: EnvRecipe, before_call: BeforeCall, steps: int) -> Iter
 
 def _in_child(
     recipe: EnvRecipe, work: Work, hash_seed: int | None = None
-) -> tuple[Any, str | None, int]:
-    """Return what the work last yielded, what stopped it if anything did, and its steps.
+) -> tuple[Any, str | None]:
+    """Return what the work last yielded, and what stopped it if anything did.
 
     Args:
         hash_seed: Has the child start Python anew with it.
@@ -203,21 +192,22 @@ def _in_child(
         ours.close()
         _report(recipe, work, theirs, hash_seed)
     theirs.close()
-    found, steps, limit_s = None, 0, _OPENING * LIMIT_S
+    found, limit_s = None, _OPENING * LIMIT_S
     news: Any
     try:
         while True:
             kind, news = ours.recv() if ours.poll(limit_s) else ("end", _HUNG)
             if kind == "call":
-                steps, limit_s = steps + news[0], news[1]
+                count_steps(news[0])
+                limit_s = news[1]
             elif kind == "found":
                 found = news
             elif kind == "refused":
                 raise InputError(news[0]) from news[1]
             else:
-                return found, news, steps
+                return found, news
     except EOFError:
-        return found, "crashed", steps
+        return found, "crashed"
     finally:
         ours.close()
         for kill in (os.killpg, os.kill):  # With any simulator that it has started.

@@ -15,6 +15,7 @@ import numpy as np
 
 from rlsys.envs.adapter import GymnasiumBatch, mujoco_warnings
 from rlsys.envs.batch import Step
+from rlsys.envs.counting import count_steps
 
 _NEEDED = {"forward_reward_weight", "ctrl_cost_weight"}
 _KNOWN = _NEEDED | {
@@ -75,6 +76,7 @@ class LocomotionBatch(GymnasiumBatch):
         seen = answers[-1][0][self._nq - self._hidden : self._size - self._hidden]
         self._top_speed = inf if (seen == stock.data.qvel).all() else np.abs(seen).max()
         self._told = sorted(answers[-1][4])
+        count_steps(2 * len(answers))
         self.reset([0], len(answers), detail=True)
         for speed, action, (*theirs, _, info) in zip(_TRIAL_SPEEDS, actions, answers, strict=True):
             self.datas[0].qvel[0] = speed

@@ -18,6 +18,8 @@ from rlsys.envs.action_bounds import narrowed, reveal_bounds
 from rlsys.envs.actions import Actions
 from rlsys.envs.adapter import GymnasiumBatch, vacate
 from rlsys.envs.batch import BatchEnv, SingleEnv
+from rlsys.envs.counting import counted
+from rlsys.envs.dropping import DroppingBatch, DroppingTeamBatch
 from rlsys.envs.lookup import find_spec
 from rlsys.envs.raised_at import raised_at
 from rlsys.envs.renewing import renewing
@@ -49,6 +51,7 @@ class EnvRecipe:
     revision: int = 2
     #: The job's `env.exclusive`.
     stated_exclusive: bool | None = None
+    drop_errors: float = 0.0
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
@@ -64,7 +67,7 @@ class EnvRecipe:
         if config.events or config.instruction_from is not None:
             told = config.model_dump(include={"events", "instruction_from"}, exclude_none=True)
             around.append({"id": "rlsys.envs.events:JobEvents", **told, "folder": str(folder)})
-        same = config.model_dump(include={"masks", "action_range", "revision"})
+        same = config.model_dump(include={"masks", "action_range", "revision", "drop_errors"})
         same |= {"exclusive": bool(config.exclusive), "stated_exclusive": config.exclusive}
         return cls(config.id, config.options, folder, spec, preprocess, wrappers=around, **same)
 
@@ -80,6 +83,9 @@ class EnvRecipe:
 
     def build(self, render: bool = False, *, plain: bool = False) -> BatchEnv:
         """Args: `plain` asks for Gymnasium's own interface where there is a faster way."""
+        return counted(self._build(render, plain))
+
+    def _build(self, render: bool, plain: bool) -> BatchEnv:
         spec = self.find_spec()
         options = revealed(self.arguments)
         around = options.pop(WRAPPERS)
@@ -125,6 +131,8 @@ class EnvRecipe:
             if fast := locomotion(env, make, horizon, spec.kwargs | options):
                 return fast
         kind: Any = TeamBatch if isinstance(env, Agent) else GymnasiumBatch
+        if self.drop_errors and not plain:
+            kind = DroppingTeamBatch if isinstance(env, Agent) else DroppingBatch
         batch = kind(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
         # The environment keeps its own space, by which it may scale or clip an action.
         batch.action_space, batch.actions = actions, Actions(actions)

@@ -57,8 +57,8 @@ class Findings(NamedTuple):
     outside: str | None = None
     #: The seconds that a step of the first copy took, with its share of the resets.
     step_s: float = inf
-    #: The calls of the environment's `step` in all child processes, `other_order`'s included.
-    steps: int = 0
+    #: Whether an episode ended by itself.
+    ended: bool = False
 
 
 def examine(recipe: EnvRecipe, before_call: BeforeCall, steps: int) -> Iterator[Findings]:
@@ -69,7 +69,8 @@ def examine(recipe: EnvRecipe, before_call: BeforeCall, steps: int) -> Iterator[
         started = perf_counter()
         first, outside = trial.first(steps)
         step_s = (perf_counter() - started) / steps
-        findings = Findings(trace=tuple(map(zlib.crc32, first)), outside=outside, step_s=step_s)
+        trace = tuple(map(zlib.crc32, first))
+        findings = Findings(trace=trace, outside=outside, step_s=step_s, ended=trial.ended)
 
         def agreement(trace: list[bytes]) -> int:
             return next((t for t, step in enumerate(trace) if step != first[t]), steps)
@@ -120,7 +121,7 @@ class _Trial(contextlib.AbstractContextManager):
     def __init__(self, recipe: EnvRecipe, before_call: BeforeCall) -> None:
         env = recipe.build(plain=True)
         assert isinstance(env, GymnasiumBatch)
-        self.env, self._before_call = env, before_call
+        self.env, self._before_call, self.ended = env, before_call, False
         env.isolate(set(global_generators()))
 
     def __exit__(self, *_: object) -> None:
@@ -170,6 +171,7 @@ class _Trial(contextlib.AbstractContextManager):
                 self._seen = seen
                 yield b"".join(part.tobytes() for part in (seen, reward, ended, info["truncated"]))
                 if (ended | info["truncated"]).all():
+                    self.ended = True
                     break
 
 

@@ -22,6 +22,8 @@ from rlsys.policies.text import TEXT_WIDTH
 from rlsys.policies.torch_networks import RecurrentNetwork, TorchNetwork
 
 MASK, MEMORY = "action_mask", "memory"
+# In standard deviations.
+_LARGE_OFFSET = 1e4
 _CHOICES = spaces.Discrete | spaces.MultiDiscrete
 
 
@@ -42,6 +44,11 @@ class Actor(nn.Module):
         )
         #: The type and the shape of one row of each input.
         self.inputs = {name: _row(part) for name, part in self.parts.items()}
+        # In float32, an input with a large offset would lose what varies in it.
+        if (np.abs(self._scaling.shift * self._scaling.gain) > _LARGE_OFFSET).any():
+            for name, part in self.parts.items():
+                if isinstance(part, spaces.Box) and part.low.itemsize == 8:
+                    self.inputs[name] = np.float64, part.shape
         #: The inputs that make up the action mask.
         self.masks = [
             name for name in self.parts if spec.observed_masks and name.split(".")[1] == MASK

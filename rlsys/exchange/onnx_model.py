@@ -32,6 +32,7 @@ OPSET = 17
 _TRACED, _EPISODES, _STEPS = 2, 7, 12
 _TOLERANCE = 1e-3
 _TYPES = {"tensor(float)": "float32", "tensor(int64)": "int64", "tensor(bool)": "bool"}
+_TYPES["tensor(double)"] = "float64"
 _OWN_BODY = (
     "Have policy.body use operations that ONNX has, with no `if` on a tensor's values, and with "
     "x.shape[0] in place of len(x)."

@@ -15,6 +15,7 @@ from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.threads import single_threaded
 from rlsys.core.tree import combine
+from rlsys.envs.counting import simulator_steps
 from rlsys.execution.batch import Batch
 from rlsys.execution.crew import Crew
 from rlsys.execution.dispatcher import TICK_S, Dispatcher
@@ -59,6 +60,8 @@ class Report(NamedTuple):
     events: list[Arrival | Message]
     peak_bytes: int
     cpu_s: dict[str, float]
+    #: All the simulator steps of its workers.
+    steps: int
     #: Why the actor has given up, such as that none of its workers can start.
     failure: Exception | None
     #: The actor's `Standing`, a block's notes, or the error that a block ended in.
@@ -201,7 +204,7 @@ class BlockActor:
     def _report(self, heard: int, answer: Any) -> Report:
         dispatcher = self._dispatcher
         spent = dispatcher.peak_bytes, {**dispatcher.cpu_s, "blocks": process_time()}
-        return Report(self._events[heard:], *spent, dispatcher.failure, answer)
+        return Report(self._events[heard:], *spent, simulator_steps(), dispatcher.failure, answer)
 
 
 def _sum(leaves: Callable[[], Iterable[tuple[Node, Any]]], count: int | None) -> Sums:

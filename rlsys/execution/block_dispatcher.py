@@ -10,6 +10,7 @@ import ray
 from ray.exceptions import RayError, RuntimeEnvSetupError
 
 from rlsys.core.errors import RunError
+from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
 from rlsys.execution.batch import Call, Kind, Result
 from rlsys.execution.block_actor import HEARTBEAT_S, Arrival, BlockActor, Report, Standing
@@ -63,6 +64,7 @@ class _Team:
     heard: int = 0
     since: float = field(default_factory=monotonic)
     silent: bool = False
+    steps: int = 0
     cpu_s: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -205,7 +207,8 @@ class BlockDispatcher(Dispatcher):
         self.peak_bytes = max(self.peak_bytes, report.peak_bytes)
         for who, seconds in report.cpu_s.items():
             self.cpu_s[who] += seconds - team.cpu_s.get(who, 0)
-        team.cpu_s = report.cpu_s
+        count_steps(max(0, report.steps - team.steps))
+        team.cpu_s, team.steps = report.cpu_s, max(team.steps, report.steps)
         for event in report.events[team.heard - heard :]:
             team.heard += 1
             if not isinstance(event, Arrival):

@@ -11,6 +11,7 @@ import ray
 from ray.exceptions import ObjectLostError, RayError, RayTaskError, RuntimeEnvSetupError
 
 from rlsys.core.errors import RunError
+from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
 from rlsys.execution.batch import Call, Kind, Result
 from rlsys.execution.crew import Crew
@@ -132,6 +133,7 @@ class Dispatcher:
         except RayError as error:
             self._hear_from_ray(member, error)
             return
+        count_steps(receipt.steps)
         if receipt.shortage:
             self._fail(member, Fault("ran out of memory", receipt.shortage, reported=True))
         elif receipt.trace or (receipt.fatal and not call):

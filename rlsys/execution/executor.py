@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -39,6 +40,8 @@ class PoolExecutor:
         self._pool, self._algorithm, self._fresh = pool, algorithm, fresh
         self._looks_ahead = not fresh
         self._ahead: _Round | None = None
+        #: The steps at which the run ends, and those of the last iteration.
+        self.goal, self._last_played = inf, 0.0
         #: For each method whose results have been used, whether that was only as their sum.
         self._summed: dict[str, bool] = {}
         #: The learner's GPU, once it has used one.
@@ -61,7 +64,9 @@ class PoolExecutor:
         """Return the totals of all that the iteration played."""
         played, last = [self._read(each).tallies for each in self._rounds], self._played()
         self._rounds = []
-        return combine([Sums(last + 1, {(0, last): Tally(seconds=self._seconds)}), *played]).total
+        total = combine([Sums(last + 1, {(0, last): Tally(seconds=self._seconds)}), *played]).total
+        self._last_played = total.counts.get("steps", 0)
+        return total
 
     def drop_ahead(self) -> None:
         if self._ahead:
@@ -94,7 +99,10 @@ class PoolExecutor:
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
     ) -> None:
         self.drop_ahead()
-        if self._looks_ahead:
+        known = (each.notes[0].tallies.nodes.values() for each in self._rounds if each.notes)
+        played = sum(tally.counts.get("steps", 0) for tallies in known for tally in tallies)
+        # Nothing is started for an iteration that is not expected to come.
+        if self._looks_ahead and self.steps + (played or self._last_played) < self.goal:
             work = self._work(method, shared, items, sticky, self.iteration + 1, 0)
             self._ahead = _Round(work, self._pool.submit(work))
 

@@ -21,6 +21,7 @@ from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform, peak_bytes
 from rlsys.core.portable import VARIABLES, is_portable
 from rlsys.core.threads import single_threaded
+from rlsys.envs.counting import simulator_steps
 from rlsys.execution.memory import held_bytes, shortage
 from rlsys.execution.sums import Sums
 from rlsys.rollout.pool import Reply
@@ -44,6 +45,8 @@ class Receipt(NamedTuple):
     held_bytes: int = 0
     #: All that the process has used.
     cpu_s: float = 0.0
+    #: The simulator steps that it has taken in this call.
+    steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,11 @@ class Host:
             raise _Interrupted
 
     def _attempt(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
+        before = simulator_steps()
+        receipt, value = self._outcome(action)
+        return receipt._replace(steps=simulator_steps() - before), value
+
+    def _outcome(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
         try:
             self._busy = True
             result = action()

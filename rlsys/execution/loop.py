@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from math import prod
+from math import ceil, prod
 from numbers import Real
 from time import perf_counter
 from typing import Any
@@ -10,22 +10,26 @@ from typing import Any
 import numpy as np
 
 from rlsys.algorithms.interface import Algorithm, Metrics, NothingKeptError, State
+from rlsys.algorithms.on_lanes import OnLanes
 from rlsys.core.chance import seeded_globals
 from rlsys.core.data import Parameters, detached, fingerprint, is_tensor, plain_copy
 from rlsys.core.errors import InputError, RunError
+from rlsys.core.recent import fewest_episodes, mean_return, with_newest
 from rlsys.core.scenarios import Purpose, split
 from rlsys.core.statistics import deviation
-from rlsys.execution.audit import Auditor, Sample
+from rlsys.execution.audit import SHARE, Auditor, Sample
 from rlsys.execution.executor import PoolExecutor
 from rlsys.execution.trainer import Setup
 from rlsys.job.schema import EvaluationConfig
-from rlsys.rollout.episodes import sampling_is_better
-from rlsys.rollout.pool import Pool
+from rlsys.rollout.action_choice import sampling_is_better
+from rlsys.rollout.pool import Pool, Work
 from rlsys.rollout.shaper import Guidance
 from rlsys.rollout.tally import Tally
 from rlsys.store.checkpoint import Best, Checkpoint, Iteration
 
 MAX_EMPTY_ITERATIONS = 20
+# An audit that takes no more of the simulator's time is cheap, however short the run.
+_CHEAP_S = 0.1
 _TOTALS = ("steps", "episodes", "successes", "dropped")
 
 
@@ -50,18 +54,22 @@ class Loop:
         self._evaluation, self._broken = evaluation, broken
         self._setup, self._auditor = setup, Auditor() if broken else None
         self._unaudited: Sample | None = None
+        rollout = setup.task.rollout
+        self._fewest = fewest_episodes(rollout.lanes if isinstance(self._algorithm, OnLanes) else 0)
         self.on = PoolExecutor(pool, self._algorithm)
 
     def run(self, state: Checkpoint, steps: int) -> Iterator[Iteration]:
         """Train from `state` until so many steps are reached."""
-        clock, every = perf_counter(), self._evaluation.every
+        clock, every, self.on.goal = perf_counter(), self._evaluation.every, steps
         while state.steps < steps:
             before, (state, metrics, tally) = state, self._iterate(self._algorithm, self.on, state)
-            self._unaudited = self._sample(before, state)
+            self._unaudited = self._sample(before, state, tally)
             measured = None
             if not every:
                 played_after = max(0, before.iteration - self._task.rollout.lag)
                 score = metrics.get(self._algorithm.score)
+                if self._algorithm.score == "return" and score is not None:
+                    score = mean_return(state.recent, self._fewest)
                 measured = Best(self._algorithm.player(before.learned), played_after, score)
             elif state.iteration % every == 0:
                 metrics |= self._evaluate(state)
@@ -118,16 +126,42 @@ class Loop:
             )
         shaping, faded = shaper.update(state.shaping, tally) if shaper else ({}, {})
         totals = {key: getattr(state, key) + int(tally.counts.get(key, 0)) for key in _TOTALS}
-        cut = state.cut + int(tally.counts.get("cut", 0))
+        recent = state.recent
+        if tally.kept:
+            # Returns from before the other learner's turn say nothing of this one.
+            recent = recent if state.aside == guidance.aside else ()
+            recent = with_newest(recent, tally.kept, float(tally.outcomes[1, 0]), self._fewest)
         state = Checkpoint(
-            learned["policy"], learned, shaping, state.iteration + 1, **totals, cut=cut, empty=empty
+            *(learned["policy"], learned, shaping, state.iteration + 1),
+            **totals,
+            cut=state.cut + int(tally.counts.get("cut", 0)),
+            empty=empty,
+            masked=state.masked or bool(tally.counts.get("masked")),
+            errors=state.errors + int(tally.counts.get("errors", 0)),
+            recent=recent,
+            aside=guidance.aside if tally.kept else state.aside,
         )
+        self._require_few_errors(state, where)
+        faded |= {"unguided_turn": 1} if guidance.aside and not guidance.overtaken else {}
         ours = {"iteration": state.iteration, **totals, **_outcomes(tally), **faded}
         if taken := sorted(own.keys() & {*ours, "return_std", "length", "success_rate"}):
             raise InputError(
                 f"rlsys logs {', '.join(taken)} itself. Rename the algorithm's metric."
             )
+        ours |= _step_rewards(tally.counts)
         return state, ours | {name: _number(name, value) for name, value in own.items()}, tally
+
+    def _require_few_errors(self, state: Checkpoint, where: str) -> None:
+        """Episodes that raise end early, so those that are still running count too."""
+        share, begun = self._task.recipe.drop_errors, state.episodes + self._fewest
+        if state.errors > ceil(share * begun):
+            enough = min(1, ceil(200 * state.errors / begun) / 100)
+            raise RunError(
+                f"The environment has raised in {state.errors:,} of about {begun:,} episodes by "
+                f"{where}, more than the share env.drop_errors = {share:g}. Fix its cause, which "
+                "a new run without that key shows, or resume with "
+                f"--set env.drop_errors={enough:g}."
+            )
 
     def _evaluate(self, state: Checkpoint) -> Metrics:
         config, shards = self._evaluation, self._shards(Purpose.SELECT)
@@ -143,8 +177,11 @@ class Loop:
             "evaluation_success_rate": episodes.success_rate,
         }
 
-    def _sample(self, before: Checkpoint, after: Checkpoint) -> Sample | None:
-        """One shard, or the whole iteration if the algorithm is not known to be pure."""
+    def _sample(self, before: Checkpoint, after: Checkpoint, tally: Tally) -> Sample | None:
+        """The whole iteration if the algorithm is not known to be pure, and otherwise a shard.
+
+        Where a shard would be a notable part of a slow simulator's steps, one episode serves.
+        """
 
         def whole() -> bool:
             fresh = self._setup.build()
@@ -159,6 +196,13 @@ class Loop:
         if not self.on.marked:
             return None
         work, expected = self.on.marked
+        shards, played = len(self._algorithm.shards(0)), tally.counts["steps"]
+        # A lane is first brought to its place, which takes about half an episode.
+        steps = played / shards + self._task.rollout.shard_size * tally.outcomes[1, 1] / 2
+        seconds = steps * tally.seconds.get("simulator", 0) / played
+        if tally.witness and seconds > _CHEAP_S and steps > SHARE * after.steps:
+            retrace = Work("retrace", None, [tally.witness], work.label)
+            return Sample(f"an episode of {work.label}", lambda: self._pool.map(retrace)[0])
         return Sample(f"{work.items[0]} of {work.label}", shard)
 
     def _audit(self) -> None:
@@ -192,6 +236,19 @@ def _outcomes(tally: Tally) -> Metrics:
     if "successes" in tally.counts:
         metrics["success_rate"] = tally.counts["successes"] / tally.kept
     return metrics
+
+
+def _step_rewards(counts: dict[str, float]) -> Metrics:
+    if not (steps := counts.get("rewards")):
+        return {}
+    mean, sizes = counts["reward_sum"] / steps, counts["reward_sizes"]
+    found = {
+        "step_reward": mean,
+        "step_reward_std": max(counts["reward_squares"] / steps - mean * mean, 0) ** 0.5,
+        "step_reward_abs": sizes / steps,
+        "truncated_reward_share": counts["truncated_sizes"] / sizes if sizes else 0.0,
+    }
+    return {name: _number(name, value) for name, value in found.items()}
 
 
 def _number(name: str, value: Any) -> float | None:

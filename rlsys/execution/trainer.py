@@ -25,6 +25,7 @@ from rlsys.rollout.play import roll_out
 from rlsys.rollout.pool import Reply
 from rlsys.rollout.probe import probe
 from rlsys.rollout.tally import Tally
+from rlsys.rollout.witness import Witness
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,10 @@ class Trainer:
         inputs = policy.inputs(policy.features(rollout.observations, actions, rollout.mask))
         backward = policy.network.gradients(inputs[rollout.acted_on], rollout.mask, [outputs])
         return fingerprint([rollout, backward])
+
+    def retrace(self, _: None, witness: Witness) -> bool:
+        with closing(self._setup.task.recipe.build()) as env:
+            return witness.repeats(env)
 
     def close(self) -> None:
         self.algorithm.close()

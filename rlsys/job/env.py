@@ -51,6 +51,14 @@ class EnvConfig(Section):
         description="Whether a process can hold only one copy of the environment at a time. By "
         "default the environment check finds out.",
     )
+    drop_errors: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The largest share of training episodes that may be dropped, and counted, "
+        "because the environment raises an exception that repeats on replay. With 0, any "
+        "exception stops the run. It may be raised on resume.",
+    )
     events: Events = Field(default={})
     instruction_from: InstructionPath = None
     revision: int = Field(

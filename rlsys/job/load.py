@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from rlsys.core.errors import InputError, suggest
-from rlsys.core.files import MIB, read_text
+from rlsys.core.files import MIB, read_text, what_is
 from rlsys.job.makers import with_ids
 from rlsys.job.modules import SHIPPED
 from rlsys.job.schema import Job
@@ -39,6 +39,8 @@ def find_job(name: str | Path) -> Path:
     shipped = shipped_jobs()
     if str(name) in shipped:
         return shipped[str(name)]
+    if found := what_is(path):
+        raise InputError(f"{name} is {found}, not a job. Give a TOML file or a shipped name.")
     raise InputError(
         f"There is no job file {name}, and no shipped job of that name. Check the path. "
         + suggest(path.stem, shipped)
@@ -107,7 +109,7 @@ def with_overrides(job: Job, overrides: Mapping[str, Any] | None) -> Job:
 def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
     """Return the job that results were stored with, by this version or an earlier one."""
     # The first version had none of these, and stored the keys of all its algorithms.
-    env = {"preprocess": False, "masks": False, **tables["env"]}
+    env = {"preprocess": False, "masks": False, "revision": 1, **tables["env"]}
     policy = {"encoders": False, **tables.get("policy", {})}
     job = build_job({**tables, "env": env, "policy": policy}, folder)
     job._inherited = frozenset(job.algorithm.settings)
@@ -116,6 +118,8 @@ def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
 
 def continuing(job: Job, stored: Job) -> Job:
     """Give the keys that a job leaves unset their stored values, whatever the defaults now are."""
+    if re.sub(r"-v\d+$", "", stored.env.id) == job.env.id:  # The version is left unset.
+        job = with_overrides(job, {"env.id": stored.env.id})
     filled = with_defaults(job, stored.model_dump(exclude={"runtime"}))
     filled._inherited |= stored._inherited - job.algorithm.settings.keys()
     return filled

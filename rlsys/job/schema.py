@@ -171,15 +171,17 @@ class RuntimeConfig(Section):
     )
     accept_changed_code: bool = Field(
         default=False,
-        description="Resume although your own modules have changed. The result is then not "
-        "reproducible.",
+        description="Resume although your own modules, or data files that the job names, have "
+        "changed. The result is then not reproducible.",
     )
     trackers: list[Literal["mlflow", "wandb"]] = Field(
         default=[], description="Who gets the job, the metrics and the digest: `mlflow`, `wandb`."
     )
     cpus_per_worker: float = Field(default=1.0, gt=0, description="CPUs that each worker reserves.")
     resources: dict[str, Annotated[float, Field(gt=0)]] = Field(
-        default={}, description="Custom Ray resources that each worker reserves on a cluster."
+        default={},
+        description="What else each worker reserves on a cluster: `memory` in bytes, `GPU`, or "
+        "custom Ray resources.",
     )
     pip: list[str] = Field(
         default=[], description="Packages to install on the cluster for this job."

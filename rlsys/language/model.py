@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from rlsys.core.errors import InputError
-from rlsys.core.files import MIB
+from rlsys.core.files import MIB, what_is
 from rlsys.language.networks import Weights
 
 FORMAT = 1
@@ -68,6 +68,8 @@ def require_free(path: Path) -> None:
 
 def load_model(path: str | Path) -> RewardModel:
     path = Path(path).expanduser()
+    if (found := what_is(path)) not in (None, "a file"):
+        raise InputError(f"{path} is {found}. Give the file that `rlsys reward fit` wrote.")
     if not path.is_file():
         raise InputError(
             f"There is no reward model file at {path}. Check the path, or make one with "

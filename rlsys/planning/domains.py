@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlsys.core.errors import InputError, suggest
+from rlsys.core.files import what_is
 from rlsys.envs.household.home import home
 from rlsys.planning.domain import Domain, Example
 from rlsys.planning.household import HouseholdWorld, is_household, unknown_house
@@ -31,6 +32,11 @@ def load_domain(
     """
     if problem is not None or str(name).lower().endswith(".pddl"):
         return _pddl_domain(name, problem, actions, examples)
+    if str(name).strip().lower() not in DOMAINS and (found := what_is(name)):
+        raise InputError(
+            f"{name} is {found}, not a domain's name. Give a PDDL domain with --problem, or a list "
+            "of actions by --actions."
+        )
     name = str(name).strip().lower()
     if name not in DOMAINS:
         raise InputError(f"There is no domain {name!r}. {suggest(name, [*DOMAINS, *EXPLORED])}")

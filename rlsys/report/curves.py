@@ -25,7 +25,8 @@ class Record:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.name = run.folder.name
-        self.metrics = _columns(run.metrics())
+        self.rows = run.metrics()
+        self.metrics = _columns(self.rows)
         self.timings = _columns(run.timings())
         self.events = run.events()
 

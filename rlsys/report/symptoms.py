@@ -5,6 +5,7 @@ from math import exp
 
 import numpy as np
 
+from rlsys.analysis.learning import learning_warnings
 from rlsys.core.errors import InputError, RunError
 from rlsys.envs.actions import Actions
 from rlsys.report.curves import Record
@@ -17,47 +18,19 @@ WORKER_PHASES = ("simulator", "policy", "gradient", "language")
 def symptoms(record: Record) -> list[str]:
     if record.total("iteration") < FEWEST_ITERATIONS:
         return []
-    checks = _no_signal, _no_progress, _collapsed_entropy, _useless_value, _idle_workers
-    return list(filter(None, (check(record) for check in checks)))
+    checks = _no_episode, _collapsed_entropy, _useless_value, _idle_workers
+    learning = learning_warnings(record.rows, record.run.job) if record.run.maximises else []
+    return [*learning, *filter(None, (check(record) for check in checks))]
 
 
 def _succeeds(record: Record) -> bool:
     return (record.lately("success_rate") or 0) >= 0.9
 
 
-def _no_signal(record: Record) -> str | None:
-    returns = record.known("return")
-    if not len(returns):
-        return "No episode has ended. Limit episodes with env.options.max_episode_steps."
-    if np.ptp(returns) or record.known("return_std").any() or _succeeds(record):
+def _no_episode(record: Record) -> str | None:
+    if len(record.known("return")):
         return None
-    return (
-        f"Every episode returned {returns[0]:.4g}, so the task's reward tells no action from "
-        "another. If the goal is never reached by chance, start from demonstrations or reward "
-        "progress towards it."
-    )
-
-
-def _no_progress(record: Record) -> str | None:
-    returns = record.known("return")
-    if len(returns) < FEWEST_ITERATIONS or not np.ptp(returns):
-        return None
-    # The first fifth is left out of the peak, since the episodes that end first are not typical.
-    fifths = np.array_split(returns, 5)
-    first, last, best = fifths[0], fifths[-1], max(fifths[1:], key=np.mean)
-    luck = 4 * np.sqrt((best.var() + last.var()) / len(last))
-    gained, lost = best.mean() - first.mean(), best.mean() - last.mean()
-    if lost > max(luck, gained / 3, 0.1 * abs(best.mean())):
-        return (
-            f"The return fell from {best.mean():.4g} to {last.mean():.4g}. Use RUN@best, and try a "
-            "lower algorithm.learning_rate or set algorithm.decay_steps."
-        )
-    if gained <= 0 and not (_succeeds(record) or record.run.content.get("init_from")):
-        return (
-            f"The return has not risen: it was {first.mean():.4g} at first, and is "
-            f"{last.mean():.4g} now. Train for longer, or ask `rlsys diagnose` why."
-        )
-    return None
+    return "No episode has ended. Limit episodes with env.options.max_episode_steps."
 
 
 def _collapsed_entropy(record: Record) -> str | None:

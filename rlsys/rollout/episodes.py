@@ -70,17 +70,11 @@ class Episodes:
         """Stop at a non-finite episode, unless the job drops them and enough are left."""
         if self.fault and on_non_finite == "stop":
             raise non_finite(self.fault, where)
-        if self.fault and len(self.returns) < 2:
-            raise RunError(f"Too few episodes of {where} are finite ({self.fault}). Fix the cause.")
+        if self.dropped and len(self.returns) < 2:
+            cause = self.fault or "the environment raised"
+            raise RunError(f"Too few episodes of {where} are left ({cause}). Fix the cause.")
         return self
 
     @property
     def success_rate(self) -> float | None:
         return float(self.totals["is_success"].mean()) if "is_success" in self.totals else None
-
-
-def sampling_is_better(greedy: Episodes, sampled: Episodes) -> bool:
-    """Whether drawn actions beat the most likely ones by two standard errors, on the same luck."""
-    _, ours, theirs = np.intersect1d(sampled.scenarios, greedy.scenarios, return_indices=True)
-    gains = sampled.returns[ours] - greedy.returns[theirs]
-    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))

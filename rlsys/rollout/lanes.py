@@ -25,8 +25,9 @@ from rlsys.policies.policy import Policy
 from rlsys.rollout.seats import anyone, seated
 from rlsys.rollout.segments import Frames, Segment, pieces
 from rlsys.rollout.shaper import Shaper, Stretch
-from rlsys.rollout.stepping import Stepper
+from rlsys.rollout.stepping import Raised, Stepper
 from rlsys.rollout.tally import Tally
+from rlsys.rollout.witness import MOST_STEPS, Witness
 
 Place = dict[str, Any]
 _NO_REPLAY = (
@@ -194,9 +195,11 @@ class Lanes:
         after, kept, extra = at + count, np.ones(at.shape, bool), (steps + 1) * count
         tally, successes, agents, idle = Tally(), False, self.env.agents, place["idle"][span]
         idled, limits, whole = 0, self._limits(rows), np.ones(at.shape, bool)
+        masked = False
         for t in range(steps):
             seen.append((features, memory[span].copy()))
-            decision = policy.decide(features, rows, self.env.masks(rows), push)
+            masked |= (masks := self.env.masks(rows)) is not None
+            decision = policy.decide(features, rows, masks, push)
             step, ended = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
@@ -219,8 +222,10 @@ class Lanes:
                 if fault := stepper.faults.pop(row := int(rows[lane]), None):
                     kept[max(0, t + 1 - lengths[lane]) : t + 1, lane] = False
                     scenario = self._scenarios(np.array([row - row % agents]))[0]
+                    raised = isinstance(fault, Raised)
                     fault = f"{fault} at step {lengths[lane]} of scenario {scenario.index}"
-                    tally = tally.merge(Tally({"episodes": 1, "dropped": 1}, fault=fault))
+                    dropped = {"episodes": 1.0, "dropped": 1.0, "errors": float(raised)}
+                    tally = tally.merge(Tally(dropped, fault=None if raised else fault))
                 elif not by_itself[lane] and lengths[lane] < self._horizon:
                     whole[t, lane] = False
                 else:
@@ -270,8 +275,20 @@ class Lanes:
             "steps": at.size - idled,
             "cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum()),
         }
-        tally = tally.merge(Tally(counts, seconds=stepper.seconds()))
+        at_limit = rewards[ended & ~terminated & whole & kept]
+        tally = tally.merge(Tally.of_steps(rewards[kept], at_limit, masked))
+        tally = tally.merge(Tally(counts, seconds=stepper.seconds(), witness=self._witness(rows)))
         return self._shaped(segment, tally, events, rows, began, whole)
+
+    def _witness(self, rows: np.ndarray) -> Witness | None:
+        """Return the longest running episode that is short enough, if there is one."""
+        place, lengths = self._place, self._place["lengths"][rows]
+        lengths = lengths * (lengths <= MOST_STEPS)
+        if self.env.restorable or self.env.agents > 1 or not lengths.any():
+            return None
+        row = rows[lengths.argmax()]
+        seed, seen = self._scenarios(np.array([row]))[0].reset_seed, self._seen[row].tobytes()
+        return Witness(seed, self._horizon, place["pasts"][row], place["returns"][row], seen)
 
     def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return a slow average of earlier draws. To the policy it is part of the environment."""

@@ -14,7 +14,8 @@ from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.envs.infos import stack
 from rlsys.policies.controller import Controller, Decision, Masks
 from rlsys.rollout.seats import Seat, anyone, seated
-from rlsys.rollout.stepping import Stepper
+from rlsys.rollout.stepping import Raised, Stepper
+from rlsys.rollout.witness import MOST_STEPS, Witness
 
 #: From the observations of some episodes, and their rows, to what a rollout holds of them.
 Pack = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -34,7 +35,7 @@ class Rollout:
     info: dict[str, np.ndarray]
     #: [B], whether the task ended, as opposed to being cut short.
     terminated: np.ndarray
-    #: What was not finite, for each episode that ended for that reason.
+    #: What was not finite or was raised, for each episode that ended for that reason.
     faults: dict[int, str]
     seconds: dict[str, float] = field(compare=False)
     #: From the job's `Shaper`, or zeros: what to add to the rewards, and a second advantage.
@@ -113,6 +114,11 @@ class Rollout:
         """How many episodes met the limit that an environment without one is given."""
         return int(((self.lengths == LAST_RESORT) & ~self.terminated).sum())
 
+    @property
+    def errors(self) -> int:
+        """How many episodes were ended by an exception."""
+        return sum(isinstance(fault, Raised) for fault in self.faults.values())
+
     def totals(self, packed: np.ndarray) -> np.ndarray:
         """Sum packed steps by episode, in an order that doesn't depend on the rest of the batch."""
         return np.bincount(self.mask.nonzero()[1], packed, self.mask.shape[1])
@@ -133,10 +139,23 @@ class Rollout:
         events = self.padded(self.info["events"]) if "events" in self.info else None
         return self.padded(actions), events, self.mask
 
-    def first_fault(self) -> str | None:
-        if not self.faults:
+    def witness(self, horizon: int) -> Witness | None:
+        """Return the beginning of the first episode, unless other agents took part in it."""
+        if self.agents > 1:
             return None
-        row = min(self.faults)
+        running = self.mask[: min(self.lengths[0], MOST_STEPS)].sum(axis=1)
+        steps, seen = running.cumsum() - running, None
+        if len(self.observations):
+            seen = self.observations[len(self.scenarios) + steps[-1]].tobytes()
+        total, seed = self.rewards[steps].cumsum()[-1], self.scenarios[0].reset_seed
+        return Witness(seed, horizon, self.decision.actions[steps], total, seen)
+
+    def first_fault(self) -> str | None:
+        """Describe the first value that was not finite."""
+        rows = [row for row, fault in self.faults.items() if not isinstance(fault, Raised)]
+        if not rows:
+            return None
+        row = min(rows)
         where = f"step {self.lengths[row]} of scenario {self.scenarios[row].index}"
         return f"{self.faults[row]} at {where}"
 

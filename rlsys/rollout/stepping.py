@@ -12,11 +12,15 @@ from rlsys.envs.observations import float_fields
 from rlsys.policies.controller import Decision
 
 
+class Raised(str):
+    """The fault of an episode that `env.drop_errors` drops, whatever `rollout.non_finite` says."""
+
+
 class Stepper:
     def __init__(self, env: BatchEnv) -> None:
         self._env = env
         self._started, self._simulating = perf_counter(), 0.0
-        #: What was not finite, by row. Such an episode ends with its next step.
+        #: What was not finite, or was raised, by row. Such an episode ends with its next step.
         self.faults: dict[int, str] = {}
 
     def restart(self, rows: np.ndarray, scenarios: Sequence[Scenario]) -> np.ndarray:
@@ -37,6 +41,10 @@ class Stepper:
         ended = step.terminated
         if "truncated" in step.info:
             ended = ended | step.info.pop("truncated")
+        if "raised" in step.info:
+            for row, name in zip(live.tolist(), step.info.pop("raised"), strict=True):
+                if name:
+                    self.faults.setdefault(row, Raised(name))
         if "diverged" in step.info:
             for row in live[step.info.pop("diverged")].tolist():
                 self.faults.setdefault(row, "diverged MuJoCo state")

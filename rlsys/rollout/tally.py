@@ -7,6 +7,7 @@ import numpy as np
 
 from rlsys.core.statistics import merge_moments, moments_of, no_moments
 from rlsys.core.tree import merge
+from rlsys.rollout.witness import Witness
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Tally:
     fault: str | None = None
     #: Why the same bits are not promised any more, if this shard is the cause.
     broken: str | None = None
+    #: From an environment that has played other episodes before.
+    witness: Witness | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, returns: np.ndarray, lengths: np.ndarray, successes: np.ndarray | None) -> Self:
@@ -29,6 +32,19 @@ class Tally:
             counts["successes"] = int(successes.sum())
         return cls(counts, moments_of(np.column_stack([returns, lengths])))
 
+    @classmethod
+    def of_steps(cls, rewards: np.ndarray, at_limit: np.ndarray, masked: bool) -> Self:
+        """Sum the rewards of steps that were kept, and those on which a time limit fell."""
+        with np.errstate(over="ignore"):
+            sums = {
+                "rewards": len(rewards),
+                "reward_sum": float(rewards.sum()),
+                "reward_sizes": float(np.abs(rewards).sum()),
+                "reward_squares": float(np.square(rewards).sum()),
+                "truncated_sizes": float(np.abs(at_limit).sum()),
+            }
+        return cls(sums | {"masked": masked})
+
     def merge(self, other: Self) -> Self:
         return type(self)(
             merge(self.counts, other.counts),
@@ -36,6 +52,7 @@ class Tally:
             merge(self.seconds, other.seconds),
             self.fault or other.fault,
             self.broken or other.broken,
+            self.witness or other.witness,
         )
 
     @property

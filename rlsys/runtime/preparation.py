@@ -28,6 +28,7 @@ from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.rollout.coach import Coach
 from rlsys.rollout.route import Route
+from rlsys.runtime.action_range import require_action_range
 from rlsys.runtime.guidance import Instruction, stored_reward
 from rlsys.runtime.quest import Quest, follows_route
 from rlsys.store.demonstrations import is_dataset
@@ -85,12 +86,18 @@ class Preparation:
             env.close()
             raise
         self.origin: dict[str, str] | None = None
+        #: What looks wrong in the input, for the result's warnings.
+        self.doubts: list[str] = []
         self._leash = b""
         self.language: LanguageReward | None = None
         self._route: Route | None = None
 
     def start_from(self, other: str | Path | None = None) -> None:
         """Do the checks that only a new run needs, and take a run's weights or a clone's."""
+        if self.setup.kind.learns:
+            weights = other and not is_dataset(str(other))
+            origin = Run.open(split_checkpoint(str(other))[0]) if weights else None
+            require_action_range(self.setup.task.recipe, self._env.action_space, origin)
         self._guide: Quest | Instruction
         if follows_route(self.job):
             self._guide = Quest(self.job, self.setup.task.recipe, self._env)
@@ -124,6 +131,22 @@ class Preparation:
     def close(self) -> None:
         self._env.close()
 
+    def never_through(self) -> str | None:
+        """Say so if each lane's share of the steps is less than one episode."""
+        steps, lanes = self.job.steps, self.job.rollout.lanes
+        horizon = self.job.rollout.horizon or self._env.horizon
+        known = horizon < LAST_RESORT and not self.findings.ended and not follows_route(self.job)
+        if not (isinstance(self.algorithm, OnLanes) and known and steps < lanes * horizon):
+            return None
+        # The first episode of each lane is cut short, so it takes two to be sure of a whole one.
+        fewer = steps // (2 * horizon)
+        remedy = f"--set rollout.lanes={fewer} or " if fewer else ""
+        return (
+            f"Each of the {lanes:,} lanes will take only {steps // lanes:,} steps, and an episode "
+            f"has up to {horizon:,}, so training will never see the rest of one. Start again with "
+            f"{remedy}--set steps={2 * horizon * lanes}."
+        )
+
     def _warn_of_idle_keys(self) -> None:
         """They are not refused, since a job that is given another algorithm keeps all its keys."""
         name, whole = self.job.algorithm.name, ["episodes"]
@@ -148,10 +171,10 @@ class Preparation:
 
     def _clone(self, name: str) -> None:
         logger.info(f"Cloning the behaviour in {without_secrets(name)}.")
+        cloning = Cloning(CloningConfig(dataset=name), self.setup.task)
         with single_threaded():
-            state, fit = Cloning(CloningConfig(dataset=name), self.setup.task).clone(
-                self.parameters
-            )
+            state, fit = cloning.clone(self.parameters)
+        self.doubts += cloning.doubts
         told = ", ".join(f"{key.replace('_', ' ')} {value:.3g}" for key, value in fit.items())
         logger.info(f"Cloned in {state['passes']:,} passes: {told}.")
         self.parameters, self._leash = state["policy"], state["leash"]

@@ -1,6 +1,5 @@
 """All that training has learned, and its form as safetensors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlsys.core.data import Parameters
+from rlsys.core.recent import Recent
 from rlsys.envs import spaces
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.network import unflatten
@@ -37,8 +37,10 @@ class Checkpoint:
     masked: bool = False
     #: How many of the dropped episodes were dropped for an exception.
     errors: int = 0
-    #: The count and the mean return of the episodes of each of the latest iterations.
-    recent: Sequence[tuple[int, float]] = ()
+    #: The latest returns of the learner whose turn it is, by which the best policy is chosen.
+    recent: Recent = ()
+    #: Whether that is the unguided learner.
+    aside: bool = False
 
 
 class Best(NamedTuple):

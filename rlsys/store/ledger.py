@@ -16,8 +16,10 @@ from filelock import FileLock, Timeout
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.files import is_temporary
 from rlsys.core.signals import interruptible
+from rlsys.job.data_files import DataFiles
 from rlsys.store.folder import Entry, Folder, StorageError, entry_of
 from rlsys.store.manifest import MANIFESTS, Manifest, age, manifests, tagged
+from rlsys.store.promise import break_promise
 
 _DRIVERS = "_drivers"
 _LOCK = f"{_DRIVERS}/.lock"
@@ -65,8 +67,9 @@ class Ledger:
     see it. Each driver writes under names of its own, so an old one never spoils a new one's files.
     """
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, data: DataFiles | None = None) -> None:
+        """Args: `data` has the job's files, which are looked at again before each commit."""
+        self.folder, self._data = folder, data
         self._lock: FileLock | None = None
         self._commits = 0
         #: What rlsys has put under each name, and the names that this driver wrote itself.
@@ -108,6 +111,10 @@ class Ledger:
 
     def store(self, manifest: Manifest, new: Mapping[str, bytes]) -> None:
         """Write the new files, add them to the manifest, and write that, which makes them count."""
+        content = manifest.content
+        reasons = self._data.review(content) if self._data and "data" in content else []
+        if reasons and "promise" in content:  # A sweep has none, but each of its trials has.
+            break_promise(content["promise"], *reasons)
         with self._stoppable():
             self.require_newest()
             self._commits += 1

@@ -8,6 +8,7 @@ from rlsys.core.platform import platform_differences
 logger = logging.getLogger("rlsys")
 
 CHANGED_CODE = "its code was changed before a resume"
+CHANGED_DATA = "its data was changed before a resume"
 _MOST_REASONS = 20
 
 

@@ -57,10 +57,13 @@ def _harmless(key: str, old: Any, new: Any) -> bool:
     return (
         key.startswith("runtime.")
         or key.endswith(".from_env")
+        # The check may ask for it on a busy machine. A run keeps the value that it began with.
+        or (key == "env.exclusive" and old is None)
         or (key == "steps" and new > old)
         or (key == "stop_at_return" and old is not None and (new is None or new > old))
         or (key == "route.stop_at_failures" and old is not None and (new is None or new < old))
         or (key == "rollout.non_finite" and new == "drop")
+        or (key == "env.drop_errors" and new > old)
         # The file may have moved, as it does on every submission. Its content is compared apart.
         # A run keeps its route, and never reads the archive again.
         or (key in ("language.model", "route.archive") and None not in (old, new))

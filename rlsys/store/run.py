@@ -81,7 +81,7 @@ class Run(Stored):
 
     def checkpoints(self) -> dict[int, str]:
         """Return the policy file of each kept checkpoint, by its iteration."""
-        kept = [*self.content["checkpoints"], *filter(None, [self.content["best"]])]
+        kept = [*filter(None, [self.content["best"]]), *self.content["checkpoints"]]
         return {entry["iteration"]: entry["policy"] for entry in kept}
 
     def iteration(self, which: str = "last") -> int:
@@ -113,7 +113,10 @@ class Run(Stored):
                 f"{self.folder} keeps no checkpoint of iteration {iteration}. Choose from: last, "
                 f"best, {', '.join(map(str, sorted(kept)))}."
             )
-        return policy_from_bytes(self.read(kept[iteration]), self.job.folder)
+        # Another learner than the checkpoint's may have played the best iteration.
+        best = which == "best" and self.content["best"]
+        name = best["policy"] if best else kept[iteration]
+        return policy_from_bytes(self.read(name), self.job.folder)
 
     def spec(self) -> PolicySpec:
         data = self.read(self.content["checkpoints"][-1]["policy"])
@@ -122,6 +125,11 @@ class Run(Stored):
     @property
     def explores(self) -> bool:
         return not self.content.get("learns", True)
+
+    @property
+    def maximises(self) -> bool:
+        """Whether training's returns are expected to rise."""
+        return self.content.get("maximises", not self.explores)
 
     def archive(self) -> Archive | None:
         """Return what it has explored, be it by way of training or before that."""

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -97,7 +98,8 @@ class RunWriter:
 
     def checkpoint(self) -> None:
         """Store all that was recorded. If this fails, the last checkpoint stands."""
-        if self._commits and not (self._metrics or self._journal.events):
+        same_end = self.content.get("ended") == self._stored.content.get("ended")
+        if self._commits and same_end and not (self._metrics or self._journal.events):
             return
         self._join_history()
         content, state, tag = dict(self.content), self.state, self._ledger.tag
@@ -106,11 +108,13 @@ class RunWriter:
         if not kept or kept[-1]["iteration"] != state.iteration:
             learner = f"checkpoints/{state.iteration:08d}-{tag}.learner.safetensors"
             new[learner] = state_to_bytes(state)
-            policy = self._add_policy(new, state.parameters, state.iteration)
-            kept = [*kept, {"iteration": state.iteration, "policy": policy, "learner": learner}]
+            policy = self._add_policy(new, state.parameters, state.iteration, "policy")
+            files_of = {"policy": policy, "learner": learner}
+            kept = [*kept, {"iteration": state.iteration, "steps": state.steps, **files_of}]
         content["checkpoints"] = kept[-self._job.runtime.keep_checkpoints :]
         if self._best:
-            policy = self._add_policy(new, self._best.parameters, self._best.iteration)
+            # It has a name of its own, since another learner may have played that iteration.
+            policy = self._add_policy(new, self._best.parameters, self._best.iteration, "best")
             content["best"] = {**content["best"], "policy": policy}
         if self._metrics:
             naming = int(self._timings[0]["iteration"]), state.iteration, tag, self._commits
@@ -137,10 +141,13 @@ class RunWriter:
         self._ledger.tidy(self._stored)
         self._saved = self._claimed = time.monotonic()
 
-    def _add_policy(self, files: dict[str, bytes], parameters: Parameters, iteration: int) -> str:
-        name = f"checkpoints/{iteration:08d}-{self._ledger.tag}.policy.safetensors"
+    def _add_policy(
+        self, files: dict[str, bytes], parameters: Parameters, iteration: int, kind: str
+    ) -> str:
+        name = f"checkpoints/{iteration:08d}-{self._ledger.tag}.{kind}.safetensors"
         if name not in self._stored.files:
-            files[name] = policy_to_bytes(self._policy.spec, self._policy.shapes, parameters)
+            spec = replace(self._policy.spec, masked=self.state.masked)
+            files[name] = policy_to_bytes(spec, self._policy.shapes, parameters)
         return name
 
     def _join_history(self) -> None:

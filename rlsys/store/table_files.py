@@ -8,14 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rlsys.core.errors import InputError
-from rlsys.core.files import MIB
+from rlsys.core.files import MIB, decoded
 from rlsys.core.tables import read_table
 from rlsys.store.folder import Folder, below, is_uri, without_secrets
 from rlsys.store.manifest import MANIFESTS
@@ -133,18 +132,11 @@ class TableFile:
                 f"{self.name} is over the limit of {MAX_TEXT_BYTES // MIB} MiB for a table of "
                 "text. Save it as Parquet, or as a folder of smaller files."
             )
-        try:  # The detector takes some valid UTF-8, such as a minus sign among digits, for cp1252.
-            text = data.decode()
-        except UnicodeDecodeError:
-            kinds = ["utf_16", "cp1252"]
-            found = charset_normalizer.from_bytes(data, cp_isolation=kinds, threshold=1.0).best()
-            text = str(found or "\0")
-        if "\0" in text:
+        if (text := decoded(data)) is None:
             raise InputError(
                 f"{self.name} is a file, but no CSV or Parquet table. Save the logs as one of "
                 "those, or give the folder of a run or of a dataset."
             )
-        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         header, self._separator, rows = read_table(text, self.name, is_known)
         schema = pa.schema([(name, pa.string()) for name in header])
 

@@ -100,11 +100,12 @@ def test_a_class_that_cannot_work_is_named(name, remedy, tmp_path):
 
 
 @pytest.mark.parametrize("tuned", ["[algorithm]\nentropy = 0.1", "[rollout]\nepisodes = 4"])
-def test_a_tuned_job_must_name_its_algorithm_unless_it_resumes(tuned, tmp_path):
+def test_a_tuned_job_has_the_default_algorithm_unless_it_resumes_another(tuned, tmp_path):
     job, out = tmp_path / "job.toml", tmp_path / "run"
     job.write_text(f'steps = 1\n[env]\nid = "quirks:Dial-v0"\n{tuned}')
-    with pytest.raises(rlsys.InputError, match='add the line name = "reinforce"'):
-        rlsys.train(job, out=out, resume=True)
+    default = rlsys.train(job, {"algorithm.learning_rate": 0.02}, workers=0, out=tmp_path / "ppo")
+    stored = Run.open(default.run).job.algorithm
+    assert (stored.name, stored.settings["learning_rate"]) == ("ppo", 0.02)
     unusual = {"algorithm.name": "reinforce", "algorithm.momentum": 0.5, "policy.hidden": [3]}
     rlsys.train(job, unusual, workers=0, out=out)
     resumed = rlsys.train(job, {"steps": 400}, workers=0, out=out, resume=True)

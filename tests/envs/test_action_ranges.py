@@ -153,3 +153,13 @@ def test_weights_that_were_learned_without_bounds_keep_their_meaning(tmp_path):
 def test_a_range_that_cannot_be_used_is_refused(make, given, said):
     with pytest.raises(rlsys.InputError, match=said):
         built(make, action_range=given)
+
+
+def test_only_a_new_training_run_is_refused(tmp_path):
+    keys = {"env": {"id": partial(Aim, 0, inf, 18, 28)}}
+    with pytest.raises(rlsys.InputError, match="action_range = "):
+        trained(tmp_path / "run", keys["env"]["id"])
+    with pytest.raises(rlsys.InputError, match="action_range = "):
+        rlsys.check("cartpole", keys)
+    assert not (tmp_path / "run").exists()
+    assert rlsys.collect("random", "cartpole", keys, episodes=1, workers=0, out=tmp_path / "data")

@@ -9,6 +9,7 @@ from small import train, value
 
 import rlsys
 from rlsys.envs import check
+from rlsys.envs.counting import simulator_steps
 from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.env import EnvConfig
 from rlsys.store.run import Run
@@ -86,11 +87,12 @@ def test_a_slow_simulator_is_checked_in_few_steps_which_are_counted(monkeypatch,
     monkeypatch.setattr(check, "has_fixed_order", lambda: False)
     options = {"log": str(log := tmp_path / "steps"), "step_s": 0.002}
     recipe = EnvRecipe.of(EnvConfig(id="quirks:Logged-v0", options=options), tmp_path)
-    recipe = check.checked(recipe)
+    before, recipe = simulator_steps(), check.checked(recipe)
     assert recipe.exclusive
     assert not check.other_order(recipe)
-    assert 0 < check.check_env(recipe).steps == log.stat().st_size < 200
-    assert check.check_env(check.checked(recipe)).steps == 0, "A later command plays none again."
+    assert 0 < simulator_steps() - before == log.stat().st_size < 200
+    check.checked(recipe)
+    assert simulator_steps() - before == log.stat().st_size < 200, "It is not played again."
 
 
 def test_what_only_the_long_trial_finds_is_refused_and_changes_no_shape(monkeypatch, tmp_path):

@@ -248,3 +248,14 @@ def test_a_policy_that_recorded_masks_needs_one_in_any_environment(tmp_path, mon
     assert "action_mask" in rlsys.export("run", sample=False)["inputs"]
     with pytest.raises(rlsys.InputError, match="Drop --no-masks"):
         rlsys.export("run", masks=False)
+
+
+@pytest.mark.parametrize("options", [{"offset": 1.7e12, "dtype": "float64"}, {"wild": 1e30}])
+def test_a_model_keeps_large_offsets_and_outliers(options, tmp_path):
+    run = train(tmp_path / "run", "sensors:Gauge-v0", "ppo", 1500, **options).run
+    rlsys.export(run, out=tmp_path / "model.onnx", sample=False)
+    session, policy = onnxruntime.InferenceSession(tmp_path / "model.onnx"), rlsys.load_policy(run)
+    seen = options.get("offset", 0) + np.array([[-0.5], [0.5], [1e30]])
+    seen = seen.astype(options.get("dtype", "float32"))
+    (actions,) = session.run(["action"], {"observation": seen})
+    assert actions.tolist() == [policy(each) for each in seen] == [0, 1, 1]

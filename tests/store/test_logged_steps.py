@@ -160,3 +160,10 @@ def test_a_dataset_with_other_action_bounds_is_refused():
     rlsys.collect("random", "cartpole", narrow, episodes=1, out="data", workers=0)
     with pytest.raises(rlsys.InputError, match=r"declares actions in \[0, 1\].* \[0, 50\]"):
         rlsys.train("cartpole", wide, workers=0, init_from="data")
+
+
+def test_a_file_in_place_of_a_folder_is_not_called_missing():
+    read(CLEAN)
+    for command in (rlsys.evaluate, rlsys.load_policy, rlsys.read_episodes):
+        with pytest.raises(rlsys.InputError, match="logs is a file"):
+            command("logs")

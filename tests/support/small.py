@@ -13,7 +13,7 @@ SMALL["ppo"] |= {"algorithm.minibatch": 64, "algorithm.learning_rate": 0.01}
 def train(out, env, algorithm, steps=2000, settings=None, *, workers=0, resume=False, **options):
     """`env` is an id, or the name of a quirk. The job's file lies beside `out`."""
     job = out.parent / "small.toml"
-    job.write_text(f'[env]\nid = "{env if "-v" in env else f"quirks:{env}-v0"}"')
+    job.write_text(f'[env]\nid = "{env if "-v" in env or env == "Taxi" else f"quirks:{env}-v0"}"')
     keys = {"steps": steps, "algorithm.name": algorithm, "env.options": options}
     keys |= {"policy.hidden": [8], **SMALL.get(algorithm, {}), **(settings or {})}
     return rlsys.train(job, keys, workers=workers, out=out, resume=resume)

@@ -1,0 +1,49 @@
+"""What 0.2.0 stored."""
+
+import shutil
+
+import pytest
+from commands import ROOT
+
+import rlsys
+from rlsys.store.run import Run
+
+SAMPLES = ROOT / "tests" / "samples"
+
+
+def resumed(name, out, **keys):
+    shutil.copytree(SAMPLES / name, out)
+    return rlsys.train(out / "job.toml", keys, workers=0, out=out, resume=True)
+
+
+def test_its_policy_acts_as_it_did_also_on_an_outlier():
+    policy = rlsys.load_policy(SAMPLES / "ppo-v2")
+    actions = [policy(seen).item() for seen in ([1, 0, 0.5], [0, 1, 500.0])]
+    assert actions == pytest.approx([-0.02550317347049713, -0.005368389189243317], rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["ppo-v2", "turns-v2", "qlearning-v2"])
+def test_it_verifies_and_resumes(name, tmp_path):
+    assert rlsys.verify(SAMPLES / name)["ok"]
+    before = Run.open(SAMPLES / name)
+    result = resumed(name, tmp_path / "run", steps=2 * before.job.steps)
+    rows = Run.open(result.run).metrics()
+    assert rows[: before.iteration()] == before.metrics()
+    assert [row["iteration"] for row in rows] == list(range(1, result.iterations + 1))
+    assert result.digest != before.policy()[1].digest()
+    assert rlsys.verify(result.run)["ok"]
+
+
+def test_a_stored_drift_adds_no_noise_to_a_run_that_had_none(tmp_path):
+    result = resumed("ppo-v2", tmp_path / "run", steps=300)
+    run = Run.open(result.run)
+    assert run.job.algorithm.settings["drift"] == 1
+    assert not any(place["drift"].any() for place in run.state().learned["places"])
+
+
+def test_a_new_run_can_start_from_it(tmp_path):
+    keys = {"env.id": "Pendulum-v1", "steps": 1, "policy.hidden": [4], "rollout.lanes": 1}
+    (job := tmp_path / "job.toml").touch()
+    result = rlsys.train(job, keys, workers=0, out=tmp_path / "run", init_from=SAMPLES / "ppo-v2")
+    old, new = (rlsys.load_policy(run) for run in (SAMPLES / "ppo-v2", f"{result.run}@0"))
+    assert old([0, 1, 500.0]) == new([0, 1, 500.0])
