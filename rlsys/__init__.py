@@ -52,10 +52,10 @@ _HOMES = {
     "Restorable": "envs.batch",
     "Cell": "envs.cells",
     "Policy": "policies.policy",
-    "Episode": "rollout.matches",
-    "Rollout": "rollout.play",
-    "Reply": "rollout.pool",
-    "Shaper": "rollout.shaper",
+    "Episode": "sampling.evaluator",
+    "Rollout": "sampling.rollout",
+    "Reply": "execution.pool",
+    "Shaper": "sampling.guide",
     "replay": "runtime.replaying",
     "read_episodes": "store.reading",
     "unpack": "store.reading",
@@ -96,12 +96,12 @@ if TYPE_CHECKING:
     from rlsys.core.errors import StopTraining as StopTraining
     from rlsys.envs.batch import Restorable as Restorable
     from rlsys.envs.cells import Cell as Cell
+    from rlsys.execution.pool import Reply as Reply
     from rlsys.policies.policy import Policy as Policy
-    from rlsys.rollout.matches import Episode as Episode
-    from rlsys.rollout.play import Rollout as Rollout
-    from rlsys.rollout.pool import Reply as Reply
-    from rlsys.rollout.shaper import Shaper as Shaper
     from rlsys.runtime.replaying import replay as replay
+    from rlsys.sampling.evaluator import Episode as Episode
+    from rlsys.sampling.guide import Shaper as Shaper
+    from rlsys.sampling.rollout import Rollout as Rollout
     from rlsys.store.reading import read_episodes as read_episodes
     from rlsys.store.reading import unpack as unpack
 else:
@@ -112,7 +112,7 @@ else:
             raise AttributeError(f"module 'rlsys' has no attribute {name!r}")
         found = getattr(import_module(f"rlsys.{_HOMES[name]}"), name)
         if not isinstance(found, type):
-            found = import_module("rlsys.runtime.portably").portably(found)
+            found = import_module("rlsys.repro.portably").portably(found)
         globals()[name] = found
         return found
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rlsys.core.data import Parameters
 from rlsys.core.robust import robust_merge
-from rlsys.policies.heads import restricted
+from rlsys.policies.distributions import restricted
 from rlsys.policies.policy import Policy
-from rlsys.rollout.play import Rollout
+from rlsys.sampling.rollout import Rollout
 
 
 class TorchPolicy(torch.nn.Module):
@@ -51,7 +51,7 @@ class _Steps(torch.autograd.Function):
     def forward(
         context: Any, weights: Tensor, policy: Policy, inputs: np.ndarray, rollout: Rollout
     ) -> tuple[Tensor, Tensor]:
-        head, samples = policy.head, rollout.decision.samples
+        head, samples = policy.distribution, rollout.decision.samples
         assert samples is not None
         outputs = restricted(policy.network.outputs(inputs, rollout.mask), rollout.action_masks)
         entropy, slopes = head.entropy(outputs)

@@ -9,22 +9,22 @@ from typing import Any, ClassVar, NoReturn, Protocol
 
 import numpy as np
 
-from rlsys.algorithms.leash import Leash
+from rlsys.cloning.trust_region import TrustRegion
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Purpose, Scenario, Shard, split
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
+from rlsys.explore.curriculum import RouteCurriculum
+from rlsys.explore.route_env import Course, RouteEnv
 from rlsys.job.schema import RolloutConfig
 from rlsys.job.section import Section
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
-from rlsys.rollout.coach import Coach
-from rlsys.rollout.episodes import Episodes
-from rlsys.rollout.play import Rollout, roll_out
-from rlsys.rollout.practice import Course, Practice
-from rlsys.rollout.shaper import Guidance, Shaper, Stretch
-from rlsys.rollout.tally import Tally
+from rlsys.sampling.episodes import Episodes
+from rlsys.sampling.guide import Guidance, Shaper, Stretch
+from rlsys.sampling.rollout import Rollout, roll_out
+from rlsys.sampling.statistics import EpisodeStatistics
 
 #: All that an algorithm has learned, as plain data. "policy" holds the policy's `Parameters`.
 State = dict[str, Any]
@@ -96,16 +96,16 @@ class Task:
     """What the driver resolves once, and every process is given."""
 
     seed: int
-    recipe: EnvRecipe
+    env_factory: EnvFactory
     policy: PolicySpec
     rollout: RolloutConfig
     shaper: Shaper | None = None
     #: If the run began from a clone.
-    leash: Leash | None = None
+    leash: TrustRegion | None = None
 
     @property
-    def coach(self) -> Coach | None:
-        return self.shaper if isinstance(self.shaper, Coach) else None
+    def coach(self) -> RouteCurriculum | None:
+        return self.shaper if isinstance(self.shaper, RouteCurriculum) else None
 
 
 class NothingKeptError(Exception):
@@ -130,7 +130,7 @@ class Algorithm(ABC):
     def __init__(self, config: Any, task: Task) -> None:
         self.config, self.task = config, task
         #: Of what was played in the current call.
-        self.tally = Tally()
+        self.tally = EpisodeStatistics()
         self.course = Course()
         self.course.begin(task.coach.first_state()["lessons"][0] if task.coach else None)
 
@@ -182,8 +182,8 @@ class Algorithm(ABC):
 
     def new_env(self) -> BatchEnv:
         """Return an environment for training. Its episodes start along the route, if any."""
-        env, coach = self.task.recipe.build(), self.task.coach
-        return Practice(env, coach.route, coach.config, self.course) if coach else env
+        env, coach = self.task.env_factory.build(), self.task.coach
+        return RouteEnv(env, coach.route, coach.config, self.course) if coach else env
 
     def play(self, parameters: Parameters, shard: Shard) -> Rollout:
         """Play a shard's episodes, and count them. Those that are not finite are left out."""
@@ -208,30 +208,32 @@ class Algorithm(ABC):
     def count(self, played: Rollout) -> None:
         kept, dropped = played.without_faults(), len(played.faults)
         horizon, witness = self.task.rollout.horizon or self.env.horizon, None
-        ended = Tally.of(kept.returns, kept.lengths, kept.successes)
+        ended = EpisodeStatistics.of(kept.returns, kept.lengths, kept.successes)
         if kept.scenarios:
             rewards, masked = kept.padded(kept.rewards), kept.action_masks is not None
             last = rewards[kept.lengths - 1, np.arange(len(kept.scenarios))]
-            ended = ended.merge(Tally.of_steps(kept.rewards, last[~kept.terminated], masked))
+            ended = ended.merge(
+                EpisodeStatistics.of_steps(kept.rewards, last[~kept.terminated], masked)
+            )
             witness = None if self.task.coach else kept.witness(horizon)
         counts = {"steps": len(played.rewards), "episodes": dropped, "dropped": dropped}
         counts |= {"cut": kept.cut, "errors": played.errors}
-        rest = Tally(
+        rest = EpisodeStatistics(
             {**counts}, seconds=played.seconds, fault=played.first_fault(), witness=witness
         )
         self.tally = self.tally.merge(ended.merge(rest))
 
-    def shape(self, rollout: Rollout) -> tuple[Rollout, Tally]:
+    def shape(self, rollout: Rollout) -> tuple[Rollout, EpisodeStatistics]:
         """Return it with its bonus and credit, and what the shaper wants counted."""
         if not self.task.shaper:
-            return rollout, Tally()
+            return rollout, EpisodeStatistics()
         started, ended = perf_counter(), rollout.lengths > 0
         stretch = Stretch(*rollout.language_inputs(), rollout.padded(rollout.rewards), ended)
         bonus, credit, counts, _ = self.task.shaper.shape(
             stretch, getattr(self.config, "discount", 1)
         )
         shaped = replace(rollout, bonus=bonus[rollout.mask], credit=credit[rollout.mask])
-        return shaped, Tally(counts, seconds={"language": perf_counter() - started})
+        return shaped, EpisodeStatistics(counts, seconds={"language": perf_counter() - started})
 
     def close(self) -> None:
         if "env" in vars(self):

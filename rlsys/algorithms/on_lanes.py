@@ -7,9 +7,9 @@ from rlsys.algorithms.interface import Algorithm, Executor, Results, State, Task
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shard
+from rlsys.execution.pool import Reply
 from rlsys.policies.policy import Policy
-from rlsys.rollout.lanes import Lanes, LaneShard, Style
-from rlsys.rollout.pool import Reply
+from rlsys.sampling.lanes import Lanes, LaneShard, Style
 
 
 class OnLanes(Algorithm):

@@ -149,7 +149,7 @@ class Pegasus(Algorithm):
     def _crowd(self) -> Policy:
         """A policy whose body is many candidates."""
         policy = Policy(self.task.policy)
-        policy.network = Population(lambda: policy.build_network(policy.head.width))  # type: ignore[assignment]
+        policy.network = Population(lambda: policy.build_network(policy.distribution.width))  # type: ignore[assignment]
         return policy
 
     def _restarted(self, state: State, origin: np.ndarray) -> State:

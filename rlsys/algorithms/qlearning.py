@@ -16,9 +16,9 @@ from rlsys.algorithms.on_lanes import OnLanes
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
-from rlsys.policies.heads import restricted
+from rlsys.policies.distributions import restricted
 from rlsys.policies.table import Table
-from rlsys.rollout.segments import Segment
+from rlsys.sampling.batch import Segment
 from rlsys.store.trees import tree_from_bytes, tree_to_bytes
 
 _VERSION = 1
@@ -145,7 +145,7 @@ class QLearning(OnLanes):
             len(memories), size=config.replays
         )
         picks[[0, -1]] = -1
-        temperature, width = np.float32(config.temperature), self.policy.head.width
+        temperature, width = np.float32(config.temperature), self.policy.distribution.width
         advantages = state["policy"].weights * temperature
         rate = config.learning_rate / (1 + steps / config.decay_steps)
         counts = np.zeros_like(advantages)

@@ -8,10 +8,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from rlsys.algorithms.adam import adam_step
+from rlsys.algorithms.advantages import followed_scale, standardising, value_advantages
 from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State
-from rlsys.algorithms.returns import followed_scale, standardising, value_advantages
-from rlsys.algorithms.shelf import after_turn, heeded_in, in_turn
+from rlsys.algorithms.optimizer import adam_step
 from rlsys.core.data import Parameters
 from rlsys.core.robust import robust_merge, robust_moments
 from rlsys.core.scenarios import Shard, Stream, stream
@@ -23,9 +22,10 @@ from rlsys.core.statistics import (
     moments_of,
     no_moments,
 )
+from rlsys.language.alternating import after_turn, heeded_in, in_turn
 from rlsys.policies.network import Network
-from rlsys.rollout.play import Rollout
-from rlsys.rollout.shaper import Guidance
+from rlsys.sampling.guide import Guidance
+from rlsys.sampling.rollout import Rollout
 
 # How quickly the learned value's units follow its targets, which shrink a millionfold as a
 # helicopter stops crashing.
@@ -234,8 +234,8 @@ class Reinforce(Algorithm):
                 by_step = list(np.column_stack([to_go.sum(axis=1), mask.sum(axis=1)])[mask.any(1)])
         moments = moments_of(np.column_stack([advantages, rollout.credit, returns]))
         a, b, c, d = self._factors(moments, guidance)
-        score = np.hstack(policy.head.score(outputs, samples))
-        entropy, entropy_slopes = policy.head.entropy(outputs)
+        score = np.hstack(policy.distribution.score(outputs, samples))
+        entropy, entropy_slopes = policy.distribution.entropy(outputs)
         bonus = np.hstack(entropy_slopes)
         if self._over == "batch":
             task, shaping = (w[:, None].astype(np.float32) for w in (advantages, rollout.credit))

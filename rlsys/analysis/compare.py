@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.evaluate import Arena
+from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.core.errors import RunError
 from rlsys.core.intervals import paired_interval, unpaired_interval
-from rlsys.rollout.episodes import Episodes
+from rlsys.sampling.episodes import Episodes
 
 _SHOWN = 5
 
 
-def compare_in(arena: Arena, count: int) -> dict[str, Any]:
+def compare_in(arena: EvaluationPool, count: int) -> dict[str, Any]:
     """Play the arena's two matches on so many scenarios."""
     a, b = (arena.episodes(which, 0, count) for which in (0, 1))
     sides = {"a": arena.summarise(0, a), "b": arena.summarise(1, b)}

@@ -10,7 +10,7 @@ from rlsys.analysis.evidence import reward_terms, where_they_part
 from rlsys.analysis.flights import Flights
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.intervals import paired_interval, unpaired_interval
-from rlsys.rollout.episodes import Episodes
+from rlsys.sampling.episodes import Episodes
 
 ALPHA = 0.05
 #: The default margin, as a share of the size of the expert's score.

@@ -10,10 +10,10 @@ from rlsys.analysis.sampling import SamplingTrial
 from rlsys.core.intervals import RATE, mean_interval
 from rlsys.core.scenarios import Shard
 from rlsys.envs.batch import LAST_RESORT
-from rlsys.rollout.episodes import Episodes
-from rlsys.rollout.matches import Match, Turn
-from rlsys.rollout.players import Learned
-from rlsys.rollout.pool import Pool, Work
+from rlsys.execution.pool import Pool, Work
+from rlsys.sampling.episodes import Episodes
+from rlsys.sampling.evaluator import Evaluation, Turn
+from rlsys.sampling.players import Learned
 
 logger = logging.getLogger("rlsys")
 
@@ -21,10 +21,10 @@ logger = logging.getLogger("rlsys")
 _EXTREME = 6
 
 
-class Arena:
+class EvaluationPool:
     """Workers that hold some matches, which calls name by their position."""
 
-    def __init__(self, pool: Pool, matches: Sequence[Match]) -> None:
+    def __init__(self, pool: Pool, matches: Sequence[Evaluation]) -> None:
         self.pool, self.matches = pool, matches
         self._greedy: dict[str, bool] = {}
         # The scenarios that chose a policy would flatter it.

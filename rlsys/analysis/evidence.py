@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlsys.analysis.flights import Traces
-from rlsys.rollout.episodes import Episodes
+from rlsys.sampling.episodes import Episodes
 
 # Gymnasium's MuJoCo tasks name their reward terms so, and so does the helicopter.
 _TERM = "reward_"

@@ -5,11 +5,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rlsys.analysis.evaluate import Arena
+from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.rollout.episodes import Episodes
-from rlsys.rollout.matches import Turn
-from rlsys.rollout.pool import Work
+from rlsys.execution.pool import Work
+from rlsys.sampling.episodes import Episodes
+from rlsys.sampling.evaluator import Turn
 
 #: How many episodes, and how many of their first steps, show where trajectories part.
 TRACED_EPISODES, TRACED_STEPS = 32, 200
@@ -30,7 +30,7 @@ class Flights(Protocol):
 
 
 class Played:
-    def __init__(self, arena: Arena, which: int) -> None:
+    def __init__(self, arena: EvaluationPool, which: int) -> None:
         self._arena, self._which, self._match = arena, which, arena.matches[which]
         self._parts: list[Episodes] = []
         self._count = 0

@@ -13,7 +13,7 @@ from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import array_space
-from rlsys.rollout.episodes import Episodes
+from rlsys.sampling.episodes import Episodes
 from rlsys.store.dataset import INFO, REQUIRED, required, to_array
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import MANIFESTS, latest, not_stored

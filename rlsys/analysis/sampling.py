@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from rlsys.core.scenarios import Purpose, Shards
-from rlsys.rollout.action_choice import choice_is_clear, sampling_is_better
-from rlsys.rollout.episodes import Episodes
-from rlsys.rollout.matches import Match
+from rlsys.sampling.action_choice import choice_is_clear, sampling_is_better
+from rlsys.sampling.episodes import Episodes
+from rlsys.sampling.evaluator import Evaluation
 
 TRIAL_SCENARIOS = 32
 #: The trial ends after so many scenarios, if they settle the choice.
@@ -15,7 +15,7 @@ _FIRST_LOOK = 8
 class SamplingTrial:
     """Plays both ways on scenarios that no result comes from. Its owner does the playing."""
 
-    def __init__(self, match: Match) -> None:
+    def __init__(self, match: Evaluation) -> None:
         self._match = match
         self._played: dict[bool, list[Episodes]] = {True: [], False: []}
 

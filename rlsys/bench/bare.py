@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from rlsys.core.scenarios import Purpose, Shard
-from rlsys.rollout.matches import Match
-from rlsys.rollout.play import roll_out
+from rlsys.sampling.evaluator import Evaluation
+from rlsys.sampling.rollout import roll_out
 
 #: Steps for a moment, and returns the agent steps taken and the seconds that count.
 Stepper = Callable[[], tuple[int, float]]
 _RECORDED_EPISODES, _RECORDED_STEPS = 8, 500
 
 
-def bare_speed(match: Match, seconds: float, position: int) -> float:
+def bare_speed(match: Evaluation, seconds: float, position: int) -> float:
     """Return the steps per second of a job's simulator in this process, one of several."""
     step = _stepper(match, seconds, position)
     steps, counted, end = 0, 0.0, perf_counter() + seconds
@@ -26,16 +26,16 @@ def bare_speed(match: Match, seconds: float, position: int) -> float:
     return steps / counted
 
 
-def _stepper(match: Match, seconds: float, position: int) -> Stepper:
-    recipe = match.recipe
-    if recipe.id == "rlsys/Helicopter-v0":
+def _stepper(match: Evaluation, seconds: float, position: int) -> Stepper:
+    env_factory = match.env_factory
+    if env_factory.id == "rlsys/Helicopter-v0":
         from rlsys.envs.helicopter.simulator import bare_stepper as helicopters
 
         return _timed(helicopters(match.rollout.shard_size))
-    if recipe.id == "rlsys/Montezuma-v0":
+    if env_factory.id == "rlsys/Montezuma-v0":
         from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
-        return _timed(emulator(str(recipe.options.get("observation", "ram"))))
+        return _timed(emulator(str(env_factory.options.get("observation", "ram"))))
     return _replayed(match, seconds / 2, position * _RECORDED_EPISODES)
 
 
@@ -47,7 +47,7 @@ def _timed(step: Callable[[], int]) -> Stepper:
     return timed
 
 
-def _replayed(match: Match, recording_s: float, first: int) -> Stepper:
+def _replayed(match: Evaluation, recording_s: float, first: int) -> Stepper:
     """Repeat the policy's own episodes, since the cost of contacts depends on how it moves.
 
     A MuJoCo task is stepped by `mj_step` alone, and any other by its `step`. Resets don't count.
@@ -63,7 +63,7 @@ def _replayed(match: Match, recording_s: float, first: int) -> Stepper:
             break
     batch.close()
     episodes = cycle(recorded)
-    plain: Any = match.recipe.build(plain=True)
+    plain: Any = match.env_factory.build(plain=True)
     env = plain.copies[0]
     advance = env.step
     if hasattr(env, "data") and hasattr(env, "frame_skip"):

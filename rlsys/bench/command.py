@@ -8,10 +8,10 @@ from typing import Any
 
 from rlsys.bench.peers.harness import LIBRARIES, available
 from rlsys.bench.race import TUNED, run_race
+from rlsys.commands.launch import result_folder
 from rlsys.core.errors import InputError, require_within, suggest
-from rlsys.execution.crew import count_workers
+from rlsys.execution.config import count_workers
 from rlsys.job.load import job_or_environment
-from rlsys.runtime.launch import result_folder
 from rlsys.store.results import require_free, write_result
 
 SPEED_JOBS = (

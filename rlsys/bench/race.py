@@ -65,8 +65,8 @@ def run_race(
     """Args: `peers` are libraries, each by itself or with `TUNED`. `needed` leaves none out."""
     from rlsys.bench.speed import hardware, spread
     from rlsys.job.load import with_overrides
-    from rlsys.runtime.preparation import Preparation
     from rlsys.store.results import stamped
+    from rlsys.training.preparation import Preparation
 
     with closing(Preparation(job)) as prepared:
         job, env = prepared.job, prepared.algorithm.env
@@ -92,11 +92,11 @@ def run_race(
 
 
 def _usual_target(job: Job, horizon: int) -> float:
-    from rlsys.envs.recipe import EnvRecipe
+    from rlsys.envs.factory import EnvFactory
 
     if job.env.id == "rlsys/Helicopter-v0":
         return -_HOVER_COST * (job.evaluation.horizon or horizon)
-    if (threshold := EnvRecipe.of(job.env, job.folder).find_spec().reward_threshold) is None:
+    if (threshold := EnvFactory.of(job.env, job.folder).find_spec().reward_threshold) is None:
         raise InputError(f"{job.env.id} names no return that counts as solved. Give --target.")
     return threshold
 
@@ -119,7 +119,7 @@ def _settings(job: Job, env: Any, peers: Collection[str], needed: bool) -> dict[
 
 def _ways(job: Job, settings: dict[str, Settings], seconds: float, workers: int) -> dict[str, Any]:
     """Find each peer's fastest way before the race, on iterations that are cut short."""
-    from rlsys.runtime.launch import session
+    from rlsys.commands.launch import session
 
     ways = {}
     with session(workers * any(who.startswith("rllib") for who in settings), None, [job]):
@@ -147,13 +147,13 @@ def _launch(who: str, entry: Entry) -> dict[str, Any]:
 
 def _ours(entry: Entry) -> Progress:
     from rlsys.commands.train import Options, training
-    from rlsys.envs.recipe import EnvRecipe
+    from rlsys.envs.factory import EnvFactory
     from rlsys.policies.policy import Policy
     from rlsys.policies.spec import PolicySpec
     from rlsys.store.folder import Folder
 
     def controller(parameters: Any) -> Policy:
-        with closing(EnvRecipe.of(job.env, job.folder).build()) as env:
+        with closing(EnvFactory.of(job.env, job.folder).build()) as env:
             policy = Policy(PolicySpec.of(job.policy, env, job.folder, False))
         policy.load(parameters)
         return policy
@@ -205,12 +205,12 @@ def finish(entry: Entry, progress: Iterator[Any], launched: float) -> dict[str, 
 def judge(job: Job, controller: Any, target: float) -> float:
     """Return the mean on the job's evaluation scenarios, or on a few that are far from `target`."""
     from rlsys.core.scenarios import Purpose, Shard
-    from rlsys.envs.check import checked
-    from rlsys.envs.recipe import EnvRecipe
-    from rlsys.rollout.play import roll_out
+    from rlsys.envs.factory import EnvFactory
+    from rlsys.repro.env_check import checked
+    from rlsys.sampling.rollout import roll_out
 
     scenarios = Shard(job.seed, Purpose.EVALUATE, 0, job.evaluation.scenarios).scenarios()
-    with closing(checked(EnvRecipe.of(job.env, job.folder)).build()) as env:
+    with closing(checked(EnvFactory.of(job.env, job.folder)).build()) as env:
         horizon = job.evaluation.horizon or env.horizon
         play = partial(roll_out, env, controller, horizon=horizon, keep_observations=False)
         returns = play(scenarios[:_FIRST_LOOK]).returns

@@ -121,7 +121,7 @@ class RLlib(Peer):
         centre, gain = policy.standardisation
         layers[0] = gain[:, None] * parts[0], parts[1] - (centre * gain) @ parts[0]
         if len(layers) == 1:
-            layers.append((np.eye(policy.head.width), np.zeros(policy.head.width)))
+            layers.append((np.eye(policy.distribution.width), np.zeros(policy.distribution.width)))
         matrix, bias = layers[-1]
         layers[-1] = np.pad(matrix, ((0, 0), (0, len(spread)))), np.concatenate([bias, spread])
         module = learner_module(self._algorithm)

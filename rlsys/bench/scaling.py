@@ -11,16 +11,17 @@ from typing import Any
 from rlsys.bench.cost_model import Point, fit_model, project
 from rlsys.bench.speed import hardware
 from rlsys.bench.subject import PHASES, Subject
+from rlsys.commands.launch import session
 from rlsys.core.threads import single_threaded
-from rlsys.execution.crew import Crew
-from rlsys.execution.loop import Loop
-from rlsys.execution.trainer import Setup, Trainer
+from rlsys.execution.config import PoolConfig
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Pool, Work
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import EvaluationConfig, Job
-from rlsys.rollout.pool import Pool, Work
-from rlsys.runtime.launch import open_pool, session
-from rlsys.runtime.preparation import Preparation
 from rlsys.store.results import stamped
+from rlsys.training.preparation import Preparation
+from rlsys.training.trainer import Trainer
+from rlsys.training.worker import Setup, TrainingWorker
 
 logger = logging.getLogger("rlsys")
 
@@ -50,7 +51,7 @@ def measure_scaling(
                 for kind, shards in sizes.items()
             }
             factory = partial(_Changing, subjects[name, "weak"].setup)
-            crew = Crew(factory, count, jobs[name].runtime, bool(address), learner=True)
+            crew = PoolConfig(factory, count, jobs[name].runtime, bool(address), learner=True)
             with open_pool(crew) as pool:
                 pool.wait_for_workers(count)
                 for (each, kind), subject in subjects.items():
@@ -65,7 +66,7 @@ def measure_scaling(
     return stamped("scaling", {**machine, **first, "more": more})
 
 
-class _Changing(Trainer):
+class _Changing(TrainingWorker):
     """Takes on one job after another, since starting processes takes most of the time."""
 
     def become(self, setup: Setup, _: object = None) -> None:
@@ -94,7 +95,7 @@ def _measure(pool: Pool, subject: Subject, seconds: float, iterations: int) -> P
     pool.map(Work("become", setup, range(pool.size), label, sticky=True))
     pool.learn("become", setup, [], label)
     with single_threaded():
-        driver = Loop(setup, pool, EvaluationConfig())
+        driver = Trainer(setup, pool, EvaluationConfig())
         loop = driver.run(subject.state, 2**62)
         # With a lag, the second iteration is partly played during the first one's update.
         for _ in range(1 + subject.job.rollout.lag):

@@ -12,11 +12,11 @@ import numpy as np
 from rlsys.bench.peers import harness
 from rlsys.bench.peers.settings import Settings, is_ppo, like_ours, one_pass
 from rlsys.bench.subject import PLAYS, Subject
+from rlsys.commands.launch import session
 from rlsys.core.platform import describe_platform
 from rlsys.envs.spaces import is_image
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
-from rlsys.runtime.launch import session
 from rlsys.store.results import stamped
 
 logger = logging.getLogger("rlsys")
@@ -65,7 +65,7 @@ def _settings(
     name: str, subject: Subject, peers: Collection[str], needed: bool
 ) -> dict[str, Settings]:
     job = subject.job
-    with closing(subject.setup.task.recipe.build()) as env:
+    with closing(subject.setup.task.env_factory.build()) as env:
         if peers and (cause := harness.mismatch(job, env)):
             harness.leave_out(f"No peer can be given {cause}, as {name} has.", needed)
             return {}

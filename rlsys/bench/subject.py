@@ -11,24 +11,24 @@ from typing import Any
 import psutil
 
 from rlsys.bench.bare import bare_speed
+from rlsys.collection.collector import Collector, Part
 from rlsys.commands.collect import shards_per_part
+from rlsys.commands.playing import as_trained
 from rlsys.core.platform import peak_bytes
 from rlsys.core.scenarios import Purpose, split
 from rlsys.core.threads import single_threaded
-from rlsys.execution.crew import Crew
-from rlsys.execution.loop import Loop, first_checkpoint
-from rlsys.execution.trainer import Trainer
+from rlsys.execution.config import PoolConfig
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Pool, Work
 from rlsys.job.schema import MAX_EPISODES, EvaluationConfig, Job
-from rlsys.rollout.matches import Match, Turn
-from rlsys.rollout.players import Learned
-from rlsys.rollout.pool import Pool, Work
-from rlsys.runtime.collector import Collector, Part
-from rlsys.runtime.launch import open_pool
-from rlsys.runtime.matches import as_trained
-from rlsys.runtime.preparation import Preparation
+from rlsys.sampling.evaluator import Evaluation, Turn
+from rlsys.sampling.players import Learned
 from rlsys.store.checkpoint import Iteration
 from rlsys.store.folder import Folder
 from rlsys.store.info_columns import Layout
+from rlsys.training.preparation import Preparation
+from rlsys.training.trainer import Trainer, first_checkpoint
+from rlsys.training.worker import TrainingWorker
 
 PHASES = ("simulator", "policy", "gradient", "language", "learner", "transfer")
 #: Playing for returns alone, with all that a dataset holds, and with writing that too.
@@ -93,7 +93,7 @@ class Subject:
 
     @contextmanager
     def _loop(self, pool: Pool) -> Iterator[Iterator[Iteration]]:
-        driver = Loop(self.setup, pool, EvaluationConfig())
+        driver = Trainer(self.setup, pool, EvaluationConfig())
         yield driver.run(self.state, 2**62)
         driver.on.drop_ahead()
 
@@ -132,34 +132,34 @@ class Subject:
         driver = psutil.Process().memory_info().rss
         return {"worker": self.worker_bytes / 2**20, "driver": driver / 2**20}
 
-    def _match(self) -> Match:
+    def _match(self) -> Evaluation:
         player = Learned("the policy", self.setup.task.policy, self.state.parameters)
         return as_trained(self.job, player)
 
     def _pool(self, factory: Any) -> Any:
-        return _ready(Crew(factory, self.workers, self.job.runtime, self.on_cluster))
+        return _ready(PoolConfig(factory, self.workers, self.job.runtime, self.on_cluster))
 
 
 @contextmanager
-def _ready(crew: Crew) -> Iterator[Pool]:
+def _ready(crew: PoolConfig) -> Iterator[Pool]:
     with open_pool(crew) as pool:
         pool.wait_for_workers(crew.workers)
         yield pool
 
 
 class _Bare:
-    def bare(self, request: tuple[Match, float], position: int) -> float:
+    def bare(self, request: tuple[Evaluation, float], position: int) -> float:
         return bare_speed(*request, position)
 
 
-class _BareOrTraining(_Bare, Trainer):
+class _BareOrTraining(_Bare, TrainingWorker):
     pass
 
 
 class _ScratchCollector(_Bare, Collector):
     """Writes to the worker's own temporary folder, and removes each file at once."""
 
-    def __init__(self, match: Match, language: Any) -> None:
+    def __init__(self, match: Evaluation, language: Any) -> None:
         super().__init__(match, language, Folder(tempfile.gettempdir()), None)
 
     def collect_and_count(self, info_keys: Layout, part: Part) -> Generator[None, None, int]:

@@ -77,8 +77,8 @@ def submit(command: str | Sequence[object], *, address: str, wait: bool = True) 
 
 def _send(words: list[str], address: str, as_json: bool) -> tuple[Any, str, bool]:
     """Return the client, the job's id, and whether the command will print JSON."""
+    from rlsys.commands.upload import Staging
     from rlsys.execution.jobs_api import JobsClient
-    from rlsys.runtime.staging import Staging
 
     path, remote, parameters = _parse(words)
     parameters["as_json"] = as_json = as_json or bool(parameters.get("as_json"))

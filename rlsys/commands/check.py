@@ -5,14 +5,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from rlsys.commands.forecast import forecast, pace
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.threads import single_threaded
 from rlsys.envs.spaces import outline
-from rlsys.execution.crew import count_workers
+from rlsys.execution.config import count_workers
 from rlsys.job.load import load_job
-from rlsys.runtime.forecast import forecast, pace
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.preparation import Preparation
+from rlsys.job.redaction import redacting_secrets
+from rlsys.training.preparation import Preparation
 
 
 def check(
@@ -24,7 +24,7 @@ def check(
         workers: For how many to estimate. The trial itself runs in this process.
     """
     loaded = load_job(job, overrides)
-    with hiding_secrets([loaded]), closing(Preparation(loaded)) as prepared:
+    with redacting_secrets([loaded]), closing(Preparation(loaded)) as prepared:
         prepared.start_from()
         prepared.close()  # The trial's copy may need what this one holds.
         found, spec = prepared.findings, prepared.policy.spec

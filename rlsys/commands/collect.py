@@ -11,25 +11,9 @@ from time import monotonic
 from typing import Any
 
 from rlsys.analysis.evaluate import cut_short
-from rlsys.core.errors import InputError, RunError
-from rlsys.core.files import MIB
-from rlsys.core.platform import describe_platform
-from rlsys.core.scenarios import Purpose, Shard, split
-from rlsys.core.signals import uninterrupted
-from rlsys.envs.check import check_env, other_order
-from rlsys.execution.crew import Crew, count_workers
-from rlsys.job.data_files import DataFiles
-from rlsys.job.describe import as_settings
-from rlsys.job.load import continuing, with_overrides
-from rlsys.job.schema import Job
-from rlsys.job.secrets import refuse_literal_secrets
-from rlsys.rollout.players import Learned, Routes
-from rlsys.rollout.pool import Pool, Work
-from rlsys.runtime.collector import MAX_WIDENINGS, Audit, Collector, Part, Sample, restless_info
-from rlsys.runtime.guidance import Instruction
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.matches import (
+from rlsys.collection.collector import MAX_WIDENINGS, Audit, Collector, Part, Sample, restless_info
+from rlsys.commands.launch import command_line, require_lasting, require_shared, session
+from rlsys.commands.playing import (
     as_trained,
     check_count,
     check_matches,
@@ -37,24 +21,41 @@ from rlsys.runtime.matches import (
     is_brief,
     open_run,
 )
-from rlsys.runtime.portably import require_kernels
-from rlsys.runtime.preparation import as_begun, own_code
-from rlsys.runtime.quest import follows_route
-from rlsys.store.action_bounds import bounds_of
-from rlsys.store.dataset import INFO, REQUIRED, Dataset, footer, part_name, require_replaceable
-from rlsys.store.folder import Folder
-from rlsys.store.info_columns import Layout, widest
-from rlsys.store.ledger import Ledger, holds_results
-from rlsys.store.manifest import Manifest
-from rlsys.store.promise import (
+from rlsys.core.errors import InputError, RunError
+from rlsys.core.files import MIB
+from rlsys.core.platform import describe_platform
+from rlsys.core.scenarios import Purpose, Shard, split
+from rlsys.core.signals import uninterrupted
+from rlsys.execution.config import PoolConfig, count_workers
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Pool, Work
+from rlsys.explore.feature import follows_route
+from rlsys.job.data_files import DataFiles
+from rlsys.job.describe import as_settings
+from rlsys.job.load import continuing, with_overrides
+from rlsys.job.redaction import redacting_secrets
+from rlsys.job.schema import Job
+from rlsys.job.secrets import refuse_literal_secrets
+from rlsys.language.feature import Instruction
+from rlsys.repro.env_check import check_env, other_order
+from rlsys.repro.portably import require_kernels
+from rlsys.repro.promise import (
     CHANGED_CODE,
     CHANGED_DATA,
     break_promise,
     check_promise,
     new_promise,
 )
+from rlsys.sampling.players import Learned, Routes
+from rlsys.store.action_bounds import bounds_of
+from rlsys.store.dataset import INFO, REQUIRED, Dataset, footer, part_name, require_replaceable
+from rlsys.store.folder import Folder
+from rlsys.store.info_columns import Layout, widest
+from rlsys.store.ledger import Ledger, holds_results
+from rlsys.store.manifest import Manifest
 from rlsys.store.resume import code_changed, require_same_results
 from rlsys.store.run import INPUTS
+from rlsys.training.preparation import as_begun, own_code
 
 logger = logging.getLogger("rlsys")
 
@@ -118,8 +119,8 @@ def collect(
     inherits = run and (run.job.language, run.job.env) == (loaded.language, loaded.env)
 
     with ExitStack() as stack:
-        stack.enter_context(hiding_secrets([loaded]))
-        env = stack.enter_context(closing(match.recipe.build()))
+        stack.enter_context(redacting_secrets([loaded]))
+        env = stack.enter_context(closing(match.env_factory.build()))
         # A route guides only training, and gives no reward to an episode from the real start.
         instructed = not (earlier or inherits or follows_route(loaded))
         if instructed:
@@ -155,18 +156,18 @@ def collect(
             break_promise(promise, CHANGED_CODE)
         if data.compare(manifest.content, str(folder)):
             break_promise(promise, CHANGED_DATA)
-        if impure := check_env(match.recipe).impure:
+        if impure := check_env(match.env_factory).impure:
             break_promise(promise, impure)
         manifest.content["code"], check = code, partial(check_promise, promise)
         check("The driver", describe_platform(), None)
         env.close()
-        if not workers and not idle and (cause := other_order(match.recipe)):
+        if not workers and not idle and (cause := other_order(match.env_factory)):
             break_promise(promise, cause)
         discount = loaded.algorithm.settings.get("discount", 0.99)
         files = folder, ledger.claim, identity, discount, "shaped" in manifest.content
         factory = partial(Collector, match, language, *files)
         reproduce = command_line("collect", *words, "--workers", 0)
-        crew = Crew(factory, workers, loaded.runtime, bool(address), reproduce, check)
+        crew = PoolConfig(factory, workers, loaded.runtime, bool(address), reproduce, check)
         pool = stack.enter_context(open_pool(crew))
         try:
             _fill(pool, ledger, manifest, inputs, loaded, workers, on_progress or (lambda *_: None))

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.compare import compare_in
-from rlsys.runtime.launch import result_folder
-from rlsys.runtime.matches import check_count, evaluated, find_players, playing
+from rlsys.commands.launch import result_folder
+from rlsys.commands.playing import check_count, evaluated, find_players, playing
 from rlsys.store.results import stamped, write_result
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.commands.evaluate import evaluate
+from rlsys.commands.launch import session
 from rlsys.commands.train import train
 from rlsys.core.errors import InputError
-from rlsys.execution.crew import count_workers
+from rlsys.execution.config import count_workers
 from rlsys.report.page import write_report
-from rlsys.runtime.launch import session
 from rlsys.runtime.replaying import replay
 from rlsys.store.default_out import default_out
 from rlsys.store.folder import is_uri

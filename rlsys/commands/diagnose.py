@@ -9,15 +9,15 @@ from rlsys.analysis.diagnose import REWARD, Pair, Question, looks
 from rlsys.analysis.diagnose import diagnose as answer
 from rlsys.analysis.flights import Flights, Played
 from rlsys.analysis.logs import Logs, holds_logs
+from rlsys.commands.launch import result_folder
+from rlsys.commands.playing import check_count, evaluated, find_players, is_brief, playing
 from rlsys.core.errors import InputError, suggest
-from rlsys.envs.check import checked
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.execution.crew import count_workers
+from rlsys.envs.factory import EnvFactory
+from rlsys.execution.config import count_workers
 from rlsys.job.load import with_overrides
-from rlsys.rollout.matches import Match
-from rlsys.rollout.players import BUILT_IN, Learned
-from rlsys.runtime.launch import result_folder
-from rlsys.runtime.matches import check_count, evaluated, find_players, is_brief, playing
+from rlsys.repro.env_check import checked
+from rlsys.sampling.evaluator import Evaluation
+from rlsys.sampling.players import BUILT_IN, Learned
 from rlsys.store.results import stamped, write_result
 
 
@@ -57,7 +57,7 @@ def diagnose(
         raise InputError(f"--aggregate cannot be {aggregate!r}. Give sum or mean.")
     check_count("--max-scenarios", max_scenarios, 2)
     simulator, players = find_players([policy, *filter(None, [expert])], job, overrides)
-    with closing(checked(EnvRecipe.of(simulator.env, simulator.folder)).build()) as env:
+    with closing(checked(EnvFactory.of(simulator.env, simulator.folder)).build()) as env:
         logs = [Logs(str(name), env) if name else None for name in (policy_logs, expert_logs)]
     measure = measure or env.measure
     as_logged = _align(logs, measure)
@@ -72,7 +72,7 @@ def diagnose(
         "simulator": simulator,
         "training": with_overrides(simulator, {"evaluation.horizon": training_horizon}),
     }
-    matches: dict[tuple[str, int], Match] = {}
+    matches: dict[tuple[str, int], Evaluation] = {}
     sources: dict[str, list[Logs | int]] = {where: [] for where in jobs}
     for where, place in jobs.items():
         for who, logged in enumerate(logs):

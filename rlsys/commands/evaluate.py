@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rlsys.commands.playing import check_count, evaluated, find_players, playing
 from rlsys.core.errors import InputError
-from rlsys.rollout.players import Routes
-from rlsys.runtime.matches import check_count, evaluated, find_players, playing
+from rlsys.sampling.players import Routes
 
 
 def evaluate(

@@ -8,9 +8,9 @@ import numpy as np
 
 from rlsys.commands.train import carry_out
 from rlsys.envs.actions import Actions
+from rlsys.explore.archive import WON
 from rlsys.job.load import load_job
 from rlsys.job.schema import Job, RolloutConfig
-from rlsys.store.archive import WON
 from rlsys.store.run import Run
 
 # What a job that was written for training has, and exploring has no use for.

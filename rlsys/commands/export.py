@@ -11,27 +11,27 @@ from gymnasium.envs.registration import EnvSpec
 
 import rlsys
 from rlsys.analysis.sampling import TRIAL_SCENARIOS
+from rlsys.cloning.demonstrations import is_dataset
+from rlsys.cloning.table_files import table_files
+from rlsys.commands.playing import evaluated, find_players, playing
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.extras import require_extra
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.core.threads import single_threaded
 from rlsys.envs.actions import Actions
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.execution.crew import count_workers
+from rlsys.envs.factory import EnvFactory
+from rlsys.execution.config import count_workers
+from rlsys.job.redaction import redacting_secrets
 from rlsys.job.secrets import masked
 from rlsys.policies.scripted import RandomController
 from rlsys.report.destination import MARK, check_destination, save
-from rlsys.rollout.play import roll_out
-from rlsys.rollout.players import Learned
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.matches import evaluated, find_players, playing
+from rlsys.sampling.players import Learned
+from rlsys.sampling.rollout import roll_out
 from rlsys.store.dataset import Dataset
-from rlsys.store.demonstrations import is_dataset
 from rlsys.store.folder import without_secrets
 from rlsys.store.minari_datasets import PREFIX, write_minari
 from rlsys.store.reading import read_episodes
 from rlsys.store.run import Run, split_checkpoint
-from rlsys.store.table_files import table_files
 
 _MASK_STEPS = 100
 _MUST_SAMPLE = (
@@ -128,7 +128,7 @@ def _evaluation_samples(source: str | Path, workers: int) -> bool:
     # These need no environment.
     if job.evaluation.actions != "auto" or player.spec.deterministic:
         return job.evaluation.actions == "sampled" and not player.spec.deterministic
-    with hiding_secrets([job]):
+    with redacting_secrets([job]):
         match = evaluated(job, player)
         with playing([job], [match], TRIAL_SCENARIOS, workers, None) as arena:
             return not arena.greedy(0)
@@ -139,20 +139,20 @@ def _to_minari(source: str | Path, dataset_id: str) -> dict[str, Any]:
     dataset = Dataset.open(source)
     job = dataset.job
     with (
-        hiding_secrets([job]),
-        closing((recipe := EnvRecipe.of(job.env, job.folder)).build()) as env,
+        redacting_secrets([job]),
+        closing((env_factory := EnvFactory.of(job.env, job.folder)).build()) as env,
     ):
         both = env.observation_space, env.action_space
     about = f"{job.env.id}, collected by rlsys with the policy {dataset.content['policy']}."
     return write_minari(
-        dataset_id, partial(read_episodes, source), both, _plain_spec(recipe), about
+        dataset_id, partial(read_episodes, source), both, _plain_spec(env_factory), about
     )
 
 
-def _plain_spec(recipe: EnvRecipe) -> EnvSpec | None:
+def _plain_spec(env_factory: EnvFactory) -> EnvSpec | None:
     """Return what Minari can make the environment from, unless rlsys or a secret has a part."""
-    spec, options = recipe.find_spec(), dict(recipe.options)
-    altered = recipe.wrappers or recipe.preprocess or "from_env" in str(options)
+    spec, options = env_factory.find_spec(), dict(env_factory.options)
+    altered = env_factory.wrappers or env_factory.preprocess or "from_env" in str(options)
     if altered or masked(options) != options or not isinstance(spec.entry_point, str):
         return None
     limit = options.pop("max_episode_steps", spec.max_episode_steps)
@@ -165,7 +165,7 @@ def _has_masks(run: Run, required: bool) -> bool:
     if not job.env.masks:
         return False
     try:
-        with hiding_secrets([job]), closing(EnvRecipe.of(job.env, job.folder).build()) as env:
+        with redacting_secrets([job]), closing(EnvFactory.of(job.env, job.folder).build()) as env:
             scenarios = Shard(job.seed, Purpose.PROBE, 0, 1).scenarios()
             controller, steps = RandomController(env.action_space), min(env.horizon, _MASK_STEPS)
             return roll_out(env, controller, scenarios, steps).action_masks is not None

@@ -6,14 +6,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from rlsys.algorithms.catalog import BUILT_IN, find_algorithm, name_of, settled
 from rlsys.core.errors import InputError
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
 from rlsys.job.describe import as_toml, toml_value
 from rlsys.job.load import dotted, load_job, sections, shipped_jobs
 from rlsys.job.schema import Job
 from rlsys.job.section import Section
+from rlsys.training.catalog import BUILT_IN, find_algorithm, name_of, settled
 
 _INTRODUCTION = """\
 # Job reference
@@ -44,9 +44,9 @@ def in_full(name: str | Path, overrides: Mapping[str, Any] | None = None) -> tup
     job, traits = load_job(name, overrides), (False, False)
     # It is printed even where its environment cannot be made.
     with suppress(InputError):
-        recipe = EnvRecipe.of(job.env, job.folder)
-        with closing(recipe.build()) as env:
-            traits = has_pictures(env.observation_space), recipe.preprocess
+        env_factory = EnvFactory.of(job.env, job.folder)
+        with closing(env_factory.build()) as env:
+            traits = has_pictures(env.observation_space), env_factory.preprocess
     job = settled(job, *traits)
     return job, as_toml(job, find_algorithm(name_of(job), job.folder).Config)
 

@@ -107,9 +107,13 @@ def _domain(name: str, files: list[Path | None]) -> Domain:
             f"The steps of {name} are those of its routes. Drop --actions, --examples and "
             "--problem, or use --domain none."
         )
-    from rlsys.runtime.charting import Chart, shipped_chart
+    from rlsys.explore.exploration import Exploration, shipped_exploration
 
-    return (shipped_chart(EXPLORED[key]) if key in EXPLORED else Chart.open(name)).world().domain()
+    return (
+        (shipped_exploration(EXPLORED[key]) if key in EXPLORED else Exploration.open(name))
+        .world()
+        .domain()
+    )
 
 
 def _several(texts: str | Sequence[str]) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ def make_report(
 
 def _replays_of(runs: Sequence[str]) -> dict[str, bytes]:
     """Return a short GIF of each run, by its caption. One that can't be drawn is left out."""
-    from rlsys.runtime.portably import portably
+    from rlsys.repro.portably import portably
     from rlsys.runtime.replaying import replay
 
     gifs = {}

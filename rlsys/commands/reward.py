@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlsys.commands.playing import find_players
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.files import write_atomically
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import load_job
+from rlsys.job.redaction import redacting_secrets
 from rlsys.language.clips import parse_actions, read_actions, read_clips
 from rlsys.language.fitting import fit_by_rule, fit_on_clips
 from rlsys.language.model import require_free
@@ -22,9 +24,7 @@ from rlsys.language.recording import play_actions
 from rlsys.language.scoring import describe, intended_events
 from rlsys.language.vocabulary import action_names
 from rlsys.lm.pretrained import DEFAULT_ENCODER
-from rlsys.rollout.play import roll_out
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.matches import find_players
+from rlsys.sampling.rollout import roll_out
 
 Moves = str | Sequence[str | int] | None
 
@@ -46,7 +46,10 @@ def fit_reward(
     require_free(out := Path(out))
     unmatched: list[int] = []
     loaded = load_job(job, overrides)
-    with hiding_secrets([loaded]), closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
+    with (
+        redacting_secrets([loaded]),
+        closing(EnvFactory.of(loaded.env, loaded.folder).build()) as env,
+    ):
         if actions and descriptions:
             clips, unmatched = read_clips(actions, descriptions, action_names(env))
             model = fit_on_clips(env, clips, encoder or DEFAULT_ENCODER, seed)
@@ -98,7 +101,10 @@ def score_reward(
     )
     assert loaded.language
     luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
-    with hiding_secrets([loaded]), closing(EnvRecipe.of(loaded.env, loaded.folder).build()) as env:
+    with (
+        redacting_secrets([loaded]),
+        closing(EnvFactory.of(loaded.env, loaded.folder).build()) as env,
+    ):
         taken = (
             _given_moves(env, moves, actions, clip) if moves is not None or actions or clip else []
         )

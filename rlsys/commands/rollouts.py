@@ -5,11 +5,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from rlsys.commands.playing import as_trained, check_count, check_matches, find_players, playing
 from rlsys.core.scenarios import Purpose
-from rlsys.execution.crew import count_workers
-from rlsys.rollout.matches import Episode
-from rlsys.rollout.pool import Work
-from rlsys.runtime.matches import as_trained, check_count, check_matches, find_players, playing
+from rlsys.execution.config import count_workers
+from rlsys.execution.pool import Work
+from rlsys.sampling.evaluator import Episode
 
 
 def rollouts(

@@ -13,18 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.sweeps import summarise
+from rlsys.commands.launch import require_lasting, require_shared, session
 from rlsys.commands.sweep_plan import Cell, plan_trials
-from rlsys.commands.trial import TOLD, TrialWorker, failed
+from rlsys.commands.sweep_trial import TOLD, TrialWorker, failed
 from rlsys.core.errors import InputError, suggest
-from rlsys.execution.crew import Crew, count_workers
+from rlsys.execution.config import PoolConfig, count_workers
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Work
 from rlsys.job.data_files import DataFiles
 from rlsys.job.load import load_job, with_overrides
+from rlsys.job.redaction import redacting_secrets
 from rlsys.job.secrets import scrubbed
-from rlsys.rollout.pool import Work
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.launch import open_pool, require_lasting, require_shared, session
-from rlsys.runtime.portably import require_portable
-from rlsys.runtime.preparation import Preparation, own_code
+from rlsys.repro.portably import require_portable
 from rlsys.store.folder import Folder, below
 from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest, latest
@@ -32,6 +32,7 @@ from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
 from rlsys.store.resume import code_changed
 from rlsys.store.sweep_table import TABLE, to_parquet, unlisted_results
 from rlsys.store.trials import TRIALS
+from rlsys.training.preparation import Preparation, own_code
 
 logger = logging.getLogger("rlsys")
 
@@ -102,7 +103,7 @@ def run_sweep(
     done = manifest.content["done"]
     trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
     with ExitStack() as stack:
-        stack.enter_context(hiding_secrets(jobs))
+        stack.enter_context(redacting_secrets(jobs))
         ledger = Ledger(folder, data)
         stack.callback(ledger.release)
         if manifest.version == 1:
@@ -116,7 +117,7 @@ def run_sweep(
         stack.enter_context(session(workers, address, jobs))
         require_shared(ledger, address if workers else None, base)
         pool = stack.enter_context(
-            open_pool(Crew(TrialWorker, workers, base.runtime, bool(address)))
+            open_pool(PoolConfig(TrialWorker, workers, base.runtime, bool(address)))
         )
         work = Work(
             "run", evaluate, list(trials.values()), "the sweep", writes=True, on_failure=failed

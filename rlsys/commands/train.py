@@ -9,35 +9,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlsys.algorithms.catalog import settled, tolerant
 from rlsys.analysis.evaluate import cut_short
 from rlsys.analysis.learning import learning_warnings
+from rlsys.commands.launch import command_line, require_lasting, require_shared, session
 from rlsys.core.errors import InputError, StopTraining
 from rlsys.core.extras import require_extra
 from rlsys.core.platform import describe_platform
 from rlsys.core.signals import uninterrupted
 from rlsys.core.threads import single_threaded
-from rlsys.envs.check import other_order
 from rlsys.envs.counting import simulator_steps
 from rlsys.exchange.tracking import Trackers
-from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.loop import Loop, first_checkpoint
-from rlsys.execution.trainer import Trainer
+from rlsys.execution.config import PoolConfig, count_workers
+from rlsys.execution.opening import open_pool
+from rlsys.explore.feature import follows_route
 from rlsys.job.data_files import DataFiles
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, find_job, load_job
+from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.launch import command_line, open_pool, require_lasting, require_shared, session
-from rlsys.runtime.portably import require_kernels, require_portable
-from rlsys.runtime.preparation import Preparation, as_begun, own_code
-from rlsys.runtime.quest import follows_route
-from rlsys.runtime.stopping import Target
-from rlsys.store.checkpoint import Checkpoint, Iteration
-from rlsys.store.default_out import default_out
-from rlsys.store.folder import Folder
-from rlsys.store.ledger import Ledger, holds_results
-from rlsys.store.promise import (
+from rlsys.repro.env_check import other_order
+from rlsys.repro.portably import require_kernels, require_portable
+from rlsys.repro.promise import (
     CHANGED_CODE,
     CHANGED_DATA,
     break_promise,
@@ -45,6 +37,10 @@ from rlsys.store.promise import (
     check_promise,
     new_promise,
 )
+from rlsys.store.checkpoint import Checkpoint, Iteration
+from rlsys.store.default_out import default_out
+from rlsys.store.folder import Folder
+from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.resume import (
     code_changed,
     last_whole_run,
@@ -53,6 +49,11 @@ from rlsys.store.resume import (
 )
 from rlsys.store.run import Run
 from rlsys.store.run_writer import Journal, RunWriter, first_manifest
+from rlsys.training.catalog import settled, tolerant
+from rlsys.training.preparation import Preparation, as_begun, own_code
+from rlsys.training.stopping import Target
+from rlsys.training.trainer import Trainer, first_checkpoint
+from rlsys.training.worker import TrainingWorker
 
 logger = logging.getLogger("rlsys")
 
@@ -180,7 +181,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         code_changed(earlier.content.get("code"), own_code(job), folder, job)
         require_same_results(folder, settled(begun), settled(job))
     with ExitStack() as stack:
-        stack.enter_context(hiding_secrets([job]))
+        stack.enter_context(redacting_secrets([job]))
         journal = stack.enter_context(_journal())
         with DataFiles(job) as data:
             prepared = stack.enter_context(closing(Preparation(job)))
@@ -237,13 +238,16 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             if prepared.findings.impure:
                 break_promise(promise, prepared.findings.impure)
             plays_here = not workers or follows_route(job) or not setup.kind.learns
-            if plays_here and (cause := other_order(setup.task.recipe)):
+            if plays_here and (cause := other_order(setup.task.env_factory)):
                 break_promise(promise, cause)
             if unreached := prepared.never_through():
                 logger.warning(unreached)
                 prepared.doubts.append(unreached)
             manifest.content.update(
-                ended=None, maximises=maximises, code=code, exclusive=setup.task.recipe.exclusive
+                ended=None,
+                maximises=maximises,
+                code=code,
+                exclusive=setup.task.env_factory.exclusive,
             )
         if job.runtime.trackers:
             manifest.content.setdefault("tracked_as", secrets.token_hex(8))
@@ -251,8 +255,8 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         check = partial(check_promise, promise)
         check("The driver", describe_platform(), None)
         on_cluster, gpus = bool(options.address), prepared.algorithm.gpus
-        crew = Crew(
-            partial(Trainer, setup),
+        crew = PoolConfig(
+            partial(TrainingWorker, setup),
             workers,
             job.runtime,
             on_cluster,
@@ -263,7 +267,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         )
         trackers = stack.enter_context(Trackers(job, folder.name))
         pool = stack.enter_context(open_pool(crew))
-        loop = Loop(setup, pool, job.evaluation, partial(break_promise, promise))
+        loop = Trainer(setup, pool, job.evaluation, partial(break_promise, promise))
         stack.enter_context(single_threaded())
         pool.wait_for_workers(1)
         steps_before -= writer.content.get("simulator_steps", 0)

@@ -10,28 +10,29 @@ from typing import Any
 import numpy as np
 
 import rlsys
+from rlsys.collection.dataset_replay import DatasetReplayer
+from rlsys.commands.launch import session
+from rlsys.commands.playing import as_trained, check_matches
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
-from rlsys.envs.check import other_order
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.execution.crew import Crew, count_workers
-from rlsys.execution.loop import Loop
-from rlsys.execution.trainer import Trainer
+from rlsys.envs.factory import EnvFactory
+from rlsys.execution.config import PoolConfig, count_workers
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Work
 from rlsys.job.load import with_overrides
+from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import EvaluationConfig, Job
-from rlsys.rollout.players import Scripted
-from rlsys.rollout.pool import Work
-from rlsys.runtime.dataset_replay import DatasetReplayer
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.launch import open_pool, session
-from rlsys.runtime.matches import as_trained, check_matches
-from rlsys.runtime.portably import require_kernels
-from rlsys.runtime.preparation import Preparation
+from rlsys.repro.env_check import other_order
+from rlsys.repro.portably import require_kernels
+from rlsys.sampling.players import Scripted
 from rlsys.store.dataset import Dataset
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import DamageError, latest, manifests
 from rlsys.store.run import Run
+from rlsys.training.preparation import Preparation
+from rlsys.training.trainer import Trainer
+from rlsys.training.worker import TrainingWorker
 
 _SAMPLED_FILES = 4
 
@@ -76,13 +77,19 @@ def verify(
         notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
     replayed = 0
     if same_version and not problems and _can_replay(job, isinstance(stored, Run), notes):
-        with hiding_secrets([job]), session(workers, address, [job]):
-            crew = partial(Crew, workers=workers, config=job.runtime, on_cluster=bool(address))
+        with redacting_secrets([job]), session(workers, address, [job]):
+            crew = partial(
+                PoolConfig, workers=workers, config=job.runtime, on_cluster=bool(address)
+            )
             if isinstance(stored, Run):
                 replayed, mismatches = _replay_run(stored, job, crew)
             else:
                 replayed, mismatches = _replay_dataset(stored, job, crew)
-        if mismatches and not workers and (cause := other_order(EnvRecipe.of(job.env, job.folder))):
+        if (
+            mismatches
+            and not workers
+            and (cause := other_order(EnvFactory.of(job.env, job.folder)))
+        ):
             notes.append(f"The replay cannot give the same bits here: {cause}.")
         # Where other bits are to be expected, they are no sign of damage.
         (notes if notes else problems).extend(mismatches)
@@ -113,16 +120,16 @@ def _dataset_problems(dataset: Dataset) -> list[str]:
     ]
 
 
-def _replay_run(run: Run, job: Job, crew: partial[Crew]) -> tuple[int, list[str]]:
+def _replay_run(run: Run, job: Job, crew: partial[PoolConfig]) -> tuple[int, list[str]]:
     """Play and learn the iteration after the last checkpoint but one, and compare its metrics."""
     if len(run.content["checkpoints"]) < 2:
         return 0, []
     state = run.state(-2)
     with closing(Preparation(job)) as prepared:
         setup = prepared.restore(run)
-    team = crew(partial(Trainer, setup), learner_gpus=prepared.algorithm.gpus)
+    team = crew(partial(TrainingWorker, setup), learner_gpus=prepared.algorithm.gpus)
     with open_pool(team) as pool, single_threaded():
-        found = next(Loop(setup, pool, EvaluationConfig()).run(state, state.steps + 1)).metrics
+        found = next(Trainer(setup, pool, EvaluationConfig()).run(state, state.steps + 1)).metrics
     stored = next((row for row in run.metrics() if row["iteration"] == found["iteration"]), None)
     if stored is None:
         return 0, []
@@ -134,7 +141,7 @@ def _replay_run(run: Run, job: Job, crew: partial[Crew]) -> tuple[int, list[str]
     ][:1]
 
 
-def _replay_dataset(dataset: Dataset, job: Job, crew: partial[Crew]) -> tuple[int, list[str]]:
+def _replay_dataset(dataset: Dataset, job: Job, crew: partial[PoolConfig]) -> tuple[int, list[str]]:
     names = sorted(name for name in dataset.manifest.files if name.endswith(".parquet"))
     picks = np.unique(np.linspace(0, len(names) - 1, min(_SAMPLED_FILES, len(names)), dtype=int))
     factory = partial(

@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlsys.core.chance import global_generators
 from rlsys.core.errors import InputError
+from rlsys.core.global_rngs import global_generators
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
 from rlsys.envs.cells import Cell, as_cell

@@ -13,7 +13,7 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.observations import Observations
 from rlsys.envs.spaces import is_text, leaves
 from rlsys.exchange.filters import traceable_filter
-from rlsys.policies.heads import FORBIDDEN, action_scale
+from rlsys.policies.distributions import FORBIDDEN, action_scale
 from rlsys.policies.network import unflatten
 from rlsys.policies.normalization import MOST_EXCESS
 from rlsys.policies.policy import Policy

@@ -20,8 +20,8 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.observations import Observations
 from rlsys.envs.spaces import assembled, is_picture, is_text, picture_range, to_json
 from rlsys.exchange.actor import MASK, MEMORY, Actor
+from rlsys.policies.distributions import action_scale
 from rlsys.policies.encoders import CODES
-from rlsys.policies.heads import action_scale
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import text_vectors
@@ -90,7 +90,7 @@ def _distribution(policy: Policy) -> list[dict[str, Any]]:
     offset, scale = action_scale(actions.low[free], actions.high[free])
     columns = {
         "mean": actions.flags + np.arange(free.sum()),
-        "std": np.exp(policy.head.weights),
+        "std": np.exp(policy.distribution.weights),
         "offset": offset,
         "scale": scale,
         "low": low[free],
@@ -164,7 +164,9 @@ def _tried(session: Any, actor: Actor, policy: Policy) -> float:
         if not (gap := float(gaps.max(initial=0))) <= _TOLERANCE:
             raise ValueError(f"in onnxruntime its outputs differ from the policy's by {gap:.2g}")
         # By the model's own outputs, since rounding may turn a near tie.
-        chosen = policy.head.actions(policy.head.mode(found["distribution"]))[possible]
+        chosen = policy.distribution.actions(policy.distribution.mode(found["distribution"]))[
+            possible
+        ]
         slack = 1e-6 * ~actions.whole.reshape(actions.shape)
         if not (np.abs(found["action"][possible] - chosen) <= slack * (1 + np.abs(chosen))).all():
             raise ValueError("in onnxruntime it takes other actions than the policy")

@@ -16,13 +16,13 @@ from rlsys.core.platform import describe_platform
 from rlsys.core.threads import single_threaded
 from rlsys.core.tree import combine
 from rlsys.envs.counting import simulator_steps
-from rlsys.execution.batch import Batch
-from rlsys.execution.crew import Crew
+from rlsys.execution.calls import CallSet
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import TICK_S, Dispatcher
 from rlsys.execution.host import settle_in
+from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import RayPool
 from rlsys.execution.sums import Node, Sums
-from rlsys.rollout.pool import Work
 
 #: The actor reports at least this often, by which the driver knows that it is not frozen.
 HEARTBEAT_S = 5.0
@@ -75,7 +75,7 @@ class _Cancelled(RunError):
 class _TakingTurns(Dispatcher):
     """Each of the driver's requests has a thread. One runs at a time, until it waits for news."""
 
-    def __init__(self, crew: Crew, numbers: range, turn: threading.Lock) -> None:
+    def __init__(self, crew: PoolConfig, numbers: range, turn: threading.Lock) -> None:
         super().__init__(crew, numbers)
         self._turn = turn
         self.failure: Exception | None = None
@@ -113,7 +113,7 @@ class BlockActor:
     #: Later blocks wait in line, but never hold up a request of the group "control".
     THREADS: ClassVar = {"max_concurrency": 4, "concurrency_groups": {"control": 3}}
 
-    def __init__(self, search_path: list[str], name: str, crew: Crew, numbers: range) -> None:
+    def __init__(self, search_path: list[str], name: str, crew: PoolConfig, numbers: range) -> None:
         settle_in(search_path)
         self._limits = ExitStack()
         self._limits.enter_context(single_threaded())
@@ -127,7 +127,7 @@ class BlockActor:
         self._turn = threading.Lock()
         self._dispatcher = _TakingTurns(crew, numbers, self._turn)
         self._pool = RayPool(crew, self._dispatcher)
-        self._playing: dict[int, Batch] = {}
+        self._playing: dict[int, CallSet] = {}
         self._cancelled: set[int] = set()
         self._answered_at = 0.0
 

@@ -12,13 +12,13 @@ from ray.exceptions import RayError, RuntimeEnvSetupError
 from rlsys.core.errors import RunError
 from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
-from rlsys.execution.batch import Call, Kind, Result
+from rlsys.execution.actor_group import FAULT, MIN_START_TIMEOUT_S, Fault, setup_failure
 from rlsys.execution.block_actor import HEARTBEAT_S, Arrival, BlockActor, Report, Standing
-from rlsys.execution.crew import Crew
+from rlsys.execution.calls import Call, Kind, Result
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher, fault_of, lost_input
 from rlsys.execution.host import start_actor
-from rlsys.execution.staff import FAULT, MIN_START_TIMEOUT_S, Fault, setup_failure
-from rlsys.rollout.pool import Work
+from rlsys.execution.pool import Work
 
 logger = logging.getLogger("rlsys")
 
@@ -75,7 +75,7 @@ class _Team:
 class BlockDispatcher(Dispatcher):
     """Its own staff is only the learner. `teams` has the numbers of each actor's workers."""
 
-    def __init__(self, crew: Crew, teams: list[range]) -> None:
+    def __init__(self, crew: PoolConfig, teams: list[range]) -> None:
         super().__init__(crew, range(0))
         self.schedule.join(_ALL)
         self._teams: dict[range, _Team] = {}

@@ -11,13 +11,13 @@ from ray import cloudpickle
 
 from rlsys.core.tree import combine
 from rlsys.execution import placement
-from rlsys.execution.batch import Batch, Kind, Reduced
 from rlsys.execution.block_dispatcher import Block, BlockDispatcher
-from rlsys.execution.crew import Crew
+from rlsys.execution.calls import CallSet, Kind, Reduced
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.host import Packed
+from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import RayPool, share
 from rlsys.execution.sums import Sums
-from rlsys.rollout.pool import Work
 
 #: The fewest workers in a full team. Like all such sizes, it is a power of two.
 SMALLEST_TEAM = 16
@@ -42,7 +42,7 @@ def teams_of(workers: int) -> list[range]:
     return [range(*ends) for ends in pairwise([*firsts, workers + 1])]
 
 
-def pool_for(crew: Crew) -> RayPool:
+def pool_for(crew: PoolConfig) -> RayPool:
     """Blocks are for training, on a cluster that has the nodes to spread their actors over."""
     if not crew.learner or len(teams := teams_of(crew.workers)) == 1:
         return RayPool(crew)
@@ -72,7 +72,7 @@ class BlockPool(RayPool):
 
     _dispatcher: BlockDispatcher
 
-    def __init__(self, crew: Crew, teams: list[range]) -> None:
+    def __init__(self, crew: PoolConfig, teams: list[range]) -> None:
         super().__init__(crew, BlockDispatcher(crew, teams))
         self._sticky: dict[int, Cut] = {}
 
@@ -84,30 +84,30 @@ class BlockPool(RayPool):
             if self.size > ready:
                 ready, since = self.size, monotonic()
 
-    def submit(self, work: Work) -> Batch:
+    def submit(self, work: Work) -> CallSet:
         count, before = len(work.items), self._sticky if work.sticky else {}
         spans = before[count] = cut(count, self._dispatcher.capacities(), before.get(count))
         blocks = [Block(work, span, team) for team, span in spans.items()]
         whole = Work(work.method, _packed(work.shared), blocks, work.label, summed=work.summed)
         return self._start(share(whole))
 
-    def cancel(self, batch: Batch | Reduced) -> None:
+    def cancel(self, batch: CallSet | Reduced) -> None:
         super().cancel(batch)
         self._dispatcher.withdraw()
 
-    def reduce(self, batch: Batch | Reduced) -> Reduced:
+    def reduce(self, batch: CallSet | Reduced) -> Reduced:
         if isinstance(batch, Reduced):
             return batch
         if batch.work.summed:
             return Reduced(batch, batch)
         each = [range(position, position + 1) for position in range(len(batch.work.items))]
-        sums = Batch(Work("merge", None, each, batch.work.label), None, Kind.MERGE, (batch,))
+        sums = CallSet(Work("merge", None, each, batch.work.label), None, Kind.MERGE, (batch,))
         return Reduced(batch, self._start(sums))
 
-    def notes(self, batch: Batch | Reduced) -> list[Any]:
+    def notes(self, batch: CallSet | Reduced) -> list[Any]:
         return [note for block in super().notes(batch) for note in block]
 
-    def gather(self, batch: Batch | Reduced) -> list[Any]:
+    def gather(self, batch: CallSet | Reduced) -> list[Any]:
         if isinstance(batch, Reduced):
             parts = super().gather(batch.top)
             return [combine([*parts, Sums(parts[0].count)]).total]
@@ -115,7 +115,7 @@ class BlockPool(RayPool):
             return super().gather(batch)
         return [value for block in super().gather(self._listed(batch)) for value in block.leaves()]
 
-    def completed(self, batch: Batch | Reduced) -> Iterator[tuple[int, Any]]:
+    def completed(self, batch: CallSet | Reduced) -> Iterator[tuple[int, Any]]:
         if isinstance(batch, Reduced):
             yield from enumerate(self.gather(batch))
             return
@@ -132,7 +132,7 @@ class BlockPool(RayPool):
             yield from self.map(replace(work, items=items, sticky=False))
             first += len(items)
 
-    def _listed(self, batch: Batch) -> Batch:
+    def _listed(self, batch: CallSet) -> CallSet:
         """If only their sum was kept, the values have to be made again."""
         if not batch.work.summed:
             return batch

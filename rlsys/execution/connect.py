@@ -15,7 +15,7 @@ from rlsys.cluster.private import LOOPBACK_ONLY, environment, private_settings
 from rlsys.core import import_path
 from rlsys.core.errors import InputError
 from rlsys.core.signals import interruptible, uninterrupted
-from rlsys.execution.crew import require_reservable
+from rlsys.execution.config import require_reservable
 
 if TYPE_CHECKING:
     from rlsys.job.schema import Job

@@ -13,11 +13,11 @@ from ray.exceptions import ObjectLostError, RayError, RayTaskError, RuntimeEnvSe
 from rlsys.core.errors import RunError
 from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
-from rlsys.execution.batch import Call, Kind, Result
-from rlsys.execution.crew import Crew
+from rlsys.execution.actor_group import FAULT, MIN_START_TIMEOUT_S, ActorGroup, Fault, Member, Phase
+from rlsys.execution.calls import Call, Kind, Result
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.host import Receipt
 from rlsys.execution.schedule import LEARNER, Schedule
-from rlsys.execution.staff import FAULT, MIN_START_TIMEOUT_S, Fault, Member, Phase, Staff
 
 logger = logging.getLogger("rlsys")
 
@@ -29,10 +29,10 @@ _STRAGGLING, _STRAGGLING_S = 3.0, 1.0
 class Dispatcher:
     """Args: `numbers` are those of its workers, if it has only some of the crew's."""
 
-    def __init__(self, crew: Crew, numbers: range | None = None) -> None:
+    def __init__(self, crew: PoolConfig, numbers: range | None = None) -> None:
         self._crew = crew
         self.schedule = Schedule()
-        self.staff = Staff(crew, numbers)
+        self.staff = ActorGroup(crew, numbers)
         self.peak_bytes = 0
         self.cpu_s: dict[str, float] = defaultdict(float)
         self._idle: dict[int, Member] = {}

@@ -23,8 +23,8 @@ from rlsys.core.portable import VARIABLES, is_portable
 from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import simulator_steps
 from rlsys.execution.memory import held_bytes, shortage
+from rlsys.execution.pool import Reply
 from rlsys.execution.sums import Sums
-from rlsys.rollout.pool import Reply
 
 # A generator reports back this often, and gets a new time limit.
 _SLICE_S = 0.25

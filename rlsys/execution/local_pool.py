@@ -11,13 +11,13 @@ from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.threads import single_threaded
 from rlsys.core.tree import combine
-from rlsys.execution.crew import Crew
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.memory import reporting_shortage, shortage
-from rlsys.rollout.pool import Pool, Reply, Work
+from rlsys.execution.pool import Pool, Reply, Work
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _CallSet:
     work: Work
     replies: dict[int, Reply] = field(default_factory=dict)
     reduced: bool = False
@@ -26,7 +26,7 @@ class _Batch:
 class LocalPool(Pool):
     """Makes each call when its result is first read. The one worker is also the learner."""
 
-    def __init__(self, crew: Crew, stack: contextlib.ExitStack) -> None:
+    def __init__(self, crew: PoolConfig, stack: contextlib.ExitStack) -> None:
         with reporting_shortage("Starting the worker"):
             self._worker = stack.enter_context(contextlib.closing(crew.factory()))
         stack.enter_context(single_threaded())
@@ -40,24 +40,24 @@ class LocalPool(Pool):
     def size(self) -> int:
         return 1
 
-    def submit(self, work: Work) -> _Batch:
-        return _Batch(work)
+    def submit(self, work: Work) -> _CallSet:
+        return _CallSet(work)
 
-    def cancel(self, batch: _Batch) -> None:
+    def cancel(self, batch: _CallSet) -> None:
         """Nothing is ever queued."""
 
-    def reduce(self, batch: _Batch) -> _Batch:
+    def reduce(self, batch: _CallSet) -> _CallSet:
         return replace(batch, reduced=True)
 
-    def notes(self, batch: _Batch) -> list[Any]:
+    def notes(self, batch: _CallSet) -> list[Any]:
         return [deepcopy(reply.note) for reply in self._replies(batch)]
 
-    def completed(self, batch: _Batch) -> Iterator[tuple[int, Any]]:
+    def completed(self, batch: _CallSet) -> Iterator[tuple[int, Any]]:
         values = (reply.value for reply in self._replies(batch))
         with reporting_shortage(f"Reading the results of {batch.work.label}"):
             yield from enumerate(map(deepcopy, [combine([*values])] if batch.reduced else values))
 
-    def learn(self, method: str, shared: Any, batches: Sequence[_Batch], label: str) -> Any:
+    def learn(self, method: str, shared: Any, batches: Sequence[_CallSet], label: str) -> Any:
         doing, inputs = f"The learner failed on {label}", []
         for batch in batches:
             values = [reply.value for reply in self._replies(batch)]
@@ -70,7 +70,7 @@ class LocalPool(Pool):
         for position in range(len(work.items)):
             yield self._play(work, position).value
 
-    def _replies(self, batch: _Batch) -> Iterator[Reply]:
+    def _replies(self, batch: _CallSet) -> Iterator[Reply]:
         for position in range(len(batch.work.items)):
             if position not in batch.replies:
                 batch.replies[position] = self._play(batch.work, position)

@@ -13,26 +13,26 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rlsys.cluster.private import is_private
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.hash_seed import FIXED_ORDER
-from rlsys.execution.crew import Crew
+from rlsys.execution.config import PoolConfig
 from rlsys.store.folder import Folder
 
 #: How long a node gets to answer, or to be declared dead.
 _VERDICT_S, _POLL_S = 90.0, 0.2
 
 
-def demands(crew: Crew) -> dict[str, float]:
+def demands(crew: PoolConfig) -> dict[str, float]:
     """What each worker reserves. A private Ray has one CPU for each, and nothing else."""
     if not crew.on_cluster:
         return {"CPU": 1}
     return {"CPU": crew.config.cpus_per_worker, **crew.config.resources}
 
 
-def workers_that_fit(crew: Crew) -> int:
+def workers_that_fit(crew: PoolConfig) -> int:
     in_nodes = sum(_room(crew, node["Resources"]) for node in _nodes())
     return min(_room(crew, ray.available_resources()), in_nodes)
 
 
-def describe_shortage(crew: Crew) -> str:
+def describe_shortage(crew: PoolConfig) -> str:
     wanted, nodes, free = demands(crew), _nodes(), ray.available_resources()
     asked = ", ".join(f"{amount:g} {name}" for name, amount in wanted.items())
     exists = "; ".join(
@@ -47,7 +47,7 @@ def describe_shortage(crew: Crew) -> str:
     )
 
 
-def for_worker(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
+def for_worker(crew: PoolConfig, shunned: Set[str]) -> dict[str, Any]:
     """Return the options of a worker's actor."""
     resources = demands(crew)
     amounts = {"num_cpus": resources.pop("CPU"), "num_gpus": resources.pop("GPU", 0)}
@@ -55,7 +55,7 @@ def for_worker(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     return {**amounts, "resources": resources, **_away_from(shunned), **_in_order()}
 
 
-def for_learner(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
+def for_learner(crew: PoolConfig, shunned: Set[str]) -> dict[str, Any]:
     """It reserves no CPU. If it can it stays with the driver, whose node is the last to go."""
     options = {"num_cpus": 0, **_in_order()}
     if crew.learner_gpus or _here() in shunned:
@@ -65,7 +65,7 @@ def for_learner(crew: Crew, shunned: Set[str]) -> dict[str, Any]:
     return {**options, "scheduling_strategy": here}
 
 
-def for_block(crew: Crew, shunned: Set[str], taken: list[str]) -> tuple[str, dict[str, Any]]:
+def for_block(crew: PoolConfig, shunned: Set[str], taken: list[str]) -> tuple[str, dict[str, Any]]:
     """Return the node of a block's actor, and its options, given the nodes of the others.
 
     They are spread over the nodes that suit workers, and so have the same arithmetic.
@@ -81,7 +81,7 @@ def has_gpus(count: float) -> bool:
     return any(node["Resources"].get("GPU", 0) >= count for node in _nodes())
 
 
-def require_learner_gpus(crew: Crew) -> None:
+def require_learner_gpus(crew: PoolConfig) -> None:
     if crew.learner_gpus and not crew.on_cluster and not has_gpus(crew.learner_gpus):
         raise InputError(
             f"The learner asks for {crew.learner_gpus:g} GPU, which this machine does not have. "
@@ -170,7 +170,7 @@ def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _room(crew: Crew, resources: dict[str, float]) -> int:
+def _room(crew: PoolConfig, resources: dict[str, float]) -> int:
     wanted = demands(crew)
     return int(min(resources.get(name, 0) / amount + 1e-9 for name, amount in wanted.items()))
 

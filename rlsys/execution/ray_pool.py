@@ -13,13 +13,13 @@ from ray.exceptions import ObjectLostError
 from rlsys.core.errors import RunError
 from rlsys.core.tree import combine
 from rlsys.execution import placement
-from rlsys.execution.batch import Batch, Call, Kind, Reduced
-from rlsys.execution.crew import Crew
+from rlsys.execution.actor_group import MIN_START_TIMEOUT_S
+from rlsys.execution.calls import Call, CallSet, Kind, Reduced
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher
 from rlsys.execution.host import Packed
 from rlsys.execution.memory import reporting_shortage
-from rlsys.execution.staff import MIN_START_TIMEOUT_S
-from rlsys.rollout.pool import Pool, Work
+from rlsys.execution.pool import Pool, Work
 
 #: The most values that any one merge receives. It must be a power of two, for only then is each
 #: group a subtree of the fixed order.
@@ -31,7 +31,7 @@ _WINDOW = 2
 class RayPool(Pool):
     remote = True
 
-    def __init__(self, crew: Crew, dispatcher: Dispatcher | None = None) -> None:
+    def __init__(self, crew: PoolConfig, dispatcher: Dispatcher | None = None) -> None:
         self._crew = crew
         self._dispatcher = dispatcher or Dispatcher(crew)
         self._schedule, self._staff = self._dispatcher.schedule, self._dispatcher.staff
@@ -59,30 +59,30 @@ class RayPool(Pool):
                 shortage = placement.describe_shortage(self._crew)
                 raise RunError(f"Only {ready} workers started. {shortage}. Ask for fewer.")
 
-    def submit(self, work: Work) -> Batch:
+    def submit(self, work: Work) -> CallSet:
         return self._start(share(work))
 
-    def cancel(self, batch: Batch | Reduced) -> None:
+    def cancel(self, batch: CallSet | Reduced) -> None:
         level = batch.top if isinstance(batch, Reduced) else batch
         self._schedule.cancel(level)
         for source in level.sources:
             self.cancel(source)
 
-    def reduce(self, batch: Batch | Reduced) -> Reduced:
+    def reduce(self, batch: CallSet | Reduced) -> Reduced:
         if isinstance(batch, Reduced):
             return batch
         top = batch
         while len(positions := range(len(top.work.items))) > FAN_IN:
             groups = [positions[first : first + FAN_IN] for first in positions[::FAN_IN]]
-            top = Batch(Work("merge", None, groups, batch.work.label), None, Kind.MERGE, (top,))
+            top = CallSet(Work("merge", None, groups, batch.work.label), None, Kind.MERGE, (top,))
         return Reduced(batch, self._start(top))
 
-    def notes(self, batch: Batch | Reduced) -> list[Any]:
+    def notes(self, batch: CallSet | Reduced) -> list[Any]:
         played = batch.played if isinstance(batch, Reduced) else batch
         self._wait(played)
         return [deepcopy(played.results[p].note) for p in range(len(played.results))]
 
-    def gather(self, batch: Batch | Reduced) -> list[Any]:
+    def gather(self, batch: CallSet | Reduced) -> list[Any]:
         if isinstance(batch, Reduced):
             return [combine(self.gather(batch.top))]
         while True:
@@ -90,7 +90,7 @@ class RayPool(Pool):
             if (values := self._fetch(batch, list(batch.calls()))) is not None:
                 return values
 
-    def completed(self, batch: Batch | Reduced) -> Iterator[tuple[int, Any]]:
+    def completed(self, batch: CallSet | Reduced) -> Iterator[tuple[int, Any]]:
         if isinstance(batch, Reduced):
             yield from enumerate(self.gather(batch))
             return
@@ -114,7 +114,7 @@ class RayPool(Pool):
             (len(source.work.items), source is not each)
             for source, each in zip(sources, batches, strict=True)
         ]
-        batch = Batch(Work(method, shared, [shapes], label), shared, Kind.LEARN, sources)
+        batch = CallSet(Work(method, shared, [shapes], label), shared, Kind.LEARN, sources)
         return self.gather(batch)[0]
 
     def stream(self, work: Work) -> Iterator[Any]:
@@ -141,16 +141,16 @@ class RayPool(Pool):
     def close(self) -> None:
         self._dispatcher.close()
 
-    def _start(self, batch: Batch) -> Batch:
+    def _start(self, batch: CallSet) -> CallSet:
         self._schedule.want(batch.calls())
         self._dispatcher.dispatch()
         return batch
 
-    def _wait(self, batch: Batch) -> None:
+    def _wait(self, batch: CallSet) -> None:
         while len(batch.results) < len(batch.work.items):
             self._advance(batch)
 
-    def _advance(self, batch: Batch) -> None:
+    def _advance(self, batch: CallSet) -> None:
         """Wait a moment for a batch that is not complete."""
         batch.raise_any_error()
         if len(batch.results) + len(batch.pending) < len(batch.work.items):
@@ -159,7 +159,7 @@ class RayPool(Pool):
             self._staff.need_learner()
         self._dispatcher.pump()
 
-    def _fetch(self, batch: Batch, calls: Sequence[Call]) -> list[Any] | None:
+    def _fetch(self, batch: CallSet, calls: Sequence[Call]) -> list[Any] | None:
         """Return copies, since a view of the object store would end with Ray. None if lost."""
         references = [call.result.reference for call in calls if call.result]
         if len(references) < len(calls):
@@ -172,9 +172,9 @@ class RayPool(Pool):
             return None
 
 
-def share(work: Work) -> Batch:
+def share(work: Work) -> CallSet:
     """Put the shared argument into the object store, unless it is ready to send."""
     if work.shared is None or isinstance(work.shared, ray.ObjectRef | Packed):
-        return Batch(work, work.shared)
+        return CallSet(work, work.shared)
     with reporting_shortage(f"Sending {work.label}"):
-        return Batch(work, ray.put(work.shared))
+        return CallSet(work, ray.put(work.shared))

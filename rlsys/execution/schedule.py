@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from heapq import heapify, heappop, heappush, heapreplace
 from math import ceil
 
-from rlsys.execution.batch import Batch, Call, Kind, Result
+from rlsys.execution.calls import Call, CallSet, Kind, Result
 
 LEARNER = 0
 
@@ -87,7 +87,7 @@ class Schedule:
             if waiter.wanted:
                 self.offer(waiter)
 
-    def cancel(self, batch: Batch) -> None:
+    def cancel(self, batch: CallSet) -> None:
         batch.pending.clear()
         for queue in (self.common, self._ownerless, *self._own.values()):
             queue[:] = [call for call in queue if call.batch is not batch]

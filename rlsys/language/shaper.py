@@ -8,8 +8,8 @@ from rlsys.core.statistics import discounted_sums, less_mean_of_others
 from rlsys.job.language import LanguageConfig
 from rlsys.language.history import History
 from rlsys.language.reward import LanguageReward
-from rlsys.rollout.shaper import Guidance, Shaping, Stretch
-from rlsys.rollout.tally import Tally
+from rlsys.sampling.guide import Guidance, Shaping, Stretch
+from rlsys.sampling.statistics import EpisodeStatistics
 
 # Running means forget with this time constant, in steps or in episodes, whichever is longer.
 _MEMORY_STEPS, _MEMORY_EPISODES = 1500, 9
@@ -85,7 +85,7 @@ class LanguageShaper:
         return Guidance(weight, exploration, self.reward.notable_change, aside, overtaken)
 
     def update(
-        self, state: dict[str, float], tally: Tally
+        self, state: dict[str, float], tally: EpisodeStatistics
     ) -> tuple[dict[str, float], dict[str, float]]:
         now, counts, patience = self.guidance(state), tally.counts, self.config.patience
         metrics, state = {"shaping_weight": now.weight}, self.first_state() | state

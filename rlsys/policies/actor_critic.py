@@ -18,7 +18,7 @@ class ActorCritic:
 
     def __init__(self, policy: Policy, device: str = "cpu") -> None:
         self.shared = policy.spec.config.body in ("cnn", "recurrent")
-        width = policy.head.width
+        width = policy.distribution.width
         self._networks = [
             policy.build_network(n) for n in ([width + 1] if self.shared else [width, 1])
         ]

@@ -29,7 +29,7 @@ from rlsys.envs.spaces import (
 from rlsys.job.modules import import_callable
 from rlsys.policies.belief import build_filter
 from rlsys.policies.controller import Decision, Masks
-from rlsys.policies.heads import build_head, restricted
+from rlsys.policies.distributions import build_head, restricted
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.normalization import ClippingNormalizer, Normalizer
 from rlsys.policies.spec import PolicySpec
@@ -111,12 +111,12 @@ class Policy:
                 f"{self._width} inputs. Give one for each, or none for images."
             )
         self._factors = np.array(config.input_scale, np.float32) if config.input_scale else None
-        self.head = build_head(spec.action_space, config.noise, config.learn_noise)
-        self._first_head_weights = self.head.weights
-        self.network = self.build_network(self.head.width)
-        self.shapes = {**self.network.shapes, "head": self.head.weights.shape}
+        self.distribution = build_head(spec.action_space, config.noise, config.learn_noise)
+        self._first_head_weights = self.distribution.weights
+        self.network = self.build_network(self.distribution.width)
+        self.shapes = {**self.network.shapes, "head": self.distribution.weights.shape}
         self.body_size = sum(map(prod, self.network.shapes.values()))
-        self.size = self.body_size + len(self.head.weights)
+        self.size = self.body_size + len(self.distribution.weights)
         if self.body_size > MAX_WEIGHTS:
             raise InputError(
                 f"The policy has {self.body_size:,} weights, over the limit of {MAX_WEIGHTS:,}. "
@@ -195,7 +195,7 @@ class Policy:
         # A copy, because results must not depend on how a transport aligned the array.
         weights = parameters.weights.copy()
         self.network.load(weights[: self.body_size])
-        self.head.weights = weights[self.body_size :]
+        self.distribution.weights = weights[self.body_size :]
         self.standardise_by(parameters.moments)
 
     def standardise_by(self, moments: np.ndarray) -> None:
@@ -237,7 +237,9 @@ class Policy:
         count = len(scenarios)
         self._clear_memory(count)
         if not self.greedy:
-            self._noise = Noise(count, self.head.width, horizon, normal=self.head.normal_noise)
+            self._noise = Noise(
+                count, self.distribution.width, horizon, normal=self.distribution.normal_noise
+            )
             self.seek(np.arange(count), scenarios)
 
     def seek(self, rows: np.ndarray, scenarios: Sequence[Scenario], steps: int = 0) -> None:
@@ -272,10 +274,10 @@ class Policy:
         outputs = restricted(self.network.step(self.inputs(features), live), masks)
         if self._noise:
             noise = self._noise.draw(live)
-            samples = self.head.sample(outputs, noise)
+            samples = self.distribution.sample(outputs, noise)
         else:
-            samples = self.head.mode(outputs)
-        actions = self.head.actions(samples + push(noise, live) if push else samples)
+            samples = self.distribution.mode(outputs)
+        actions = self.distribution.actions(samples + push(noise, live) if push else samples)
         if self._filter:
             self._filter.advance(actions, live)
         return Decision(actions, outputs, samples)
@@ -284,7 +286,7 @@ class Policy:
         self, inputs: np.ndarray, mask: np.ndarray, slopes: Sequence[np.ndarray]
     ) -> np.ndarray:
         """Return [len(slopes), size], for slopes by the outputs and then by the head's weights."""
-        width, sums = self.head.width, np.zeros((len(slopes), self.size), np.float32)
+        width, sums = self.distribution.width, np.zeros((len(slopes), self.size), np.float32)
         for row, slope in zip(sums, slopes, strict=True):
             row[self.body_size :] = np.einsum("ij->j", slope[:, width:])
         by_outputs = [np.ascontiguousarray(slope[:, :width]) for slope in slopes]
@@ -297,7 +299,7 @@ class Policy:
     def log_probability(self, decision: Decision) -> np.ndarray:
         if self.greedy or decision.outputs is None or decision.samples is None:
             return np.zeros(len(decision.actions))
-        return self.head.log_probability(decision.outputs, decision.samples)
+        return self.distribution.log_probability(decision.outputs, decision.samples)
 
     def features(
         self, observations: np.ndarray, actions: np.ndarray, mask: np.ndarray

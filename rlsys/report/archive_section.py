@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rlsys.explore.archive import Archive
 from rlsys.report.blocks import Block, Facts, Plots, Section, Table, Text
 from rlsys.report.plots import Map
-from rlsys.store.archive import Archive
 
 _MOST_AREAS = 24
 

@@ -12,8 +12,8 @@ import numpy as np
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shard
 from rlsys.report.frames import Take, fitted, picture_path
-from rlsys.rollout.matches import EpisodeWorker, Turn
-from rlsys.rollout.play import roll_out
+from rlsys.sampling.evaluator import Evaluator, Turn
+from rlsys.sampling.rollout import roll_out
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -36,14 +36,14 @@ class Shot:
         return str(self.shard)
 
 
-class Camera(EpisodeWorker):
+class Camera(Evaluator):
     def frame_rate(self, _: None, side: int) -> float:
         """Return the environment's frames per second, having checked that it can draw."""
         match = self.matches[side]
         try:
             with (
                 warnings.catch_warnings(action="ignore"),  # Gymnasium's would precede our error.
-                closing(match.recipe.build(render=True)) as env,
+                closing(match.env_factory.build(render=True)) as env,
             ):
                 env.reset([0], 1)
                 fitted(env.render(0))
@@ -53,7 +53,7 @@ class Camera(EpisodeWorker):
             if isinstance(cause, InputError):
                 raise
             raise InputError(
-                f"{match.recipe.id} cannot be drawn ({type(cause).__name__}: {cause}). It must "
+                f"{match.env_factory.id} cannot be drawn ({type(cause).__name__}: {cause}). It must "
                 'take render_mode="rgb_array" and return an RGB array from render(), and what it '
                 "draws with must be installed."
             ) from None

@@ -9,7 +9,7 @@ from typing import cast
 
 from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 
 _TRIAL = """
 import mujoco
@@ -18,11 +18,11 @@ with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8):
 """
 
 
-def opengl_settings(recipe: EnvRecipe) -> dict[str, str]:
+def opengl_settings(env_factory: EnvFactory) -> dict[str, str]:
     """Return the environment variables under which an environment, once built, can draw."""
     if "gymnasium.envs.mujoco.mujoco_rendering" not in sys.modules:
         return {}
-    with closing(recipe.build(plain=True)) as env:
+    with closing(env_factory.build(plain=True)) as env:
         if not hasattr(cast(GymnasiumBatch, env).copies[0].unwrapped, "mujoco_renderer"):
             return {}
     chosen = os.environ.get("MUJOCO_GL")
@@ -31,7 +31,7 @@ def opengl_settings(recipe: EnvRecipe) -> dict[str, str]:
     if backend := next(filter(_works, backends), None):
         return {"MUJOCO_GL": backend}
     raise InputError(
-        f"{recipe.id} needs OpenGL to draw, and none works here (tried {', '.join(backends)}). "
+        f"{env_factory.id} needs OpenGL to draw, and none works here (tried {', '.join(backends)}). "
         "Install a software one, on Debian or Ubuntu with `apt install libosmesa6`"
         f"{', and unset MUJOCO_GL' if chosen else ''}."
     )

@@ -1,1 +1,1 @@
-"""What the commands share: from a job and its players to workers at work, and the replay."""
+"""`replaying` alone, whose module path is public."""

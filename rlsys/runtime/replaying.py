@@ -11,25 +11,10 @@ from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlsys.analysis.evaluate import Arena
+from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.cluster.private import environment
-from rlsys.core.errors import InputError, RunError, require_within
-from rlsys.core.platform import describe_platform, platform_differences
-from rlsys.core.scenarios import Purpose, Shard
-from rlsys.envs.check import checked
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.execution.crew import Crew, count_workers
-from rlsys.job.schema import Job, RuntimeConfig
-from rlsys.report.camera import Camera, Shot
-from rlsys.report.destination import check_destination, save
-from rlsys.report.frames import Schedule, Take, compose
-from rlsys.report.movie import SUFFIXES, encode
-from rlsys.report.opengl import opengl_settings
-from rlsys.rollout.matches import Match, Turn
-from rlsys.rollout.pool import Work
-from rlsys.runtime.hiding import hiding_secrets
-from rlsys.runtime.launch import open_pool, session
-from rlsys.runtime.matches import (
+from rlsys.commands.launch import session
+from rlsys.commands.playing import (
     as_trained,
     check_count,
     check_matches,
@@ -38,8 +23,24 @@ from rlsys.runtime.matches import (
     open_run,
     playing,
 )
-from rlsys.runtime.preparation import Preparation
+from rlsys.core.errors import InputError, RunError, require_within
+from rlsys.core.platform import describe_platform, platform_differences
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.factory import EnvFactory
+from rlsys.execution.config import PoolConfig, count_workers
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Work
+from rlsys.job.redaction import redacting_secrets
+from rlsys.job.schema import Job, RuntimeConfig
+from rlsys.report.camera import Camera, Shot
+from rlsys.report.destination import check_destination, save
+from rlsys.report.frames import Schedule, Take, compose
+from rlsys.report.movie import SUFFIXES, encode
+from rlsys.report.opengl import opengl_settings
+from rlsys.repro.env_check import checked
+from rlsys.sampling.evaluator import Evaluation, Turn
 from rlsys.store.run import Run, split_checkpoint
+from rlsys.training.preparation import Preparation
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -110,7 +111,10 @@ def replay(
     check_matches(matches)
     differences = _platform_differences(runs)
     headless = {name: os.environ.get(name, value) for name, value in _HEADLESS.items()}
-    with hiding_secrets([loaded]), environment(headless | opengl_settings(matches[0].recipe)):
+    with (
+        redacting_secrets([loaded]),
+        environment(headless | opengl_settings(matches[0].env_factory)),
+    ):
         with session(0, None, []), open_pool(_here(matches[:1])) as pool:
             (fps,) = pool.map(Work("frame_rate", None, [0], "the replay"))
         language = _language(loaded, runs)
@@ -199,11 +203,11 @@ def _language(job: Job, runs: Sequence[Run | None]) -> "LanguageReward | None":
         return None
     from rlsys.language.preparing import prepare
 
-    with closing(checked(EnvRecipe.of(job.env, job.folder)).build()) as env:
+    with closing(checked(EnvFactory.of(job.env, job.folder)).build()) as env:
         return prepare(job.language, env)
 
 
-def _extreme(which: str, arena: Arena, shards: Sequence[Shard]) -> int:
+def _extreme(which: str, arena: EvaluationPool, shards: Sequence[Shard]) -> int:
     """Return the best or worst scenario. Of equal returns, the shorter episode is the better."""
     episodes = arena.play(Turn(0, arena.greedy(0)), shards)
     if episodes.fault:
@@ -214,12 +218,12 @@ def _extreme(which: str, arena: Arena, shards: Sequence[Shard]) -> int:
     return int(episodes.scenarios[merits.index(max(merits) if which == "best" else min(merits))])
 
 
-def _here(matches: Sequence[Match]) -> Crew:
-    return Crew(partial(Camera, matches), 0, RuntimeConfig())
+def _here(matches: Sequence[Evaluation]) -> PoolConfig:
+    return PoolConfig(partial(Camera, matches), 0, RuntimeConfig())
 
 
 def _shoot(
-    matches: Sequence[Match],
+    matches: Sequence[Evaluation],
     shots: Sequence[Shot],
     language: "LanguageReward | None",
     window: tuple[int, int | None, int, float],

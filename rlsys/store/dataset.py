@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from rlsys.core.errors import InputError
 from rlsys.envs.observations import numbers, texts
-from rlsys.rollout.play import Rollout
+from rlsys.sampling.rollout import Rollout
 from rlsys.store.folder import Folder, StorageError
 from rlsys.store.info_columns import Layout, info_column
 from rlsys.store.manifest import latest

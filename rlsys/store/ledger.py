@@ -17,9 +17,9 @@ from rlsys.core.errors import InputError, RunError
 from rlsys.core.files import is_temporary
 from rlsys.core.signals import interruptible
 from rlsys.job.data_files import DataFiles
+from rlsys.repro.promise import break_promise
 from rlsys.store.folder import Entry, Folder, StorageError, entry_of
 from rlsys.store.manifest import MANIFESTS, Manifest, age, manifests, tagged
-from rlsys.store.promise import break_promise
 
 _DRIVERS = "_drivers"
 _LOCK = f"{_DRIVERS}/.lock"

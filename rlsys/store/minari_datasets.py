@@ -25,7 +25,7 @@ from rlsys.envs.spaces import (
     text_length,
     to_json,
 )
-from rlsys.rollout.matches import Episode
+from rlsys.sampling.evaluator import Episode
 
 PREFIX = "minari:"
 #: The entry of `infos` for what Minari has no place for.

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlsys.core.errors import InputError
-from rlsys.rollout.matches import Episode
+from rlsys.sampling.evaluator import Episode
 from rlsys.store.dataset import INFO, Columns, PartWriter, to_array
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import latest

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
+from rlsys.explore.archive import Archive
+from rlsys.explore.route import VERSION as ROUTE_VERSION
+from rlsys.explore.route import Route
 from rlsys.job.load import stored_job
 from rlsys.job.schema import Job
 from rlsys.policies.spec import PolicySpec
-from rlsys.rollout.route import VERSION as ROUTE_VERSION
-from rlsys.rollout.route import Route
-from rlsys.store.archive import Archive
 from rlsys.store.checkpoint import Checkpoint, policy_from_bytes, state_from_bytes
 from rlsys.store.folder import Folder
 from rlsys.store.history import LOGS, METRICS, in_series, loss

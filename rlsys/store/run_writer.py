@@ -11,11 +11,11 @@ from rlsys.core.data import Parameters
 from rlsys.job.describe import as_toml
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
+from rlsys.repro.promise import new_promise
 from rlsys.store.checkpoint import Best, Checkpoint, Iteration, policy_to_bytes, state_to_bytes
 from rlsys.store.history import BOARD, LOGS, METRICS, SERIES, due, file_name, joined, loss, span
 from rlsys.store.ledger import Ledger
 from rlsys.store.manifest import DamageError, Manifest
-from rlsys.store.promise import new_promise
 from rlsys.store.run import INPUTS
 from rlsys.store.tensorboard import event_file
 

@@ -8,7 +8,8 @@ from kinds.shaped import Shaped
 from tiny_runs import replays, resumes_alike, tiny
 
 import rlsys
-from rlsys.algorithms import cloning, leash
+from rlsys.cloning import algorithm as cloning
+from rlsys.cloning import trust_region as leash
 from rlsys.store.run import Run
 
 GREEDY = {"evaluation.actions": "greedy", "evaluation.scenarios": 8, "evaluation.horizon": 200}

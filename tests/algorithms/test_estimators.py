@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlsys
-from rlsys.algorithms.adam import adam_step
-from rlsys.algorithms.returns import value_advantages
+from rlsys.algorithms.advantages import value_advantages
+from rlsys.algorithms.optimizer import adam_step
 from rlsys.core.statistics import discounted_sums, less_mean_of_others
 from rlsys.core.tree import combine
 from rlsys.job.load import load_job
-from rlsys.rollout.shaper import Guidance
-from rlsys.runtime.preparation import Preparation
+from rlsys.sampling.guide import Guidance
 from rlsys.store.run import Run
+from rlsys.training.preparation import Preparation
 
 
 class Trainer:

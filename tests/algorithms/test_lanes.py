@@ -11,9 +11,9 @@ import rlsys
 from rlsys.commands.verify import verify
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
-from rlsys.rollout.lanes import LaneShard
-from rlsys.runtime.preparation import Preparation
+from rlsys.sampling.lanes import LaneShard
 from rlsys.store.run import Run
+from rlsys.training.preparation import Preparation
 
 LANES = {"rollout.lanes": 4, "rollout.shard_size": 2, "rollout.segment": 7, "rollout.lag": 1}
 LANES |= {"algorithm.epochs": 2, "algorithm.minibatch": 16, "runtime.keep_checkpoints": 9}

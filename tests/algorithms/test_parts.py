@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlsys
+from rlsys.algorithms.advantages import lane_advantages
 from rlsys.algorithms.ppo.loss import clipped_slopes
-from rlsys.algorithms.returns import lane_advantages
 from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
-from rlsys.rollout.segments import Frames, pieces
-from rlsys.runtime.preparation import Preparation
+from rlsys.sampling.batch import Frames, pieces
 from rlsys.store.run import Run
+from rlsys.training.preparation import Preparation
 
 
 def player(job):

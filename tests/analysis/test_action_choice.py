@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rlsys.rollout.action_choice import sampling_is_better
-from rlsys.rollout.episodes import Episodes
+from rlsys.sampling.action_choice import sampling_is_better
+from rlsys.sampling.episodes import Episodes
 
 
 def chosen(greedy, sampled):

@@ -3,11 +3,11 @@ import pytest
 from commands import run_json
 
 from rlsys.analysis.compare import compare
+from rlsys.commands.playing import evaluated
 from rlsys.job.load import load_job
-from rlsys.rollout.episodes import Episodes
-from rlsys.rollout.matches import EpisodeWorker, Turn
-from rlsys.rollout.players import Scripted
-from rlsys.runtime.matches import evaluated
+from rlsys.sampling.episodes import Episodes
+from rlsys.sampling.evaluator import Evaluator, Turn
+from rlsys.sampling.players import Scripted
 
 
 def test_intervals_cover_a_known_difference_95_percent_of_the_time(job_file):
@@ -17,7 +17,7 @@ def test_intervals_cover_a_known_difference_95_percent_of_the_time(job_file):
         for low in (1, 0)
     ]
     matches = [evaluated(job, Scripted("random", job.folder)) for job in jobs]
-    worker = EpisodeWorker(matches)
+    worker = Evaluator(matches)
     results = [
         compare(worker.summarise(Turn(0), shard), worker.summarise(Turn(1), shard))
         for shard in matches[0].shards(0, 8000)

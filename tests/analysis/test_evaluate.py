@@ -3,8 +3,8 @@ from commands import ROOT
 from toys import Control
 
 import rlsys
+from rlsys.commands import playing as matches
 from rlsys.core.scenarios import Purpose
-from rlsys.runtime import matches
 from rlsys.store.run import Run
 
 
@@ -33,7 +33,7 @@ def test_only_brief_work_on_stock_code_starts_no_workers_by_default(
     def refuse(*_):
         raise Started
 
-    monkeypatch.setattr("rlsys.runtime.launch.connect", refuse)
+    monkeypatch.setattr("rlsys.commands.launch.connect", refuse)
     monkeypatch.setattr(matches, "_BRIEF_S", 3600)
     few = {"job": "cartpole", "scenarios": 2}
     assert rlsys.evaluate("random", **few) == rlsys.evaluate("random", **few, workers=0)

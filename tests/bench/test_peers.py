@@ -10,7 +10,6 @@ import pytest
 from commands import run_json
 
 import rlsys
-from rlsys.algorithms.catalog import settled
 from rlsys.bench.peers import harness
 from rlsys.bench.peers.envs import Vector, View
 from rlsys.bench.peers.settings import like_ours, tuned_for
@@ -19,6 +18,7 @@ from rlsys.commands.report import write_report
 from rlsys.core.errors import InputError
 from rlsys.job.load import build_job
 from rlsys.policies.scripted import BatchFunction
+from rlsys.training.catalog import settled
 
 
 def job_of(folder, env, **tables):

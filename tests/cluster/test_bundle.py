@@ -8,9 +8,9 @@ import pytest
 
 from rlsys import InputError
 from rlsys.cluster import bundle as bundling
+from rlsys.commands.upload import Staging
 from rlsys.job.code import code_hashes
 from rlsys.job.load import build_job
-from rlsys.runtime.staging import Staging
 
 JOB = {"env": {"id": "world:World-v0"}}
 

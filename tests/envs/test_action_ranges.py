@@ -14,18 +14,18 @@ from kinds.shaped import Shaped
 from tiny_runs import tiny
 
 import rlsys
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import load_job
-from rlsys.runtime.action_range import require_action_range
 from rlsys.store.run import Run
+from rlsys.training.action_range import require_action_range
 
 LARGEST = float(np.finfo(np.float32).max)
 
 
 def built(make, **keys):
     job = load_job("cartpole", {"env": {"id": make, **keys}})
-    with closing((recipe := EnvRecipe.of(job.env, Path())).build()) as env:
-        return recipe, env.action_space
+    with closing((env_factory := EnvFactory.of(job.env, Path())).build()) as env:
+        return env_factory, env.action_space
 
 
 def advice(make):
@@ -66,9 +66,9 @@ def test_clip_action_changes_no_bit_wherever_it_is(tmp_path):
 def test_a_wrapper_around_clip_action_sees_the_bounds_and_revision_1_hides_them():
     rescale = {"id": "RescaleAction", "min_action": -1.0, "max_action": 1.0}
     assert built(thermostat, wrappers=["ClipAction", rescale])[1] == spaces.Box(-1, 1, (1,))
-    recipe, space = built(thermostat, wrappers=["ClipAction"], revision=1)
+    env_factory, space = built(thermostat, wrappers=["ClipAction"], revision=1)
     assert space == spaces.Box(-inf, inf, (1,))
-    require_action_range(recipe, space)
+    require_action_range(env_factory, space)
 
 
 @pytest.mark.parametrize("bound", [100, 1e4, 1e9, LARGEST, inf])

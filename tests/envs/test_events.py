@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rlsys
 from rlsys.core.errors import InputError
 from rlsys.envs.events import JobEvents
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import build_job, load_job
 from rlsys.language.preparing import prepare
 from rlsys.language.wrapper import LanguageRewardWrapper
@@ -73,7 +73,7 @@ def test_an_approach_brings_its_retreat():
 
 def built(env, **language):
     job = build_job({"env": env, "language": language}, PACKAGES)
-    batch = EnvRecipe.of(job.env, job.folder).build()
+    batch = EnvFactory.of(job.env, job.folder).build()
     batch.reset([0], 5)
     return prepare(job.language, batch)
 

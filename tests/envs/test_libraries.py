@@ -10,16 +10,16 @@ import pytest
 
 import rlsys
 from rlsys.core.scenarios import Purpose, Shard
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.env import EnvConfig
 from rlsys.policies.scripted import RandomController
-from rlsys.rollout.play import roll_out
+from rlsys.sampling.rollout import roll_out
 
 SKIP = {"id": "MaxAndSkipObservation", "skip": 4}
 
 
 def recipe_of(name, folder=Path(), **keys):
-    return EnvRecipe.of(EnvConfig(id=name, **keys), folder)
+    return EnvFactory.of(EnvConfig(id=name, **keys), folder)
 
 
 def played(name, horizon=None, **keys):
@@ -127,4 +127,4 @@ def test_an_error_in_making_shows_where_it_was_raised_and_no_secret(
     with pytest.raises(rlsys.InputError) as caught:
         rlsys.check("cartpole", {"env": {"id": name, **keys}})
     assert f".py, {place}" in str(caught.value)
-    assert not any(word in str(caught.value) for word in ("sesame", "recipe.py", "importlib"))
+    assert not any(word in str(caught.value) for word in ("sesame", "env_factory.py", "importlib"))

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.factory import EnvFactory
 from rlsys.envs.locomotion import LocomotionBatch
-from rlsys.envs.recipe import EnvRecipe
 from rlsys.policies.scripted import RandomController
-from rlsys.rollout.play import roll_out
+from rlsys.sampling.rollout import roll_out
 
 
 def build(name, **options):
-    return EnvRecipe(name, options, Path(), None).build()
+    return EnvFactory(name, options, Path(), None).build()
 
 
 def play(env, seed, episodes, horizon, **options):
@@ -61,7 +61,7 @@ def test_a_batch_gives_the_bits_of_gymnasiums_own_steps(name, options):
 @pytest.mark.parametrize("detail", [False, True])
 @pytest.mark.parametrize("name", ["Hopper-v5", "Ant-v5"])
 def test_a_rollout_is_that_of_the_plain_path_in_every_type_and_bit(name, detail):
-    envs = (EnvRecipe(name, {}, Path(), None).build(plain=plain) for plain in (False, True))
+    envs = (EnvFactory(name, {}, Path(), None).build(plain=plain) for plain in (False, True))
     assert len({fingerprint(play(env, 0, 3, 30, detail=detail)) for env in envs}) == 1
 
 

@@ -8,10 +8,10 @@ import pytest
 from small import train, value
 
 import rlsys
-from rlsys.envs import check
 from rlsys.envs.counting import simulator_steps
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.env import EnvConfig
+from rlsys.repro import env_check as check
 from rlsys.store.run import Run
 
 either = pytest.mark.parametrize("algorithm", ["reinforce", "ppo"])
@@ -86,12 +86,12 @@ def test_a_call_that_hangs_decides_no_bit_and_the_job_says_how_to_go_on(
 def test_a_slow_simulator_is_checked_in_few_steps_which_are_counted(monkeypatch, tmp_path):
     monkeypatch.setattr(check, "has_fixed_order", lambda: False)
     options = {"log": str(log := tmp_path / "steps"), "step_s": 0.002}
-    recipe = EnvRecipe.of(EnvConfig(id="quirks:Logged-v0", options=options), tmp_path)
-    before, recipe = simulator_steps(), check.checked(recipe)
-    assert recipe.exclusive
-    assert not check.other_order(recipe)
+    env_factory = EnvFactory.of(EnvConfig(id="quirks:Logged-v0", options=options), tmp_path)
+    before, env_factory = simulator_steps(), check.checked(env_factory)
+    assert env_factory.exclusive
+    assert not check.other_order(env_factory)
     assert 0 < simulator_steps() - before == log.stat().st_size < 200
-    check.checked(recipe)
+    check.checked(env_factory)
     assert simulator_steps() - before == log.stat().st_size < 200, "It is not played again."
 
 

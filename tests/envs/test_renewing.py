@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from rlsys.envs.renewing import renewing
+from rlsys.envs.recreating import recreating
 
 
 def walk(env, seed, steps):
@@ -17,6 +17,6 @@ def walk(env, seed, steps):
 @pytest.mark.filterwarnings("ignore:builtin type")
 @pytest.mark.parametrize("name", ["BipedalWalker-v3", "BipedalWalkerHardcore-v3"])
 def test_a_used_copy_plays_a_seed_as_a_new_one_does(name):
-    used = renewing(make := partial(gymnasium.make, name))
+    used = recreating(make := partial(gymnasium.make, name))
     for seed in range(8):
         assert walk(used, seed, 40) == walk(make(), seed, 40)

@@ -18,7 +18,7 @@ from rlsys.envs.observations import Observations, numbers
 from rlsys.envs.spaces import from_json, outline, to_json
 from rlsys.job.load import stored_job
 from rlsys.job.schema import PolicyConfig
-from rlsys.policies.heads import FORBIDDEN, Composite, restricted
+from rlsys.policies.distributions import FORBIDDEN, Composite, restricted
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import text_vectors

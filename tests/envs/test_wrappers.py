@@ -13,10 +13,10 @@ from tiny_runs import play_again, resumes_alike, tiny
 
 import rlsys
 from rlsys.envs.adapter import GymnasiumBatch
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import load_job
 from rlsys.job.modules import SHIPPED
-from rlsys.runtime.preparation import own_code
+from rlsys.training.preparation import own_code
 
 
 def play(env, **more):
@@ -58,7 +58,7 @@ def test_the_step_limit_lies_beneath_the_wrappers_and_can_be_changed(wrapper, ho
 def test_a_fast_path_steps_aside_for_a_wrapper(env_id):
     env = {"id": env_id, "wrappers": [{"id": "kinds.paid:Paid", "factor": -1}]}
     job = load_job("cartpole", {"env": env})
-    assert type(EnvRecipe.of(job.env, job.folder).build()) is GymnasiumBatch
+    assert type(EnvFactory.of(job.env, job.folder).build()) is GymnasiumBatch
     paid, plain = (play(each, **{"rollout.horizon": 5}) for each in (env, {"id": env_id}))
     assert paid.rewards == pytest.approx(-plain.rewards)
 

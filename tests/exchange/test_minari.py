@@ -12,8 +12,8 @@ from tiny_runs import tiny
 from typer.testing import CliRunner
 
 import rlsys
-from rlsys.algorithms import cloning
 from rlsys.cli import app
+from rlsys.cloning import algorithm as cloning
 
 SCREEN = spaces.Box(0, 255, (40, 40, 3), np.uint8)
 PARTS = {"b": spaces.MultiDiscrete([2, 3]), "a": spaces.Box(-1, 1, (2, 2)), "c": spaces.Discrete(3)}

@@ -11,9 +11,9 @@ from studios import pottery
 import rlsys
 from rlsys.core.errors import InputError, RunError
 from rlsys.execution.connect import connect
+from rlsys.planning import job_goal as planner_goal
 from rlsys.planning.domains import load_domain
 from rlsys.planning.request import Models, Request
-from rlsys.runtime import goal as planner_goal
 
 MODELS = Models()
 QUEUE = 3
@@ -85,7 +85,7 @@ def test_training_asks_the_served_planner_once_and_a_resume_does_not(client, tmp
     (stored,) = tmp_path.rglob("plan*.json")
     assert json.loads(stored.read_text())["steps"][-1] == "finish the task"
 
-    monkeypatch.setattr("rlsys.runtime.quest.Quest.resolve", None)
+    monkeypatch.setattr("rlsys.explore.feature.Quest.resolve", None)
     resumed = rlsys.train("montezuma-goal", {"steps": 2000}, workers=0, out=tmp_path, resume=True)
     assert resumed.iterations > 1
 

@@ -22,15 +22,15 @@ from rlsys.cluster.private import _TOKEN, environment
 from rlsys.core.errors import RunError
 from rlsys.core.tree import combine
 from rlsys.execution import block_pool
-from rlsys.execution.batch import Batch, Result
-from rlsys.execution.crew import Crew
+from rlsys.execution.calls import Batch, Result
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.local_cluster import local_cluster
 from rlsys.execution.memory import Growth, shortage
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Work
 from rlsys.execution.schedule import Schedule
 from rlsys.execution.sums import Sums
 from rlsys.job.schema import RuntimeConfig
-from rlsys.rollout.pool import Work
-from rlsys.runtime.launch import open_pool
 
 pytestmark = pytest.mark.xdist_group("pool")
 
@@ -55,7 +55,7 @@ def cluster():
 @contextmanager
 def pool_of(workers, desk, learner=False, cpus_per_worker=0.05, **settings):
     config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
-    crew = Crew(partial(Toy, desk.folder), workers, config, True, learner=learner)
+    crew = PoolConfig(partial(Toy, desk.folder), workers, config, True, learner=learner)
     with open_pool(crew) as pool:
         pool.wait_for_workers(workers)
         yield pool
@@ -65,7 +65,7 @@ def pool_of(workers, desk, learner=False, cpus_per_worker=0.05, **settings):
 def blocks_of(teams, desk, ready=None, on_worker=None, cpus_per_worker=0.05, **settings):
     """Args: `teams` has the numbers of each actor's workers."""
     config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
-    crew = Crew(partial(Toy, desk.folder), teams[-1][-1], config, True, on_worker=on_worker)
+    crew = PoolConfig(partial(Toy, desk.folder), teams[-1][-1], config, True, on_worker=on_worker)
     with closing(block_pool.BlockPool(crew, teams)) as pool:
         with patch.object(block_pool, "_GATHERING_S", 0):
             pool.wait_for_workers(ready or crew.workers)
@@ -311,7 +311,7 @@ def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(
     cluster, desk, monkeypatch
 ):
     # The interruption comes from a new process, which a busy machine is slow to start.
-    monkeypatch.setattr("rlsys.execution.farewell._CLOSE_S", 120)
+    monkeypatch.setattr("rlsys.execution.shutdown._CLOSE_S", 120)
     desk.plant("update", "hang", times=2)
     with (
         pool_of(1, desk, shard_timeout_s=1.5, max_attempts=2) as pool,

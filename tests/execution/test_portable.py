@@ -16,7 +16,7 @@ from commands import ROOT, descendants, finish, is_gone, run_json, start, wait_u
 import rlsys
 from rlsys.core.portable import VARIABLES, can_be_portable, is_portable
 from rlsys.execution.connect import connect
-from rlsys.store.promise import check_promise, new_promise
+from rlsys.repro.promise import check_promise, new_promise
 from rlsys.store.run import Run
 
 pytestmark = pytest.mark.skipif(

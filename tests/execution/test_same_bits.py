@@ -82,7 +82,7 @@ def test_workers_faults_and_resumes_change_no_bit(name, ray, monkeypatch, tmp_pa
     calm, wait = train("calm", 8, 0), RayPool.wait_for_workers
     # So short a run could otherwise be over before all its workers have joined.
     monkeypatch.setattr(RayPool, "wait_for_workers", lambda pool, _: wait(pool, 3))
-    monkeypatch.setattr("rlsys.commands.train.Trainer", partial(Saboteur, tmp_path))
+    monkeypatch.setattr("rlsys.commands.train.TrainingWorker", partial(Saboteur, tmp_path))
     train("stormy", 2, 1)
     train("stormy", 7, 3, on_iteration=strike)
     assert [cue for cue in cues if (tmp_path / cue).exists()] == []

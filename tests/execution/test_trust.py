@@ -9,11 +9,11 @@ from toys import Control
 
 import rlsys
 from rlsys.analysis.compare import compare_in
+from rlsys.commands.playing import evaluated, find_players, playing
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.execution.audit import Auditor, Sample
 from rlsys.report.page import write_report
-from rlsys.runtime.matches import evaluated, find_players, playing
+from rlsys.repro.audit import Auditor, Sample
 from rlsys.store.dataset import Dataset
 from rlsys.store.run import Run
 
@@ -31,7 +31,7 @@ gymnasium.register("Edited-v0", Mine)
 @pytest.mark.parametrize("audit_s", [0.01, 0.5, 1, 3])
 def test_audits_recur_and_take_under_two_percent_of_the_time(audit_s, monkeypatch):
     spent = {"training": 0, "audits": 0}
-    monkeypatch.setattr("rlsys.execution.audit.perf_counter", lambda: sum(spent.values()))
+    monkeypatch.setattr("rlsys.repro.audit.perf_counter", lambda: sum(spent.values()))
 
     def repeats():
         spent["audits"] += audit_s
@@ -46,7 +46,7 @@ def test_audits_recur_and_take_under_two_percent_of_the_time(audit_s, monkeypatc
 
 
 def test_an_audit_in_mid_run_is_stored_with_the_next_checkpoint(monkeypatch, tmp_path):
-    monkeypatch.setattr("rlsys.execution.audit.SHARE", 10)
+    monkeypatch.setattr("rlsys.repro.audit.SHARE", 10)
     (warning, _) = train(tmp_path / "run", "Unseeded", "reinforce", 1000).warnings
     assert "of iteration 1 gave other bits" in warning
 

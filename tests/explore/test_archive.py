@@ -6,12 +6,11 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsys.algorithms.explore.algorithm import chances
 from rlsys.core.errors import InputError
 from rlsys.envs.cells import Cell, CoarseView, as_cell
 from rlsys.envs.observations import Observations
-from rlsys.rollout.route import Visit, without_loops
-from rlsys.store.archive import (
+from rlsys.explore.algorithm import chances
+from rlsys.explore.archive import (
     Archive,
     Entry,
     Findings,
@@ -23,6 +22,7 @@ from rlsys.store.archive import (
     timing_of,
     unsqueezed,
 )
+from rlsys.explore.route import Visit, without_loops
 
 # A try: the row that it starts from, its actions, and the cell and the score at its end.
 TRY = st.tuples(

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsys import InputError
-from rlsys.algorithms.catalog import settled
 from rlsys.job.describe import as_settings, as_toml
 from rlsys.job.load import load_job, parse_overrides, shipped_jobs
+from rlsys.training.catalog import settled
 
 CLEAN = '# Caf\u00e9\nseed = 3\n[env]\nid = "CartPole-v1"\n'
 

@@ -15,10 +15,10 @@ from pydantic import ValidationError
 
 import rlsys
 from rlsys.core.errors import InputError
+from rlsys.envs.factory import EnvFactory
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.envs.montezuma.tasks import TASKS
-from rlsys.envs.recipe import EnvRecipe
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import load_job
 from rlsys.language.events import is_approach
@@ -41,7 +41,7 @@ def env():
 
 @pytest.fixture(scope="module")
 def courier():
-    return EnvRecipe.of(load_job("courier").env, Path()).build()
+    return EnvFactory.of(load_job("courier").env, Path()).build()
 
 
 def final(env, instruction, moves, **options):
@@ -122,7 +122,7 @@ def test_what_an_environment_lacks_is_named():
         with pytest.raises(InputError, match=cause):
             prepare(
                 LanguageConfig(instruction=instruction),
-                EnvRecipe.of(load_job(job).env, Path()).build(),
+                EnvFactory.of(load_job(job).env, Path()).build(),
             )
 
 

@@ -8,8 +8,8 @@ import pytest
 import rlsys
 from rlsys.job.language import LanguageConfig
 from rlsys.language.shaper import LanguageShaper, shaping_terms
-from rlsys.rollout.shaper import Stretch
-from rlsys.rollout.tally import Tally
+from rlsys.sampling.guide import Stretch
+from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.store.run import Run
 
 POTENTIALS = np.array([[0.0, 0.0], [1.0, 0.5], [3.0, 0.5]])
@@ -27,8 +27,8 @@ def guidances(potentials, successes=0, returns=0.0, episodes=8, **keys):
     state = shaper.first_state()
     for potential, count in np.broadcast(potentials, successes):
         won = None if count is None else np.arange(episodes) < count
-        ended = Tally.of(np.full(episodes, returns), np.ones(episodes), won)
-        tally = ended.merge(Tally({"steps": 500, "potential": episodes * potential}))
+        ended = EpisodeStatistics.of(np.full(episodes, returns), np.ones(episodes), won)
+        tally = ended.merge(EpisodeStatistics({"steps": 500, "potential": episodes * potential}))
         state, _ = shaper.update(state, tally)
         yield shaper.guidance(state)
 

@@ -4,10 +4,10 @@ import pytest
 from rlsys.envs.cells import Cell
 from rlsys.envs.montezuma.cells import DEED_NAMES
 from rlsys.envs.montezuma.events import EVENT_NAMES
-from rlsys.planning.archive import ArchiveWorld, itinerary
+from rlsys.explore.archive import BEST
+from rlsys.explore.route import Visit
+from rlsys.explore.world import ArchiveWorld, itinerary
 from rlsys.planning.request import Request
-from rlsys.rollout.route import Visit
-from rlsys.store.archive import BEST
 
 
 def visits(*steps):

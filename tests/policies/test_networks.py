@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsys.core.statistics import deviation, merge_moments, moments_of
-from rlsys.policies.heads import Categorical, Gaussian
+from rlsys.policies.distributions import Categorical, Gaussian
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.population import Population
 from rlsys.policies.torch_networks import RecurrentNetwork

@@ -12,14 +12,15 @@ from commands import run, run_json
 from PIL import Image, ImageSequence
 
 import rlsys
+from rlsys.commands import playing as matches
+from rlsys.commands.playing import find_players, playing
 from rlsys.core.errors import InputError
 from rlsys.policies.scripted import Recorded
 from rlsys.report import opengl
 from rlsys.report.camera import Camera, Shot
 from rlsys.report.frames import Schedule, fitted
 from rlsys.report.movie import encode
-from rlsys.runtime import matches, replaying
-from rlsys.runtime.matches import find_players, playing
+from rlsys.runtime import replaying
 from rlsys.runtime.replaying import replay
 from rlsys.store.run import Run
 

@@ -12,9 +12,9 @@ from commands import ROOT
 
 import rlsys
 from rlsys.analysis.logs import Logs
+from rlsys.collection.collector import Collector
 from rlsys.commands.verify import verify
-from rlsys.envs.recipe import EnvRecipe
-from rlsys.runtime.collector import Collector
+from rlsys.envs.factory import EnvFactory
 from rlsys.store.dataset import Dataset
 
 STAMP = 2**60 + 1
@@ -74,7 +74,7 @@ def test_every_entry_gets_an_exact_column_however_the_parts_are_cut(
     query = "select sum(info_is_success) from read_parquet(?)"
     assert duckdb.execute(query, [f"{out}/*.parquet"]).fetchone() == (20,)
     assert verify(out)["ok"]
-    episodes = Logs(str(out), EnvRecipe.of(Dataset.open(out).job.env, out).build()).episodes(8)
+    episodes = Logs(str(out), EnvFactory.of(Dataset.open(out).job.env, out).build()).episodes(8)
     assert episodes.success_rate == 0.25
     assert episodes.totals["costs.fuel"] == pytest.approx([1.0] * 8)
 

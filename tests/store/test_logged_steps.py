@@ -10,9 +10,9 @@ from kinds.shaped import Shaped
 from tiny_runs import tiny
 
 import rlsys
-from rlsys.algorithms import cloning
-from rlsys.store import table_files
-from rlsys.store.demonstrations import demonstrations
+from rlsys.cloning import algorithm as cloning
+from rlsys.cloning import table_files
+from rlsys.cloning.demonstrations import demonstrations
 
 PAIR, LEVEL, THREE = spaces.Box(-9, 9, (2,)), spaces.Box(0, 50, (1,)), spaces.Discrete(3)
 CLEAN = "obs_0,obs_1,action\n0.5,-1,10\n1.25,2,40.5\n"

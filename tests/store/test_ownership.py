@@ -11,11 +11,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import rlsys
+from rlsys.commands.launch import result_folder
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.commands.verify import verify
 from rlsys.core.files import temporary_name
 from rlsys.report.destination import MARK, check_destination, save
-from rlsys.runtime.launch import result_folder
 from rlsys.store.folder import Folder, entry_of
 from rlsys.store.manifest import latest
 from rlsys.store.results import write_result

@@ -8,7 +8,7 @@ from kinds.films import FRAME
 
 import rlsys
 from rlsys.analysis.logs import Logs
-from rlsys.envs.recipe import EnvRecipe
+from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import load_job
 from rlsys.store.dataset import to_array
 
@@ -47,7 +47,7 @@ def test_stored_episodes_are_those_that_were_played(overrides, tmp_path, monkeyp
         rlsys.unpack(data, out=tmp_path / "plain")
 
     job = load_job("cartpole", overrides)
-    env = EnvRecipe.of(job.env, job.folder).build()
+    env = EnvFactory.of(job.env, job.folder).build()
     packed, plain = (Logs(str(tmp_path / name), env).traces() for name in ("data", "plain"))
     np.testing.assert_equal(packed, plain)
 

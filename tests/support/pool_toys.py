@@ -9,7 +9,7 @@ import numpy as np
 
 from rlsys.core.errors import RunError
 from rlsys.core.tree import combine
-from rlsys.rollout.pool import Reply
+from rlsys.execution.pool import Reply
 
 
 @dataclass

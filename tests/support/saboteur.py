@@ -6,10 +6,10 @@ import signal
 import time
 from contextlib import suppress
 
-from rlsys.execution.trainer import Trainer
+from rlsys.training.worker import TrainingWorker
 
 
-class Saboteur(Trainer):
+class Saboteur(TrainingWorker):
     """The first process to find a file with the name of its method takes that file and dies."""
 
     def __init__(self, cues, setup):

@@ -6,25 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.algorithms.adam import adam_step
+from rlsys.algorithms.advantages import followed_scale
 from rlsys.algorithms.interface import Executor, Metrics, State, Task
 from rlsys.algorithms.on_lanes import OnLanes
+from rlsys.algorithms.optimizer import adam_step
 from rlsys.algorithms.ppo.config import PPOConfig
 from rlsys.algorithms.ppo.loss import Objective
 from rlsys.algorithms.ppo.samples import judge
-from rlsys.algorithms.returns import followed_scale
-from rlsys.algorithms.shelf import after_turn, heeded_in, in_turn
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.robust import robust_merge, robust_moments
 from rlsys.core.scenarios import Stream, stream
 from rlsys.core.statistics import deviation
 from rlsys.core.tree import combine
+from rlsys.language.alternating import after_turn, heeded_in, in_turn
 from rlsys.policies.actor_critic import ActorCritic
 from rlsys.policies.network import Perceptron
-from rlsys.rollout.lanes import Style
-from rlsys.rollout.segments import Segment, pieces
-from rlsys.rollout.shaper import Guidance
+from rlsys.sampling.batch import Segment, pieces
+from rlsys.sampling.guide import Guidance
+from rlsys.sampling.lanes import Style
 
 # The step size moves by this factor when an update's KL is this far from its target.
 _RATE_FACTOR, _KL_SLACK = 1.3, 1.5

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlsys.algorithms.ppo.samples import Samples
 from rlsys.policies.actor_critic import ActorCritic
-from rlsys.policies.heads import restricted
+from rlsys.policies.distributions import restricted
 from rlsys.policies.policy import Policy
 
 
@@ -38,7 +38,7 @@ class Objective:
             weights: The policy's, and then the value's.
             batch: [L, sequences] numbers of steps, with −1 after a sequence's end.
         """
-        policy, data, head = self.policy, self.data, copy(self.policy.head)
+        policy, data, head = self.policy, self.data, copy(self.policy.distribution)
         model.load(weights[: policy.body_size], weights[policy.size :])
         head.weights = weights[policy.body_size : policy.size]
         steps = batch[mask := batch >= 0]

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlsys.algorithms.advantages import lane_advantages, standardising
 from rlsys.algorithms.ppo.config import PPOConfig
-from rlsys.algorithms.returns import lane_advantages, standardising
 from rlsys.core.statistics import moments_of
 from rlsys.policies.actor_critic import ActorCritic
-from rlsys.policies.heads import restricted
+from rlsys.policies.distributions import restricted
 from rlsys.policies.network import chunks
 from rlsys.policies.policy import Policy
-from rlsys.rollout.segments import Segment
-from rlsys.rollout.shaper import Guidance
+from rlsys.sampling.batch import Segment
+from rlsys.sampling.guide import Guidance
 
 # A sample counts for at most this much more because an older policy drew it.
 _MOST_WEIGHT = 2.0
@@ -69,7 +69,7 @@ def judge(
 
     at, samples = segment.at.ravel(), np.concatenate(segment.samples)
     allowed = None if segment.allowed.all() else np.concatenate(segment.allowed)
-    before = policy.head.log_probability(restricted(outputs[at], allowed), samples)
+    before = policy.distribution.log_probability(restricted(outputs[at], allowed), samples)
     weights = np.exp(np.minimum(before - segment.log_probabilities.ravel(), np.log(_MOST_WEIGHT)))
     advantages = (weights * (a * raw + b * segment.credit + c).ravel()).astype(np.float32)
     targets = (raw + now).ravel()

@@ -11,8 +11,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rlsys.envs.batch import SingleEnv
+from rlsys.envs.factory import EnvFactory
 from rlsys.envs.observations import Observations, numbers
-from rlsys.envs.recipe import EnvRecipe
 from rlsys.envs.spaces import array_space, is_image
 from rlsys.job.schema import Job
 
@@ -25,8 +25,8 @@ class View:
     """
 
     def __init__(self, job: Job, floats: bool = False) -> None:
-        self.recipe, self._floats = EnvRecipe.of(job.env, job.folder), floats
-        with closing(self.recipe.build()) as env:
+        self.env_factory, self._floats = EnvFactory.of(job.env, job.folder), floats
+        with closing(self.env_factory.build()) as env:
             self.horizon = job.rollout.horizon or env.horizon
             self.given: Any = env.observation_space
             self.actions: Any = env.action_space
@@ -49,7 +49,7 @@ class View:
         return rows.transpose(0, 2, 3, 1) * np.float32(1 / 255) if self._floats else rows
 
     def one_copy(self) -> gymnasium.Env:
-        plain: Any = self.recipe.build(plain=True)
+        plain: Any = self.env_factory.build(plain=True)
         env = plain.copies[0]
         if isinstance(own := env.unwrapped, SingleEnv):
             # Our own training doesn't pay for the detailed info either.
@@ -68,7 +68,7 @@ class Vector(VectorEnv):
 
     def __init__(self, view: View, count: int) -> None:
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self._view, self._batch, self.num_envs = view, view.recipe.build(), count
+        self._view, self._batch, self.num_envs = view, view.env_factory.build(), count
         self.single_observation_space, self.single_action_space = view.space, view.actions
         self.observation_space = batch_space(view.space, count)
         self.action_space = batch_space(view.actions, count)

@@ -90,7 +90,7 @@ def _names(listed: str) -> list[str]:
 
 @cache
 def home() -> House:
-    """Return the house as every episode finds it: all closed, all off, and nobody seated."""
+    """Return the house as every episode finds it: all closed, all off, and nobody per_agent."""
     places = {part: Place("worn") for part in _names(_BODY)}
     for room, furniture in _LAYOUT.items():
         for piece, things in furniture.items():

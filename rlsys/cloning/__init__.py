@@ -1,0 +1,1 @@
+"""Behaviour cloning: reading demonstrations, imitating them, and keeping the clone afterwards."""

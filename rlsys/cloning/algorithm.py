@@ -1,0 +1,233 @@
+"""Behaviour cloning: make a dataset's actions likely, in passes that hold only a part of it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State, Task
+from rlsys.algorithms.optimizer import adam_step
+from rlsys.cloning.demonstrations import Demonstration, demonstrations
+from rlsys.cloning.trust_region import TrustRegion
+from rlsys.core.data import Parameters
+from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Shard, Stream, stream
+from rlsys.core.statistics import deviation, merge_moments, moments_of, no_moments
+from rlsys.envs.actions import Actions
+from rlsys.policies.distributions import Categorical, Gaussian, action_scale, restricted
+from rlsys.policies.network import Perceptron
+from rlsys.store.folder import without_secrets
+
+logger = logging.getLogger("rlsys")
+
+#: How much of a dataset is held, and shuffled, at a time.
+POOL_BYTES = 128 * 2**20
+# Statistics with this count no longer move, whichever algorithm adds to them.
+_FROZEN = 1e30
+# Demonstrations stay closer to their mean than a learner will, whose inputs must not be clipped.
+_ROOM = 4
+# What is left to explore with: a share of the demonstrated actions' spread, and of an even chance.
+# More noise than its own spread would let the leash pass large changes of a quiet action.
+_LEAST_NOISE, _RARE_ACTIONS = 0.3, 0.01
+_FEWEST_SEQUENCES, _FEWEST_PASSES, _MOST_PASSES = 4, 2, 500
+
+
+class CloningConfig(AlgorithmConfig):
+    """A pass over demonstrations in each iteration, and then episodes that measure the clone."""
+
+    dataset: str = Field(
+        default="",
+        description="A dataset or a CSV or Parquet table, as a URI or a path from the current "
+        "folder, or `minari:ID`.",
+    )
+    minibatch: int = Field(default=128, ge=1, description="Steps for each step of Adam.")
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        description="Adam's first step size. By default 0.01, and 0.002 for a torch body.",
+    )
+    updates: int | None = Field(
+        default=None,
+        ge=1,
+        description="Over so many steps of Adam, their size falls to a 65th. By default 10,000, "
+        "and 1,500 for a torch body.",
+    )
+    sequence: int = Field(
+        default=256, ge=1, description="Steps over which a recurrent policy is differentiated."
+    )
+
+
+class Steps(NamedTuple):
+    features: np.ndarray
+    #: The head's samples that give the demonstrated actions.
+    samples: np.ndarray
+    allowed: np.ndarray
+    #: Whether each begins a sequence, with an empty memory.
+    starts: np.ndarray
+
+
+class Cloning(Algorithm):
+    Config = CloningConfig
+    config: CloningConfig
+    maximises = False
+
+    def __init__(self, config: CloningConfig, task: Task) -> None:
+        super().__init__(config, task)
+        if not config.dataset:
+            raise InputError("Cloning needs demonstrations. Name them in algorithm.dataset.")
+        #: What looks wrong in the demonstrations, once `first_state` has read them.
+        self.doubts: list[str] = []
+        #: A dataset that fits one pool is read only once.
+        self._whole: Steps | None = None
+        quick = isinstance(self.policy.network, Perceptron)
+        self._rate = config.learning_rate or (0.01 if quick else 0.002)
+        self._updates = config.updates or (10_000 if quick else 1500)
+
+    def first_state(self, parameters: Parameters) -> State:
+        """Read the dataset through, for the statistics of its observations and actions."""
+        policy, seen, spread = self.policy, no_moments(parameters.moments.shape[1]), None
+        for pool in self._pools(self._doubt):
+            seen = merge_moments(seen, policy.moments(pool.features))
+            drawn = moments_of(pool.samples.reshape(len(pool.samples), -1)[:, self._choices :])
+            spread = drawn if spread is None else merge_moments(spread, drawn)
+        if spread is None:
+            raise InputError(f"{without_secrets(self.config.dataset)} has no steps. Collect some.")
+        variances = (_ROOM * _or(deviation(seen), 1)) ** 2
+        frozen = np.stack([np.full_like(variances, _FROZEN), seen[1], _FROZEN * variances])
+        return {
+            "policy": Parameters(parameters.weights, frozen),
+            "averages": np.zeros((2, policy.body_size), np.float32),
+            "least_noise": _LEAST_NOISE * _or(deviation(spread), 0.1),
+            "updates": 0,
+            "passes": 0,
+        }
+
+    def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        state, metrics = on.learn(self.update, state)
+        on.map(self.measure, state["policy"], self.shards(on.iteration))
+        return state, metrics
+
+    def clone(self, parameters: Parameters) -> tuple[State, Metrics]:
+        """Make all the passes here and now, without playing."""
+        state, metrics = self.update(self.first_state(parameters))
+        while state["passes"] < (
+            _MOST_PASSES if state["updates"] < self._updates else _FEWEST_PASSES
+        ):
+            state, metrics = self.update(state)
+        return state, metrics
+
+    def measure(self, parameters: Parameters, shard: Shard) -> None:
+        self.play(parameters, shard)
+
+    def update(self, state: State) -> tuple[State, Metrics]:
+        """In the learner: make one pass, and leave the policy as much noise as its errors."""
+        policy, head, choices = self.policy, copy(self.policy.distribution), self._choices
+        policy.load(state["policy"])
+        head.weights = np.zeros_like(head.weights)  # The loss of continuous actions is their error.
+        body, count = state["policy"].weights[: policy.body_size], state["updates"]
+        steps, agreed, squares = 0, 0, np.zeros(len(head.weights))
+        state["averages"][np.abs(state["averages"]) < 1e-30] = 0  # Such numbers are slow.
+        generator = stream(self.task.seed, Stream.LEARNER, state["passes"])
+        for pool, rows, mask in self._batches(generator):
+            if "leash" not in state:
+                state["leash"] = TrustRegion.of(
+                    pool.features[rows], mask, pool.allowed[rows]
+                ).to_bytes()
+            policy.network.load(body)
+            outputs, backward = policy.network.differentiate(
+                policy.inputs(pool.features[rows]), mask
+            )
+            outputs, samples = restricted(outputs, pool.allowed[rows]), pool.samples[rows]
+            slopes = head.score(outputs, samples)[0]
+            if not isinstance(head, Gaussian):
+                slopes += head.explorable(outputs, _RARE_ACTIONS)
+            rate, count = self._rate / (1 + (4 * count / self._updates) ** 3), count + 1
+            gradient = backward((slopes / len(rows)).astype(np.float32))
+            body, state["averages"] = adam_step(body, gradient, state["averages"], count, rate, 0.9)
+            errors = (head.mode(outputs) - samples).reshape(len(rows), -1)
+            steps, agreed = steps + len(rows), agreed + int((errors[:, :choices] == 0).sum())
+            squares += (errors[:, choices:] ** 2).sum(axis=0)
+        noise, config = (
+            np.full(len(squares), self.task.policy.config.noise),
+            self.task.policy.config,
+        )
+        if config.learn_noise:
+            noise = np.minimum(noise, np.maximum(np.sqrt(squares / steps), state["least_noise"]))
+        weights = np.concatenate([body, np.log(noise)], dtype=np.float32)
+        state["policy"] = state["policy"]._replace(weights=weights)
+        metrics = {"agreement": agreed / steps / choices} if choices else {}
+        metrics |= {"action_error": np.sqrt(squares.mean() / steps)} if len(squares) else {}
+        return {**state, "updates": count, "passes": state["passes"] + 1}, metrics
+
+    def _doubt(self, doubt: str) -> None:
+        logger.warning(doubt)
+        self.doubts.append(doubt)
+
+    def _batches(
+        self, generator: np.random.Generator
+    ) -> Iterator[tuple[Steps, np.ndarray, np.ndarray]]:
+        """Yield the rows of each minibatch in their pool, and the mask by which they are packed."""
+        for pool in self._pools():
+            starts = np.flatnonzero(pool.starts)
+            lengths = np.diff(starts, append=len(pool.starts))
+            wanted = self.config.minibatch * len(starts) // len(pool.starts)
+            count = -(-len(starts) // max(wanted, _FEWEST_SEQUENCES))
+            for chosen in np.array_split(generator.permutation(len(starts)), count):
+                t = np.arange(lengths[chosen].max())[:, None]
+                mask = t < lengths[chosen]
+                yield pool, (starts[chosen] + t)[mask], mask
+
+    def _pools(self, warn: Callable[[str], None] = lambda _: None) -> Iterator[Steps]:
+        if self._whole:
+            yield self._whole
+            return
+        spec, size, pools = self.task.policy, 0, 0
+        held: list[Steps] = []
+        spaces = spec.observation_space, spec.action_space
+        remembers = bool(spec.belief or self.policy.network.memory.shape[1])
+        for each in demonstrations(self.config.dataset, *spaces, remembers, warn):
+            if size >= POOL_BYTES:
+                pool, held, size, pools = _joined(held), [], 0, pools + 1
+                yield pool
+            held.append(self._steps(each))
+            size += sum(part.nbytes for part in held[-1])
+        if held:
+            pool, held = _joined(held), []
+            self._whole = None if pools else pool
+            yield pool
+
+    def _steps(self, shown: Demonstration) -> Steps:
+        policy, actions, count = self.policy, self._actions, len(shown.actions)
+        features = policy.features(shown.observations, shown.actions, np.ones((count, 1), bool))
+        values, free = shown.actions.reshape(count, -1).astype(float), ~actions.chosen
+        low, high = actions.low[free], actions.high[free]
+        centre, radius = action_scale(low, high)
+        drawn = (values[:, free].clip(low, high) - centre) / np.where(radius > 0, radius, 1)
+        samples = np.hstack([(values - actions.low)[:, actions.chosen], drawn], dtype=np.float32)
+        if isinstance(policy.distribution, Categorical):
+            samples = samples[:, 0].astype(int)
+        allowed = shown.masks if self.task.env_factory.masks else None
+        allowed = np.ones((count, actions.flags), bool) if allowed is None else allowed
+        longest = self.config.sequence if policy.network.memory.shape[1] else 1
+        return Steps(features[:-1], samples, allowed, np.arange(count) % longest == 0)
+
+    @cached_property
+    def _actions(self) -> Actions:
+        return Actions(self.task.policy.action_space)
+
+    @property
+    def _choices(self) -> int:
+        return len(self._actions.options)
+
+
+def _or(spread: np.ndarray, otherwise: float) -> np.ndarray:
+    """What never varied in the demonstrations may yet do so."""
+    return np.where(spread > 1e-7, spread, otherwise)
+
+
+def _joined(parts: list[Steps]) -> Steps:
+    return Steps(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,93 @@
+"""A dataset, ours or Minari's, or a user's table, as the rows that a policy sees and gives."""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from rlsys.cloning.logged_steps import Logged, logged_episodes
+from rlsys.cloning.table_files import table_files
+from rlsys.core.errors import InputError
+from rlsys.envs.actions import Actions
+from rlsys.envs.observations import Observations, float_fields
+from rlsys.envs.spaces import array_space, is_text, outline
+from rlsys.store.action_bounds import BoundsCheck, bounds_of
+from rlsys.store.folder import Folder, without_secrets
+from rlsys.store.manifest import MANIFESTS, latest
+from rlsys.store.minari_datasets import PREFIX, MinariSource
+from rlsys.store.reading import read_episodes
+
+
+class Demonstration(NamedTuple):
+    #: T + 1 rows, as `Observations` has them, and T as `Actions` has them.
+    observations: np.ndarray
+    actions: np.ndarray
+    masks: np.ndarray | None
+
+
+def is_dataset(name: str) -> bool:
+    """Whether it is a dataset of ours or of Minari's, or a table, as opposed to a run."""
+    if name.startswith(PREFIX) or table_files(name):
+        return True
+    folder = Folder(name)
+    return bool(folder.names(MANIFESTS)) and latest(folder).kind == "dataset"
+
+
+def demonstrations(
+    name: str, seen: Space, moves: Space, ordered: bool, warn: Callable[[str], None]
+) -> Iterator[Demonstration]:
+    """Yield each episode, having checked it against a job's spaces.
+
+    Args:
+        ordered: Whether the policy has a memory, so that the order of the steps matters.
+    """
+    observations, actions, shown = Observations(seen), Actions(moves), without_secrets(name)
+
+    def require(what: str, theirs: object, ours: object) -> None:
+        if theirs != ours:
+            raise InputError(
+                f"The spaces don't match: {shown} has {theirs} {what}, and the job's environment "
+                f"has {ours}. Use a job with the dataset's environment and wrappers."
+            )
+
+    episodes: Iterator[Logged]
+    declared = None
+    if not name.startswith(PREFIX) and (files := table_files(name)):
+        warn_of_ends = warn if len(files) == 1 else lambda _: None
+        episodes = (
+            e for f in files for e in logged_episodes(f, seen, moves, ordered, warn_of_ends)
+        )
+    else:
+        if name.startswith(PREFIX):
+            theirs = MinariSource(name).spaces
+            require("observations", outline(theirs[0]), outline(seen))
+            require("actions", outline(theirs[1]), outline(moves))
+            declared = bounds_of(theirs[1])
+        else:
+            declared = latest(Folder(name), "dataset").content.get("action_bounds")
+        episodes = (
+            Logged(e.observations, e.texts, e.actions, e.action_masks) for e in read_episodes(name)
+        )
+    width = prod(array_space(seen).shape)
+    said = sorted(key for key, part in observations.parts.items() if is_text(part))
+    check = None
+    for number, episode in enumerate(episodes):
+        require("values in an observation", episode.observations[0].size, width)
+        require("as its texts", sorted(episode.texts), said)
+        require("values in an action", episode.actions[0].size, len(actions.low))
+        rows = observations.rows(episode.observations, episode.texts)
+        values = episode.actions.reshape(len(episode.actions), -1).astype(float)
+        if not all(np.isfinite(each).all() for each in (values, *float_fields(rows))):
+            raise InputError(f"Episode {number} of {shown} is not finite. Leave it out.")
+        picked = (values - actions.low)[:, actions.chosen]
+        if ((picked != picked.round()) | (picked < 0) | (picked >= actions.options)).any():
+            require("actions", "other", outline(moves))
+        check = check or BoundsCheck(shown, moves, declared)
+        check.add(values)
+        if episode.masks is not None:
+            require("flags in a mask", episode.masks.shape[1], actions.flags)
+        yield Demonstration(rows, actions.rows(values), episode.masks)
+    if check and (doubt := check.finish()):
+        warn(doubt)

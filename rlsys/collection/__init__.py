@@ -1,0 +1,1 @@
+"""The workers that write datasets, and that replay them."""

@@ -1,0 +1,67 @@
+"""Checking a dataset's rows by playing their actions again from their seeds."""
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rlsys.core.scenarios import Purpose, Retraced, Scenario
+from rlsys.envs.actions import Actions
+from rlsys.envs.batch_wrapper import until
+from rlsys.policies.scripted import Recorded
+from rlsys.sampling.evaluator import Evaluation
+from rlsys.sampling.rollout import roll_out
+from rlsys.store.dataset import packing, required, to_array, to_columns
+from rlsys.store.folder import Folder
+from rlsys.store.pictures import Shapes
+
+
+class DatasetReplayer:
+    def __init__(self, match: Evaluation, folder: Folder, content: dict[str, Any]) -> None:
+        """Args: `content` is that of the dataset's manifest."""
+        self._match, self._routes = match, content.get("routes", False)
+        self._env = until(match.env_factory.build(), content.get("until"))
+        self._folder = folder
+
+    def replay(self, _: None, name: str) -> tuple[int, str | None]:
+        """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
+        file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
+        shapes = Shapes.read(file.schema_arrow)
+        columns = [*required(shapes), *["seed"] * self._routes]
+        table = file.read_row_group(file.num_row_groups - 1, columns=columns)
+        agents = self._env.agents
+        shards = to_array(table["eps_id"]) // (self._match.rollout.shard_size * agents)
+        table = table.slice(int(np.searchsorted(shards, shards[-1])))
+        stored = {column: to_array(table[column]) for column in table.column_names}
+        indices, starts = np.unique(stored["eps_id"], return_index=True)
+        actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
+        recorded = np.split(actions, starts[1:])
+        scenarios = [
+            Scenario(self._match.seed, Purpose.COLLECT, i // agents)
+            for i in indices[::agents].tolist()
+        ]
+        if self._routes:
+            seeds = stored["seed"][starts].tolist()
+            each = zip(scenarios, seeds, recorded, strict=True)
+            scenarios = [Retraced(*astuple(scenario), *own) for scenario, *own in each]
+        rollout = roll_out(
+            self._env,
+            Recorded(recorded),
+            scenarios,
+            self._match.horizon or self._env.horizon,
+            pack=packing(shapes),
+        )
+        unused = np.zeros(len(rollout.rewards))
+        found = to_columns(rollout, unused, unused, {}, shapes)
+        for column in stored:
+            if not np.array_equal(found[column], stored[column]):
+                return len(indices), (
+                    f"Episodes {indices[0]} to {indices[-1]} of {name} replay with other values of "
+                    f"{column}. Check whether the environment has changed."
+                )
+        return len(indices), None
+
+    def close(self) -> None:
+        self._env.close()

@@ -1,0 +1,114 @@
+"""What a job will cost, from a trial of one short shard in this process."""
+
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from math import ceil
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import psutil
+
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.batch import LAST_RESORT
+from rlsys.execution.config import PoolConfig
+from rlsys.execution.opening import open_pool
+from rlsys.job.schema import EvaluationConfig
+from rlsys.sampling.lanes import LaneShard
+from rlsys.sampling.rollout import roll_out
+from rlsys.training.preparation import Preparation
+from rlsys.training.trainer import Trainer, first_checkpoint
+from rlsys.training.worker import Setup, TrainingWorker
+
+_TRIAL_S = 0.2
+# A step is held as it was played, as it is packed, and as the body's input.
+_COPIES = 3
+
+
+class Pace(NamedTuple):
+    #: The simulator's seconds for each step and for each reset.
+    step_s: float
+    reset_s: float
+    #: The steps of an episode, as far as a trial can tell.
+    length: float
+    step_bytes: float
+    #: How many steps of a shard a trial can afford.
+    steps: int
+    #: The longest episode that is to be expected.
+    longest: int
+    masks: bool
+
+
+def pace(prepared: Preparation) -> Pace:
+    """Play the first policy for longer and longer, until that has taken a moment."""
+    job, clock = prepared.job, {"last": 0.0, "resets": 0.0}
+
+    def watch(step: int, _: object) -> None:
+        before, clock["last"] = clock["last"], perf_counter()
+        clock["resets"] += 0 if step else clock["last"] - before
+
+    with closing(prepared.setup.build()) as algorithm:
+        algorithm.policy.load(prepared.parameters)
+        limit, steps = job.rollout.horizon or algorithm.env.horizon, 2
+        scenarios = Shard(job.seed, Purpose.PROBE, 0, min(job.rollout.shard_size, 64)).scenarios()
+        algorithm.env.prepare(len(scenarios) * algorithm.env.agents, limit, False)
+        while True:
+            steps = min(limit, steps)
+            clock.update(last=(started := perf_counter()), resets=0)
+            played = roll_out(algorithm.env, algorithm.policy, scenarios, steps, watch=watch)
+            taken = perf_counter() - started - clock["resets"]
+            if steps == limit or played.lengths.max() < steps or taken > _TRIAL_S:
+                break
+            steps *= min(64, ceil(1.5 * _TRIAL_S / taken))
+    arrays = played.observations, played.rewards, *played.decision
+    count, size = len(played.rewards), sum(a.nbytes for a in arrays if a is not None)
+    # Without a limit of its own, an environment is taken to end its episodes as it did here.
+    ended = limit == LAST_RESORT and played.lengths.max() < steps
+    longest = int(played.lengths.max()) if ended else limit
+    masks = played.action_masks is not None
+    # The time of the resets includes a little that is not the simulator's.
+    resetting = min(clock["resets"], 0.99 * played.seconds["simulator"])
+    times = (played.seconds["simulator"] - resetting) / count, resetting / len(played.lengths)
+    finished = int((played.terminated | (played.lengths < steps)).sum())
+    length = min(limit, count / finished) if finished else limit
+    return Pace(*times, length, size / count, steps, longest, masks)
+
+
+def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]:
+    job, rollout, shards = prepared.job, prepared.job.rollout, prepared.algorithm.shards(0)
+    size = min(rollout.shard_size, 64)
+    small = {"episodes": min(rollout.episodes, size), "lanes": min(rollout.lanes, size), "lag": 0}
+    small["segment"] = min(rollout.segment, found.steps)
+    if not (lanes := isinstance(shards[0], LaneShard)):
+        small["horizon"] = found.steps
+    task = replace(prepared.setup.task, rollout=rollout.model_copy(update=small))
+    playing, learning, resets = _per_step(replace(prepared.setup, task=task), prepared)
+    # A trial's episodes are cut short, or have not ended yet.
+    playing = max(playing - resets * found.reset_s, found.step_s) + found.reset_s / found.length
+    playing *= ceil(len(shards) / max(workers, 1)) / len(shards)
+    overlaps = rollout.lag and workers
+    seconds = job.steps * (max(playing, learning) if overlaps else playing + learning)
+    if lanes:
+        held = rollout.segment * (rollout.lanes + max(workers, 1) * shards[0].count)
+    else:
+        held = max(workers, 1) * min(rollout.shard_size, rollout.episodes) * found.longest
+    # With workers, there are also the driver and the learner.
+    processes = psutil.Process().memory_info().rss * (workers + 2 if workers else 1)
+    return {
+        "seconds": seconds,
+        "limit": "learner" if learning > playing else "workers",
+        "memory_bytes": round(processes + _COPIES * held * found.step_bytes),
+        "available_bytes": psutil.virtual_memory().available,
+    }
+
+
+def _per_step(setup: Setup, prepared: Preparation) -> tuple[float, float, float]:
+    """Return the workers' seconds, the learner's and the resets, once all has been loaded."""
+    with open_pool(PoolConfig(partial(TrainingWorker, setup), 0, prepared.job.runtime)) as pool:
+        iterations = Trainer(setup, pool, EvaluationConfig()).run(
+            first_checkpoint(setup, prepared.parameters), 2**62
+        )
+        first, second = next(iterations), next(iterations)
+    steps, learning = second.state.steps - first.state.steps, second.timing.get("learner", 0)
+    resets = second.state.episodes - first.state.episodes
+    return (second.timing["wall"] - learning) / steps, learning / steps, resets / steps

@@ -1,0 +1,203 @@
+"""From the names on a command line to policies that play on workers."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rlsys.analysis.evaluate import EvaluationPool
+from rlsys.analysis.sampling import TRIAL_SCENARIOS
+from rlsys.commands.launch import session
+from rlsys.core.errors import InputError, require_within, suggest
+from rlsys.core.files import what_is
+from rlsys.core.scenarios import Purpose
+from rlsys.core.threads import single_threaded
+from rlsys.envs.actions import Actions
+from rlsys.envs.factory import EnvFactory
+from rlsys.envs.spaces import has_pictures
+from rlsys.execution.config import PoolConfig, count_workers
+from rlsys.execution.opening import open_pool
+from rlsys.job.load import load_job, with_overrides
+from rlsys.job.redaction import redacting_secrets
+from rlsys.job.schema import MAX_EPISODES, Job
+from rlsys.repro.env_check import checked, is_stock, other_order
+from rlsys.repro.portably import require_kernels
+from rlsys.sampling.evaluator import Evaluation, Evaluator, Turn
+from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
+from rlsys.store.folder import is_uri, without_secrets
+from rlsys.store.run import Run, split_checkpoint
+from rlsys.training.preparation import as_begun
+from rlsys.training.stopping import Target
+
+#: Work that cannot take longer is done in about the time that Ray needs to start.
+_BRIEF_S = 8.0
+_TIMED_EPISODES, _TIMED_STEPS = 8, 16
+
+
+def open_run(name: str | Path) -> Run | None:
+    """Return the run that POLICY names, or None if it names a controller or a function."""
+    location, _ = split_checkpoint(name)
+    if str(name) in BUILT_IN:
+        return None
+    if location.endswith(".py") and what_is(location) == "a file":
+        raise InputError(
+            f"{location} is a Python file. Name a policy in it as {Path(location).stem}:FUNCTION."
+        )
+    if is_uri(location) or what_is(location):
+        return Run.open(location)
+    if ":" in location and "/" not in location:
+        return None
+    raise InputError(
+        f"There is no policy {name}. Give a run's folder, module:function, or a built-in "
+        f"name. {suggest(location, BUILT_IN)}"
+    )
+
+
+def find_players(
+    names: Sequence[str | Path], job: str | Path | None, overrides: Mapping[str, Any] | None
+) -> tuple[Job, list[Player]]:
+    """Load the policies, and the job, which is by default that of the first run among them."""
+    runs = [open_run(name) for name in names]
+    if job is not None:
+        loaded = load_job(job, overrides)
+    elif first := next(filter(None, runs), None):
+        loaded = with_overrides(as_begun(first, first.job.folder), overrides)
+    else:
+        raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
+    require_kernels([loaded])
+    if len(runs) > 1 and any(run and run.explores for run in runs):
+        raise InputError(
+            "An archive's routes have a seed of their own, so they cannot meet another policy's "
+            "scenarios. Train a policy along one, with --set route.archive=FOLDER."
+        )
+    return loaded, [
+        _stored(str(name), run, loaded) if run else Scripted(str(name), loaded.folder)
+        for name, run in zip(names, runs, strict=True)
+    ]
+
+
+def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
+    if run.explores:
+        return _routes(without_secrets(name), run, job)
+    which = split_checkpoint(name)[1]
+    # That version chose its best policy on the evaluation scenarios themselves.
+    chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
+    chosen_on = run.job.evaluation.scenarios if chosen else 0
+    route = run.route() if job.env.id == run.job.env.id else None
+    policy, until = run.policy(which), route.until if route else None
+    trained = run.iteration(which), run.steps(which)
+    if warning := _unfinished(run, *trained):
+        logging.getLogger("rlsys").warning(warning)
+    return Learned(without_secrets(name), *policy, chosen_on, until, *trained, warning)
+
+
+def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:
+    stored = run.steps() or 0
+    if stored >= run.job.steps or run.content.get("ended"):
+        return None
+    if "ended" not in run.content and Target(run.job, run.metrics()).reached:
+        return None
+    return (
+        f"The run {run.folder} did not finish: it has stored {stored:,} of its {run.job.steps:,} "
+        "steps, so it failed, was stopped or is still training. The policy played is that of "
+        f"iteration {iteration:,}{', before any training' * (steps == 0)}. To finish the run, "
+        "repeat its command with --resume."
+    )
+
+
+def _routes(name: str, run: Run, job: Job) -> Routes:
+    """The best route comes first, and then the others from the longest down."""
+    archive, wanted = run.archive(), job.route and job.route.deed
+    assert archive is not None
+    if split_checkpoint(name)[1] != "last":
+        raise InputError(
+            f"{name} names a checkpoint, but an archive is always its last. Drop the @."
+        )
+    if job.env.id != run.job.env.id:
+        raise InputError(f"The routes of {name} are for {run.job.env.id}. Drop --job.")
+    deeds = [deed for deed, _ in archive.by_length()[::-1]]
+    deeds.sort(key=lambda deed: deed != archive.default_deed)
+    if not deeds:
+        raise InputError(f"{name} has no route yet. Explore for more steps, with --resume.")
+    if wanted and wanted not in deeds:
+        raise InputError(f"{name} has no route for {wanted!r}. It has: {'; '.join(deeds)}.")
+    paths = dict.fromkeys(archive.deeds[deed] for deed in ([wanted] if wanted else deeds))
+    kind = Actions(run.spec().action_space).dtype
+    return Routes(name, archive.seed, [archive.actions_of(path).astype(kind) for path in paths])
+
+
+def evaluated(job: Job, player: Player) -> Evaluation:
+    """Return a player in a job's environment, as the job evaluates it."""
+    draws = isinstance(player, Learned) and not player.spec.deterministic
+    greedy = {"auto": None if draws else True, "greedy": True, "sampled": False}
+    env_factory, config = checked(EnvFactory.of(job.env, job.folder)), job.evaluation
+    return Evaluation(
+        env_factory, player, job.seed, job.rollout, config.horizon, greedy[config.actions]
+    )
+
+
+def as_trained(job: Job, player: Player, greedy: bool = False) -> Evaluation:
+    """Return a player in episodes as long as those of training."""
+    return replace(evaluated(job, player), horizon=job.rollout.horizon, greedy=greedy)
+
+
+def check_count(option: str, count: int, least: int) -> int:
+    require_within(option, count, least, MAX_EPISODES)
+    return count
+
+
+def check_matches(matches: Sequence[Evaluation]) -> None:
+    """Refuse a policy that doesn't fit its environment, before Ray starts."""
+    Evaluator(matches).close()
+
+
+def is_brief(matches: Sequence[Evaluation], scenarios: int) -> bool:
+    """Time a few steps, to say whether this process should play so many scenarios by itself.
+
+    A user's code might hang or crash, and so gets workers however little there is to do.
+    """
+    if not all(
+        is_stock(match.env_factory) and ":" not in match.player.reference for match in matches
+    ):
+        return False
+    seconds = 0.0
+    with closing(Evaluator(matches)) as worker, single_threaded():
+        for which, (match, env) in enumerate(zip(matches, worker.envs, strict=True)):
+            if has_pictures(env.observation_space):  # Even the timing would take a while.
+                return False
+            turn = Turn(which, most_steps=_TIMED_STEPS)
+            shard = match.shards(0, _TIMED_EPISODES, Purpose.PROBE)[0]
+            # The first try may have had to load something, and any to wait for a core.
+            tries = (worker.play(turn, shard, False) for _ in range(3))
+            episodes = scenarios + 2 * TRIAL_SCENARIOS * (match.greedy is None)
+            step_s = min(sum(each.seconds.values()) / len(each.rewards) for each in tries)
+            seconds += step_s * episodes * (match.horizon or env.horizon)
+    return seconds < _BRIEF_S
+
+
+@contextmanager
+def playing(
+    jobs: Sequence[Job],
+    matches: Sequence[Evaluation],
+    scenarios: int,
+    workers: int | None,
+    address: str | None,
+) -> Iterator[EvaluationPool]:
+    """Check the matches of some jobs, and start workers that can play any of them."""
+    check_matches(matches)
+    shards = sum(len(match.shards(0, scenarios)) for match in matches)
+    if workers is None and not address and is_brief(matches, scenarios):
+        workers = 0
+    workers = count_workers(workers, address, shards)
+    if not workers and (
+        cause := next(filter(None, (other_order(m.env_factory) for m in matches)), "")
+    ):
+        logging.getLogger("rlsys").warning(f"This is not reproducible: {cause}.")
+    names = [match.player.reference for match in matches]
+    advice = "repeat the command with --workers 0"
+    crew = PoolConfig(partial(Evaluator, matches), workers, jobs[0].runtime, bool(address), advice)
+    with redacting_secrets(jobs), session(workers, address, jobs, names), open_pool(crew) as pool:
+        yield EvaluationPool(pool, matches)

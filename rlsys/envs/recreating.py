@@ -1,0 +1,28 @@
+"""A new copy for each episode, of Gymnasium's BipedalWalker, which keeps one Box2D world.
+
+What such a world has held decides the order in which it solves contacts, and so an episode's bits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+_WALKER = "gymnasium.envs.box2d.bipedal_walker"
+
+
+def recreating(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+    """Return what `make` makes, renewed at each reset if it needs that."""
+    env = make()
+    return _Renewed(env, make) if type(env.unwrapped).__module__ == _WALKER else env
+
+
+class _Renewed(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, make: Callable[[], gymnasium.Env]) -> None:
+        super().__init__(env)
+        self._make = make
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:  # Without one, it goes on with this copy's generator.
+            self.env = self._make()
+        return self.env.reset(seed=seed, options=options)

@@ -1,0 +1,98 @@
+"""What the driver knows of the calls of one piece of work, and of their results."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import count
+from typing import Any, NamedTuple
+
+from rlsys.execution.pool import Work
+
+_SERIALS = count(1)
+
+
+class Kind(Enum):
+    PLAY = auto()
+    #: Each item is a range of positions in the one source.
+    MERGE = auto()
+    #: The one call takes every result of every source.
+    LEARN = auto()
+
+
+class Result(NamedTuple):
+    reference: Any
+    note: Any = None
+    #: Where it was made.
+    node: str = ""
+
+
+class Call(NamedTuple):
+    """Calls sort in the order in which they should start."""
+
+    rank: int
+    position: int
+    batch: "CallSet"
+
+    @property
+    def wanted(self) -> bool:
+        return self.position in self.batch.pending
+
+    @property
+    def result(self) -> Result | None:
+        return self.batch.results.get(self.position)
+
+    def inputs(self) -> list["Call"]:
+        """The calls whose results this one takes."""
+        batch = self.batch
+        if batch.kind is Kind.MERGE:
+            return [batch.sources[0].call(p) for p in batch.work.items[self.position]]
+        return [call for source in batch.sources for call in source.calls()]
+
+    def __str__(self) -> str:
+        batch, work = self.batch, self.batch.work
+        if batch.kind is Kind.LEARN:
+            return work.label
+        item = "a merge" if batch.kind is Kind.MERGE else work.items[self.position]
+        return f"{item} of {work.label}"
+
+
+@dataclass(eq=False)
+class CallSet:
+    work: Work
+    #: The work's shared argument, or a reference to it.
+    shared: Any = None
+    kind: Kind = Kind.PLAY
+    sources: tuple["CallSet", ...] = ()
+    serial: int = field(default_factory=lambda: next(_SERIALS))
+    #: The positions that are running, queued, or waiting for their inputs.
+    pending: set[int] = field(default_factory=set)
+    results: dict[int, Result] = field(default_factory=dict)
+    errors: dict[int, Exception] = field(default_factory=dict)
+    #: The calls of other batches that wait for a position of this one.
+    waiters: dict[int, list[Call]] = field(default_factory=dict)
+    #: Each is told the position of every new result.
+    readers: list[deque[int]] = field(default_factory=list)
+    #: For each failure of a position, the nodes whose loss would excuse it.
+    failures: dict[int, list[set[str]]] = field(default_factory=dict)
+    losses: Counter[int] = field(default_factory=Counter)
+    durations: deque[float] = field(default_factory=lambda: deque(maxlen=64))
+
+    def call(self, position: int) -> Call:
+        # Merges go first, since somebody is waiting for them, and then the oldest work.
+        return Call(-self.serial if self.sources else self.serial, position, self)
+
+    def calls(self) -> Iterator[Call]:
+        return map(self.call, range(len(self.work.items)))
+
+    def raise_any_error(self) -> None:
+        for source in self.sources:
+            source.raise_any_error()
+        if self.errors:
+            raise self.errors[min(self.errors)]
+
+
+class Reduced(NamedTuple):
+    played: CallSet
+    #: The level of the tree that is small enough to be combined where it is used.
+    top: CallSet

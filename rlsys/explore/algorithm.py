@@ -1,0 +1,163 @@
+"""One iteration of exploring: choose cells, send workers there, and take in what they find."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State
+from rlsys.core.data import Parameters, plain_copy
+from rlsys.core.errors import InputError
+from rlsys.core.global_rngs import with_seeded_globals
+from rlsys.core.scenarios import Shard, Stream, stream
+from rlsys.envs.actions import Actions
+from rlsys.explore.archive import BEST, Archive, Findings
+from rlsys.explore.config import ExploreConfig
+from rlsys.explore.tries import Expedition, Explorer, Known, Start, compact
+from rlsys.explore.walker import Walker
+from rlsys.sampling.statistics import EpisodeStatistics
+
+# A shard is sent a start for every so many of its steps. Most tries are longer.
+_STEPS_PER_START = 12
+# Choosing and merging take time by the cell. So an iteration has a step for every so many cells.
+_CELLS_PER_STEP = 8
+# How much more often the cell with the best score is chosen than one with none.
+_SCORE_WEIGHT = 4.0
+# And how much less often, for each unit of worth under the most that its area has seen, and
+# for each by which that is under the most of any area.
+_WORTH_FACTOR, _AREA_FACTOR = 0.25, 0.5
+# Among default cells, the longest path is chosen 1 + this squared times less than the start.
+_THRIFT = 4
+
+
+def chances(archive: Archive) -> np.ndarray:
+    """Return the chance of each row to start a try.
+
+    Half goes to cells, by how seldom they were visited, their score and their worth. Half goes to
+    areas, by how seldom they were visited, and within them in the same way.
+    """
+    firsts = archive.firsts
+    cell = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(archive.keys)))
+    scores = np.maximum.reduceat(archive.scores, firsts)
+    # A timing that has missed a reward is of no use. One that has only paid for waiting is.
+    live = (archive.scores == scores[cell]) | (scores[cell] <= 0)
+    visits = np.add.reduceat(archive.visits * live, firsts)
+    _, area = np.unique(archive.places[firsts, 2], return_inverse=True)
+    worth = archive.places[firsts, 4]
+    most = np.full(area.max() + 1, worth.min())
+    np.maximum.at(most, area, worth)
+    gains = np.maximum(scores, 0)
+    weights = (1 + (_SCORE_WEIGHT - 1) * gains / (gains.max() or 1)) / (1 + visits)
+    standing = _AREA_FACTOR ** np.minimum(most.max() - most, 3)
+    weights *= _WORTH_FACTOR ** np.minimum(most[area] - worth, 8) * standing[area]
+    novelty = standing / np.sqrt(1 + np.bincount(area, visits * (worth == most[area])))
+    by_area = novelty / novelty.sum() / np.bincount(area, weights)
+    weights *= (1 / weights.sum() + by_area[area]) / 2
+    timings = live / (1 + archive.visits)
+    return timings * (weights / np.add.reduceat(timings, firsts))[cell]
+
+
+class Explore(Algorithm):
+    """Its state is an archive. The policy beside it is never trained."""
+
+    Config = ExploreConfig
+    config: ExploreConfig
+    learns = samples = False
+    score = "best_return"
+
+    @classmethod
+    def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
+        rollout = {"lanes": 2, "shard_size": 1, "segment": 1024}
+        return {"policy": {"body": "linear"}, "rollout": rollout}
+
+    def first_state(self, parameters: Parameters) -> State:
+        def begin() -> Archive:
+            walker, actions = self._walker(), Actions(self.env.action_space)
+            start = walker.begin()
+            saved = (
+                plain_copy(self.env.save(0), "What save() gave") if self.env.restorable else None
+            )
+            like = np.zeros((0, *actions.shape), compact(actions))
+            return Archive.begun(self._seed, self.config.bins, start, saved, like)
+
+        try:
+            archive = with_seeded_globals(self._seed, begin, self.env.isolate)
+            named = self.env.names_cells
+        finally:
+            self.close()
+        return {"policy": parameters, "archive": archive.to_tree(), "named": named}
+
+    def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        archive = Archive.from_tree(state["archive"])
+        table = archive.keys, archive.scores, archive.lengths
+        known = Known(*table, archive.deeds, len(archive.tree), archive.first_save)
+        found = on.map(
+            self.explore, known, self._expeditions(archive, state["named"], on.iteration)
+        )
+        archive = archive.with_findings(on.gather(found))
+        best = archive.deeds.get(BEST)
+        metrics = {
+            "cells": archive.cells,
+            "areas": archive.areas,
+            "best_return": best and best.score,
+        }
+        return {**state, "archive": archive.to_tree()}, metrics
+
+    def shards(self, iteration: int) -> list[Expedition]:
+        rollout = self.task.rollout
+        sizes = np.diff([*range(0, rollout.lanes, rollout.shard_size), rollout.lanes]).tolist()
+        return [Expedition(n, iteration, size * rollout.segment) for n, size in enumerate(sizes)]
+
+    def episodes_of(self, iteration: int) -> Sequence[Shard]:
+        raise InputError("An archive has routes, and no training episodes. Drop --training.")
+
+    def digest(self, state: State) -> str:
+        return Archive.from_tree(state["archive"]).digest()
+
+    def explore(self, known: Known, expedition: Expedition) -> Findings:
+        """On a worker: make tries."""
+
+        def play() -> tuple[Findings, EpisodeStatistics]:
+            key = expedition.iteration, expedition.number
+            luck = stream(self.task.seed, Stream.POLICY, *key)
+            explorer = Explorer(self._walker(), known, self.config, self._horizon, luck)
+            return explorer.explore(expedition)
+
+        started = perf_counter()
+        findings, tally = with_seeded_globals(self._seed, play, self.env.isolate)
+        self.tally = replace(tally, seconds={"simulator": perf_counter() - started})
+        return findings
+
+    def _expeditions(self, archive: Archive, named: bool, iteration: int) -> list[Expedition]:
+        """Args: `named` says whether the environment names its cells."""
+        shards, rollout = self.shards(iteration), self.task.rollout
+        longer = 1 + len(archive.keys) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
+        counts = [1 + longer * shard.steps // _STEPS_PER_START for shard in shards]
+        generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
+        weights = chances(archive)
+        if not named:  # A short path is quick to replay, and leaves steps to go on with.
+            weights /= 1 + (_THRIFT * archive.lengths / (1 + archive.lengths.max())) ** 2
+        rows = generator.choice(len(weights), sum(counts), p=weights / weights.sum())
+
+        def start(row: int) -> Start:
+            place, path, saved = archive.entry(row)
+            return Start(place, path, saved or archive.actions_of(path))
+
+        return [
+            replace(shard, steps=longer * shard.steps, starts=list(map(start, own.tolist())))
+            for shard, own in zip(shards, np.split(rows, np.cumsum(counts)), strict=False)
+        ]
+
+    def _walker(self) -> Walker:
+        return Walker(self.env, self._seed, self._horizon, self.config.bins)
+
+    @property
+    def _seed(self) -> int:
+        """That of every reset. Many simulators take no more than a C int."""
+        return self.task.seed % 2**31
+
+    @property
+    def _horizon(self) -> int:
+        return self.task.rollout.horizon or self.env.horizon

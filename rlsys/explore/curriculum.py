@@ -1,0 +1,98 @@
+"""A `Shaper` that pays for progress along a route, and starts practice where the policy fails."""
+
+from bisect import bisect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlsys.core.scenarios import Stream, stream
+from rlsys.explore.route import Route
+from rlsys.explore.route_env import BEFORE, COST, FAILED, FURTHEST, GAINED
+from rlsys.job.route import RouteConfig
+from rlsys.sampling.guide import Guidance, Shaping, Stretch
+from rlsys.sampling.statistics import EpisodeStatistics
+
+# So many starts are drawn for each iteration.
+_DRAWS = 64
+# Failing costs at least so many waypoints, or the last ones before a death would pay for it.
+_LEAST_COST = 2
+# A waypoint's record is of about its last so many attempts, and begins with this much failure.
+_MEMORY, _DOUBT = 50, 0.25
+# A waypoint is practised half as much if the policy fails so often on the way there. It falls with
+# the square, so that however long a route is, its far end takes little of the practice.
+_BEARABLE = 5
+# An episode starts up to so many waypoints before the one that it is meant to practise.
+_RUN_UP = 10
+# The share of starts that are the route's own, where there is also one that the policy reached.
+_ORIGINAL = 0.4
+# And the share that are the beginning of a new life, the last before the waypoint.
+_NEW_LIVES = 0.15
+
+
+@dataclass(frozen=True)
+class RouteCurriculum:
+    route: Route
+    config: RouteConfig
+    seed: int
+
+    def shape(self, stretch: Stretch, discount: float) -> Shaping:
+        events, mask, size = stretch.events, stretch.mask, len(self.route)
+        assert events is not None
+        bonus = self.config.scale * (events[..., GAINED] - events[..., COST])
+        before, furthest = (events[mask][:, column].astype(int) for column in (BEFORE, FURTHEST))
+        left = np.bincount(before, minlength=size) - np.bincount(furthest, minlength=size)
+        failed = np.bincount(furthest[events[mask][:, FAILED] > 0], minlength=size)
+        counts: dict[str, Any] = {"record": np.array([left.cumsum(), failed])}
+        return Shaping(bonus, np.zeros(mask.shape), counts, np.zeros((mask.shape[1], 1)))
+
+    def first_state(self) -> dict[str, Any]:
+        record = np.zeros((2, len(self.route)))
+        lessons = [self._lesson(record, {}, number) for number in (0, 1)]
+        return {"record": record, "reached": {}, "lessons": lessons, "drawn": 2}
+
+    def guidance(self, state: dict[str, Any]) -> Guidance:
+        return Guidance()
+
+    def update(
+        self, state: dict[str, Any], tally: EpisodeStatistics
+    ) -> tuple[dict[str, Any], dict[str, float]]:
+        """What is learned here counts from the iteration after next, which may not have begun."""
+        record = state["record"] + tally.counts.get("record", 0)
+        record *= _MEMORY / np.maximum(record.sum(axis=0), _MEMORY)
+        reached = state["reached"] | getattr(tally.counts.get("reached"), "starts", {})
+        lessons = [state["lessons"][1], self._lesson(record, reached, state["drawn"])]
+        passed, failed = record[:, :-1]
+        tried = passed + failed
+        failures = float(np.divide(failed, tried, np.ones(len(tried)), where=tried > 0).sum())
+        state = {
+            "record": record,
+            "reached": reached,
+            "lessons": lessons,
+            "drawn": state["drawn"] + 1,
+        }
+        return state, {"route_failures": failures}
+
+    def _lesson(self, record: np.ndarray, reached: dict[int, Any], number: int) -> tuple[Any, ...]:
+        """Return the `draws`, `heights` and `costs` of a `Course`."""
+        passed, failed = record
+        failing = ((failed + _DOUBT) / (passed + failed + _DOUBT))[:-1]
+        luck = stream(self.seed, Stream.START, number)
+        wanting = failing / (1 + (failing.cumsum() / _BEARABLE) ** 2)
+        aims = luck.choice(len(failing), _DRAWS, p=wanting / wanting.sum())
+        possible = np.array(sorted({0, *self.route.starts, *(at for at in reached if at >= 0)}))
+        wanted = np.maximum(aims - luck.integers(_RUN_UP + 1, size=_DRAWS), 0)
+        starts = possible[np.searchsorted(possible, wanted, "right") - 1].tolist()
+        draws = [
+            (at, None if original and at in self.route.starts else reached.get(at))
+            for at, original in zip(starts, luck.random(_DRAWS) < _ORIGINAL, strict=True)
+        ]
+        lives = sorted(~key for key in reached if key < 0)
+        for draw, aim in enumerate(aims[: int(_NEW_LIVES * _DRAWS)].tolist()):
+            if before := bisect(lives, aim):
+                draws[draw] = lives[before - 1], reached[~lives[before - 1]]
+        # Getting past a hard place must pay well, or the policy would rather stand still.
+        hardness = failed / (passed + failed + 1)
+        heights = np.append(0, (1 + self.config.caution * hardness[:-1]).cumsum())
+        # Daring is needed to find a way past, and care once it is known.
+        return draws, heights, _LEAST_COST + self.config.caution * passed / (passed + failed + 1)

@@ -1,0 +1,129 @@
+"""From a goal to a route: understand the sentence, explore until it is done, and find a way."""
+
+from contextlib import suppress
+from dataclasses import fields
+
+from rlsys.core.errors import InputError, suggest
+from rlsys.core.global_rngs import with_seeded_globals
+from rlsys.envs.actions import Actions
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.factory import EnvFactory
+from rlsys.explore.archive import BEST, WON, Archive
+from rlsys.explore.exploration import Exploration, explored
+from rlsys.explore.route import VERSION, Route
+from rlsys.explore.walker import Cells
+from rlsys.explore.world import ArchiveWorld
+from rlsys.job.route import RouteConfig
+from rlsys.job.schema import Job
+from rlsys.planning.domains import ENV_DOMAINS
+from rlsys.planning.goal import Goal, NoPlan
+from rlsys.planning.job_goal import answer_to, no_plan, plan_file
+from rlsys.planning.request import Request
+from rlsys.planning.search import follow_routes
+from rlsys.planning.wording import plain
+from rlsys.store.trees import tree_to_bytes
+
+
+def follows_route(job: Job) -> bool:
+    """A goal does, unless the environment comes with a planner's domain of its own."""
+    if job.language and job.language.goal:
+        return job.shaped and job.env.id not in ENV_DOMAINS
+    return job.route is not None
+
+
+class Quest:
+    """Constructing one checks it. The rest waits for `resolve`, by when Ray may be running."""
+
+    def __init__(self, job: Job, env_factory: EnvFactory, env: BatchEnv) -> None:
+        self._job, self._recipe, self._config = job, env_factory, job.route or RouteConfig()
+        self._sentence = job.language.goal if job.language else None
+        self._deeds, self._events = list(env.deed_names), env.event_names
+        self._chart = Exploration.open(self._config.archive) if self._config.archive else None
+        Cells(env, None)
+        if job.shaped and not self._sentence:
+            raise InputError(
+                "A route and an instruction cannot both guide training. Remove [route], or make "
+                "the instruction a `language.goal`."
+            )
+        if self._sentence and self._config.deed:
+            raise InputError("Both language.goal and route.deed are set. Remove one of them.")
+        if self._chart and self._chart.env_factory.id != env_factory.id:
+            raise InputError(
+                f"The archive is of {self._chart.env_factory.id}, and the job's environment is "
+                f"{env_factory.id}. Explore that one, or remove route.archive."
+            )
+        if self._sentence:
+            Request(self._sentence, self._unexplored().domain())
+        deed, known = self._config.deed, self._chart or self._deeds
+        if deed and known and plain(deed) not in map(plain, self._names()):
+            raise InputError(f"There is no deed {deed!r}. {suggest(deed, self._names())}")
+
+    def resolve(self, workers: int, on_cluster: bool) -> tuple[Route, dict[str, bytes]]:
+        """Also return the files that let a resumed run do without archive or planner."""
+
+        def explore(wanted: set[str]) -> Exploration:
+            def found(archive: Archive) -> bool:
+                return (
+                    bool(wanted) and BEST not in wanted and wanted <= {*map(plain, archive.deeds)}
+                )
+
+            steps = self._config.explore_steps
+            return explored(self._job, self._recipe, steps, found, workers, on_cluster)
+
+        if self._sentence and not (self._chart or self._deeds):
+            self._chart = explore(set())  # Only that shows which deeds there are.
+        goal = self._goal(use_ray=workers > 0)
+        chart = self._chart or explore({*goal.steps} or {WON})
+        route, steps = self._route(chart, goal)
+        parts = {field.name: getattr(route, field.name) for field in fields(route)}
+        files = {"route/route.safetensors": tree_to_bytes(parts, VERSION)}
+        if not self._config.archive:
+            files["route/archive.safetensors"] = chart.archive.to_bytes()
+        return route, files | plan_file(self._sentence or steps[-1], steps)
+
+    def _goal(self, *, use_ray: bool) -> Goal:
+        if not self._sentence:
+            return Goal((plain(self._config.deed),) if self._config.deed else ())
+        request = Request(self._sentence, self._unexplored().domain(), seed=self._job.seed)
+        answer = answer_to(request, use_ray=use_ray)
+        if not answer.goal:
+            raise no_plan(self._sentence, answer.reason)
+        return Goal.of(answer.goal)
+
+    def _route(self, chart: Exploration, goal: Goal) -> tuple[Route, tuple[str, ...]]:
+        """A task that can be finished by way of the goal is followed to its end."""
+        deeds = {plain(deed): deed for deed in chart.archive.deeds}
+        goal = goal if goal.steps else Goal((WON if WON in deeds else BEST,))
+        if lacking := [deed for deed in goal.steps if deed not in deeds]:
+            more = "Explore further" if self._config.archive else "Raise route.explore_steps"
+            raise InputError(
+                f"Exploring has not reached the goal {lacking[0]!r}. It has reached: "
+                f"{'; '.join(deeds.values()) or 'nothing'}. {more}, or choose one of those."
+            )
+        simple = len(goal.steps) == 1 and not goal.forbidden
+        world = chart.world([deeds[goal.steps[0]], WON] if simple else None)
+        try:
+            plan = follow_routes(world.domain(), (), goal)
+        except NoPlan as error:
+            raise no_plan(self._sentence or goal.steps[-1], str(error)) from None
+        if WON in deeds and goal.steps[-1] not in (WON, BEST):
+            with suppress(NoPlan):
+                plan = follow_routes(world.domain(), (), goal._replace(steps=(*goal.steps, WON)))
+        chosen = world.itinerary_of(plan)
+        actions = chart.archive.route(deeds[chosen.deed])[: chosen.times[len(plan) - 1]]
+        until = None if plan[-1] in (WON, BEST) else deeds[plan[-1]]
+        with chart.walker() as theirs, chart.walker(self._recipe) as own:
+            typed = actions.astype(Actions(own.env.action_space).dtype)
+            route = with_seeded_globals(
+                0,
+                lambda: Route.of(theirs, own, typed, until),
+                lambda drawn: theirs.env.isolate(drawn) | own.env.isolate(drawn),
+            )
+        return route, plan
+
+    def _names(self) -> list[str]:
+        seen = self._chart.archive.deeds if self._chart else ()
+        return list(dict.fromkeys([*self._deeds, *seen, BEST, WON]))
+
+    def _unexplored(self) -> ArchiveWorld:
+        return ArchiveWorld([], self._names(), self._events)

@@ -1,0 +1,90 @@
+"""One episode at a time under one seed, with a way back to any state that it has been in."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlsys.core.errors import InputError
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.cells import Cell, CoarseView
+from rlsys.policies.controller import Decision
+from rlsys.sampling.stepping import Stepper
+
+ROW = np.zeros(1, np.int64)
+
+
+class Stride(NamedTuple):
+    reward: float
+    #: For whatever reason, the step limit apart.
+    ended: bool
+    won: bool
+    cell: Cell
+
+
+class Cells:
+    """Tells an environment's cells: its own, or else a coarse view of its observations."""
+
+    def __init__(self, env: BatchEnv, bins: int | None) -> None:
+        if env.agents > 1:
+            raise InputError(
+                "Exploring follows one agent, and this environment has several. Train it without "
+                "an archive, a route or a goal."
+            )
+        self._env = env
+        self._view = None if env.names_cells else CoarseView(env.observation_space, bins)
+
+    def __call__(self, row: int, observation: Any) -> Cell:
+        return self._view(observation) if self._view else self._env.cell(row)
+
+
+class Walker:
+    """Args: `quick` lets the environment skip what exploring does not look at."""
+
+    def __init__(
+        self, env: BatchEnv, seed: int, horizon: int, bins: int | None, *, quick: bool = True
+    ) -> None:
+        self.env, self.seed, self.bins, self._cells = env, seed, bins, Cells(env, bins)
+        self._stride = env.stride if quick else None
+        self._stepper = Stepper(env)
+        #: The first quantity that was not finite.
+        self.fault: str | None = None
+        #: Of the last step, unless it was a quick one.
+        self.observation: Any = None
+        self.events: np.ndarray | None = None
+        env.prepare(1, horizon, False)
+
+    def begin(self) -> Cell:
+        self.observation = self.env.restart(ROW, [self.seed])[0]
+        return self._cells(0, self.observation)
+
+    def restore(self, saved: Any) -> None:
+        self.env.restart(ROW, [self.seed])
+        self.env.restore(0, saved)
+
+    def replay(self, actions: np.ndarray) -> Cell | None:
+        """Return where actions lead from the start, or None if the episode ends on the way."""
+        cell = self.begin()
+        for action in actions[:-1]:
+            if self._move(action)[1]:
+                return None
+        if not len(actions):
+            return cell
+        _, ended, _, cell = self.step(actions[-1])
+        return None if ended else cell
+
+    def step(self, action: Any) -> Stride:
+        reward, ended, won = self._move(action)
+        if self._stepper.faults:
+            self.fault = self.fault or self._stepper.faults[0]
+            self._stepper.faults.clear()
+            return Stride(0.0, True, False, Cell(steady=False, lost=True))
+        return Stride(reward, ended, won, self._cells(0, self.observation))
+
+    def _move(self, action: Any) -> tuple[float, bool, bool]:
+        if self._stride:
+            return self._stride(action)
+        step, ended = self._stepper.step(Decision(np.array(action)[None]), ROW)
+        self.observation = step.observations[0]
+        self.events = step.info["events"][0] if "events" in step.info else None
+        won = "is_success" in step.info and bool(step.info["is_success"][0])
+        return float(step.rewards[0]), bool(ended[0]), won and bool(ended[0])

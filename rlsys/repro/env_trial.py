@@ -1,0 +1,205 @@
+"""What an environment is put through, to see whether seeds and actions decide its episodes.
+
+Gymnasium's `check_env` is not used: it asks for more than rlsys needs, and looks at one copy for a
+few steps.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from math import inf
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+
+from rlsys.core.errors import InputError
+from rlsys.core.global_rngs import global_generators
+from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.envs.adapter import OLD_INTERFACE, RESET_INTERFACE, GymnasiumBatch
+from rlsys.envs.factory import EnvFactory
+from rlsys.envs.observations import numbers
+from rlsys.envs.range_probe import RangeProbe
+from rlsys.envs.spaces import array_space, is_text, leaves
+from rlsys.job.secrets import scrubbed
+
+#: Called before each call of the environment, with 1 for a step and 0 for any other.
+BeforeCall = Callable[[int], None]
+# Each copy's first episode is cut here, so that even in a short trial each resets beside the other.
+_FIRST_LENGTHS = 8, 4
+
+OWN_CHANCE = (
+    "the environment has randomness that reset(seed) doesn't fix, or its copies share state that "
+    "outlives them: two new copies played one seed differently"
+)
+CARRIED_STATE = (
+    "the environment keeps state from one episode to the next: a used copy played a seed "
+    "differently from a new one"
+)
+
+
+class Findings(NamedTuple):
+    #: Why a process can hold only one copy, if that is so.
+    exclusive: str | None = None
+    #: Why its episodes do not follow from their seeds and actions, if they don't.
+    impure: str | None = None
+    #: Whether the trial was about to repeat with two copies what had gone well with one.
+    paired: bool = False
+    #: What stopped the trial, if nothing could be concluded from that.
+    unfinished: str | None = None
+    #: A checksum of each step that the first copy played.
+    trace: tuple[int, ...] = ()
+    #: Which value of the observations left its declared bounds, if one did.
+    outside: str | None = None
+    #: The seconds that a step of the first copy took, with its share of the resets.
+    step_s: float = inf
+    #: Whether an episode ended by itself.
+    ended: bool = False
+
+
+def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Iterator[Findings]:
+    """Yield what is known after each stage. Each copy plays the same number of steps."""
+    new_trial = partial(_Trial, env_factory, before_call)
+    with new_trial() as trial:
+        _refuse_running_statistics(env_factory.id, trial.env.copies[0])
+        started = perf_counter()
+        first, outside = trial.first(steps)
+        step_s = (perf_counter() - started) / steps
+        trace = tuple(map(zlib.crc32, first))
+        findings = Findings(trace=trace, outside=outside, step_s=step_s, ended=trial.ended)
+
+        def agreement(trace: list[bytes]) -> int:
+            return next((t for t, step in enumerate(trace) if step != first[t]), steps)
+
+        yield findings._replace(paired=not env_factory.exclusive)
+        try:
+            before_call(0)
+            trial.env.prepare(2 * trial.env.agents, trial.env.horizon, False)
+        except Exception as error:
+            cause = scrubbed(str(error), env_factory.arguments)
+            findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
+            yield findings
+        beside = not (findings.exclusive or env_factory.exclusive)
+        same = trial.play(steps, beside) == first
+        yield findings
+        if same:
+            return
+    try:
+        fresh = new_trial()
+    except InputError as error:
+        raise InputError(
+            f"{env_factory.id} cannot be opened again after close(). Have close() release the "
+            f"simulator. {error}"
+        ) from None
+    with fresh:
+        alone = agreement(fresh.play(steps, False))
+    findings = findings._replace(impure=OWN_CHANCE if alone < steps else CARRIED_STATE)
+    yield findings
+    with new_trial() as trial:
+        if beside and agreement(trial.play(steps, True)) < alone:
+            pure = alone == steps and trial.play(steps, False) == first
+            impure = None if pure else findings.impure
+            yield findings._replace(exclusive="its copies disturb each other", impure=impure)
+
+
+def probe_ranges(env_factory: EnvFactory, before_call: BeforeCall) -> Iterator[dict[int, float]]:
+    """Yield how far from rest each wide value of the action is of use, as far as is known."""
+    with _Trial(env_factory, before_call) as trial:
+        found = {}
+        for index, distance in RangeProbe(trial.env, before_call).useful_distances():
+            found[index] = distance
+            yield found
+
+
+class _Trial(contextlib.AbstractContextManager):
+    """A new copy of the environment, which always plays the same seeds and actions."""
+
+    def __init__(self, env_factory: EnvFactory, before_call: BeforeCall) -> None:
+        env = env_factory.build(plain=True)
+        assert isinstance(env, GymnasiumBatch)
+        self.env, self._before_call, self.ended = env, before_call, False
+        env.isolate(set(global_generators()))
+
+    def __exit__(self, *_: object) -> None:
+        self.env.close()
+
+    def first(self, steps: int) -> tuple[list[bytes], str | None]:
+        """Return the trace and any value outside its bounds, with an eye on the interface."""
+        self.env.observations.strict, trace = True, []
+        least: Any = inf
+        most: Any = -inf
+        try:
+            for step in islice(self._steps(0, 1), steps):
+                trace.append(step)
+                for values in numbers(self._seen):
+                    least, most = np.fmin(least, values), np.fmax(most, values)
+        except (TypeError, ValueError) as error:
+            # Wrappers trip over an old interface before the adapter can see it.
+            if "expected 5, got 4" in str(error):
+                raise InputError(f"The environment's {OLD_INTERFACE}") from None
+            if not trace and any(word in str(error) for word in ("unpack", "'seed'", "'options'")):
+                raise InputError(f"The environment's {RESET_INTERFACE}") from None
+            raise
+        self.env.observations.strict = False
+        return trace, _outside(self.env.observation_space, np.ravel(least), np.ravel(most))
+
+    def play(self, steps: int, beside: bool) -> list[bytes]:
+        """Return the first copy's trace, if need be with a second copy stepping in between."""
+        rows = [self._steps(row, 1 + beside) for row in range(1 + beside)]
+        return [ours for ours, *_ in islice(zip(*rows, strict=False), steps)]
+
+    def _steps(self, row: int, count: int) -> Iterator[bytes]:
+        env, agents = self.env, self.env.agents
+        live = row * agents + np.arange(agents)
+        if row == 0:
+            self._before_call(0)
+            env.prepare(count * agents, env.horizon, False)
+        dice, size = np.random.default_rng(row), (agents, len(env.actions.low))
+        for episode in range(row, 2**20, 2):
+            self._before_call(0)
+            seed = Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed
+            self._seen = env.restart(live, [seed] * agents)
+            yield self._seen.tobytes()
+            for _ in range(min(env.horizon, _FIRST_LENGTHS[row]) if episode < 2 else env.horizon):
+                actions, _ = env.actions.uniform(dice.random(size), env.masks(live))
+                self._before_call(1)
+                seen, reward, ended, info = env.step(actions, live)
+                self._seen = seen
+                yield b"".join(part.tobytes() for part in (seen, reward, ended, info["truncated"]))
+                if (ended | info["truncated"]).all():
+                    self.ended = True
+                    break
+
+
+def _outside(space: gymnasium.Space, least: np.ndarray, most: np.ndarray) -> str | None:
+    """Name the first value whose extremes lie outside its bounds by more than a rounding error."""
+    for path, part in leaves(space).items():
+        if is_text(part):
+            continue
+        box = array_space(part)
+        low, high = np.ravel(box.low).astype(float), np.ravel(box.high).astype(float)
+        (lowest, least), (highest, most) = (np.split(each, [len(low)]) for each in (least, most))
+        below = (lowest < low) & ~np.isclose(lowest, low, atol=1e-6)
+        above = (highest > high) & ~np.isclose(highest, high, atol=1e-6)
+        for at in np.flatnonzero(below | above):
+            keys = [*path, *map(int, np.unravel_index(at, box.shape or 1))]
+            return (
+                f"observation{''.join(f'[{key!r}]' for key in keys)} is declared from {low[at]:g} "
+                f"to {high[at]:g}, but was {lowest[at] if below[at] else highest[at]:g}"
+            )
+    return None
+
+
+def _refuse_running_statistics(name: str, env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean:
+            raise InputError(
+                f"{name} is wrapped in {type(env).__name__}, whose statistics would differ on each "
+                "worker and be missing from the stored policy. Remove it: policy.normalize, which "
+                "is on by default, standardises observations, and rewards may have any scale."
+            )
+        env = env.env

@@ -1,0 +1,80 @@
+"""Playing shards to measure a policy: what is kept of each episode."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rlsys.core.errors import RunError
+from rlsys.sampling.rollout import Rollout
+
+
+def non_finite(fault: str, where: str) -> RunError:
+    return RunError(
+        f"Stopped by a {fault}, in {where}. Fix its cause, or set "
+        'rollout.non_finite = "drop" to leave such episodes out and count them.'
+    )
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One entry for each scenario, in order. Of several agents, it is their mean."""
+
+    scenarios: np.ndarray
+    returns: np.ndarray
+    lengths: np.ndarray
+    #: Sums of `info` entries over each episode, with "is_success" that of its last step.
+    totals: dict[str, np.ndarray]
+    dropped: int = 0
+    fault: str | None = None
+    #: How many met the limit that an environment without one is given.
+    cut: int = 0
+
+    @classmethod
+    def of(cls, played: Rollout) -> Self:
+        rollout = played.without_faults()
+        totals = {
+            key: rollout.totals(rows)
+            for key, rows in rollout.info.items()
+            if rows.ndim == 1 and rows.dtype != object
+        }
+        if rollout.successes is not None:
+            totals["is_success"] = rollout.successes.astype(float)
+        indices = np.array([scenario.index for scenario in rollout.scenarios], int)
+        returns, lengths, agents = rollout.returns, rollout.lengths, played.agents
+        if agents > 1:
+            indices, lengths = indices[::agents], lengths.reshape(-1, agents).max(axis=1)
+            returns = returns.reshape(-1, agents).mean(axis=1)
+            totals = {key: each.reshape(-1, agents).mean(axis=1) for key, each in totals.items()}
+        faults = len(played.faults) // agents, played.first_fault()
+        return cls(indices, returns, lengths, totals, *faults, rollout.cut)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        keys = sorted({key for part in parts for key in part.totals})
+        return cls(
+            np.concatenate([part.scenarios for part in parts]),
+            np.concatenate([part.returns for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+            {
+                key: np.concatenate([p.totals.get(key, np.zeros(len(p.returns))) for p in parts])
+                for key in keys
+            },
+            sum(part.dropped for part in parts),
+            next((part.fault for part in parts if part.fault), None),
+            sum(part.cut for part in parts),
+        )
+
+    def checked(self, on_non_finite: str, where: str) -> Self:
+        """Stop at a non-finite episode, unless the job drops them and enough are left."""
+        if self.fault and on_non_finite == "stop":
+            raise non_finite(self.fault, where)
+        if self.dropped and len(self.returns) < 2:
+            cause = self.fault or "the environment raised"
+            raise RunError(f"Too few episodes of {where} are left ({cause}). Fix the cause.")
+        return self
+
+    @property
+    def success_rate(self) -> float | None:
+        return float(self.totals["is_success"].mean()) if "is_success" in self.totals else None

@@ -1,0 +1,163 @@
+"""A player in an environment, and the worker that plays such matches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlsys.core.scenarios import Purpose, Scenario, Shard, Shards, split
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.batch_wrapper import until
+from rlsys.envs.factory import EnvFactory
+from rlsys.envs.observations import numbers, texts
+from rlsys.job.schema import RolloutConfig
+from rlsys.policies.controller import Controller
+from rlsys.sampling.episodes import Episodes, non_finite
+from rlsys.sampling.players import Player, Routes
+from rlsys.sampling.rollout import Pack, Rollout, roll_out
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    env_factory: EnvFactory
+    player: Player
+    seed: int
+    rollout: RolloutConfig
+    #: The step limit, or None for the environment's.
+    horizon: int | None
+    #: Whether a learned policy takes its most likely actions. None if that is still to be chosen.
+    greedy: bool | None
+
+    def build(self, *, render: bool = False) -> tuple[BatchEnv, Controller]:
+        env = self.new_env(render)
+        return env, self.player.build(env, self.env_factory.id, self.greedy is not False)
+
+    def new_env(self, render: bool = False) -> BatchEnv:
+        return until(self.env_factory.build(render), self.player.until)
+
+    def scenarios(self, shard: Shard) -> Sequence[Scenario]:
+        own = shard.scenarios()
+        return list(map(self.player.retraced, own)) if isinstance(self.player, Routes) else own
+
+    def shards(self, first: int, count: int, purpose: Purpose = Purpose.EVALUATE) -> Shards:
+        return split(self.seed, purpose, first, count, self.rollout.shard_size)
+
+
+class Turn(NamedTuple):
+    """What a call asks of an `Evaluator`."""
+
+    #: The position of the match.
+    which: int = 0
+    #: In place of the match's own choice.
+    greedy: bool | None = None
+    #: Whether all of `info` is wanted.
+    detail: bool = False
+    most_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One episode of T steps."""
+
+    #: [T + 1, ...]. Those of a space other than a Box are flattened, with Discrete parts one-hot.
+    observations: np.ndarray
+    #: [T, ...]. Those of a Dict or Tuple are their parts' values, end to end.
+    actions: np.ndarray
+    #: [T], the task's alone.
+    rewards: np.ndarray
+    #: [T], of each action. 0 for a policy that leaves nothing to chance.
+    log_probabilities: np.ndarray
+    #: [T, ...] for each entry of the environment's `info`.
+    info: dict[str, np.ndarray]
+    #: Whether the task ended, as opposed to being cut short.
+    terminated: bool
+    scenario: int
+    #: With which the environment's `reset` repeats the episode.
+    seed: int
+    #: [T, flags], true for what could be chosen on each step. None if there were no masks.
+    action_masks: np.ndarray | None
+    #: [T + 1] for each text in the observations, by its key.
+    texts: dict[str, np.ndarray]
+    #: Which of the scenario's agents played it, counted from 0.
+    agent: int
+
+
+class Evaluator:
+    """Evaluation, collection, replays and `rlsys.rollouts` all play through this."""
+
+    def __init__(self, matches: Sequence[Evaluation]) -> None:
+        self.matches = matches
+        self.envs: list[BatchEnv] = []
+        self._controllers: dict[tuple[int, bool], Controller] = {}
+        for which, match in enumerate(matches):
+            self.envs.append(match.new_env())
+            self.controller(Turn(which))
+
+    def controller(self, turn: Turn) -> Controller:
+        match = self.matches[turn.which]
+        key = turn.which, (match.greedy if turn.greedy is None else turn.greedy) is not False
+        if key not in self._controllers:
+            self._controllers[key] = match.player.build(
+                self.envs[key[0]], match.env_factory.id, key[1]
+            )
+        return self._controllers[key]
+
+    def play(
+        self, turn: Turn, shard: Shard, keep_observations: bool = True, pack: Pack | None = None
+    ) -> Rollout:
+        env = self.envs[turn.which]
+        horizon = self.matches[turn.which].horizon or env.horizon
+        return roll_out(
+            env,
+            self.controller(turn),
+            self.matches[turn.which].scenarios(shard),
+            min(horizon, turn.most_steps or horizon),
+            detail=turn.detail,
+            keep_observations=keep_observations,
+            pack=pack,
+        )
+
+    def finite(self, shard: Shard, where: str, pack: Pack | None = None) -> Rollout:
+        """Play the first match in detail. Leave out what is not finite, if the job allows that."""
+        played = self.play(Turn(detail=True), shard, pack=pack)
+        if (fault := played.first_fault()) and self.matches[0].rollout.non_finite == "stop":
+            raise non_finite(fault, where)
+        return played.without_faults()
+
+    def episodes(self, _: None, shard: Shard) -> list[Episode]:
+        rollout = self.finite(shard, "the rollouts")
+        return list(_apart(rollout, self.controller(Turn()).log_probability(rollout.decision)))
+
+    def summarise(self, turn: Turn, shard: Shard) -> Episodes:
+        return Episodes.of(self.play(turn, shard, keep_observations=False))
+
+    def trace(self, turn: Turn, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """Return the numbers of the steps, and the flat observations after them."""
+        rollout = self.play(turn, shard)
+        after = numbers(rollout.observations[len(rollout.scenarios) :])
+        return rollout.mask.nonzero()[0], after.reshape(len(after), -1)
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+def _apart(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]:
+    places, count = rollout.padded(np.arange(len(rollout.rewards))), len(rollout.scenarios)
+    for row, (scenario, length) in enumerate(zip(rollout.scenarios, rollout.lengths, strict=True)):
+        steps = places[:length, row]
+        seen = rollout.observations[np.append(row, count + steps)]
+        yield Episode(
+            numbers(seen),
+            rollout.decision.actions[steps],
+            rollout.rewards[steps],
+            log_probabilities[steps],
+            {key: values[steps] for key, values in rollout.info.items()},
+            bool(rollout.terminated[row]),
+            scenario.index,
+            scenario.reset_seed,
+            None if rollout.action_masks is None else rollout.action_masks[steps],
+            texts(seen),
+            row % rollout.agents,
+        )

@@ -1,0 +1,1 @@
+"""From a job to a trainer, its executor and its workers."""
