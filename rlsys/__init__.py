@@ -56,6 +56,10 @@ _HOMES = {
     "Rollout": "sampling.rollout",
     "Reply": "execution.pool",
     "Shaper": "sampling.guide",
+    "Guide": "sampling.guide",
+    "Batch": "sampling.batch",
+    "Sampler": "sampling.sampler",
+    "Chunk": "core.chunk",
     "replay": "runtime.replaying",
     "read_episodes": "store.reading",
     "unpack": "store.reading",
@@ -92,6 +96,7 @@ if TYPE_CHECKING:
     from rlsys.commands.train import TrainResult as TrainResult
     from rlsys.commands.train import train as train
     from rlsys.commands.verify import verify as verify
+    from rlsys.core.chunk import Chunk as Chunk
     from rlsys.core.data import Parameters as Parameters
     from rlsys.core.errors import StopTraining as StopTraining
     from rlsys.envs.batch import Restorable as Restorable
@@ -99,9 +104,12 @@ if TYPE_CHECKING:
     from rlsys.execution.pool import Reply as Reply
     from rlsys.policies.policy import Policy as Policy
     from rlsys.runtime.replaying import replay as replay
+    from rlsys.sampling.batch import Batch as Batch
     from rlsys.sampling.evaluator import Episode as Episode
+    from rlsys.sampling.guide import Guide as Guide
     from rlsys.sampling.guide import Shaper as Shaper
     from rlsys.sampling.rollout import Rollout as Rollout
+    from rlsys.sampling.sampler import Sampler as Sampler
     from rlsys.store.reading import read_episodes as read_episodes
     from rlsys.store.reading import unpack as unpack
 else:

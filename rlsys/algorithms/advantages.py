@@ -2,31 +2,29 @@
 
 import numpy as np
 
-from rlsys.core.statistics import deviation, discounted_sums
+from rlsys.core.statistics import deviation
 from rlsys.sampling.guide import Guidance
 
 
-def value_advantages(
+def gae(
     rewards: np.ndarray,
     values: np.ndarray,
-    mask: np.ndarray,
+    next_values: np.ndarray,
     terminated: np.ndarray,
+    ended: np.ndarray,
     discount: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    """For whole episodes, sum the errors r[t] + discount · V[t + 1] − V[t] (Schulman et al., 2016).
+    """Generalised advantage estimation (Schulman et al., 2016, equation 16).
 
-    With `gae_lambda` = 1 this is the return less the value. An episode that was cut short is
-    worth the value of its last observation from there on; one that terminated is worth nothing.
-
-    Args:
-        values: [T + 1, B], of each observation, the last included.
-        terminated: [B] bool.
+    A[t] = r[t] + γ · V′[t] − V[t] + γ · λ · A[t + 1], within an episode. V′ is the value of the
+    next observation, or 0 where the episode terminated, so a truncated episode is bootstrapped.
     """
-    following = values[1:].copy()
-    following[mask.sum(axis=0)[terminated] - 1, np.flatnonzero(terminated)] = 0
-    errors = np.where(mask, rewards + discount * following - values[:-1], 0.0)
-    return discounted_sums(errors, discount * gae_lambda)
+    advantages = rewards + discount * np.where(terminated, 0, next_values) - values
+    factors = discount * gae_lambda * ~ended
+    for t in reversed(range(len(rewards) - 1)):
+        advantages[t] += factors[t] * advantages[t + 1]
+    return advantages
 
 
 def standardising(moments: np.ndarray, guidance: Guidance) -> np.ndarray:
@@ -44,27 +42,7 @@ def standardising(moments: np.ndarray, guidance: Guidance) -> np.ndarray:
 
 
 def followed_scale(scale: np.ndarray, targets: np.ndarray, rate: float) -> np.ndarray:
-    """Move the centre and the unit of a learned value towards its targets' moments."""
+    """Move the centre and the unit of a critic's outputs towards the moments of its targets."""
     mean, spread = targets[1, 0], deviation(targets)[0]
     seen = np.array([mean, max(spread, 1e-6 * abs(mean)) or scale[1]])
     return seen if rate == 1 else scale + rate * (seen - scale)
-
-
-def lane_advantages(
-    rewards: np.ndarray,
-    values: np.ndarray,
-    following: np.ndarray,
-    ended: np.ndarray,
-    discount: float,
-    gae_lambda: float,
-) -> np.ndarray:
-    """A[t] = r[t] + discount · V′[t] − V[t] + discount · λ · A[t + 1], within an episode.
-
-    Args:
-        following: V′, the value after each step, which is 0 only if the task ended there.
-    """
-    advantages = rewards + discount * following - values
-    factors = discount * gae_lambda * ~ended
-    for t in reversed(range(len(rewards) - 1)):
-        advantages[t] += factors[t] * advantages[t + 1]
-    return advantages

@@ -2,32 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from time import perf_counter
+from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Protocol
 
-import numpy as np
-
-from rlsys.cloning.trust_region import TrustRegion
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
-from rlsys.core.scenarios import Purpose, Scenario, Shard, split
-from rlsys.envs.batch import BatchEnv
-from rlsys.envs.factory import EnvFactory
-from rlsys.explore.curriculum import RouteCurriculum
-from rlsys.explore.route_env import Course, RouteEnv
-from rlsys.job.schema import RolloutConfig
+from rlsys.core.scenarios import Purpose, Shard, split
 from rlsys.job.section import Section
 from rlsys.policies.policy import Policy
-from rlsys.policies.spec import PolicySpec
 from rlsys.sampling.episodes import Episodes
-from rlsys.sampling.guide import Guidance, Shaper, Stretch
-from rlsys.sampling.rollout import Rollout, roll_out
-from rlsys.sampling.statistics import EpisodeStatistics
+from rlsys.sampling.guide import Guidance
+from rlsys.sampling.lanes import lane_shards
+from rlsys.sampling.rollout import Rollout
+from rlsys.sampling.sampler import Sampler
+from rlsys.sampling.task import Task
 
-#: All that an algorithm has learned, as plain data. "policy" holds the policy's `Parameters`.
+#: What the driver keeps of an algorithm, as plain data. "policy" holds the policy's `Parameters`.
 State = dict[str, Any]
+#: What the learner keeps: plain data, `Chunk`s, and objects that have a `state_dict`.
+LearnerState = dict[str, Any]
 #: Numbers to log, by name.
 Metrics = dict[str, Any]
 
@@ -51,6 +44,16 @@ class Results:
         return True
 
 
+@dataclass(frozen=True)
+class LearnerHandle:
+    """Stands for a `LearnerState`, which stays in the learner."""
+
+    #: A wrapper may keep several, under different names.
+    name: str
+    #: What `new_learner` is given, if the state does not exist yet.
+    parameters: Parameters
+
+
 class Executor(Protocol):
     """Runs an algorithm's methods elsewhere. They must be pure, since any may run twice."""
 
@@ -58,6 +61,23 @@ class Executor(Protocol):
     iteration: int
     steps: int
     guidance: Guidance
+    #: As an argument of `learn`, it is replaced by the learner's state, which may be changed.
+    learner: LearnerHandle
+
+    def sample(
+        self,
+        parameters: Parameters,
+        *,
+        steps: int | None = None,
+        drift: float = 0.0,
+        drift_steps: float = 1.0,
+        info: bool = False,
+    ) -> Results:
+        """Have workers play a segment in every lane, which `learn` gets as one `Batch`.
+
+        With `rollout.lag`, it is played as the call before asked, while this call's is started.
+        The options are those of a `SegmentRequest`, with `rollout.segment` steps by default.
+        """
 
     def map(
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
@@ -91,48 +111,26 @@ class Executor(Protocol):
         """Measure a policy's most likely actions. These steps don't count as training."""
 
 
-@dataclass(frozen=True)
-class Task:
-    """What the driver resolves once, and every process is given."""
-
-    seed: int
-    env_factory: EnvFactory
-    policy: PolicySpec
-    rollout: RolloutConfig
-    shaper: Shaper | None = None
-    #: If the run began from a clone.
-    leash: TrustRegion | None = None
-
-    @property
-    def coach(self) -> RouteCurriculum | None:
-        return self.shaper if isinstance(self.shaper, RouteCurriculum) else None
-
-
-class NothingKeptError(Exception):
-    """Every episode was dropped, so there is no result."""
-
-
 class Algorithm(ABC):
     """Each process builds one. What it keeps on `self` may only be a cache."""
 
     Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+    #: Whether it plays segments of lanes, with `on.sample`, in place of whole episodes.
+    uses_lanes = False
     #: Whether its policies draw their actions. If not, they always take the most likely one.
     samples = True
     #: Whether it trains the policy at all.
     learns = True
     #: Whether it learns from rewards, so that a return that never rises is worth a warning.
     maximises = True
-    #: Whether it heeds `rollout.lag`, and a rollout's `bonus` and `credit`, or refuses them.
+    #: Whether it respects `rollout.lag`, and a rollout's `bonus` and `credit`, or refuses them.
     lags = shapes = False
     #: The metric by which the best checkpoint is chosen, without evaluations.
     score = "return"
 
     def __init__(self, config: Any, task: Task) -> None:
         self.config, self.task = config, task
-        #: Of what was played in the current call.
-        self.tally = EpisodeStatistics()
-        self.course = Course()
-        self.course.begin(task.coach.first_state()["lessons"][0] if task.coach else None)
+        self.sampler = Sampler(task, getattr(config, "discount", 1))
 
     @abstractmethod
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
@@ -141,18 +139,34 @@ class Algorithm(ABC):
     def first_state(self, parameters: Parameters) -> State:
         return {"policy": parameters}
 
+    def new_learner(self, parameters: Parameters) -> LearnerState:
+        """In the learner: build what stays there. After a restart, saved values are loaded in."""
+        return {}
+
+    def finished(self, state: State) -> bool:
+        """Whether the run is over before its `steps`, as one that never plays must be some time."""
+        return False
+
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
         """Return tables of the job's keys for which this algorithm has defaults of its own."""
         return {}
 
     def shards(self, iteration: int) -> Sequence[Any]:
-        """Return an iteration's work: `rollout.episodes` new scenarios, in shards."""
-        episodes, size = self.task.rollout.episodes, self.task.rollout.shard_size
-        return split(self.task.seed, Purpose.TRAIN, iteration * episodes, episodes, size)
+        """Return an iteration's work: its lanes, or `rollout.episodes` new scenarios, in shards."""
+        rollout = self.task.rollout
+        if self.uses_lanes:
+            return lane_shards(rollout)
+        first = iteration * rollout.episodes
+        return split(self.task.seed, Purpose.TRAIN, first, rollout.episodes, rollout.shard_size)
 
     def episodes_of(self, iteration: int) -> Sequence[Shard]:
         """Return the shards that one policy plays whole in an iteration, for a replay."""
+        if self.uses_lanes:
+            raise InputError(
+                "This run's training episodes span several iterations' policies, so no checkpoint "
+                'can play one again. Drop --training, and add --set evaluation.actions="sampled".'
+            )
         return self.shards(iteration)
 
     def player(self, state: State) -> Parameters:
@@ -172,69 +186,29 @@ class Algorithm(ABC):
         """What the learner needs."""
         return 0
 
-    @cached_property
+    @property
     def policy(self) -> Policy:
-        return Policy(self.task.policy, greedy=False)
-
-    @cached_property
-    def env(self) -> BatchEnv:
-        return self.new_env()
-
-    def new_env(self) -> BatchEnv:
-        """Return an environment for training. Its episodes start along the route, if any."""
-        env, coach = self.task.env_factory.build(), self.task.coach
-        return RouteEnv(env, coach.route, coach.config, self.course) if coach else env
+        return self.sampler.policy
 
     def play(self, parameters: Parameters, shard: Shard) -> Rollout:
-        """Play a shard's episodes, and count them. Those that are not finite are left out."""
-        if not (isinstance(parameters, Parameters) and isinstance(shard, Shard)):
-            raise InputError(
-                f"play() was given a {type(parameters).__name__} and a {type(shard).__name__}. "
-                'Give it Parameters, such as state["policy"], and one of self.shards(on.iteration).'
-            )
-        self.policy.load(parameters._replace(weights=np.asarray(parameters.weights, np.float32)))
-        played = self.roll_out(self.policy, shard.scenarios())
-        self.count(played)
-        if len(played.faults) == len(played.scenarios):
-            raise NothingKeptError
-        rollout, shaping = self.shape(played.without_faults())
-        self.tally = self.tally.merge(shaping)
-        return rollout
-
-    def roll_out(self, policy: Policy, scenarios: Sequence[Scenario], **options: Any) -> Rollout:
-        horizon = self.task.rollout.horizon or self.env.horizon
-        return roll_out(self.env, policy, scenarios, horizon, **options)
-
-    def count(self, played: Rollout) -> None:
-        kept, dropped = played.without_faults(), len(played.faults)
-        horizon, witness = self.task.rollout.horizon or self.env.horizon, None
-        ended = EpisodeStatistics.of(kept.returns, kept.lengths, kept.successes)
-        if kept.scenarios:
-            rewards, masked = kept.padded(kept.rewards), kept.action_masks is not None
-            last = rewards[kept.lengths - 1, np.arange(len(kept.scenarios))]
-            ended = ended.merge(
-                EpisodeStatistics.of_steps(kept.rewards, last[~kept.terminated], masked)
-            )
-            witness = None if self.task.coach else kept.witness(horizon)
-        counts = {"steps": len(played.rewards), "episodes": dropped, "dropped": dropped}
-        counts |= {"cut": kept.cut, "errors": played.errors}
-        rest = EpisodeStatistics(
-            {**counts}, seconds=played.seconds, fault=played.first_fault(), witness=witness
-        )
-        self.tally = self.tally.merge(ended.merge(rest))
-
-    def shape(self, rollout: Rollout) -> tuple[Rollout, EpisodeStatistics]:
-        """Return it with its bonus and credit, and what the shaper wants counted."""
-        if not self.task.shaper:
-            return rollout, EpisodeStatistics()
-        started, ended = perf_counter(), rollout.lengths > 0
-        stretch = Stretch(*rollout.language_inputs(), rollout.padded(rollout.rewards), ended)
-        bonus, credit, counts, _ = self.task.shaper.shape(
-            stretch, getattr(self.config, "discount", 1)
-        )
-        shaped = replace(rollout, bonus=bonus[rollout.mask], credit=credit[rollout.mask])
-        return shaped, EpisodeStatistics(counts, seconds={"language": perf_counter() - started})
+        """On a worker: play a shard's episodes, as `Sampler.episodes` does."""
+        return self.sampler.episodes(parameters, shard)
 
     def close(self) -> None:
-        if "env" in vars(self):
-            vars(self).pop("env").close()
+        self.sampler.close()
+
+
+class Wrapper:
+    """Changes the iterations of any algorithm. It runs on the driver alone."""
+
+    def __init__(self, inner: "Algorithm | Wrapper") -> None:
+        self.inner = inner
+
+    def first_state(self, parameters: Parameters) -> State:
+        return self.inner.first_state(parameters)
+
+    def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        return self.inner.iterate(state, on)
+
+    def player(self, state: State) -> Parameters:
+        return self.inner.player(state)

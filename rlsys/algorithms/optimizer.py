@@ -1,28 +1,47 @@
-"""Adam (Kingma and Ba, 2015) as a pure function, so that its whole state is in the checkpoint."""
+"""Adam (Kingma and Ba, 2015) and gradient clipping, on one flat NumPy vector of weights."""
+
+from typing import Any
 
 import numpy as np
 
-_SECOND_DECAY = 0.999
-_EPSILON = 1e-8
+_SECOND_DECAY, _EPSILON = 0.999, 1e-8
 
 
-def adam_step(
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    averages: np.ndarray,
-    count: int,
-    learning_rate: float | np.ndarray,
-    momentum: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Step uphill, and return the new weights and averages.
+class Adam:
+    """Args: `momentum` is the decay rate of the first moment, β₁."""
 
-    Args:
-        averages: [2, P] running means of the gradient and of its square.
-        count: Which step this is, from 1.
-    """
-    new = averages * np.array([[momentum], [_SECOND_DECAY]], averages.dtype)
-    new[0] += (1 - momentum) * gradient
-    new[1] += (1 - _SECOND_DECAY) * gradient**2
-    size = np.sqrt(new[1] / (1 - _SECOND_DECAY**count)) + _EPSILON
-    step = learning_rate / (1 - momentum**count) * new[0] / size
-    return (weights + step).astype(np.float32), new
+    def __init__(self, size: int, momentum: float = 0.9, dtype: Any = np.float32) -> None:
+        self._momentum, self.steps = momentum, 0
+        #: Running means of the gradient and of its square.
+        self._moments = np.zeros((2, size), dtype)
+
+    def step(
+        self, weights: np.ndarray, gradient: np.ndarray, learning_rate: float | np.ndarray
+    ) -> np.ndarray:
+        """Return the weights after one step down the gradient of a loss."""
+        moments, momentum = self._moments, self._momentum
+        self.steps += 1
+        moments *= np.array([[momentum], [_SECOND_DECAY]], moments.dtype)
+        moments[0] += (1 - momentum) * gradient
+        moments[1] += (1 - _SECOND_DECAY) * gradient**2
+        size = np.sqrt(moments[1] / (1 - _SECOND_DECAY**self.steps)) + _EPSILON
+        step = learning_rate / (1 - momentum**self.steps) * moments[0] / size
+        return (weights - step).astype(np.float32)
+
+    def flush_denormals(self) -> None:
+        """The moments of an unused weight decay into numbers that are slow to compute with."""
+        self._moments[np.abs(self._moments) < 1e-30] = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"moments": self._moments, "steps": self.steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._moments, self.steps = state["moments"], state["steps"]
+
+
+def clip_grad_norm(gradient: np.ndarray, max_norm: float) -> float:
+    """Scale a gradient down in place to a norm of at most `max_norm`. Return the norm it had."""
+    norm = float(gradient @ gradient) ** 0.5
+    if norm > max_norm:
+        gradient *= max_norm / norm
+    return norm

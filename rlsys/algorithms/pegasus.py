@@ -11,13 +11,21 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State
-from rlsys.core.data import Parameters
-from rlsys.core.robust import robust_merge
-from rlsys.core.scenarios import Purpose, Shard, Stream, stream
-from rlsys.job.schema import MAX_SHARD_SIZE
-from rlsys.policies.policy import Policy
-from rlsys.policies.population import Population
+from rlsys.algorithms import (
+    Algorithm,
+    AlgorithmConfig,
+    Executor,
+    Metrics,
+    Parameters,
+    Policy,
+    Population,
+    Purpose,
+    Shard,
+    State,
+    Stream,
+    robust_merge,
+    stream,
+)
 
 logger = logging.getLogger("rlsys")
 
@@ -25,9 +33,7 @@ logger = logging.getLogger("rlsys")
 class PegasusConfig(AlgorithmConfig):
     """CMA-ES on the mean return of scenarios that are fixed in advance."""
 
-    scenarios: int = Field(
-        default=4, ge=1, le=MAX_SHARD_SIZE, description="The number of fixed scenarios."
-    )
+    scenarios: int = Field(default=4, ge=1, le=65_536, description="The number of fixed scenarios.")
     population: int | None = Field(
         default=None,
         ge=4,
@@ -110,8 +116,8 @@ class Pegasus(Algorithm):
         policy.network.load(candidates[shard.first : shard.first + shard.count].copy())
         first_look = parameters.moments.size > 0 and not parameters.moments[0].any()
         scenarios = self.episodes_of(0)[0].scenarios() * shard.count
-        played = self.roll_out(policy, scenarios, keep_observations=first_look)
-        self.count(played)
+        played = self.sampler.roll_out(policy, scenarios, keep_observations=first_look)
+        self.sampler.count(played)
         returns = played.returns
         returns[list(played.faults)] = -np.inf
         kept, inputs = played.without_faults(), np.zeros_like(parameters.moments)

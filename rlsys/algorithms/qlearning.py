@@ -11,17 +11,22 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from rlsys.algorithms.interface import AlgorithmConfig, Executor, Metrics, State, Task
-from rlsys.algorithms.on_lanes import OnLanes
-from rlsys.core.data import Parameters
-from rlsys.core.errors import InputError
-from rlsys.core.scenarios import Stream, stream
-from rlsys.policies.distributions import restricted
-from rlsys.policies.table import Table
-from rlsys.sampling.batch import Segment
-from rlsys.store.trees import tree_from_bytes, tree_to_bytes
-
-_VERSION = 1
+from rlsys.algorithms import (
+    Algorithm,
+    AlgorithmConfig,
+    Batch,
+    Chunk,
+    Executor,
+    InputError,
+    LearnerState,
+    Metrics,
+    Parameters,
+    State,
+    Stream,
+    Task,
+    masked_logits,
+    stream,
+)
 
 
 class QLearningConfig(AlgorithmConfig):
@@ -61,18 +66,18 @@ class QLearningConfig(AlgorithmConfig):
     )
 
 
-class Memory(NamedTuple):
+class Transitions(NamedTuple):
     """One iteration's steps."""
 
     #: For each observation the table's rows, and which actions were allowed if not all were.
     rows: np.ndarray
     allowed: np.ndarray | None
-    #: From here on all is [T, B], as in a `Segment`.
+    #: From here on all is [T, B], as in a `Batch`.
     at: np.ndarray
     after: np.ndarray
     actions: np.ndarray
     #: With which each action was drawn.
-    chances: np.ndarray
+    probabilities: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
     ended: np.ndarray
@@ -80,83 +85,82 @@ class Memory(NamedTuple):
 
 
 def action_errors(
-    memory: Memory, advantages: np.ndarray, values: np.ndarray, config: QLearningConfig
+    replayed: Transitions, advantages: np.ndarray, values: np.ndarray, config: QLearningConfig
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return [T, B] errors of the actions' values, and the policy's chances at each observation.
+    """Return [T, B] TD errors, and the policy's probabilities at each observation.
 
     Args:
         advantages: [observations, actions].
         values: [observations].
     """
-    logits = restricted(advantages / np.float32(config.temperature), memory.allowed)
-    chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
-    usual, at = (chances * advantages).sum(axis=1), memory.at
-    taken = advantages[at, memory.actions]
-    following = np.where(memory.terminated, 0, (values + usual)[memory.after])
-    errors = memory.rewards + config.discount * following - values[at] - taken
+    logits = masked_logits(advantages / np.float32(config.temperature), replayed.allowed)
+    probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    usual, at = (probabilities * advantages).sum(axis=1), replayed.at
+    taken = advantages[at, replayed.actions]
+    following = np.where(replayed.terminated, 0, (values + usual)[replayed.after])
+    errors = replayed.rewards + config.discount * following - values[at] - taken
     errors -= config.gap * (usual[at] - taken)
     shares = (
-        config.discount * config.trace * np.minimum(chances[at, memory.actions] / memory.chances, 1)
+        config.discount
+        * config.trace
+        * np.minimum(probabilities[at, replayed.actions] / replayed.probabilities, 1)
     )
-    shares = shares[1:] * ~memory.ended[:-1]
+    shares = shares[1:] * ~replayed.ended[:-1]
     for t in reversed(range(len(shares))):
         errors[t] += shares[t] * errors[t + 1]
-    return errors, chances
+    return errors, probabilities
 
 
-class QLearning(OnLanes):
+class QLearning(Algorithm):
     Config = QLearningConfig
     config: QLearningConfig
-    shapes = True
+    uses_lanes = lags = shapes = True
 
     def __init__(self, config: QLearningConfig, task: Task) -> None:
         super().__init__(config, task)
-        table = self.policy.network
-        if not (isinstance(table, Table) and isinstance(task.policy.action_space, spaces.Discrete)):
+        self._table: Any = self.policy.network
+        discrete = isinstance(task.policy.action_space, spaces.Discrete)
+        if task.policy.config.body != "table" or not discrete:
             raise InputError('qlearning needs Discrete actions and a "table" body. Use "ppo".')
-        if task.shaper and not task.coach:
+        if task.guide and task.guide.credits:
             raise InputError('qlearning takes no instruction. Use "ppo", or a `language.goal`.')
-        self._table = table
 
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
         rollout = {"lanes": 16, "segment": 256, "shard_size": 8, "lag": 1}
         return {"policy": {"body": "table"}, "rollout": rollout}
 
-    def first_state(self, parameters: Parameters) -> State:
-        values = np.zeros(self._table.shapes["table"][0], np.float32)
-        return {**super().first_state(parameters), "values": values, "memories": []}
+    def new_learner(self, parameters: Parameters) -> LearnerState:
+        rows = self.policy.body_size // self.policy.distribution.width
+        return {"values": np.zeros(rows, np.float32), "replay_buffer": []}
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
-        segments, lanes = self.play_on(state, (state["policy"],), on)
-        state, metrics = on.learn(self.update, state, segments, on.iteration, on.steps)
-        return state | lanes, metrics
+        batch = on.sample(state["policy"])
+        return on.learn(self.update, on.learner, state, batch, on.iteration, on.steps)
 
     def update(
-        self, state: State, segments: list[Segment], iteration: int, steps: int
+        self, learner: LearnerState, state: State, batch: Batch, iteration: int, steps: int
     ) -> tuple[State, Metrics]:
         """In the learner: replay the new steps first and last, and others at random in between."""
-        config, values = self.config, state["values"]
-        # As bytes, they are handed on without being copied.
-        new = tree_to_bytes(tuple(self._remembered(Segment.join(segments))), _VERSION)
-        memories = [*state["memories"], new][-config.memory :]
-        picks = stream(self.task.seed, Stream.LEARNER, iteration).integers(
-            len(memories), size=config.replays
-        )
+        config, values, replay_buffer = self.config, learner["values"], learner["replay_buffer"]
+        replay_buffer.append(Chunk(tuple(self._transitions(batch))))
+        del replay_buffer[: -config.memory]
+        generator = stream(self.task.seed, Stream.LEARNER, iteration)
+        picks = generator.integers(len(replay_buffer), size=config.replays)
         picks[[0, -1]] = -1
         temperature, width = np.float32(config.temperature), self.policy.distribution.width
         advantages = state["policy"].weights * temperature
         rate = config.learning_rate / (1 + steps / config.decay_steps)
         counts = np.zeros_like(advantages)
         for pick in picks.tolist():
-            memory = Memory(*tree_from_bytes(memories[pick], "memory", _VERSION))
-            rows = memory.rows.astype(np.intp)
+            replayed = Transitions(*replay_buffer[pick].data)
+            rows = replayed.rows.astype(np.intp)
             sums = advantages.reshape(-1, width).take(rows.T, axis=0).sum(axis=0)
-            errors, chances = action_errors(memory, sums, values[rows].sum(axis=1), config)
-            rows, kept = rows[memory.at[memory.kept]], errors[memory.kept]
+            errors, probabilities = action_errors(replayed, sums, values[rows].sum(axis=1), config)
+            rows, kept = rows[replayed.at[replayed.kept]], errors[replayed.kept]
             shares = np.repeat(rate / rows.shape[1] * kept, rows.shape[1])
-            cells = width * rows + memory.actions[memory.kept][:, None]
+            cells = width * rows + replayed.actions[replayed.kept][:, None]
             for table, places in ((values, rows.ravel()), (advantages, cells.ravel())):
                 np.add.at(counts, places, np.float32(1))
                 np.add.at(
@@ -164,27 +168,27 @@ class QLearning(OnLanes):
                 )
                 counts[places] = 0
         policy = state["policy"]._replace(weights=advantages / temperature)
-        entropy = -(chances * np.log(chances + 1e-30)).sum(axis=1).mean()
+        entropy = -(probabilities * np.log(probabilities + 1e-30)).sum(axis=1).mean()
         metrics = {"entropy": entropy, "value_error": np.sqrt((errors**2).mean())}
-        return {**state, "policy": policy, "memories": memories}, metrics
+        return {**state, "policy": policy}, metrics
 
-    def _remembered(self, segment: Segment) -> Memory:
-        rows, allowed = self._table.rows(self.policy.inputs(segment.features)), None  # type: ignore[arg-type]
-        if not segment.allowed.all():
-            allowed = np.ones((len(rows), segment.allowed.shape[2]), bool)
-            allowed[segment.at] = segment.allowed
-        paid = np.sign(segment.rewards) if self.config.clip_rewards else segment.rewards
-        return Memory(
+    def _transitions(self, batch: Batch) -> Transitions:
+        rows, allowed = self._table.rows(self.policy.inputs(batch.features)), None
+        if not batch.masks.all():
+            allowed = np.ones((len(rows), batch.masks.shape[2]), bool)
+            allowed[batch.at] = batch.masks
+        paid = np.sign(batch.rewards) if self.config.clip_rewards else batch.rewards
+        return Transitions(
             _small(rows),
             allowed,
-            _small(segment.at),
-            _small(segment.after),
-            _small(segment.samples),
-            np.exp(segment.log_probabilities, dtype=np.float32),
-            (paid + segment.bonus).astype(np.float32),
-            segment.terminated,
-            segment.ended,
-            segment.kept,
+            _small(batch.at),
+            _small(batch.after),
+            _small(batch.samples),
+            np.exp(batch.log_probabilities, dtype=np.float32),
+            (paid + batch.bonus).astype(np.float32),
+            batch.terminated,
+            batch.ended,
+            batch.valid,
         )
 
 

@@ -8,24 +8,31 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from rlsys.algorithms.advantages import followed_scale, standardising, value_advantages
-from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State
-from rlsys.algorithms.optimizer import adam_step
-from rlsys.core.data import Parameters
-from rlsys.core.robust import robust_merge, robust_moments
-from rlsys.core.scenarios import Shard, Stream, stream
-from rlsys.core.statistics import (
+from rlsys.algorithms import (
+    Adam,
+    Algorithm,
+    AlgorithmConfig,
+    Executor,
+    Guidance,
+    LearnerState,
+    Metrics,
+    Parameters,
+    Rollout,
+    Shard,
+    State,
+    Stream,
     deviation,
     discounted_sums,
+    followed_scale,
+    gae,
     less_mean_of_others,
     merge_moments,
     moments_of,
-    no_moments,
+    robust_merge,
+    robust_moments,
+    standardising,
+    stream,
 )
-from rlsys.language.alternating import after_turn, heeded_in, in_turn
-from rlsys.policies.network import Network
-from rlsys.sampling.guide import Guidance
-from rlsys.sampling.rollout import Rollout
 
 # How quickly the learned value's units follow its targets, which shrink a millionfold as a
 # helicopter stops crashing.
@@ -108,6 +115,16 @@ class Gradient:
         return all(np.isfinite(a).all() for a in (self.gram, self.value, self.moments, self.inputs))
 
 
+def reinforce_loss(
+    log_probabilities: Any, advantages: Any, entropies: Any, entropy_coefficient: float
+) -> Any:
+    """The surrogate whose gradient is REINFORCE's (Williams, 1992), with an entropy bonus.
+
+    `Reinforce.mean_gradient` returns the negated gradient, which workers derive by hand.
+    """
+    return -(log_probabilities * advantages + entropy_coefficient * entropies).mean()
+
+
 class Reinforce(Algorithm):
     Config = ReinforceConfig
     config: ReinforceConfig
@@ -117,48 +134,48 @@ class Reinforce(Algorithm):
         value = np.zeros(0, np.float32)
         if self._value:
             value = self._value.initial(stream(self.task.seed, Stream.WEIGHTS, 1))
-        return {
-            "policy": parameters,
-            "policy_averages": np.zeros((2, len(parameters.weights))),
-            "value_weights": value,
-            "value_scale": np.array([0.0, 1.0]),
-            "value_averages": np.zeros((2, len(value))),
-            "updates": 0,
-            "waiting": None,
-            "first": parameters if self.task.shaper else None,
-        }
+        # Workers need the critic, so its weights go with the policy.
+        scale = np.array([0.0, 1.0])
+        return {"policy": parameters, "value_weights": value, "value_scale": scale, "waiting": None}
+
+    def new_learner(self, parameters: Parameters) -> LearnerState:
+        sizes = len(parameters.weights), len(self.first_state(parameters)["value_weights"])
+        actor, critic = (Adam(size, self.config.momentum, float) for size in sizes)
+        return {"optimizer": actor, "critic_optimizer": critic}
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
-        state, guidance = in_turn(state), heeded_in(state, on.guidance)
+        guidance = on.guidance
         newest = {
             key: state.get(key) for key in ("policy", "value_weights", "value_scale", "usual")
         }
         newest |= {"shaping_weight": guidance.weight, "exploration": guidance.exploration}
         # With a lag, this iteration is played by what was newest an iteration ago.
         played = state["waiting"] or newest
-        heeded = _heeded(played, guidance)
-        gradients = on.map(self.gradient, (played, heeded), self.shards(on.iteration))
+        weighting = _guidance_of(played, guidance)
+        gradients = on.map(self.gradient, (played, weighting), self.shards(on.iteration))
         if self.task.rollout.lag:
             on.ahead(
-                self.gradient, (newest, _heeded(newest, guidance)), self.shards(on.iteration + 1)
+                self.gradient,
+                (newest, _guidance_of(newest, guidance)),
+                self.shards(on.iteration + 1),
             )
-        state, metrics = on.learn(self.update, state, on.reduce(gradients), heeded, on.steps)
-        state = {**state, "waiting": newest if self.task.rollout.lag else None}
-        return after_turn(self, state, guidance), metrics
+        total = on.reduce(gradients)
+        state, metrics = on.learn(self.update, on.learner, state, total, weighting, on.steps)
+        return {**state, "waiting": newest if self.task.rollout.lag else None}, metrics
 
     def player(self, state: State) -> Parameters:
-        return (state["waiting"] or in_turn(state))["policy"]
+        return (state["waiting"] or state)["policy"]
 
     def gradient(self, shared: tuple[State, Guidance], shard: Shard) -> Gradient | None:
         """On a worker: play a shard, and sum its gradient."""
         self.policy.load(shared[0]["policy"])
-        played, found = self.roll_out(self.policy, shard.scenarios()), None
+        played, found = self.sampler.roll_out(self.policy, shard.scenarios()), None
         while (kept := played.without_faults()).scenarios:
-            rollout, shaping = self.shape(kept)
+            rollout, shaping = self.sampler.shape(kept)
             with np.errstate(all="ignore"):
                 found = self._estimate(shared[0], shared[1], rollout, shard.count == 1)
             if found.finite:
-                self.tally = self.tally.merge(shaping)
+                self.sampler.add(shaping)
                 break
             # Blame the episode with the wildest numbers, and see whether the rest do without it.
             worst = kept.scenarios[int(kept.totals(np.abs(kept.rewards)).argmax())]
@@ -166,27 +183,23 @@ class Reinforce(Algorithm):
             played, found = replace(played, faults=faults), None
             if self.task.rollout.non_finite == "stop":
                 break
-        self.count(played)
+        self.sampler.count(played)
         return found
 
     def update(
-        self, state: State, total: Gradient, guidance: Guidance, steps_before: int
+        self,
+        learner: LearnerState,
+        state: State,
+        total: Gradient,
+        guidance: Guidance,
+        steps_before: int,
     ) -> tuple[State, Metrics]:
         """In the learner: take one step."""
         config, steps = self.config, total.moments[0, 0]
         gradient, variance = self.mean_gradient(total, guidance)
         decay = 1 + steps_before / config.decay_steps if config.decay_steps else 1
-        state["updates"] = count = state["updates"] + 1
-
-        def climb(name: str, weights: np.ndarray, slope: np.ndarray, rate: float) -> np.ndarray:
-            key = f"{name}_averages"
-            weights, state[key] = adam_step(
-                weights, slope, state[key], count, rate / decay, config.momentum
-            )
-            return weights
-
         weights, moments = state["policy"]
-        weights = climb("policy", weights, gradient, config.learning_rate)
+        weights = learner["optimizer"].step(weights, -gradient, config.learning_rate / decay)
         state["policy"] = Parameters(weights, robust_merge(moments, total.inputs))
         state["usual"] = np.array([returns / n for returns, n in total.by_step])
         metrics = {
@@ -196,10 +209,11 @@ class Reinforce(Algorithm):
             "learning_rate": config.learning_rate / decay,
         }
         if self._value:
-            state["value_weights"] = climb(
-                "value", state["value_weights"], total.value / steps, config.value_learning_rate
+            state["value_weights"] = learner["critic_optimizer"].step(
+                state["value_weights"], -total.value / steps, config.value_learning_rate / decay
             )
-            mean, spread, rate = total.moments[1], deviation(total.moments), 1 / count
+            mean, spread = total.moments[1], deviation(total.moments)
+            rate = 1 / learner["optimizer"].steps
             state["value_scale"] = followed_scale(
                 state["value_scale"], total.targets, max(_SCALE_RATE, rate)
             )
@@ -246,7 +260,7 @@ class Reinforce(Algorithm):
         sums = policy.gradients(inputs[rollout.acted_on], mask, slopes)
         precise, totals = sums.astype(float), [1, mask.shape[1], entropy.sum(dtype=float)]
         seen = policy.moments(features)
-        targets = robust_moments(returns[:, None]) if self._value else no_moments(0)
+        targets = robust_moments(returns[:, None]) if self._value else np.zeros((3, 0))
         return Gradient(
             sums, precise @ precise.T, value, np.array(totals), moments, seen, targets, by_step
         )
@@ -276,8 +290,10 @@ class Reinforce(Algorithm):
         mask, observed, (centre, scale) = rollout.mask, rollout.observed, state["value_scale"]
         values = np.zeros(observed.shape)
         values[observed] = centre + scale * self._value.outputs(inputs, observed)[:, 0]
-        advantages = value_advantages(
-            rewards, values, mask, rollout.terminated, self.config.discount, self.config.gae_lambda
+        last = np.arange(1, len(mask) + 1)[:, None] == rollout.lengths
+        terminated, ended, config = last & rollout.terminated, last | ~mask, self.config
+        advantages = gae(
+            rewards, values[:-1], values[1:], terminated, ended, config.discount, config.gae_lambda
         )[mask]
         slope = np.zeros((len(inputs), 1), np.float32)
         # Clipped, so that one crash doesn't swamp Adam's averages for hundreds of iterations.
@@ -304,11 +320,11 @@ class Reinforce(Algorithm):
         return "batch" if self._has_single else self.config.standardize
 
     @cached_property
-    def _value(self) -> Network | None:
+    def _value(self) -> Any:
         learns = self.config.baseline == "value" and self.config.estimator != "textbook"
         return self.policy.build_network(1) if learns else None
 
 
-def _heeded(played: State, guidance: Guidance) -> Guidance:
+def _guidance_of(played: State, guidance: Guidance) -> Guidance:
     """The guidance as it was when the policy that plays was made."""
     return Guidance(float(played["shaping_weight"]), float(played["exploration"]), guidance[2])

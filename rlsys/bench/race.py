@@ -69,7 +69,7 @@ def run_race(
     from rlsys.training.preparation import Preparation
 
     with closing(Preparation(job)) as prepared:
-        job, env = prepared.job, prepared.algorithm.env
+        job, env = prepared.job, prepared.algorithm.sampler.env
         with closing(env):
             target = _usual_target(job, env.horizon) if target is None else target
             settings = _settings(job, env, peers, needed)

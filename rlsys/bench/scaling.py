@@ -20,8 +20,9 @@ from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import EvaluationConfig, Job
 from rlsys.store.results import stamped
 from rlsys.training.preparation import Preparation
+from rlsys.training.setup import Setup
 from rlsys.training.trainer import Trainer
-from rlsys.training.worker import Setup, TrainingWorker
+from rlsys.training.worker import TrainingWorker
 
 logger = logging.getLogger("rlsys")
 

@@ -21,6 +21,7 @@ from rlsys.execution.config import PoolConfig
 from rlsys.execution.opening import open_pool
 from rlsys.execution.pool import Pool, Work
 from rlsys.job.schema import MAX_EPISODES, EvaluationConfig, Job
+from rlsys.language.feature import reward_of
 from rlsys.sampling.evaluator import Evaluation, Turn
 from rlsys.sampling.players import Learned
 from rlsys.store.checkpoint import Iteration
@@ -39,8 +40,8 @@ class Subject:
     def __init__(self, job: Job, workers: int, on_cluster: bool) -> None:
         with closing(Preparation(job)) as prepared:
             prepared.start_from()
-            self.setup, _ = prepared.resolve(0)
-        self.job, self._language = prepared.job, prepared.language
+            self.setup, files = prepared.resolve(0)
+        self.job, self._language = prepared.job, reward_of(files)
         self.workers = workers
         self.on_cluster = on_cluster
         self.state = first_checkpoint(self.setup, prepared.parameters)

@@ -9,17 +9,26 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Executor, Metrics, State, Task
-from rlsys.algorithms.optimizer import adam_step
+from rlsys.algorithms.interface import (
+    Algorithm,
+    AlgorithmConfig,
+    Executor,
+    LearnerState,
+    Metrics,
+    State,
+)
+from rlsys.algorithms.optimizer import Adam
 from rlsys.cloning.demonstrations import Demonstration, demonstrations
-from rlsys.cloning.trust_region import TrustRegion
+from rlsys.cloning.trust_region import ReferenceSteps
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
+from rlsys.core.robust import robust_merge
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.core.statistics import deviation, merge_moments, moments_of, no_moments
 from rlsys.envs.actions import Actions
 from rlsys.policies.distributions import Categorical, Gaussian, action_scale, restricted
 from rlsys.policies.network import Perceptron
+from rlsys.sampling.task import Task
 from rlsys.store.folder import without_secrets
 
 logger = logging.getLogger("rlsys")
@@ -91,7 +100,7 @@ class Cloning(Algorithm):
         """Read the dataset through, for the statistics of its observations and actions."""
         policy, seen, spread = self.policy, no_moments(parameters.moments.shape[1]), None
         for pool in self._pools(self._doubt):
-            seen = merge_moments(seen, policy.moments(pool.features))
+            seen = robust_merge(seen, policy.moments(pool.features))
             drawn = moments_of(pool.samples.reshape(len(pool.samples), -1)[:, self._choices :])
             spread = drawn if spread is None else merge_moments(spread, drawn)
         if spread is None:
@@ -100,41 +109,43 @@ class Cloning(Algorithm):
         frozen = np.stack([np.full_like(variances, _FROZEN), seen[1], _FROZEN * variances])
         return {
             "policy": Parameters(parameters.weights, frozen),
-            "averages": np.zeros((2, policy.body_size), np.float32),
             "least_noise": _LEAST_NOISE * _or(deviation(spread), 0.1),
-            "updates": 0,
             "passes": 0,
         }
 
+    def new_learner(self, parameters: Parameters) -> LearnerState:
+        return {"optimizer": Adam(self.policy.body_size)}
+
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
-        state, metrics = on.learn(self.update, state)
+        state, metrics = on.learn(self.update, on.learner, state)
         on.map(self.measure, state["policy"], self.shards(on.iteration))
         return state, metrics
 
     def clone(self, parameters: Parameters) -> tuple[State, Metrics]:
         """Make all the passes here and now, without playing."""
-        state, metrics = self.update(self.first_state(parameters))
+        learner = self.new_learner(parameters)
+        state, metrics = self.update(learner, self.first_state(parameters))
         while state["passes"] < (
-            _MOST_PASSES if state["updates"] < self._updates else _FEWEST_PASSES
+            _MOST_PASSES if learner["optimizer"].steps < self._updates else _FEWEST_PASSES
         ):
-            state, metrics = self.update(state)
+            state, metrics = self.update(learner, state)
         return state, metrics
 
     def measure(self, parameters: Parameters, shard: Shard) -> None:
         self.play(parameters, shard)
 
-    def update(self, state: State) -> tuple[State, Metrics]:
+    def update(self, learner: LearnerState, state: State) -> tuple[State, Metrics]:
         """In the learner: make one pass, and leave the policy as much noise as its errors."""
         policy, head, choices = self.policy, copy(self.policy.distribution), self._choices
         policy.load(state["policy"])
         head.weights = np.zeros_like(head.weights)  # The loss of continuous actions is their error.
-        body, count = state["policy"].weights[: policy.body_size], state["updates"]
+        body, optimizer = state["policy"].weights[: policy.body_size], learner["optimizer"]
         steps, agreed, squares = 0, 0, np.zeros(len(head.weights))
-        state["averages"][np.abs(state["averages"]) < 1e-30] = 0  # Such numbers are slow.
+        optimizer.flush_denormals()
         generator = stream(self.task.seed, Stream.LEARNER, state["passes"])
         for pool, rows, mask in self._batches(generator):
             if "leash" not in state:
-                state["leash"] = TrustRegion.of(
+                state["leash"] = ReferenceSteps.of(
                     pool.features[rows], mask, pool.allowed[rows]
                 ).to_bytes()
             policy.network.load(body)
@@ -145,9 +156,9 @@ class Cloning(Algorithm):
             slopes = head.score(outputs, samples)[0]
             if not isinstance(head, Gaussian):
                 slopes += head.explorable(outputs, _RARE_ACTIONS)
-            rate, count = self._rate / (1 + (4 * count / self._updates) ** 3), count + 1
+            rate = self._rate / (1 + (4 * optimizer.steps / self._updates) ** 3)
             gradient = backward((slopes / len(rows)).astype(np.float32))
-            body, state["averages"] = adam_step(body, gradient, state["averages"], count, rate, 0.9)
+            body = optimizer.step(body, -gradient, rate)
             errors = (head.mode(outputs) - samples).reshape(len(rows), -1)
             steps, agreed = steps + len(rows), agreed + int((errors[:, :choices] == 0).sum())
             squares += (errors[:, choices:] ** 2).sum(axis=0)
@@ -161,7 +172,7 @@ class Cloning(Algorithm):
         state["policy"] = state["policy"]._replace(weights=weights)
         metrics = {"agreement": agreed / steps / choices} if choices else {}
         metrics |= {"action_error": np.sqrt(squares.mean() / steps)} if len(squares) else {}
-        return {**state, "updates": count, "passes": state["passes"] + 1}, metrics
+        return {**state, "passes": state["passes"] + 1}, metrics
 
     def _doubt(self, doubt: str) -> None:
         logger.warning(doubt)

@@ -1,7 +1,7 @@
-"""Keeps any algorithm's steps from wrecking a clone.
+"""A trust region around a clone, which keeps any algorithm's updates from wrecking it.
 
-Step sizes are made for a new policy with much noise. A clone has little, and a value that knows
-nothing yet. So each iteration's step is shortened to a small change on some demonstrated steps.
+Learning rates are made for a new policy with much noise. A clone has little, and a critic that
+knows nothing yet. So each iteration's update is scaled down to a small KL on demonstrated steps.
 """
 
 import io
@@ -9,16 +9,21 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rlsys.core.data import Parameters
+from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State, Wrapper
+from rlsys.core.data import Parameters, plain_copy
 from rlsys.policies.distributions import restricted
 from rlsys.policies.policy import Policy
+from rlsys.policies.spec import PolicySpec
+from rlsys.training.accounting import checked_state
 
 #: The most that an iteration may change the policy, in nats, and after how many it gets there.
 MOST_CHANGE, WARM_UP = 0.02, 20
 _ROWS, _DRAWS, _TRIES = 128, 4, 8
 
 
-class TrustRegion(NamedTuple):
+class ReferenceSteps(NamedTuple):
+    """The demonstrated steps on which the KL is measured."""
+
     #: Packed by `mask`, as a body takes them.
     features: np.ndarray
     mask: np.ndarray
@@ -40,23 +45,44 @@ class TrustRegion(NamedTuple):
             np.save(file, array, allow_pickle=False)
         return file.getvalue()
 
-    def held(self, policy: Policy, old: Parameters, new: Parameters, iteration: int) -> Parameters:
+
+class TrustRegion(Wrapper):
+    def __init__(self, inner: Algorithm | Wrapper, spec: PolicySpec, steps: ReferenceSteps) -> None:
+        super().__init__(inner)
+        self._policy, self._steps = Policy(spec, greedy=False), steps
+
+    def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        old = plain_copy(state["policy"])
+        state, metrics = self.inner.iterate(state, on)
+        new = checked_state(state, old)["policy"]
+        if all(np.isfinite(part).all() for part in new):
+            state = {**state, "policy": self._within(old, new, on.iteration)}
+        return state, metrics
+
+    def _within(self, old: Parameters, new: Parameters, iteration: int) -> Parameters:
         """Return the new weights, or a point on the way there whose KL is within the limit."""
-        limit, head = MOST_CHANGE * min(1, (iteration + 1) / WARM_UP) ** 2, policy.distribution
-        dice, before = np.random.default_rng(0), self._outputs(policy, old)
-        noise = dice.standard_normal if head.normal_noise else dice.random
-        samples = head.sample(before, noise(before.shape))
-        chances = head.log_probability(before, samples)
+        limit, distribution = (
+            MOST_CHANGE * min(1, (iteration + 1) / WARM_UP) ** 2,
+            self._policy.distribution,
+        )
+        generator, before = np.random.default_rng(0), self._outputs(old)
+        noise = generator.standard_normal if distribution.normal_noise else generator.random
+        samples = distribution.sample(before, noise(before.shape))
+        old_log_probabilities = distribution.log_probability(before, samples)
         for _ in range(_TRIES):
-            found = head.log_probability(self._outputs(policy, new), samples)
+            found = distribution.log_probability(self._outputs(new), samples)
             # For a short step, the KL is half the mean square of this change.
-            if not (change := np.mean(np.square(found - chances, dtype=float)) / 2) > limit:
+            if (
+                not (change := np.mean(np.square(found - old_log_probabilities, dtype=float)) / 2)
+                > limit
+            ):
                 return new
             share = np.float32(max(0.9 * (limit / change) ** 0.5, 0.05))
             new = new._replace(weights=old.weights + share * (new.weights - old.weights))
         return old
 
-    def _outputs(self, policy: Policy, parameters: Parameters) -> np.ndarray:
+    def _outputs(self, parameters: Parameters) -> np.ndarray:
+        policy, steps = self._policy, self._steps
         policy.load(parameters)
-        outputs = policy.network.outputs(policy.inputs(self.features), self.mask)
-        return np.tile(restricted(outputs, self.allowed), (_DRAWS, 1))
+        outputs = policy.network.outputs(policy.inputs(steps.features), steps.mask)
+        return np.tile(restricted(outputs, steps.allowed), (_DRAWS, 1))

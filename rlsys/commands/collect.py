@@ -29,14 +29,15 @@ from rlsys.core.signals import uninterrupted
 from rlsys.execution.config import PoolConfig, count_workers
 from rlsys.execution.opening import open_pool
 from rlsys.execution.pool import Pool, Work
-from rlsys.explore.feature import follows_route
 from rlsys.job.data_files import DataFiles
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, with_overrides
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
-from rlsys.language.feature import Instruction
+from rlsys.language.feature import Instruction, stored_reward
+from rlsys.migrations import as_begun
+from rlsys.planning.job_goal import follows_route
 from rlsys.repro.env_check import check_env, other_order
 from rlsys.repro.portably import require_kernels
 from rlsys.repro.promise import (
@@ -55,7 +56,7 @@ from rlsys.store.ledger import Ledger, holds_results
 from rlsys.store.manifest import Manifest
 from rlsys.store.resume import code_changed, require_same_results
 from rlsys.store.run import INPUTS
-from rlsys.training.preparation import as_begun, own_code
+from rlsys.training.preparation import own_code
 
 logger = logging.getLogger("rlsys")
 
@@ -132,10 +133,10 @@ def collect(
         if holds_results(folder, "dataset", resume):
             stored = Dataset.open(folder.location)
             _require_same(stored, loaded, request)
-            language, inputs = stored.language(), {}
+            language, inputs = stored_reward(stored), {}
             manifest = _without_damage(stored, ledger.tag)
         else:
-            language = run.language() if run and inherits else None
+            language = stored_reward(run) if run and inherits else None
             language = instruction.resolve(use_ray=workers > 0)[0] if instructed else language
             inputs = {
                 f"{INPUTS}language/{k}": v

@@ -9,6 +9,7 @@ import numpy as np
 from rlsys.commands.train import carry_out
 from rlsys.envs.actions import Actions
 from rlsys.explore.archive import WON
+from rlsys.explore.stored import archive_of
 from rlsys.job.load import load_job
 from rlsys.job.schema import Job, RolloutConfig
 from rlsys.store.run import Run
@@ -33,7 +34,7 @@ def explore(
     given: Any = {"workers": workers, "out": out, "resume": resume, "address": address}
     result = carry_out("explore", job, overrides, loaded, on_iteration, **given)
     run = Run.open(result.run if out is None else out)
-    archive, actions = run.archive(), Actions(run.spec().action_space)
+    archive, actions = archive_of(run), Actions(run.spec().action_space)
     assert archive is not None
     deed = archive.default_deed
     moves = actions.moves(archive.route(deed).astype(actions.dtype)) if deed else []

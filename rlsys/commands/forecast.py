@@ -14,11 +14,11 @@ from rlsys.envs.batch import LAST_RESORT
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.opening import open_pool
 from rlsys.job.schema import EvaluationConfig
-from rlsys.sampling.lanes import LaneShard
 from rlsys.sampling.rollout import roll_out
 from rlsys.training.preparation import Preparation
+from rlsys.training.setup import Setup
 from rlsys.training.trainer import Trainer, first_checkpoint
-from rlsys.training.worker import Setup, TrainingWorker
+from rlsys.training.worker import TrainingWorker
 
 _TRIAL_S = 0.2
 # A step is held as it was played, as it is packed, and as the body's input.
@@ -49,13 +49,15 @@ def pace(prepared: Preparation) -> Pace:
 
     with closing(prepared.setup.build()) as algorithm:
         algorithm.policy.load(prepared.parameters)
-        limit, steps = job.rollout.horizon or algorithm.env.horizon, 2
+        limit, steps = job.rollout.horizon or algorithm.sampler.env.horizon, 2
         scenarios = Shard(job.seed, Purpose.PROBE, 0, min(job.rollout.shard_size, 64)).scenarios()
-        algorithm.env.prepare(len(scenarios) * algorithm.env.agents, limit, False)
+        algorithm.sampler.env.prepare(len(scenarios) * algorithm.sampler.env.agents, limit, False)
         while True:
             steps = min(limit, steps)
             clock.update(last=(started := perf_counter()), resets=0)
-            played = roll_out(algorithm.env, algorithm.policy, scenarios, steps, watch=watch)
+            played = roll_out(
+                algorithm.sampler.env, algorithm.policy, scenarios, steps, watch=watch
+            )
             taken = perf_counter() - started - clock["resets"]
             if steps == limit or played.lengths.max() < steps or taken > _TRIAL_S:
                 break
@@ -79,7 +81,7 @@ def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]
     size = min(rollout.shard_size, 64)
     small = {"episodes": min(rollout.episodes, size), "lanes": min(rollout.lanes, size), "lag": 0}
     small["segment"] = min(rollout.segment, found.steps)
-    if not (lanes := isinstance(shards[0], LaneShard)):
+    if not (lanes := prepared.algorithm.uses_lanes and prepared.algorithm.learns):
         small["horizon"] = found.steps
     task = replace(prepared.setup.task, rollout=rollout.model_copy(update=small))
     playing, learning, resets = _per_step(replace(prepared.setup, task=task), prepared)

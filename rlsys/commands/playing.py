@@ -20,16 +20,17 @@ from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
 from rlsys.execution.config import PoolConfig, count_workers
 from rlsys.execution.opening import open_pool
+from rlsys.explore.stored import archive_of, route_of
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import MAX_EPISODES, Job
+from rlsys.migrations import as_begun
 from rlsys.repro.env_check import checked, is_stock, other_order
 from rlsys.repro.portably import require_kernels
 from rlsys.sampling.evaluator import Evaluation, Evaluator, Turn
 from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
-from rlsys.training.preparation import as_begun
 from rlsys.training.stopping import Target
 
 #: Work that cannot take longer is done in about the time that Ray needs to start.
@@ -68,7 +69,7 @@ def find_players(
     else:
         raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
     require_kernels([loaded])
-    if len(runs) > 1 and any(run and run.explores for run in runs):
+    if len(runs) > 1 and any(run and not run.learns for run in runs):
         raise InputError(
             "An archive's routes have a seed of their own, so they cannot meet another policy's "
             "scenarios. Train a policy along one, with --set route.archive=FOLDER."
@@ -80,13 +81,13 @@ def find_players(
 
 
 def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
-    if run.explores:
+    if not run.learns:
         return _routes(without_secrets(name), run, job)
     which = split_checkpoint(name)[1]
     # That version chose its best policy on the evaluation scenarios themselves.
     chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
     chosen_on = run.job.evaluation.scenarios if chosen else 0
-    route = run.route() if job.env.id == run.job.env.id else None
+    route = route_of(run) if job.env.id == run.job.env.id else None
     policy, until = run.policy(which), route.until if route else None
     trained = run.iteration(which), run.steps(which)
     if warning := _unfinished(run, *trained):
@@ -110,7 +111,7 @@ def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:
 
 def _routes(name: str, run: Run, job: Job) -> Routes:
     """The best route comes first, and then the others from the longest down."""
-    archive, wanted = run.archive(), job.route and job.route.deed
+    archive, wanted = archive_of(run), job.route and job.route.deed
     assert archive is not None
     if split_checkpoint(name)[1] != "last":
         raise InputError(

@@ -7,9 +7,10 @@ from typing import Any
 
 from rlsys.commands.sweep_trial import Trial
 from rlsys.core.errors import InputError
-from rlsys.job.load import dotted, stored_job, with_overrides
+from rlsys.job.load import dotted, with_overrides
 from rlsys.job.schema import Job
 from rlsys.job.secrets import scrubbed
+from rlsys.migrations import stored_job
 from rlsys.store.folder import Folder, below
 from rlsys.store.trials import TRIALS, StoredTrials, changed_keys, is_under, model_hash, trial_name
 from rlsys.training.catalog import settled

@@ -15,18 +15,18 @@ from rlsys.commands.launch import command_line, require_lasting, require_shared,
 from rlsys.core.errors import InputError, StopTraining
 from rlsys.core.extras import require_extra
 from rlsys.core.platform import describe_platform
-from rlsys.core.signals import uninterrupted
+from rlsys.core.signals import interrupted_after, uninterrupted
 from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import simulator_steps
 from rlsys.exchange.tracking import Trackers
 from rlsys.execution.config import PoolConfig, count_workers
 from rlsys.execution.opening import open_pool
-from rlsys.explore.feature import follows_route
 from rlsys.job.data_files import DataFiles
 from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, find_job, load_job
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
+from rlsys.migrations import as_begun
 from rlsys.repro.env_check import other_order
 from rlsys.repro.portably import require_kernels, require_portable
 from rlsys.repro.promise import (
@@ -50,9 +50,9 @@ from rlsys.store.resume import (
 from rlsys.store.run import Run
 from rlsys.store.run_writer import Journal, RunWriter, first_manifest
 from rlsys.training.catalog import settled, tolerant
-from rlsys.training.preparation import Preparation, as_begun, own_code
+from rlsys.training.preparation import Preparation, own_code
 from rlsys.training.stopping import Target
-from rlsys.training.trainer import Trainer, first_checkpoint
+from rlsys.training.trainer import GRACE_S, Trainer, first_checkpoint
 from rlsys.training.worker import TrainingWorker
 
 logger = logging.getLogger("rlsys")
@@ -79,7 +79,7 @@ class TrainResult:
     warnings: list[str] = field(default_factory=list, kw_only=True)
     #: What the algorithm's own `summary` returned.
     summary: dict[str, float | None] = field(default_factory=dict, kw_only=True)
-    #: What ended it, if not `steps`: "stop_at_return", "route.stop_at_failures" or "on_iteration".
+    #: What ended it, if not `steps`: the key of a condition, "on_iteration" or "algorithm".
     stopped: str | None = field(default=None, kw_only=True)
     #: After a search, the mean return on the fixed scenarios and on unseen ones.
     fixed_return: float | None = field(default=None, kw_only=True)
@@ -202,7 +202,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             )
             setup, state, manifest = prepared.restore(run), run.state(), run.manifest
             logger.info(f"Resuming {folder} from the checkpoint of iteration {state.iteration}.")
-            needs_rows = job.runtime.trackers or job.route or job.stop_at_return is not None
+            needs_rows = job.runtime.trackers or setup.task.guide or job.stop_at_return is not None
             rows = run.metrics() if needs_rows else []
             target = Target(job, rows)
             goal = state.steps if target.reached else job.steps
@@ -226,8 +226,8 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 "some may idle. Lower rollout.shard_size, or raise rollout.lanes or "
                 "rollout.episodes, to use them."
             )
-        # Along a route, episodes start ever nearer to where the policy fails.
-        maximises = setup.kind.learns and setup.kind.maximises and not setup.task.coach
+        own_starts = bool(setup.task.guide and setup.task.guide.chooses_starts)
+        maximises = setup.kind.learns and setup.kind.maximises and not own_starts
         # A run that has nothing left to play stays as it is, whoever opens it.
         promise = manifest.content["promise"] if state.steps < goal else new_promise()
         if state.steps < goal:
@@ -237,10 +237,10 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
                 break_promise(promise, CHANGED_DATA)
             if prepared.findings.impure:
                 break_promise(promise, prepared.findings.impure)
-            plays_here = not workers or follows_route(job) or not setup.kind.learns
+            plays_here = not workers or own_starts or not setup.kind.learns
             if plays_here and (cause := other_order(setup.task.env_factory)):
                 break_promise(promise, cause)
-            if unreached := prepared.never_through():
+            if not own_starts and (unreached := prepared.never_through()):
                 logger.warning(unreached)
                 prepared.doubts.append(unreached)
             manifest.content.update(
@@ -267,48 +267,54 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         )
         trackers = stack.enter_context(Trackers(job, folder.name))
         pool = stack.enter_context(open_pool(crew))
-        loop = Trainer(setup, pool, job.evaluation, partial(break_promise, promise))
+        broken = partial(break_promise, promise)
+        trainer = Trainer(setup, pool, job.evaluation, broken, job.runtime.max_attempts)
         stack.enter_context(single_threaded())
         pool.wait_for_workers(1)
         steps_before -= writer.content.get("simulator_steps", 0)
 
-        def count_simulator_steps() -> None:
-            writer.content["simulator_steps"] = simulator_steps() - steps_before
-
-        try:
+        def store(state: Checkpoint) -> None:
             with uninterrupted():
-                writer.checkpoint()
+                writer.content["simulator_steps"] = simulator_steps() - steps_before
+                writer.checkpoint(state)
+
+        iterations = trainer.run(state, goal)
+        try:
+            store(state)
             if job.runtime.trackers:
                 trackers.begin(manifest.content["tracked_as"], rows)
             stopped = target.reached
-            for iteration in loop.run(state, goal):
+            for iteration in iterations:
                 with uninterrupted():
-                    check_gpu(promise, loop.on.gpu)
-                    count_simulator_steps()
-                    writer.record(iteration)
+                    check_gpu(promise, trainer.on.gpu)
+                    due = writer.record(iteration)
+                if due:
+                    store(trainer.checkpoint())
                 trackers.log(iteration.metrics)
                 target.add(iteration.metrics)
                 asked = yield iteration
                 if asked or target.reached:
                     stopped = target.reached or "on_iteration"
                     break
-            summary = loop.finish(state := writer.state)
+            summary, state = trainer.finish(), trainer.state
+            stopped = stopped or ("algorithm" if state.steps < goal else None)
             writer.content["ended"] = stopped or "steps"
         finally:
-            with uninterrupted():
-                count_simulator_steps()
-                writer.checkpoint()
+            # What needs no Ray comes first, since a signal may have ended that.
+            store(trainer.snapshot)
+            with interrupted_after(GRACE_S):
+                store(trainer.checkpoint(recompute=False))
         doubts = list(filter(None, [cut_short(state.cut) or _none_ended(state)]))
         if maximises:
             doubts += learning_warnings(Run.open(folder.location).metrics(), job)
         for doubt in doubts:
             logger.warning(doubt)
         counts = state.iteration, state.steps, state.episodes, state.successes, state.dropped
-        broken = writer.content["promise"]["broken"]
-        warnings = [f"Not reproducible: {reason}." for reason in broken]
+        reasons = writer.content["promise"]["broken"]
+        warnings = [f"Not reproducible: {reason}." for reason in reasons]
         warnings += [*doubts, *prepared.doubts]
         digest = prepared.algorithm.digest(state.learned)
-        trackers.result = {"digest": digest, "reproducible": not broken}
+        trackers.result = {"digest": digest, "reproducible": not reasons}
         search: dict[str, Any] = {
             key: summary.pop(key, None) for key in ("fixed_return", "unseen_return")
         }
@@ -316,7 +322,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             folder.name,
             *counts,
             digest,
-            not broken,
+            not reasons,
             simulator_steps=writer.content["simulator_steps"],
             warnings=warnings,
             summary=summary,

@@ -1,7 +1,8 @@
 """Plain data: arrays, tensors, numbers and text, in dictionaries, lists and tuples."""
 
 import hashlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -23,6 +24,12 @@ class Parameters(NamedTuple):
         return hashlib.sha256(self.weights.tobytes() + self.moments.tobytes()).hexdigest()
 
 
+class ChunkName(NamedTuple):
+    """Stands for a `Chunk` in a learner's saved state."""
+
+    sha256: str
+
+
 def is_tensor(value: Any) -> bool:
     return type(value).__module__.startswith("torch") and hasattr(value, "detach")
 
@@ -30,7 +37,7 @@ def is_tensor(value: Any) -> bool:
 def plain_copy(tree: Any, where: str = "state") -> Any:
     """Return a copy that is just what storing and loading the tree would give."""
     kind = type(tree)
-    if tree is None or kind in (bool, int, float, str, bytes):
+    if tree is None or kind in (bool, int, float, str, bytes, ChunkName):
         return tree
     if isinstance(tree, np.ndarray | np.generic) and tree.dtype.kind in "biuf":
         return tree if isinstance(tree, np.generic) else np.array(tree, order="C")
@@ -49,13 +56,21 @@ def plain_copy(tree: Any, where: str = "state") -> Any:
     )
 
 
+def mapped(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Return plain containers with each of their values of one type changed."""
+    if isinstance(tree, kind):
+        return change(tree)
+    if type(tree) in (list, tuple):
+        return type(tree)(mapped(part, kind, change) for part in tree)
+    if isinstance(tree, dict):
+        return {key: mapped(part, kind, change) for key, part in tree.items()}
+    return tree
+
+
 def detached(tree: Any) -> Any:
     """Free the tensors in plain containers of their graphs, which cannot be copied or sent."""
-    if type(tree) in (list, tuple):
-        return type(tree)(map(detached, tree))
-    if isinstance(tree, dict):
-        return {key: detached(part) for key, part in tree.items()}
-    return tree.detach().cpu() if is_tensor(tree) else tree
+    torch = sys.modules.get("torch")
+    return mapped(tree, torch.Tensor if torch else (), lambda tensor: tensor.detach().cpu())
 
 
 def fingerprint(tree: Any) -> str:

@@ -13,6 +13,10 @@ class RunError(RuntimeError):
     """Work started and could not finish. Exit status 1."""
 
 
+class LearnerLostError(RunError):
+    """The learner's process has failed, and the state that it held is gone."""
+
+
 class StopTraining(Exception):
     """Raise it in `on_iteration` to end the run there, with its checkpoint and its result."""
 

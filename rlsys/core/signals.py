@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -21,6 +21,38 @@ def uninterrupted() -> Iterator[None]:
         yield
     if arrived:
         raise KeyboardInterrupt
+
+
+@contextmanager
+def postponed(wanted: Callable[[], bool], most_s: float) -> Iterator[list[int]]:
+    """Hold a signal back if that is `wanted` when it arrives, and yield the list of those held.
+
+    A second signal, or the end of `most_s`, raises as usual.
+    """
+    arrived: list[int] = []
+    with ExitStack() as stack:
+
+        def handle(number: int, _: Any) -> None:
+            if arrived or not wanted():
+                raise KeyboardInterrupt
+            arrived.append(number)
+            stack.enter_context(interrupted_after(most_s))
+
+        stack.enter_context(_handled_by(handle))
+        yield arrived
+
+
+@contextmanager
+def interrupted_after(seconds: float) -> Iterator[None]:
+    """Raise KeyboardInterrupt in the main thread if its block lasts longer."""
+    main = threading.main_thread()
+    timer = threading.Timer(seconds, signal.pthread_kill, (main.ident, signal.SIGINT))
+    if threading.current_thread() is main:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -78,6 +78,17 @@ class Observations:
             )
         return _records(columns, len(flat))
 
+    def nested(self, rows: np.ndarray) -> Any:
+        """Return [N] rows as the space nests them, with an [N, ...] array for each of its parts."""
+        if self._box:
+            return rows
+        if self.records:
+            columns = [rows[name] for name in self.parts]
+        else:
+            ends = np.cumsum([spaces.flatdim(part) for part in self.parts.values()])
+            columns = np.hsplit(rows, ends[:-1])
+        return assembled(self.space, map(_values, self.parts.values(), columns))
+
     def one(self, row: Any) -> Any:
         """Return the observation that a row stands for."""
         if not self.records:
@@ -135,6 +146,16 @@ class Observations:
                     f"In the environment, {cause}. Declare observation_space as what is returned, "
                     "or return what is declared."
                 )
+
+
+def _values(part: Any, column: np.ndarray) -> np.ndarray:
+    if is_text(part):
+        return np.char.decode(column)
+    if isinstance(part, spaces.Box | spaces.MultiBinary):
+        return column.astype(part.dtype, copy=False).reshape(len(column), *part.shape)
+    options = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec)
+    picked = [flags.argmax(axis=1) for flags in np.hsplit(column, options.cumsum()[:-1])]
+    return (np.column_stack(picked).reshape(-1, *part.shape) + part.start).astype(part.dtype)
 
 
 def _records(columns: Mapping[str, Any], count: int) -> np.ndarray:

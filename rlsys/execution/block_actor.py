@@ -13,8 +13,8 @@ import ray
 
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
+from rlsys.core.reduction import combine
 from rlsys.core.threads import single_threaded
-from rlsys.core.tree import combine
 from rlsys.envs.counting import simulator_steps
 from rlsys.execution.calls import CallSet
 from rlsys.execution.config import PoolConfig

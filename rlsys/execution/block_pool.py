@@ -9,7 +9,7 @@ from typing import Any
 
 from ray import cloudpickle
 
-from rlsys.core.tree import combine
+from rlsys.core.reduction import combine
 from rlsys.execution import placement
 from rlsys.execution.block_dispatcher import Block, BlockDispatcher
 from rlsys.execution.calls import CallSet, Kind, Reduced
@@ -122,9 +122,11 @@ class BlockPool(RayPool):
         for _, block in super().completed(self._listed(batch)):
             yield from ((position, value) for (_, position), value in block.nodes.items())
 
-    def learn(self, method: str, shared: Any, batches: Sequence[Any], label: str) -> Any:
+    def learn(
+        self, method: str, shared: Any, batches: Sequence[Any], label: str, stateful: bool = False
+    ) -> Any:
         inputs = [each if isinstance(each, Reduced) else self._listed(each) for each in batches]
-        return super().learn(method, shared, inputs, label)
+        return super().learn(method, shared, inputs, label, stateful)
 
     def stream(self, work: Work) -> Iterator[Any]:
         first = 0

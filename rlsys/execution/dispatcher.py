@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray.exceptions import ObjectLostError, RayError, RayTaskError, RuntimeEnvSetupError
 
-from rlsys.core.errors import RunError
+from rlsys.core.errors import LearnerLostError, RunError
 from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
 from rlsys.execution.actor_group import FAULT, MIN_START_TIMEOUT_S, ActorGroup, Fault, Member, Phase
@@ -165,7 +165,9 @@ class Dispatcher:
         member.cpu_s = receipt.cpu_s
         if member.number != LEARNER:
             self.peak_bytes = max(self.peak_bytes, receipt.peak_bytes)
-        if (task := (work.method, call.position if work.sticky else None)) not in member.known:
+        # What a learner keeps may grow for as long as it likes.
+        task = work.method, call.position if work.sticky else None
+        if work.stateful or task not in member.known:
             member.known.add(task)
             member.growth = memory.Growth()
         member.growth.record(receipt.held_bytes)
@@ -209,6 +211,9 @@ class Dispatcher:
     def _blame(self, call: Call, node: str, fault: Fault) -> bool:
         """Count a failure against a call. Return whether it gets another try."""
         batch, limit = call.batch, self._crew.config.max_attempts
+        if batch.work.stateful:  # Only the caller can restore the state, and it counts the tries.
+            self.schedule.settle(call, LearnerLostError(fault.cause))
+            return True
         # Silence may be the loss of its node, or of one that it was fetching from.
         suspects = set()
         if not fault.reported:

@@ -9,8 +9,8 @@ from typing import Any
 
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
+from rlsys.core.reduction import combine
 from rlsys.core.threads import single_threaded
-from rlsys.core.tree import combine
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.memory import reporting_shortage, shortage
 from rlsys.execution.pool import Pool, Reply, Work
@@ -57,7 +57,14 @@ class LocalPool(Pool):
         with reporting_shortage(f"Reading the results of {batch.work.label}"):
             yield from enumerate(map(deepcopy, [combine([*values])] if batch.reduced else values))
 
-    def learn(self, method: str, shared: Any, batches: Sequence[_CallSet], label: str) -> Any:
+    def learn(
+        self,
+        method: str,
+        shared: Any,
+        batches: Sequence[_CallSet],
+        label: str,
+        stateful: bool = False,
+    ) -> Any:
         doing, inputs = f"The learner failed on {label}", []
         for batch in batches:
             values = [reply.value for reply in self._replies(batch)]

@@ -31,6 +31,8 @@ class Work:
     brief: bool = False
     #: A guess that only the sum of the values will be read. If it is wrong, calls may be repeated.
     summed: bool = field(default=False, compare=False)
+    #: Whether the call uses state that the learner keeps, so that a new one cannot repeat it.
+    stateful: bool = False
 
 
 class Reply(NamedTuple):
@@ -95,9 +97,12 @@ class Pool(ABC):
         """Yield (item's position, value) as the calls finish."""
 
     @abstractmethod
-    def learn(self, method: str, shared: Any, batches: Sequence[Any], label: str) -> Any:
-        """Return the learner's `method(shared, *inputs)`, a pure call like any other.
+    def learn(
+        self, method: str, shared: Any, batches: Sequence[Any], label: str, stateful: bool = False
+    ) -> Any:
+        """Return the learner's `method(shared, *inputs)`, a pure call unless it is `stateful`.
 
+        If the learner's process fails in a stateful call, that raises `LearnerLostError`.
         Each input is the list of a batch's values, or the one value of a reduced batch.
         """
 

@@ -11,7 +11,7 @@ import ray
 from ray.exceptions import ObjectLostError
 
 from rlsys.core.errors import RunError
-from rlsys.core.tree import combine
+from rlsys.core.reduction import combine
 from rlsys.execution import placement
 from rlsys.execution.actor_group import MIN_START_TIMEOUT_S
 from rlsys.execution.calls import Call, CallSet, Kind, Reduced
@@ -108,13 +108,17 @@ class RayPool(Pool):
         finally:
             batch.readers = [reader for reader in batch.readers if reader is not arrived]
 
-    def learn(self, method: str, shared: Any, batches: Sequence[Any], label: str) -> Any:
+    def learn(
+        self, method: str, shared: Any, batches: Sequence[Any], label: str, stateful: bool = False
+    ) -> Any:
         sources = tuple(each.top if isinstance(each, Reduced) else each for each in batches)
         shapes = [
             (len(source.work.items), source is not each)
             for source, each in zip(sources, batches, strict=True)
         ]
-        batch = CallSet(Work(method, shared, [shapes], label), shared, Kind.LEARN, sources)
+        batch = CallSet(
+            Work(method, shared, [shapes], label, stateful=stateful), shared, Kind.LEARN, sources
+        )
         return self.gather(batch)[0]
 
     def stream(self, work: Work) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from rlsys.core.tree import merge
+from rlsys.core.reduction import merge
 
 #: A subtree: the index-th run of 2^level positions, as (level, index).
 Node = tuple[int, int]

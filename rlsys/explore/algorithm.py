@@ -64,6 +64,7 @@ class Explore(Algorithm):
 
     Config = ExploreConfig
     config: ExploreConfig
+    uses_lanes = True
     learns = samples = False
     score = "best_return"
 
@@ -74,17 +75,19 @@ class Explore(Algorithm):
 
     def first_state(self, parameters: Parameters) -> State:
         def begin() -> Archive:
-            walker, actions = self._walker(), Actions(self.env.action_space)
+            walker, actions = self._walker(), Actions(self.sampler.env.action_space)
             start = walker.begin()
             saved = (
-                plain_copy(self.env.save(0), "What save() gave") if self.env.restorable else None
+                plain_copy(self.sampler.env.save(0), "What save() gave")
+                if self.sampler.env.restorable
+                else None
             )
             like = np.zeros((0, *actions.shape), compact(actions))
             return Archive.begun(self._seed, self.config.bins, start, saved, like)
 
         try:
-            archive = with_seeded_globals(self._seed, begin, self.env.isolate)
-            named = self.env.names_cells
+            archive = with_seeded_globals(self._seed, begin, self.sampler.env.isolate)
+            named = self.sampler.env.names_cells
         finally:
             self.close()
         return {"policy": parameters, "archive": archive.to_tree(), "named": named}
@@ -126,8 +129,8 @@ class Explore(Algorithm):
             return explorer.explore(expedition)
 
         started = perf_counter()
-        findings, tally = with_seeded_globals(self._seed, play, self.env.isolate)
-        self.tally = replace(tally, seconds={"simulator": perf_counter() - started})
+        findings, tally = with_seeded_globals(self._seed, play, self.sampler.env.isolate)
+        self.sampler.add(replace(tally, seconds={"simulator": perf_counter() - started}))
         return findings
 
     def _expeditions(self, archive: Archive, named: bool, iteration: int) -> list[Expedition]:
@@ -151,7 +154,7 @@ class Explore(Algorithm):
         ]
 
     def _walker(self) -> Walker:
-        return Walker(self.env, self._seed, self._horizon, self.config.bins)
+        return Walker(self.sampler.env, self._seed, self._horizon, self.config.bins)
 
     @property
     def _seed(self) -> int:
@@ -160,4 +163,4 @@ class Explore(Algorithm):
 
     @property
     def _horizon(self) -> int:
-        return self.task.rollout.horizon or self.env.horizon
+        return self.task.rollout.horizon or self.sampler.env.horizon

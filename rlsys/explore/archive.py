@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from rlsys.core.trees import tree_from_bytes, tree_to_bytes
+from rlsys.core.versions import require_version
 from rlsys.envs.cells import Cell, digest
-from rlsys.store.trees import tree_from_bytes, tree_to_bytes
-from rlsys.store.versions import require_version
 
 VERSION = 1
 #: The deeds that any environment may have, beside those that its cells tell of.

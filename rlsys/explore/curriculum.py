@@ -1,16 +1,19 @@
-"""A `Shaper` that pays for progress along a route, and starts practice where the policy fails."""
+"""A start-state curriculum: it pays for progress along a route, and starts where that fails."""
 
 from bisect import bisect
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rlsys.core.scenarios import Stream, stream
+from rlsys.envs.batch import BatchEnv
+from rlsys.envs.batch_wrapper import until
 from rlsys.explore.route import Route
-from rlsys.explore.route_env import BEFORE, COST, FAILED, FURTHEST, GAINED
+from rlsys.explore.route_env import BEFORE, COST, FAILED, FURTHEST, GAINED, Course, RouteEnv
 from rlsys.job.route import RouteConfig
-from rlsys.sampling.guide import Guidance, Shaping, Stretch
+from rlsys.sampling.guide import Guide, Shaping, Stretch
 from rlsys.sampling.statistics import EpisodeStatistics
 
 # So many starts are drawn for each iteration.
@@ -31,10 +34,28 @@ _NEW_LIVES = 0.15
 
 
 @dataclass(frozen=True)
-class RouteCurriculum:
+class RouteCurriculum(Guide):
     route: Route
     config: RouteConfig
     seed: int
+    #: A cache of this process's.
+    course: Course = field(default_factory=Course, compare=False)
+    chooses_starts = True
+
+    def starts(self, state: dict[str, Any]) -> Sequence[Any]:
+        return state["lessons"]
+
+    def begin(self, starts: Any) -> None:
+        self.course.begin(starts or self.first_state()["lessons"][0])
+
+    def counts(self) -> dict[str, Any]:
+        return self.course.counts()
+
+    def training_env(self, env: BatchEnv) -> BatchEnv:
+        return RouteEnv(env, self.route, self.config, self.course)
+
+    def evaluation_env(self, env: BatchEnv) -> BatchEnv:
+        return until(env, self.route.until)
 
     def shape(self, stretch: Stretch, discount: float) -> Shaping:
         events, mask, size = stretch.events, stretch.mask, len(self.route)
@@ -50,9 +71,6 @@ class RouteCurriculum:
         record = np.zeros((2, len(self.route)))
         lessons = [self._lesson(record, {}, number) for number in (0, 1)]
         return {"record": record, "reached": {}, "lessons": lessons, "drawn": 2}
-
-    def guidance(self, state: dict[str, Any]) -> Guidance:
-        return Guidance()
 
     def update(
         self, state: dict[str, Any], tally: EpisodeStatistics

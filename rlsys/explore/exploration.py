@@ -9,7 +9,6 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from rlsys.algorithms.interface import Task
 from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError
 from rlsys.core.files import cache_folder, write_atomically
@@ -25,6 +24,7 @@ from rlsys.explore.algorithm import Explore
 from rlsys.explore.archive import BEST, VERSION, WON, Archive
 from rlsys.explore.config import ExploreConfig
 from rlsys.explore.route import retrace
+from rlsys.explore.stored import archive_of
 from rlsys.explore.walker import Walker
 from rlsys.explore.world import ArchiveWorld, Itinerary, itinerary
 from rlsys.job.load import load_job
@@ -32,9 +32,11 @@ from rlsys.job.schema import EvaluationConfig, Job, PolicyConfig, RolloutConfig
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.repro.env_check import checked
+from rlsys.sampling.task import Task
 from rlsys.store.run import Run
+from rlsys.training.setup import Setup
 from rlsys.training.trainer import Trainer, first_checkpoint
-from rlsys.training.worker import Setup, TrainingWorker
+from rlsys.training.worker import TrainingWorker
 
 logger = logging.getLogger("rlsys")
 
@@ -57,7 +59,7 @@ class Exploration:
     @classmethod
     def open(cls, location: str | Path) -> "Exploration":
         run = Run.open(location)
-        if (archive := run.archive()) is None:
+        if (archive := archive_of(run)) is None:
             raise InputError(f"{run.folder} has no archive. Make one with `rlsys explore`.")
         return cls(archive, checked(EnvFactory.of(run.job.env, run.job.folder)))
 

@@ -1,37 +1,55 @@
 """From a goal to a route: understand the sentence, explore until it is done, and find a way."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.global_rngs import with_seeded_globals
+from rlsys.core.trees import tree_to_bytes
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.factory import EnvFactory
 from rlsys.explore.archive import BEST, WON, Archive
+from rlsys.explore.curriculum import RouteCurriculum
 from rlsys.explore.exploration import Exploration, explored
 from rlsys.explore.route import VERSION, Route
+from rlsys.explore.stored import ARCHIVE_FILE, ROUTE_FILE, route_from
 from rlsys.explore.walker import Cells
 from rlsys.explore.world import ArchiveWorld
 from rlsys.job.route import RouteConfig
 from rlsys.job.schema import Job
-from rlsys.planning.domains import ENV_DOMAINS
 from rlsys.planning.goal import Goal, NoPlan
-from rlsys.planning.job_goal import answer_to, no_plan, plan_file
+from rlsys.planning.job_goal import answer_to, follows_route, no_plan, plan_file
 from rlsys.planning.request import Request
 from rlsys.planning.search import follow_routes
 from rlsys.planning.wording import plain
-from rlsys.store.trees import tree_to_bytes
+from rlsys.training.features import Feature
+from rlsys.training.setup import Setup
 
 
-def follows_route(job: Job) -> bool:
-    """A goal does, unless the environment comes with a planner's domain of its own."""
-    if job.language and job.language.goal:
-        return job.shaped and job.env.id not in ENV_DOMAINS
-    return job.route is not None
+class RouteFeature(Feature):
+    _search: "RouteSearch | None" = None
+
+    def check(self) -> None:
+        prepared = self.prepared
+        if follows_route(prepared.job):
+            self._search = RouteSearch(prepared.job, prepared.setup.task.env_factory, prepared.env)
+
+    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+        if not self._search:
+            return {}
+        self.prepared.close()  # A simulator may hold something that those who explore need.
+        return self._search.resolve(workers, on_cluster)
+
+    def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
+        if not (route := route_from(files.get(ROUTE_FILE))):
+            return setup
+        job = self.prepared.job
+        return setup.with_task(guide=RouteCurriculum(route, job.route or RouteConfig(), job.seed))
 
 
-class Quest:
+class RouteSearch:
     """Constructing one checks it. The rest waits for `resolve`, by when Ray may be running."""
 
     def __init__(self, job: Job, env_factory: EnvFactory, env: BatchEnv) -> None:
@@ -58,8 +76,8 @@ class Quest:
         if deed and known and plain(deed) not in map(plain, self._names()):
             raise InputError(f"There is no deed {deed!r}. {suggest(deed, self._names())}")
 
-    def resolve(self, workers: int, on_cluster: bool) -> tuple[Route, dict[str, bytes]]:
-        """Also return the files that let a resumed run do without archive or planner."""
+    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+        """Return the files that let a resumed run do without archive or planner."""
 
         def explore(wanted: set[str]) -> Exploration:
             def found(archive: Archive) -> bool:
@@ -76,10 +94,10 @@ class Quest:
         chart = self._chart or explore({*goal.steps} or {WON})
         route, steps = self._route(chart, goal)
         parts = {field.name: getattr(route, field.name) for field in fields(route)}
-        files = {"route/route.safetensors": tree_to_bytes(parts, VERSION)}
+        files = {ROUTE_FILE: tree_to_bytes(parts, VERSION)}
         if not self._config.archive:
-            files["route/archive.safetensors"] = chart.archive.to_bytes()
-        return route, files | plan_file(self._sentence or steps[-1], steps)
+            files[ARCHIVE_FILE] = chart.archive.to_bytes()
+        return files | plan_file(self._sentence or steps[-1], steps)
 
     def _goal(self, *, use_ray: bool) -> Goal:
         if not self._sentence:

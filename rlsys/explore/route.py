@@ -19,7 +19,7 @@ Key = tuple[int, ...]
 # A cell in mid-air is taken for a waypoint only this far behind or ahead of the last one. Further
 # off it is more likely a fall past the route than a way onto it.
 _BEHIND, _AHEAD = 2, 6
-# An episode starts at the first of the steps that the path spends in a cell, or one of the last few.
+# Episodes start at the first of the steps that the path spends in a cell, or one of the last few.
 _MOMENTS = 2
 # Rewards tell the stages of a route apart if they come at most once in so many steps. One is taken
 # for the route's next within so many waypoints of it.

@@ -106,16 +106,6 @@ def with_overrides(job: Job, overrides: Mapping[str, Any] | None) -> Job:
     return changed
 
 
-def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
-    """Return the job that results were stored with, by this version or an earlier one."""
-    # The first version had none of these, and stored the keys of all its algorithms.
-    env = {"preprocess": False, "masks": False, "revision": 1, **tables["env"]}
-    policy = {"encoders": False, **tables.get("policy", {})}
-    job = build_job({**tables, "env": env, "policy": policy}, folder)
-    job._inherited = frozenset(job.algorithm.settings)
-    return job
-
-
 def continuing(job: Job, stored: Job) -> Job:
     """Give the keys that a job leaves unset their stored values, whatever the defaults now are."""
     if re.sub(r"-v\d+$", "", stored.env.id) == job.env.id:  # The version is left unset.

@@ -1,5 +1,7 @@
 """The keys of a job file. The job reference in the docs is generated from these descriptions."""
 
+from collections.abc import Mapping
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -101,6 +103,11 @@ class RolloutConfig(Section):
         le=MAX_HORIZON,
         description="Step limit of a training episode. By default the environment's, or 100,000 "
         "if it has none.",
+    )
+    stagger: bool = Field(
+        default=True,
+        description="Cut the lanes' first episodes at evenly spread lengths, and don't count them, "
+        "so that lanes do not all show the same phase of a task at once.",
     )
     lag: int = Field(
         default=0,
@@ -233,6 +240,12 @@ class Job(Section):
         wrappers = [str(wrapper["id"]) for wrapper in self.env.wrappers]
         watchers = [event.function for event in self.env.events.values() if event.function]
         return [self.env.id, *wrappers, *watchers, self.policy.body, self.algorithm.name or ""]
+
+    def ending_key(self, metrics: Mapping[str, Any]) -> str | None:
+        """Return the key of a section's own whose condition an iteration's metrics meet."""
+        allowed = self.route.stop_at_failures if self.route else None
+        met = allowed is not None and metrics.get("route_failures", inf) <= allowed
+        return "route.stop_at_failures" if met else None
 
     @property
     def shaped(self) -> bool:

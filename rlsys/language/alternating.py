@@ -1,39 +1,35 @@
-"""Two learners in one state: the guided one, and one that has never heard the guidance.
+"""Alternating a guided learner with an unguided one, in case the instruction misleads."""
 
-One has the state's usual keys, and so is the run's policy. The other lies on its "shelf".
-"""
-
-from rlsys.algorithms.interface import Algorithm, State
-from rlsys.sampling.guide import Guidance
-
-# "first" has the weights that guided training began with. "aside" says that the unguided learner
-# plays next, and "swapped" that it has the usual keys.
-_COMMON = frozenset({"first", "shelf", "aside", "swapped", "waiting", "places", "seeking"})
+from rlsys.algorithms.interface import Executor, LearnerHandle, Metrics, State, Wrapper
+from rlsys.core.data import Parameters, plain_copy
 
 
-def in_turn(state: State) -> State:
-    """Return the state as the learner that plays next has it."""
-    return _showing(state, state.get("aside", False))
+class AlternatingLearners(Wrapper):
+    """Each has its own weights and learner state. The guide's `Guidance` says whose turn it is.
 
+    The state is that of the learner that has the run's policy: the guided one, until the other has
+    "overtaken" it. Under "turns" are the "other" one's state, once it has one, the weights that
+    both start from, and whether the guided one is "aside" in the next iteration.
+    """
 
-def heeded_in(state: State, guidance: Guidance) -> Guidance:
-    return guidance._replace(weight=0.0) if state.get("aside") else guidance
+    def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
+        first = {"first": state["policy"], "other": None, "aside": False, "overtaken": False}
+        turns, guidance = plain_copy(first) | state.pop("turns", {}), on.guidance
+        # By whether each is the unguided one.
+        states = {turns["overtaken"]: state, not turns["overtaken"]: turns["other"]}
+        if unguided := turns["aside"]:
+            on.learner = LearnerHandle("unguided", turns["first"])
+            on.guidance = guidance._replace(weight=0.0)
+        states[unguided], metrics = self.inner.iterate(states[unguided], on)
+        if unguided and not turns["overtaken"]:
+            metrics = {**metrics, "unguided_turn": 1}
+        if guidance.aside and states[True] is None:
+            states[True] = self.inner.first_state(turns["first"])
+        overtaken = guidance.overtaken
+        turns |= {"other": states[not overtaken], "aside": guidance.aside, "overtaken": overtaken}
+        return {**states[overtaken], "turns": turns}, metrics
 
-
-def after_turn(algorithm: Algorithm, state: State, guidance: Guidance) -> State:
-    """Say who plays next. The run's policy stays the guided one until the other does better."""
-    if state.get("first") is None or not (guidance.aside or "shelf" in state):
-        return state
-    shelf = state.get("shelf") or _own(algorithm.first_state(state["first"]))
-    return _showing({**state, "shelf": shelf, "aside": guidance.aside}, guidance.overtaken)
-
-
-def _showing(state: State, unguided: bool) -> State:
-    if unguided == state.get("swapped", False):
-        return state
-    common = {key: value for key, value in state.items() if key in _COMMON}
-    return {**state["shelf"], **common, "shelf": _own(state), "swapped": unguided}
-
-
-def _own(state: State) -> State:
-    return {key: value for key, value in state.items() if key not in _COMMON}
+    def player(self, state: State) -> Parameters:
+        turns = state.get("turns")
+        other_plays = turns and turns["aside"] != turns["overtaken"]
+        return self.inner.player(turns["other"] if turns and other_plays else state)

@@ -1,13 +1,20 @@
 """A job's language reward, which the driver resolves once and stores with the results."""
 
 import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlsys.core.errors import InputError
+from rlsys.core.trees import under
 from rlsys.envs.batch import BatchEnv
 from rlsys.job.schema import Job
+from rlsys.language.alternating import AlternatingLearners
+from rlsys.planning.job_goal import answer_to, follows_route, no_plan, plan_file, request_of
 from rlsys.store.run import Stored
+from rlsys.training.features import Feature
+from rlsys.training.setup import Setup
 
 if TYPE_CHECKING:
     from rlsys.language.reward import LanguageReward
@@ -22,8 +29,6 @@ class Instruction:
         self._job, self._env = job, env
         self._reward: LanguageReward | None = None
         if job.language and job.shaped and job.language.goal:
-            from rlsys.planning.job_goal import request_of
-
             request_of(job.language.goal, job)
         elif job.language and job.shaped:
             from rlsys.language.preparing import prepare
@@ -35,7 +40,6 @@ class Instruction:
         job, language, files = self._job, self._job.language, {}
         if language and job.shaped and language.goal:
             from rlsys.language.preparing import prepare
-            from rlsys.planning.job_goal import answer_to, no_plan, plan_file, request_of
 
             _, steps, reason, _ = answer_to(request_of(language.goal, job), use_ray=use_ray)
             if not steps:
@@ -47,15 +51,41 @@ class Instruction:
         return self._reward, files
 
 
-def stored_reward(stored: Stored, job: Job) -> "LanguageReward | None":
-    """Return the reward that results began with, unless the job now names another model."""
-    reward, model = stored.language(), job.language.model if job.language else None
-    if reward and model and Path(model).exists():
-        from rlsys.language.model import load_model
+def reward_of(files: Mapping[str, bytes]) -> "LanguageReward | None":
+    """Return the reward among the inputs of a run or a dataset, if there is one."""
+    if not (own := under("language/", files)):
+        return None
+    from rlsys.language.reward import LanguageReward
 
-        if load_model(model).digest() != reward.model_sha256:
+    return LanguageReward.from_files(own)
+
+
+def stored_reward(stored: Stored) -> "LanguageReward | None":
+    return reward_of({f"language/{name}": data for name, data in stored.inputs("language").items()})
+
+
+class LanguageFeature(Feature):
+    _instruction: Instruction | None = None
+
+    def check(self) -> None:
+        if not follows_route(self.prepared.job):
+            self._instruction = Instruction(self.prepared.job, self.prepared.env)
+
+    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+        return self._instruction.resolve(use_ray=workers > 0)[1] if self._instruction else {}
+
+    def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
+        config = self.prepared.job.language
+        if not (config and (reward := reward_of(files))):
+            return setup
+        from rlsys.language.model import load_model
+        from rlsys.language.shaper import LanguageShaper
+
+        named = config.model and Path(config.model).exists()
+        if named and load_model(str(config.model)).digest() != reward.model_sha256:
             raise InputError(
-                f"Cannot resume {stored.folder}: its results would change with language.model, "
-                f"as {model} is not the model that it began with. Use that one, or a new --out."
+                f"Cannot resume the run: its results would change with language.model, as "
+                f"{config.model} is not the model that it began with. Use that one, or a new --out."
             )
-    return reward
+        setup = setup.with_task(guide=LanguageShaper(reward, config))
+        return replace(setup, wrappers=(*setup.wrappers, AlternatingLearners))

@@ -1,4 +1,4 @@
-"""LEARN as a `Shaper`: from a language potential to a learning signal, and its fading."""
+"""LEARN as a `Guide`: from a language potential to a learning signal, and its fading."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from rlsys.core.statistics import discounted_sums, less_mean_of_others
 from rlsys.job.language import LanguageConfig
 from rlsys.language.history import History
 from rlsys.language.reward import LanguageReward
-from rlsys.sampling.guide import Guidance, Shaping, Stretch
+from rlsys.sampling.guide import Guidance, Guide, Shaping, Stretch
 from rlsys.sampling.statistics import EpisodeStatistics
 
 # Running means forget with this time constant, in steps or in episodes, whichever is longer.
@@ -49,9 +49,10 @@ def shaping_terms(
 
 
 @dataclass(frozen=True)
-class LanguageShaper:
+class LanguageShaper(Guide):
     reward: LanguageReward
     config: LanguageConfig
+    credits = True
 
     def shape(self, stretch: Stretch, discount: float) -> Shaping:
         actions, events, mask, _, ended, carry = stretch

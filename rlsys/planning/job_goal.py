@@ -15,6 +15,13 @@ logger = logging.getLogger("rlsys")
 _MOST_SHOWN = 40
 
 
+def follows_route(job: Job) -> bool:
+    """A goal does, unless the environment comes with a planner's domain of its own."""
+    if job.language and job.language.goal:
+        return job.shaped and job.env.id not in ENV_DOMAINS
+    return job.route is not None
+
+
 def request_of(goal: str, job: Job) -> Request:
     """Check a goal in an environment that has a planner's domain. This loads no model."""
     return Request(goal, load_domain(ENV_DOMAINS[job.env.id]), seed=job.seed)

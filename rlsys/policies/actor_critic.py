@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from rlsys.policies.network import chunks
 from rlsys.policies.policy import Policy
 
 #: From slopes by the outputs and by the values, to the gradients of the body and of the value.
@@ -49,6 +50,17 @@ class ActorCritic:
         else:
             self._networks[0].load(body)
             self._networks[1].load(value)
+
+    def outputs(
+        self, inputs: Callable[[slice], np.ndarray], hidden_states: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the logits and the value of one step from each hidden state, `size` at a time."""
+        parts = []
+        for rows in chunks(len(hidden_states), size):
+            present = np.ones((1, len(hidden_states[rows])), bool)
+            parts.append(self.differentiate(inputs(rows), present, hidden_states[rows])[:2])
+        logits, values = map(np.concatenate, zip(*parts, strict=True))
+        return logits, values
 
     def differentiate(
         self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray

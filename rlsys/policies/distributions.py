@@ -70,7 +70,7 @@ class Categorical:
         entropy = -(p * log_p).sum(axis=1)
         return entropy, (-p * (log_p + entropy[:, None]), np.zeros((len(p), 0), np.float32))
 
-    def explorable(self, outputs: np.ndarray, share: float) -> np.ndarray:
+    def explorable(self, outputs: np.ndarray, share: float, bound_weight: float = 1) -> np.ndarray:
         """The derivative of a bonus on the log-probabilities that are under a share of even.
 
         Unlike the entropy's, it doesn't vanish as an option becomes rare.
@@ -131,9 +131,11 @@ class Gaussian:
         slope = np.zeros_like(outputs), np.full_like(outputs, self._learn)
         return np.full(len(outputs), entropy), slope
 
-    def explorable(self, outputs: np.ndarray, share: float) -> np.ndarray:
+    def explorable(self, outputs: np.ndarray, share: float, bound_weight: float = 1) -> np.ndarray:
         """The derivative of a cost on means beyond the bounds, where all draws act alike."""
-        return (outputs.clip(-_REACH, _REACH) - outputs) * self._bounded
+        return (outputs.clip(-_REACH, _REACH) - outputs) * (
+            self._bounded * np.float32(bound_weight)
+        )
 
 
 class Composite:
@@ -214,9 +216,11 @@ class Composite:
             slope[:, columns] = each.reshape(len(outputs), -1)
         return total, (slope, own)
 
-    def explorable(self, outputs: np.ndarray, share: float) -> np.ndarray:
+    def explorable(self, outputs: np.ndarray, share: float, bound_weight: float = 1) -> np.ndarray:
         slope = np.zeros_like(outputs)
-        slope[:, self._flags :] = self._normal.explorable(outputs[:, self._flags :], share)
+        slope[:, self._flags :] = self._normal.explorable(
+            outputs[:, self._flags :], share, bound_weight
+        )
         for head, _, columns, logits in self._parts(outputs):
             slope[:, columns] = head.explorable(logits, share).reshape(len(outputs), -1)
         return slope

@@ -53,8 +53,9 @@ class Camera(Evaluator):
             if isinstance(cause, InputError):
                 raise
             raise InputError(
-                f"{match.env_factory.id} cannot be drawn ({type(cause).__name__}: {cause}). It must "
-                'take render_mode="rgb_array" and return an RGB array from render(), and what it '
+                f"{match.env_factory.id} cannot be drawn ({type(cause).__name__}: {cause}). "
+                'It must take render_mode="rgb_array" and return an RGB array from render(), and '
+                "what it "
                 "draws with must be installed."
             ) from None
 

@@ -31,7 +31,8 @@ def opengl_settings(env_factory: EnvFactory) -> dict[str, str]:
     if backend := next(filter(_works, backends), None):
         return {"MUJOCO_GL": backend}
     raise InputError(
-        f"{env_factory.id} needs OpenGL to draw, and none works here (tried {', '.join(backends)}). "
+        f"{env_factory.id} needs OpenGL to draw, and none works here "
+        f"(tried {', '.join(backends)}). "
         "Install a software one, on Debian or Ubuntu with `apt install libosmesa6`"
         f"{', and unset MUJOCO_GL' if chosen else ''}."
     )

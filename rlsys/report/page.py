@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 import rlsys
 from rlsys.core.errors import InputError
+from rlsys.explore.stored import archive_of
 from rlsys.report.archive_section import archive_section
 from rlsys.report.blocks import Movies, Plots, Section
 from rlsys.report.curves import Record
@@ -44,7 +45,7 @@ def write_report(
     gifs = replays(list(sources.runs)) if callable(replays) else replays or {}
     movies = [Section("Replays", [Movies(gifs)])] if gifs else []
     leading = [*learned, *movies, *results] if sources.runs else [*results, *learned, *movies]
-    archives = ((record.name, record.run.archive()) for record in records[:_MOST_ARCHIVES])
+    archives = ((record.name, archive_of(record.run)) for record in records[:_MOST_ARCHIVES])
     reached = [archive_section(name, archive) for name, archive in archives if archive]
     sections = [*leading, *reached, *details]
     as_picture = path.suffix.lower() == ".png"

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from rlsys.job.describe import as_toml
+from rlsys.language.feature import stored_reward
 from rlsys.report.blocks import Block, Facts, Listing, Plots, Section, Shares, Table, Text
 from rlsys.report.curves import Group, Record, differing, group_runs
 from rlsys.report.plots import Line, Lines
@@ -125,7 +126,7 @@ def _learning(env: str, groups: Sequence[Group]) -> Section:
     instructions = [
         (group.label, language.instruction)
         for group in groups
-        if (language := group.records[0].run.language())
+        if (language := stored_reward(group.records[0].run))
     ]
     if instructions:
         blocks.append(Table(("runs", "instruction"), instructions))

@@ -1,1 +1,1 @@
-"""Earning the same bits: the environment check, probes, audits, portable kernels and their record."""
+"""Earning the same bits: the environment check, probes, audits and portable kernels."""

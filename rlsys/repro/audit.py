@@ -10,7 +10,7 @@ from rlsys.core.errors import RunError
 SHARE = 0.015
 
 
-class Sample(NamedTuple):
+class Repetition(NamedTuple):
     """Finished work."""
 
     name: str
@@ -28,20 +28,20 @@ class Auditor:
         saved_s = SHARE * (perf_counter() - self._started) - self._spent_s
         return saved_s >= (self._last_s or iteration_s)
 
-    def audit(self, sample: Sample) -> str | None:
+    def audit(self, work: Repetition) -> str | None:
         """Return what is wrong, if anything is."""
         started = perf_counter()
         try:
-            if sample.repeats():
+            if work.repeats():
                 return None
         except RunError as error:  # The run itself has been fine, and need not end for this.
             cause = str(error).splitlines()[0][:200]
-            return f"{sample.name} could not be played again by a new worker ({cause})"
+            return f"{work.name} could not be played again by a new worker ({cause})"
         finally:
             self._last_s = perf_counter() - started
             self._spent_s += self._last_s
         return (
-            f"{sample.name} gave other bits when played again, so the environment has randomness "
+            f"{work.name} gave other bits when played again, so the environment has randomness "
             "of its own or keeps state from one episode to the next, or the algorithm has such "
             "randomness or keeps on `self` what belongs in its state"
         )

@@ -32,6 +32,7 @@ from rlsys.execution.opening import open_pool
 from rlsys.execution.pool import Work
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job, RuntimeConfig
+from rlsys.language.feature import stored_reward
 from rlsys.report.camera import Camera, Shot
 from rlsys.report.destination import check_destination, save
 from rlsys.report.frames import Schedule, Take, compose
@@ -197,7 +198,7 @@ def _language(job: Job, runs: Sequence[Run | None]) -> "LanguageReward | None":
         return None
     for run in filter(None, runs):
         if (run.job.language, run.job.env) == (job.language, job.env):
-            return run.language()
+            return stored_reward(run)
     if job.language.goal:
         logger.warning("No run holds the plan for this job's goal, so no instruction is shown.")
         return None

@@ -1,10 +1,14 @@
-"""A fixed number of steps from each of some lanes, in which episodes end and begin."""
+"""A `Batch`: a segment of each of some lanes, in which episodes end and begin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
+from gymnasium import Space
+
+from rlsys.core.data import mapped
+from rlsys.envs.observations import Observations
 
 
 @dataclass(frozen=True)
@@ -39,41 +43,84 @@ class Frames:
 
 
 @dataclass(frozen=True)
-class Segment:
-    #: What the policy saw, and what its body remembered just before, with a row for each time.
-    features: np.ndarray | Frames
-    memory: np.ndarray
-    #: From here on all is [T, B, ...]. The rows of `features` before each step, and after it.
+class Batch:
+    """T steps of B lanes. Every array from `at` on is time-major, [T, B, ...]."""
+
+    #: Each observation once, as an array or `Frames`, and the policy's hidden state just before.
+    features: Any
+    hidden_states: np.ndarray
+    #: The rows of `features` before each step, and after it.
     at: np.ndarray
     after: np.ndarray
+    #: What the distribution drew, and the action that this was clipped and scaled to.
     samples: np.ndarray
+    actions: np.ndarray
     log_probabilities: np.ndarray
+    #: The task's alone.
     rewards: np.ndarray
-    #: From the job's `Shaper`, or zeros.
+    #: From the job's `Guide`, or zeros: what to add to the rewards, and a second advantage.
     bonus: np.ndarray
     credit: np.ndarray
     terminated: np.ndarray
-    #: Terminated, or cut short.
+    #: Terminated or truncated.
     ended: np.ndarray
-    #: False in an episode that was dropped for not being finite.
-    kept: np.ndarray
-    #: For each of the head's outputs, whether the step's action mask allowed it.
-    allowed: np.ndarray
+    #: False in an episode that was dropped, and for an agent that has left its game.
+    valid: np.ndarray
+    #: The action masks, which are all true where the environment gave none.
+    masks: np.ndarray
+    info: dict[str, np.ndarray]
+    #: That of the observations, unless `features` are beliefs.
+    space: Space | None = field(default=None, compare=False)
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> "Segment":
-        """Put the lanes of several segments side by side."""
+    def join(cls, parts: Sequence[Any], space: Space | None = None) -> Self:
+        """Put the lanes of several batches side by side."""
         if len(parts) == 1:
-            return parts[0]
+            return replace(parts[0], space=space)
         seen = [part.features for part in parts]
         if isinstance(seen[0], Frames):
             index = _shifted([each.index for each in seen], [each.frames for each in seen])
             features: Any = Frames(np.concatenate([each.frames for each in seen]), np.vstack(index))
         else:
             features = np.concatenate(seen)
-        at, after, *rest = ([getattr(part, f.name) for part in parts] for f in fields(cls)[2:])
-        steps = (np.hstack(arrays) for arrays in (_shifted(at, seen), _shifted(after, seen), *rest))
-        return cls(features, np.concatenate([part.memory for part in parts]), *steps)
+        at, after, *rest = ([getattr(part, f.name) for part in parts] for f in fields(cls)[2:-2])
+        steps: Any = [
+            np.hstack(arrays) for arrays in (_shifted(at, seen), _shifted(after, seen), *rest)
+        ]
+        entries = {key: values for part in parts for key, values in part.info.items()}
+        info = {
+            key: np.hstack([part.info.get(key, _zeros_for(part, like)) for part in parts])
+            for key, like in entries.items()
+        }
+        hidden_states = np.concatenate([part.hidden_states for part in parts])
+        return cls(features, hidden_states, *[*steps, info, space])
+
+    @property
+    def observations(self) -> Any:
+        """As the environment gave them. Of a Dict space, this is a dictionary of arrays."""
+        return self._observed(self.at)
+
+    @property
+    def next_observations(self) -> Any:
+        """Where an episode ended, this is its last observation, and not the next one's first."""
+        return self._observed(self.after)
+
+    @property
+    def truncated(self) -> np.ndarray:
+        return self.ended & ~self.terminated
+
+    def sequences(self, longest: int) -> np.ndarray:
+        """Return [L, sequences]: the flat numbers of the valid steps, in runs within an episode.
+
+        A run has at most `longest` steps, and −1 after its end.
+        """
+        found = pieces(self.ended, longest)
+        return found[:, self.valid.ravel()[found[0]]]
+
+    def _observed(self, rows: np.ndarray) -> Any:
+        flat = self.features[rows.ravel()]
+        nested = flat if self.space is None else Observations(self.space).nested(flat)
+        return mapped(nested, np.ndarray, lambda part: part.reshape(*rows.shape, *part.shape[1:]))
 
 
 def pieces(ended: np.ndarray, longest: int) -> np.ndarray:
@@ -95,3 +142,7 @@ def pieces(ended: np.ndarray, longest: int) -> np.ndarray:
 def _shifted(indices: Sequence[np.ndarray], indexed: Sequence[Any]) -> list[np.ndarray]:
     starts = np.cumsum([0, *map(len, indexed)])
     return [index + start for index, start in zip(indices, starts, strict=False)]
+
+
+def _zeros_for(batch: Batch, like: np.ndarray) -> np.ndarray:
+    return np.zeros(batch.at.shape + like.shape[2:], like.dtype)

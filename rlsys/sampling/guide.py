@@ -1,9 +1,12 @@
-"""Guidance for learning, which is kept apart from the task's own reward."""
+"""A `Guide` helps learning, by shaping rewards or by choosing how episodes start."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlsys.envs.batch import BatchEnv
 from rlsys.sampling.statistics import EpisodeStatistics
 
 
@@ -31,7 +34,7 @@ class Shaping(NamedTuple):
 
 
 class Guidance(NamedTuple):
-    """How much a shaper is heeded for now."""
+    """How much weight shaping has for now."""
 
     #: Of the credit, against the task's advantage, when both are standardised.
     weight: float = 0.0
@@ -39,20 +42,54 @@ class Guidance(NamedTuple):
     exploration: float = 0.0
     #: Standardising must not divide the credit by less than this.
     least_spread: float = 0.0
-    #: Whether the guided weights are set aside, so that others can try the task without guidance.
+    #: Whether it is the turn of an unguided learner, which tries the task without shaping.
     aside: bool = False
-    #: Whether those others have begun to succeed, and so are the run's policy.
+    #: Whether that learner has begun to succeed, and so has the run's policy.
     overtaken: bool = False
 
 
-class Shaper(Protocol):
-    def shape(self, stretch: Stretch, discount: float) -> Shaping: ...
+class Shaper(ABC):
+    """Shapes rewards, apart from the task's own. Its state is plain data, and is checkpointed."""
 
-    def first_state(self) -> dict[str, float]: ...
+    #: Whether it gives a `credit` as well as a `bonus`.
+    credits = False
 
-    def guidance(self, state: dict[str, float]) -> Guidance: ...
+    @abstractmethod
+    def shape(self, stretch: Stretch, discount: float) -> Shaping:
+        """On a worker: return the shaping of some steps."""
 
+    @abstractmethod
+    def first_state(self) -> dict[str, Any]: ...
+
+    @abstractmethod
     def update(
-        self, state: dict[str, float], tally: EpisodeStatistics
-    ) -> tuple[dict[str, float], dict[str, float]]:
-        """Take in an iteration's totals. Return the new state, and metrics."""
+        self, state: dict[str, Any], statistics: EpisodeStatistics
+    ) -> tuple[dict[str, Any], dict[str, float]]:
+        """On the driver: take in an iteration's totals. Return the new state, and metrics."""
+
+    def guidance(self, state: dict[str, Any]) -> Guidance:
+        return Guidance()
+
+
+class Guide(Shaper):
+    """A `Shaper` that may also choose how training episodes start, as a curriculum does."""
+
+    #: Whether it does. Training's returns then say little of the policy's from the real start.
+    chooses_starts = False
+
+    def starts(self, state: dict[str, Any]) -> Sequence[Any]:
+        """On the driver: return what `begin` is given in this iteration, and in the next."""
+        return None, None
+
+    def begin(self, starts: Any) -> None:
+        """On a worker: a call begins."""
+
+    def counts(self) -> dict[str, Any]:
+        """On a worker: return what that call's environments have found, for `update`."""
+        return {}
+
+    def training_env(self, env: BatchEnv) -> BatchEnv:
+        return env
+
+    def evaluation_env(self, env: BatchEnv) -> BatchEnv:
+        return env

@@ -5,28 +5,32 @@ worker can rebuild by playing each episode's actions again, or by restoring what
 """
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from math import sqrt
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlsys.core.data import plain_copy
+from rlsys.core.data import Parameters, plain_copy
 from rlsys.core.global_rngs import with_seeded_globals
+from rlsys.core.reduction import combine
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.core.tree import combine
+from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.envs.observations import float_fields
 from rlsys.job.schema import RolloutConfig
-from rlsys.policies.distributions import FORBIDDEN
 from rlsys.policies.policy import Policy
 from rlsys.sampling.agents import anyone, per_agent
-from rlsys.sampling.batch import Frames, Segment, pieces
-from rlsys.sampling.guide import Shaper, Stretch
+from rlsys.sampling.batch import Batch, Frames, pieces
+from rlsys.sampling.guide import Stretch
+from rlsys.sampling.rollout import joined_infos
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.stepping import Raised, Stepper
+from rlsys.sampling.task import Task
 from rlsys.sampling.witness import MOST_STEPS, Witness
 
 Place = dict[str, Any]
@@ -47,17 +51,27 @@ class LaneShard:
         return f"lanes {self.first} to {self.first + self.count - 1}"
 
 
-@dataclass(frozen=True)
-class Style:
-    """How lanes are played, besides by which weights."""
+def lane_shards(config: RolloutConfig, places: Sequence[Place | None] = ()) -> list[LaneShard]:
+    """Cut the lanes into shards, which stand at the given places or else at their start."""
+    lanes, size = config.lanes, config.shard_size
+    return [
+        LaneShard(first, min(size, lanes - first), place)
+        for first, place in zip_longest(range(0, lanes, size), places)
+    ]
 
+
+class SegmentRequest(NamedTuple):
+    """How lanes are to be played."""
+
+    policy: Parameters
     #: The segment's length.
     steps: int
-    shaper: Shaper | None = None
-    discount: float = 1.0
-    #: The deviation of a slow push on continuous actions, and for how many steps it holds.
+    #: The standard deviation of temporally correlated noise on continuous actions, and for how
+    #: many steps it is correlated.
     drift: float = 0.0
     drift_steps: float = 1.0
+    #: Whether to gather all of the environment's `info`.
+    info: bool = False
 
 
 class Lanes:
@@ -66,39 +80,49 @@ class Lanes:
     It has a row for each agent. One that leaves early idles until the game is over.
     """
 
-    def __init__(self, env: BatchEnv, policy: Policy, seed: int, config: RolloutConfig) -> None:
-        self.env, self.policy, self._seed, self._config = env, policy, seed, config
-        self._horizon = config.horizon or env.horizon
+    def __init__(self, env: BatchEnv, task: Task, discount: float) -> None:
+        self.env, self.policy = env, Policy(task.policy, greedy=False)
+        self._task, self._seed, self._config = task, task.seed, task.rollout
+        self._horizon, self._discount = task.rollout.horizon or env.horizon, discount
+        self._flags = Actions(env.action_space).flags
         #: What tells the place at which the simulators stand.
-        self._stands: tuple[int, bytes] | None = None
+        self._stands: tuple[Any, ...] | None = None
 
-    def play(self, shard: LaneShard, style: Style) -> tuple[Segment, Place, EpisodeStatistics]:
+    def play(
+        self, shard: LaneShard, request: SegmentRequest
+    ) -> tuple[Batch, Place, EpisodeStatistics]:
         seed = self._seed + shard.first
-        return with_seeded_globals(seed, partial(self._play, shard, style), self.env.isolate)
+        self.policy.load(request.policy)
+        return with_seeded_globals(seed, partial(self._play, shard, request), self.env.isolate)
 
-    def _play(self, shard: LaneShard, style: Style) -> tuple[Segment, Place, EpisodeStatistics]:
+    def _play(
+        self, shard: LaneShard, request: SegmentRequest
+    ) -> tuple[Batch, Place, EpisodeStatistics]:
         count = shard.count * self.env.agents
-        self._first, self._style, rows = shard.first, style, np.arange(count)
+        self._first, self._request, rows = shard.first, request, np.arange(count)
         self._place = place = plain_copy(shard.place) or self._first_place(count)
-        cached, self._stands = self._stands == _mark(place) and not self.env.exclusive, None
+        cached, self._stands = (
+            self._stands == _mark(place, request) and not self.env.exclusive,
+            None,
+        )
         if not cached:
-            self.env.prepare(count, self._horizon, False)
+            self.env.prepare(count, self._horizon, request.info)
             self.policy.begin(self._scenarios(rows), self._horizon)
             self._blank = {name: array[0].copy() for name, array in self.policy.memory.items()}
             self._seen: list[Any] = [None] * count
         for name, remembered in place["memory"].items():
             self.policy.memory[name][:] = remembered
-        segments, tallies = [], []
+        segments, statistics = [], []
         for turn in self.env.turns(count):
             stepper = Stepper(self.env)
             if not cached:
-                tallies.append(self._rebuild(turn, stepper))
+                statistics.append(self._rebuild(turn, stepper))
             segment, tally = self._walk(turn, stepper)
             segments.append(segment)
-            tallies.append(tally)
+            statistics.append(tally)
         place |= {"segments": place["segments"] + 1, "memory": plain_copy(self.policy.memory)}
-        self._stands = _mark(place)
-        return Segment.join(segments), place, combine(tallies)
+        self._stands = _mark(place, request)
+        return Batch.join(segments), place, combine(statistics)
 
     def _first_place(self, count: int) -> Place:
         return {
@@ -132,7 +156,7 @@ class Lanes:
         lanes, horizon = self._config.lanes, self._horizon
         lane = self._first + rows // self.env.agents
         staggered = (self._place["episodes"][rows] == 0) & (
-            self._config.segment < horizon < LAST_RESORT
+            self._config.stagger and self._config.segment < horizon < LAST_RESORT
         )
         return np.where(staggered, -(-horizon * (lane + 1) // lanes), horizon)
 
@@ -177,9 +201,9 @@ class Lanes:
             self._seen[row] = observation
         return EpisodeStatistics(broken=_NO_REPLAY if astray.any() else None)
 
-    def _walk(self, rows: np.ndarray, stepper: Stepper) -> tuple[Segment, EpisodeStatistics]:
+    def _walk(self, rows: np.ndarray, stepper: Stepper) -> tuple[Batch, EpisodeStatistics]:
         place, policy, count = self._place, self.policy, len(rows)
-        steps = self._style.steps
+        steps = self._request.steps
         span = slice(rows[0], rows[-1] + 1)
         lengths, returns, memory = (
             place["lengths"][span],
@@ -189,8 +213,8 @@ class Lanes:
         began = lengths.copy()
         observations = np.stack(self._seen[span])
         features = policy.sense(observations, rows, new=False)
-        push = self._drifting if self._style.drift and policy.distribution.normal_noise else None
-        seen, last_seen, record, events, outcomes = [], [], [], [], []
+        push = self._drifting if self._request.drift and policy.distribution.normal_noise else None
+        seen, last_seen, record, infos, outcomes = [], [], [], [], []
         at = np.arange(steps * count).reshape(steps, count)
         after, kept, extra = at + count, np.ones(at.shape, bool), (steps + 1) * count
         tally, successes, agents, idle = (
@@ -200,10 +224,11 @@ class Lanes:
             place["idle"][span],
         )
         idled, limits, whole = 0, self._limits(rows), np.ones(at.shape, bool)
-        masked = False
+        masked, allowed = False, np.ones((*at.shape, self._flags), bool)
         for t in range(steps):
             seen.append((features, memory[span].copy()))
-            masked |= (masks := self.env.masks(rows)) is not None
+            if (masks := self.env.masks(rows)) is not None:
+                masked, allowed[t] = True, masks
             decision = policy.decide(features, rows, masks, push)
             step, ended = stepper.step(decision, rows)
             lengths += 1
@@ -213,7 +238,7 @@ class Lanes:
                 kept[t], idled = ~idle, idled + int(idle.sum())
                 ended = ended | idle | anyone(np.isin(rows, list(stepper.faults)), agents)
             record.append((*decision, step.rewards, step.terminated, ended))
-            events.append(step.info.get("events"))
+            infos.append(step.info)
             observations = step.observations
             features = policy.sense(observations, rows)
             if not np.count_nonzero(ended):
@@ -255,22 +280,15 @@ class Lanes:
         )
         flat = (array.reshape(at.size, *array.shape[2:]) for array in (outputs, samples))
         with np.errstate(all="ignore"):
-            chances = policy.distribution.log_probability(*flat).reshape(at.shape)
-        segment = Segment(
+            log_probabilities = policy.distribution.log_probability(*flat).reshape(at.shape)
+        info = joined_infos(infos, list(rewards))
+        info = {key: each.reshape(*at.shape, *each.shape[1:]) for key, each in info.items()}
+        arrays: Any = at, after, samples, actions, log_probabilities, rewards
+        arrays += *np.zeros((2, *at.shape)), terminated, ended, kept, allowed, info
+        segment = Batch(
             Frames.of(blocks) if stacked else np.concatenate(blocks),
             np.concatenate(memories),
-            *(
-                at,
-                after,
-                samples,
-                chances,
-                rewards,
-                *np.zeros((2, *at.shape)),
-                terminated,
-                ended,
-                kept,
-                outputs != FORBIDDEN,
-            ),
+            *arrays,
         )
         if tally.fault or stepper.faults:
             _clean(segment)
@@ -285,7 +303,7 @@ class Lanes:
         tally = tally.merge(
             EpisodeStatistics(counts, seconds=stepper.seconds(), witness=self._witness(rows))
         )
-        return self._shaped(segment, tally, events, rows, began, whole)
+        return self._shaped(segment, tally, rows, began, whole)
 
     def _witness(self, rows: np.ndarray) -> Witness | None:
         """Return the longest running episode that is short enough, if there is one."""
@@ -299,10 +317,10 @@ class Lanes:
 
     def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return a slow average of earlier draws. To the policy it is part of the environment."""
-        drift, keep = self._place["drift"], 1 - 1 / self._style.drift_steps
+        drift, keep = self._place["drift"], 1 - 1 / self._request.drift_steps
         slow = drift[rows]
         drift[rows] = keep * slow + sqrt(1 - keep * keep) * noise
-        return self._style.drift * slow
+        return self._request.drift * slow
 
     def _leave(
         self, rows: np.ndarray, seen: np.ndarray, actions: np.ndarray, began: np.ndarray
@@ -322,16 +340,15 @@ class Lanes:
 
     def _shaped(
         self,
-        segment: Segment,
+        segment: Batch,
         tally: EpisodeStatistics,
-        events: list[Any],
         rows: np.ndarray,
         began: np.ndarray,
         whole: np.ndarray,
-    ) -> tuple[Segment, EpisodeStatistics]:
-        """Show the shaper each episode's part of the segment as a column of its own."""
-        shaper, carries, started = self._style.shaper, self._place["carry"], perf_counter()
-        if not shaper:
+    ) -> tuple[Batch, EpisodeStatistics]:
+        """Show the guide each episode's part of the segment as a column of its own."""
+        guide, carries, started = self._task.guide, self._place["carry"], perf_counter()
+        if not guide:
             return segment, tally
         index = pieces(segment.ended, len(segment.ended))
         mask, ends = index >= 0, index.max(axis=0)
@@ -341,18 +358,16 @@ class Lanes:
             spread[~mask] = 0
             return spread
 
-        happened = None
-        if (example := next((each for each in events if each is not None), None)) is not None:
-            happened = padded(np.stack([0 * example if e is None else e for e in events]))
+        happened = padded(segment.info["events"]) if "events" in segment.info else None
         carry, firsts = None, np.flatnonzero(index[0] < len(rows))
         if carries[rows[0]] is not None:
             carry = np.zeros((len(ends), len(carries[rows[0]])))
             carry[firsts] = np.stack([carries[row] for row in rows]) * (began > 0)[:, None]
-        ended = (segment.ended & segment.kept & whole).ravel()[ends]
+        ended = (segment.ended & segment.valid & whole).ravel()[ends]
         stretch = Stretch(
             padded(segment.samples), happened, mask, padded(segment.rewards), ended, carry
         )
-        shaping = shaper.shape(stretch, self._style.discount)
+        shaping = guide.shape(stretch, self._discount)
         for row, last in zip(rows.tolist(), [*firsts[1:] - 1, -1], strict=True):
             carries[row] = shaping.carry[last]
         for steps, spread in ((segment.bonus, shaping.bonus), (segment.credit, shaping.credit)):
@@ -362,15 +377,15 @@ class Lanes:
         )
 
 
-def _mark(place: Place) -> tuple[int, bytes]:
-    return place["segments"], place["checks"].tobytes()
+def _mark(place: Place, request: SegmentRequest) -> tuple[Any, ...]:
+    return place["segments"], place["checks"].tobytes(), request.info
 
 
 def _checks(observations: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(observation.tobytes()) for observation in observations])
 
 
-def _clean(segment: Segment) -> None:
+def _clean(segment: Batch) -> None:
     """Steps that are not kept count for nothing, which only holds if they are finite."""
     for array in vars(segment).values():
         for values in float_fields(array) if isinstance(array, np.ndarray) else ():

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from rlsys.core.global_rngs import with_seeded_globals
+from rlsys.core.reduction import combine
 from rlsys.core.scenarios import Retraced, Scenario
 from rlsys.core.statistics import discounted_sums
-from rlsys.core.tree import combine
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.envs.infos import stack
 from rlsys.policies.controller import Controller, Decision, Masks
@@ -38,7 +38,7 @@ class Rollout:
     #: What was not finite or was raised, for each episode that ended for that reason.
     faults: dict[int, str]
     seconds: dict[str, float] = field(compare=False)
-    #: From the job's `Shaper`, or zeros: what to add to the rewards, and a second advantage.
+    #: From the job's `Guide`, or zeros: what to add to the rewards, and a second advantage.
     bonus: np.ndarray
     credit: np.ndarray
     #: [steps, flags], true for what could be chosen on each step. None if there were no masks.
@@ -53,7 +53,7 @@ class Rollout:
         seen = np.argsort(np.concatenate([p.observed.nonzero()[0] for p in parts]), kind="stable")
         observations = np.concatenate([part.observations for part in parts])
         starts = np.cumsum([0, *(len(part.scenarios) for part in parts)]).tolist()
-        infos = _join([part.info for part in parts], [part.rewards for part in parts])
+        infos = joined_infos([part.info for part in parts], [part.rewards for part in parts])
 
         def packed(arrays: Sequence[Any]) -> Any:
             return None if arrays[0] is None else np.concatenate(arrays)[steps]
@@ -246,7 +246,7 @@ def roll_out(
             np.concatenate(seen),
             Decision(*joined),  # type: ignore[arg-type]
             np.concatenate(rewards, dtype=float),
-            _join(infos, rewards),
+            joined_infos(infos, rewards),
             terminated,
             {
                 row - row % env.agents + agent - first: fault
@@ -269,7 +269,9 @@ def _join_masks(masks: list[Masks], rewards: list[np.ndarray]) -> Masks:
     return np.concatenate([np.ones((len(r), width), bool) if m is None else m for m, r in pairs])
 
 
-def _join(infos: list[dict[str, np.ndarray]], rewards: list[np.ndarray]) -> dict[str, np.ndarray]:
+def joined_infos(
+    infos: list[dict[str, np.ndarray]], rewards: list[np.ndarray]
+) -> dict[str, np.ndarray]:
     """Pack each entry of `info`. It is zero or empty on the steps that left it out."""
     joined: dict[str, np.ndarray] = {}
     for key in sorted({key for info in infos for key in info}):

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from rlsys.core.reduction import merge
 from rlsys.core.statistics import merge_moments, moments_of, no_moments
-from rlsys.core.tree import merge
 from rlsys.sampling.witness import Witness
 
 

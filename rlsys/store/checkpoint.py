@@ -1,18 +1,20 @@
 """All that training has learned, and its form as safetensors."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlsys import migrations
 from rlsys.core.data import Parameters
 from rlsys.core.recent import Recent
+from rlsys.core.trees import pack, tree_of, tree_to_bytes, under, unpack
 from rlsys.envs import spaces
 from rlsys.job.schema import PolicyConfig
 from rlsys.policies.network import unflatten
 from rlsys.policies.spec import PolicySpec
-from rlsys.store.trees import pack, tree_of, tree_to_bytes, unpack
 
 VERSION = 3
 
@@ -22,7 +24,7 @@ class Checkpoint:
     """A run between two iterations."""
 
     parameters: Parameters
-    #: The algorithm's state and the shaper's, as plain data.
+    #: What the driver keeps of the algorithm and of the guide, as plain data.
     learned: Any
     shaping: dict[str, Any]
     iteration: int = 0
@@ -30,17 +32,26 @@ class Checkpoint:
     episodes: int = 0
     successes: int = 0
     dropped: int = 0
+    #: The episodes that were cut for never ending, and those that were dropped for an exception.
     cut: int = 0
-    #: Iterations in a row of which every episode was dropped.
+    errors: int = 0
+    #: Iterations in a row of which every episode was dropped, and that played nothing.
     empty: int = 0
+    idle: int = 0
     #: Whether any step has come with an action mask.
     masked: bool = False
-    #: How many of the dropped episodes were dropped for an exception.
-    errors: int = 0
-    #: The latest returns of the learner whose turn it is, by which the best policy is chosen.
+    #: The latest returns, by which the best policy is chosen, and the name of their learner.
     recent: Recent = ()
-    #: Whether that is the unguided learner.
-    aside: bool = False
+    recent_of: str = ""
+    #: Where each shard of lanes stands, and how the next segment is played if there is a lag.
+    lanes: dict[str, Any] | None = None
+    #: The learner's states by their names, as plain data with a `ChunkName` for each chunk.
+    learner: dict[str, Any] = field(default_factory=dict, compare=False)
+    #: Those chunks by their hashes: the bytes, or once they are stored what reads them.
+    chunks: dict[str, bytes | Callable[[], bytes]] = field(default_factory=dict, compare=False)
+
+    def chunk_bytes(self) -> dict[str, bytes]:
+        return {name: data() if callable(data) else data for name, data in self.chunks.items()}
 
 
 class Best(NamedTuple):
@@ -61,33 +72,15 @@ class Iteration(NamedTuple):
 
 
 def state_to_bytes(state: Checkpoint) -> bytes:
-    return tree_to_bytes([getattr(state, field.name) for field in fields(state)], VERSION)
+    """Its chunks are files of their own."""
+    return tree_to_bytes({k: v for k, v in vars(state).items() if k != "chunks"}, VERSION)
 
 
-def state_from_bytes(data: bytes) -> Checkpoint:
+def state_from_bytes(data: bytes, algorithm: str | None = None) -> Checkpoint:
     tensors, header = unpack(data, "checkpoint", VERSION)
-    if header["version"] == 1:
-        return _from_version_1(tensors, header)
-    return Checkpoint(*tree_of(tensors, header))
-
-
-def _from_version_1(tensors: dict[str, np.ndarray], header: dict[str, Any]) -> Checkpoint:
-    """It held a queue of snapshots beside named arrays and numbers, which keep their names."""
-    snapshots: list[dict[str, Any]] = []
-    for index in range(header["snapshots"]):
-        parts: dict[str, Any] = _under(f"snapshot{index}.", tensors)
-        snapshots.append(
-            {"policy": Parameters(parts.pop("weights"), parts.pop("moments")), **parts}
-        )
-    arrays, counts = _under("algorithm.", tensors), header["counts"]
-    learned = {
-        **{f"{k}_averages" if k in ("policy", "value") else k: v for k, v in arrays.items()},
-        **snapshots[-1],
-        **header["values"],
-        "updates": counts.pop("updates"),
-        "waiting": snapshots[0] if len(snapshots) > 1 else None,
-    }
-    return Checkpoint(learned["policy"], learned, header["values"], **counts)
+    if header["version"] < VERSION:
+        return Checkpoint(**migrations.checkpoint_fields(tensors, header, algorithm))
+    return Checkpoint(**tree_of(tensors, header))
 
 
 def policy_to_bytes(
@@ -111,20 +104,15 @@ def policy_to_bytes(
 
 def policy_from_bytes(data: bytes, folder: Path) -> tuple[PolicySpec, Parameters]:
     tensors, header = unpack(data, "checkpoint", VERSION)
-    if header["version"] == 1 and spaces.is_image(spaces.from_json(header["observation_space"])):
-        header["observation_space"].update(low=0, high=255)  # It scaled every image so.
+    header = migrations.policy_header(header)
     spec = PolicySpec(
-        PolicyConfig(**{"encoders": False, **header["config"]}),
+        PolicyConfig(**header["config"]),
         spaces.from_json(header["observation_space"]),
         spaces.from_json(header["action_space"]),
-        _under("belief.", tensors) or None,
+        under("belief.", tensors) or None,
         header["deterministic"],
         folder,
-        **{key: header.get(key, False) for key in ("observed_masks", "masked", "robust")},
+        **{key: header[key] for key in ("observed_masks", "masked", "robust")},
     )
     weights = np.concatenate([tensors[f"weights.{name}"].ravel() for name in header["order"]])
     return spec, Parameters(weights, tensors["moments"])
-
-
-def _under(prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {k.removeprefix(prefix): v for k, v in sorted(tensors.items()) if k.startswith(prefix)}

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlsys.core.errors import InputError
+from rlsys.core.versions import require_version
 from rlsys.store.folder import Entry, Folder
 from rlsys.store.readers import for_each_file
-from rlsys.store.versions import require_version
 
 VERSION = 2
 # Readers of Parquet folders pass over names that begin with an underscore.
@@ -88,11 +88,6 @@ def latest(folder: Folder, kind: str | None = None) -> Manifest:
     manifest = next((manifest for _, manifest in manifests(folder) if manifest), None)
     if manifest is None and tagged(folder, MANIFESTS):
         raise DamageError(f"Every manifest in {folder}/{MANIFESTS} is damaged. Restore one.")
-    if manifest is None and folder.path and folder.path.is_file():
-        raise InputError(
-            f"{folder} is a file, but a {kind or 'run or dataset'} is a folder. Give the folder "
-            "that was the --out of the command that made it."
-        )
     if manifest is None:
         raise not_stored(folder, kind or "run or dataset")
     if kind and manifest.kind != kind:

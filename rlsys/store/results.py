@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.core.errors import InputError
+from rlsys.core.versions import require_version
 from rlsys.store.folder import Folder, StorageError, is_uri
-from rlsys.store.versions import require_version
 
 VERSION = 1
 RESULT = "result.json"

@@ -14,7 +14,7 @@ from rlsys.store.folder import Folder, without_secrets
 from rlsys.store.history import loss, span
 from rlsys.store.manifest import DamageError, latest, manifests
 from rlsys.store.readers import for_each_file
-from rlsys.store.run import INPUTS, Run
+from rlsys.store.run import INPUTS, Run, files_of
 
 logger = logging.getLogger("rlsys")
 
@@ -84,8 +84,7 @@ def last_whole_run(folder: Folder) -> Run:
             )
         last = content["checkpoints"][-1]
         try:
-            names = last["policy"], last["learner"]
-            run.checked |= for_each_file(run.read, {name: files[name] for name in names})
+            run.checked |= for_each_file(run.read, {name: files[name] for name in files_of(last)})
             break
         except DamageError as error:
             faults.append(str(error))
@@ -104,7 +103,7 @@ def last_whole_run(folder: Folder) -> Run:
 def _drop_the_needless(run: Run, iteration: int) -> None:
     """Unlist the rows that will be played again, and damaged files that training can do without."""
     content, files = run.content, run.manifest.files
-    kept_files = {kept[part] for kept in content["checkpoints"] for part in ("policy", "learner")}
+    kept_files = {name for kept in content["checkpoints"] for name in files_of(kept)}
     for name in [name for name in files if span(name)[0] > iteration]:
         del files[name]
 
@@ -122,7 +121,7 @@ def _drop_the_needless(run: Run, iteration: int) -> None:
             else:
                 logger.warning(f"{name} in {run.folder} has changed or gone, and no longer counts.")
     content["checkpoints"] = [
-        kept for kept in content["checkpoints"] if {kept["policy"], kept["learner"]} <= files.keys()
+        kept for kept in content["checkpoints"] if files_of(kept) <= files.keys()
     ]
     if content["best"] and content["best"]["policy"] not in files:
         content["best"] = None

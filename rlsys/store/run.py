@@ -4,25 +4,19 @@ import json
 import logging
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
-from rlsys.explore.archive import Archive
-from rlsys.explore.route import VERSION as ROUTE_VERSION
-from rlsys.explore.route import Route
-from rlsys.job.load import stored_job
 from rlsys.job.schema import Job
+from rlsys.migrations import stored_job
 from rlsys.policies.spec import PolicySpec
 from rlsys.store.checkpoint import Checkpoint, policy_from_bytes, state_from_bytes
 from rlsys.store.folder import Folder
 from rlsys.store.history import LOGS, METRICS, in_series, loss
 from rlsys.store.manifest import DamageError, Manifest, latest
-from rlsys.store.trees import tree_from_bytes
-
-if TYPE_CHECKING:
-    from rlsys.language.reward import LanguageReward
 
 logger = logging.getLogger("rlsys")
 
@@ -59,18 +53,14 @@ class Stored:
     def read(self, name: str) -> bytes:
         return self.checked.pop(name, None) or self.manifest.read(self.folder, name)
 
-    def inputs(self, kind: str) -> dict[str, bytes]:
-        """Return the files of something that the driver resolved once, such as "language"."""
-        prefix = f"{INPUTS}{kind}/"
+    def inputs(self, kind: str = "") -> dict[str, bytes]:
+        """Return the files that the driver resolved once, or those in one folder of them."""
+        prefix = f"{INPUTS}{kind}/" if kind else INPUTS
         names = [name for name in self.manifest.files if name.startswith(prefix)]
         return {name.removeprefix(prefix): self.read(name) for name in names}
 
-    def language(self) -> "LanguageReward | None":
-        if not (files := self.inputs("language")):
-            return None
-        from rlsys.language.reward import LanguageReward
-
-        return LanguageReward.from_files(files)
+    def input(self, name: str) -> bytes | None:
+        return self.read(INPUTS + name) if INPUTS + name in self.manifest.files else None
 
 
 class Run(Stored):
@@ -102,7 +92,7 @@ class Run(Stored):
         return steps.get(iteration)
 
     def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
-        if self.explores:
+        if not self.learns:
             raise InputError(
                 f"{self.folder} holds an archive, and no policy. Train one along a route of it, "
                 "with --set route.archive=FOLDER."
@@ -123,29 +113,20 @@ class Run(Stored):
         return policy_from_bytes(data, self.job.folder)[0]
 
     @property
-    def explores(self) -> bool:
-        return not self.content.get("learns", True)
+    def learns(self) -> bool:
+        """Whether its algorithm trains the policy at all."""
+        return self.content.get("learns", True)
 
     @property
     def maximises(self) -> bool:
         """Whether training's returns are expected to rise."""
-        return self.content.get("maximises", not self.explores)
-
-    def archive(self) -> Archive | None:
-        """Return what it has explored, be it by way of training or before that."""
-        if self.explores:
-            return Archive.from_tree(self.state().learned["archive"])
-        name = f"{INPUTS}route/archive.safetensors"
-        return Archive.from_bytes(self.read(name)) if name in self.manifest.files else None
-
-    def route(self) -> Route | None:
-        """Return the route along which it trains."""
-        if (name := f"{INPUTS}route/route.safetensors") not in self.manifest.files:
-            return None
-        return Route(**tree_from_bytes(self.read(name), "route", ROUTE_VERSION))
+        return self.content.get("maximises", self.learns)
 
     def state(self, position: int = -1) -> Checkpoint:
-        return state_from_bytes(self.read(self.content["checkpoints"][position]["learner"]))
+        entry = self.content["checkpoints"][position]
+        state = state_from_bytes(self.read(entry["learner"]), self.job.algorithm.name)
+        state.chunks.update({k: partial(self.read, v) for k, v in entry.get("chunks", {}).items()})
+        return state
 
     def metrics(self) -> list[dict[str, Any]]:
         """Return one row for each iteration. Nothing in them depends on the clock."""
@@ -190,3 +171,10 @@ class Run(Stored):
                 self.missing.append(lost)
                 logger.warning(f"{self.folder}: {lost}")
         return [found[name] for name in names if name in found]
+
+
+def files_of(entry: dict[str, Any]) -> set[str]:
+    """Return the files of a checkpoint, or of the best policy, as a manifest lists it."""
+    return {entry[key] for key in ("policy", "learner") if key in entry} | {
+        *entry.get("chunks", {}).values()
+    }

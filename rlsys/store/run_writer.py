@@ -4,7 +4,8 @@ import json
 import logging
 import time
 from dataclasses import replace
-from math import isfinite
+from functools import partial
+from math import inf, isfinite
 from typing import Any
 
 from rlsys.core.data import Parameters
@@ -16,7 +17,7 @@ from rlsys.store.checkpoint import Best, Checkpoint, Iteration, policy_to_bytes,
 from rlsys.store.history import BOARD, LOGS, METRICS, SERIES, due, file_name, joined, loss, span
 from rlsys.store.ledger import Ledger
 from rlsys.store.manifest import DamageError, Manifest
-from rlsys.store.run import INPUTS
+from rlsys.store.run import INPUTS, files_of
 from rlsys.store.tensorboard import event_file
 
 logger = logging.getLogger("rlsys")
@@ -54,7 +55,7 @@ class RunWriter:
         journal: Journal,
     ) -> None:
         """Continue from `manifest`, which is at `state`, adding the files of `inputs` to it."""
-        self.state = state
+        self._state, self._recorded = state, state.iteration
         self.content = manifest.content
         self._ledger = ledger
         self._job = job
@@ -68,65 +69,60 @@ class RunWriter:
         self.content.setdefault("missing", [])
         #: The last commit.
         self._stored = Manifest("run", manifest.files, dict(manifest.content))
-        self._metrics: list[dict[str, Any]] = []
-        self._timings: list[dict[str, float]] = []
-        self._best: Best | None = None
+        #: The iterations since the last checkpoint, each with its policy if it is the best so far.
+        self._unstored: list[tuple[dict[str, Any], dict[str, Any], Best | None]] = []
+        self._best_score = self.content["best"]["score"] if self.content["best"] else -inf
         self._commits = 0
         self._saved = self._claimed = time.monotonic()
 
-    def record(self, iteration: Iteration) -> None:
-        """Take note of an iteration, and checkpoint if it is time."""
-        self.state = iteration.state
-        self._metrics.append({key: _plain(value) for key, value in iteration.metrics.items()})
+    def record(self, iteration: Iteration) -> bool:
+        """Take note of an iteration, and say whether it is time for a checkpoint."""
+        metrics = {key: _plain(value) for key, value in iteration.metrics.items()}
         timing = {key: _plain(value) for key, value in iteration.timing.items()}
-        self._timings.append({**timing, "iteration": self.state.iteration})
-        measured, best = iteration.measured, self.content["best"]
-        if (
-            measured
-            and _plain(measured.score) is not None
-            and (not best or measured.score >= best["score"])
-        ):
-            self._best = measured
-            score = _plain(measured.score)
-            self.content["best"] = {"iteration": measured.iteration, "score": score}
+        self._recorded, best = iteration.state.iteration, iteration.measured
+        if best and (score := _plain(best.score)) is not None and score >= self._best_score:
+            self._best_score = score
+        else:
+            best = None
+        self._unstored.append((metrics, {**timing, "iteration": self._recorded}, best))
         now = time.monotonic()
         if now - self._saved >= self._job.runtime.checkpoint_every_s:
-            self.checkpoint()
-        elif now - self._claimed >= _CLAIM_CHECK_S:
+            return True
+        if now - self._claimed >= _CLAIM_CHECK_S:
             self._claimed = now
             self._ledger.require_newest()
+        return False
 
-    def checkpoint(self) -> None:
-        """Store all that was recorded. If this fails, the last checkpoint stands."""
+    def checkpoint(self, state: Checkpoint) -> None:
+        """Store a state, and what was recorded up to it. If this fails, the last one stands."""
+        state = state if state.iteration <= self._recorded else self._state
+        due = [each for each in self._unstored if each[1]["iteration"] <= state.iteration]
         same_end = self.content.get("ended") == self._stored.content.get("ended")
-        if self._commits and same_end and not (self._metrics or self._journal.events):
+        if self._commits and same_end and not (due or self._journal.events):
             return
         self._join_history()
-        content, state, tag = dict(self.content), self.state, self._ledger.tag
-        new = dict(self._unwritten)
+        content, tag, new = dict(self.content), self._ledger.tag, dict(self._unwritten)
+        metrics, timings = [each[0] for each in due], [each[1] for each in due]
         kept = content["checkpoints"]
         if not kept or kept[-1]["iteration"] != state.iteration:
-            learner = f"checkpoints/{state.iteration:08d}-{tag}.learner.safetensors"
-            new[learner] = state_to_bytes(state)
-            policy = self._add_policy(new, state.parameters, state.iteration, "policy")
-            files_of = {"policy": policy, "learner": learner}
-            kept = [*kept, {"iteration": state.iteration, "steps": state.steps, **files_of}]
+            kept = [*kept, self._add_state(new, state)]
         content["checkpoints"] = kept[-self._job.runtime.keep_checkpoints :]
-        if self._best:
+        if best := next((each[2] for each in reversed(due) if each[2]), None):
             # It has a name of its own, since another learner may have played that iteration.
-            policy = self._add_policy(new, self._best.parameters, self._best.iteration, "best")
-            content["best"] = {**content["best"], "policy": policy}
-        if self._metrics:
-            naming = int(self._timings[0]["iteration"]), state.iteration, tag, self._commits
-            rows = (json.dumps(row) + "\n" for row in self._metrics)
+            policy = self._add_policy(new, state, best.parameters, best.iteration, "best")
+            score = _plain(best.score)
+            content["best"] = {"iteration": best.iteration, "score": score, "policy": policy}
+        if metrics:
+            naming = timings[0]["iteration"], state.iteration, tag, self._commits
+            rows = (json.dumps(row) + "\n" for row in metrics)
             new[file_name(METRICS, *naming)] = "".join(rows).encode()
-            new[file_name(BOARD, *naming)] = event_file(self._metrics)
+            new[file_name(BOARD, *naming)] = event_file(metrics)
         events = list(self._journal.events)
-        if self._timings or events:
-            log = {"timings": self._timings, "events": events}
+        if timings or events:
+            log = {"timings": timings, "events": events}
             new[file_name(LOGS, 0, 0, tag, self._commits)] = json.dumps(log).encode()
         entries = [*content["checkpoints"], content["best"] or {}]
-        wanted = {name for entry in entries for name in entry.values()}
+        wanted = {name for entry in entries for name in files_of(entry)}
         # Besides the job that the run began with, only the one in force is kept.
         pruned = ("checkpoints/", *(["job-"] if f"job-{tag}.toml" in new else []))
         files = {
@@ -136,19 +132,46 @@ class RunWriter:
         }
         self._store(Manifest("run", files, content), new)
         self.content.update(content)
-        self._unwritten, self._metrics, self._timings, self._best = {}, [], [], None
-        del self._journal.events[: len(events)]
+        # The driver need not hold what is stored.
+        for chunk, name in kept[-1].get("chunks", {}).items():
+            state.chunks[chunk] = partial(self._read, name)
+        self._state, self._unwritten = state, {}
+        del self._unstored[: len(due)], self._journal.events[: len(events)]
         self._ledger.tidy(self._stored)
         self._saved = self._claimed = time.monotonic()
 
+    def _add_state(self, files: dict[str, bytes], state: Checkpoint) -> dict[str, Any]:
+        """Add the files that are new, and return the checkpoint's entry in the manifest."""
+        tag, earlier = self._ledger.tag, self.content["checkpoints"]
+        stored = {k: name for entry in earlier for k, name in entry.get("chunks", {}).items()}
+        chunks = {
+            k: stored.get(k, f"checkpoints/chunk-{k[:32]}-{tag}.safetensors") for k in state.chunks
+        }
+        for chunk in chunks.keys() - stored.keys():
+            data = state.chunks[chunk]
+            files[chunks[chunk]] = data() if callable(data) else data
+        learner = f"checkpoints/{state.iteration:08d}-{tag}.learner.safetensors"
+        files[learner] = state_to_bytes(state)
+        policy = self._add_policy(files, state, state.parameters, state.iteration, "policy")
+        names = {"policy": policy, "learner": learner, "chunks": chunks}
+        return {"iteration": state.iteration, "steps": state.steps, **names}
+
     def _add_policy(
-        self, files: dict[str, bytes], parameters: Parameters, iteration: int, kind: str
+        self,
+        files: dict[str, bytes],
+        state: Checkpoint,
+        parameters: Parameters,
+        iteration: int,
+        kind: str,
     ) -> str:
         name = f"checkpoints/{iteration:08d}-{self._ledger.tag}.{kind}.safetensors"
         if name not in self._stored.files:
-            spec = replace(self._policy.spec, masked=self.state.masked)
+            spec = replace(self._policy.spec, masked=state.masked)
             files[name] = policy_to_bytes(spec, self._policy.shapes, parameters)
         return name
+
+    def _read(self, name: str) -> bytes:
+        return self._stored.read(self._ledger.folder, name)
 
     def _join_history(self) -> None:
         """This is a commit of its own, so that the manifest before a checkpoint's stays whole."""
@@ -170,7 +193,7 @@ class RunWriter:
 
     def _reread(self, name: str) -> bytes | None:
         try:
-            return self._stored.read(self._ledger.folder, name)
+            return self._read(name)
         except DamageError:
             self._ledger.disown(name)
             self.content["missing"].append(loss(name))

@@ -9,17 +9,21 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
-from rlsys.algorithms.interface import Algorithm, NothingKeptError, Results
-from rlsys.core.data import Parameters, fingerprint
+from rlsys.algorithms.interface import Algorithm, LearnerHandle, Results
+from rlsys.core.data import ChunkName, Parameters, fingerprint, mapped, plain_copy
 from rlsys.core.errors import InputError
+from rlsys.core.reduction import combine, merge
 from rlsys.core.scenarios import Shard, Shards
-from rlsys.core.tree import combine, merge
 from rlsys.execution.pool import Pool, Work
 from rlsys.execution.sums import Sums
 from rlsys.sampling.episodes import Episodes, non_finite
 from rlsys.sampling.guide import Guidance
+from rlsys.sampling.lanes import SegmentRequest, lane_shards
+from rlsys.sampling.sampler import NothingKeptError
 from rlsys.sampling.statistics import EpisodeStatistics
-from rlsys.training.worker import Call, Items, Note, Slot
+from rlsys.store.checkpoint import Checkpoint
+from rlsys.training.messages import SEGMENTS, Items, MethodCall, Note, Slot
+from rlsys.training.worker import joined
 
 logger = logging.getLogger("rlsys")
 
@@ -31,6 +35,10 @@ class _Round(Results):
     #: Gets the one note of them all when that is first read, and is shared with the round's sum.
     notes: list[Note] = field(default_factory=list)
     reduced: bool = False
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.work.shared.method == SEGMENTS)
 
 
 class PoolExecutor:
@@ -48,21 +56,50 @@ class PoolExecutor:
         self.gpu: str | None = None
         #: A finished call with its fingerprint, for an audit.
         self.marked: tuple[Work, str] | None = None
-        self.begin(0, 0, Guidance())
+        #: Whether a call has changed the learner's state since the iteration began.
+        self.learner_changed = False
 
-    def begin(
-        self, iteration: int, steps: int, guidance: Guidance, course: Sequence[Any] = (None, None)
-    ) -> None:
-        """Args: `course` has the `Call.lesson` of this iteration and of the next."""
-        self.iteration, self.steps, self.guidance = iteration, steps, guidance
-        self._course = course
+    def restart(self, snapshot: Checkpoint) -> None:
+        """Go on from a checkpoint. The learner loads its state when that is first needed."""
+        self.drop_ahead()
+        self._snapshot, self.learner_changed = snapshot, False
+        self._uses: int | None = None
+
+    def begin(self, state: Checkpoint, guidance: Guidance, starts: Sequence[Any]) -> None:
+        """Args: `starts` are from `Guide.starts`."""
+        self.iteration, self.steps, self.guidance = state.iteration, state.steps, guidance
+        self.learner, self._starts = LearnerHandle("", state.parameters), starts
+        #: Where the lanes stand, and the policy that `sample` has played them with.
+        self.lanes: Any = state.lanes
+        self.sampled_with: Parameters | None = None
         self._rounds: list[_Round] = []
-        self._lessons = 0
+        self.learn_calls = 0
         self._seconds: dict[str, float] = {}
+
+    @property
+    def uses_learner(self) -> bool:
+        """Whether the learner holds any state."""
+        return self._uses is not None
+
+    def snapshot(self, state: Checkpoint) -> Checkpoint:
+        """Return the state between two iterations with the learner's, of which little is new."""
+        saved, chunks = self._snapshot.learner, self._snapshot.chunks
+        if self._uses is not None:
+            given, label = (self._uses, set(chunks)), f"the checkpoint of {_label(self.iteration)}"
+            saved, new = self._pool.learn("save_learner", given, [], label, stateful=True)
+            held, chunks = chunks | new, {}
+            mapped(saved, ChunkName, lambda name: chunks.update({name.sha256: held[name.sha256]}))
+        self._snapshot = replace(state, learner=saved, chunks=chunks)
+        return self._snapshot
+
+    def release_learner(self) -> None:
+        """Free the learner's state."""
+        if self._uses is not None:
+            self._pool.learn("load_learner", (self._fresh, {}, {}), [], "an audit", stateful=True)
 
     def end(self) -> EpisodeStatistics:
         """Return the totals of all that the iteration played."""
-        played, last = [self._read(each).tallies for each in self._rounds], self._played()
+        played, last = [self._read(each).statistics for each in self._rounds], self._played()
         self._rounds = []
         total = combine(
             [Sums(last + 1, {(0, last): EpisodeStatistics(seconds=self._seconds)}), *played]
@@ -79,34 +116,36 @@ class PoolExecutor:
         """Name the draws of the global generators at some point of this iteration."""
         return _seed(self._algorithm.task.seed, self.iteration, *key)
 
+    def sample(
+        self, parameters: Parameters, *, steps: int | None = None, **options: Any
+    ) -> Results:
+        rollout, lanes = self._algorithm.task.rollout, self.lanes or {"places": (), "waiting": None}
+        if not isinstance(parameters, Parameters):
+            raise InputError(
+                f"on.sample was given a {type(parameters).__name__}. Give it Parameters, such as "
+                'state["policy"].'
+            )
+        newest = plain_copy(
+            SegmentRequest(parameters, steps or rollout.segment, **options)._asdict()
+        )
+        # With a lag, this segment is played as was newest an iteration ago.
+        request = newest | (lanes["waiting"] or {})
+        results = self._map(SEGMENTS, request, lane_shards(rollout, lanes["places"]), True)
+        places, self.sampled_with = self.notes(results), request["policy"]
+        if rollout.lag:
+            self._start_ahead(SEGMENTS, newest, lane_shards(rollout, places), True)
+        self.lanes = {"places": places, "waiting": newest if rollout.lag else None}
+        return results
+
     def map(
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
     ) -> Results:
-        work = self._work(method, shared, items, sticky, self.iteration, len(self._rounds))
-        started = None
-        if self._ahead and not self._rounds:
-            if _same(self._ahead.work, work):
-                started, self._ahead = self._ahead, None
-            else:
-                logger.warning(
-                    f"The first on.map of {work.label} has other arguments than on.ahead had, so "
-                    "nothing is played ahead any more."
-                )
-                self._looks_ahead = False
-                self.drop_ahead()
-        self._rounds.append(started or _Round(work, self._pool.submit(work)))
-        return self._rounds[-1]
+        return self._map(self._name(method), shared, items, sticky)
 
     def ahead(
         self, method: Callable[..., Any], shared: Any, items: Sequence[Any], *, sticky: bool = False
     ) -> None:
-        self.drop_ahead()
-        known = (each.notes[0].tallies.nodes.values() for each in self._rounds if each.notes)
-        played = sum(tally.counts.get("steps", 0) for tallies in known for tally in tallies)
-        # Nothing is started for an iteration that is not expected to come.
-        if self._looks_ahead and self.steps + (played or self._last_played) < self.goal:
-            work = self._work(method, shared, items, sticky, self.iteration + 1, 0)
-            self._ahead = _Round(work, self._pool.submit(work))
+        self._start_ahead(self._name(method), shared, items, sticky)
 
     def reduce(self, results: Any) -> Results:
         batch = self._pool.reduce(_round(results).batch)
@@ -119,19 +158,30 @@ class PoolExecutor:
         batch = self._usable(_round(results))
         if results.reduced:
             return self._pool.learn("merge", None, [batch], results.work.label)
-        return [value for value in self._pool.gather(batch) if value is not None]
+        values = [value for value in self._pool.gather(batch) if value is not None]
+        return joined(values, self._algorithm.task) if results.sampled else values
 
     def learn(self, method: Callable[..., Any], *arguments: Any) -> Any:
         batches: list[Any] = []
         given = list(arguments)
         for place, argument in enumerate(arguments):
             if isinstance(argument, _Round):
-                given[place] = Slot(len(batches))
+                given[place] = Slot(len(batches), argument.sampled)
                 batches.append(self._usable(argument))
-        self._lessons += 1
-        call = Call(self._name(method), given, self.seed("learn", self._lessons), self._fresh)
-        started = perf_counter()
-        result, spent, self.gpu = self._pool.learn("learn", call, batches, _label(self.iteration))
+        self.learn_calls += 1
+        call = MethodCall(
+            self._name(method), given, self.seed("learn", self.learn_calls), self._fresh
+        )
+        label, started = _label(self.iteration), perf_counter()
+        if stateful := any(isinstance(argument, LearnerHandle) for argument in arguments):
+            if self._uses is None:
+                chunks = self._snapshot.chunk_bytes()
+                saved = self._fresh, self._snapshot.learner, chunks
+                self._pool.learn("load_learner", saved, [], label, stateful=True)
+                self._uses = 0
+            call, self.learner_changed = call._replace(uses=self._uses), True
+            self._uses += 1
+        result, spent, self.gpu = self._pool.learn("learn", call, batches, label, stateful)
         transfer = perf_counter() - started - spent
         self._seconds = merge(self._seconds, {"learner": spent, "transfer": transfer})
         return result
@@ -147,16 +197,40 @@ class PoolExecutor:
         parts = self._pool.map(Work("evaluate", (parameters, horizon, greedy), shards, label))
         return Episodes.join(parts).checked(self._algorithm.task.rollout.non_finite, label)
 
+    def _map(self, name: str, shared: Any, items: Sequence[Any], sticky: bool) -> _Round:
+        work = self._work(name, shared, items, sticky, self.iteration, len(self._rounds))
+        started = None
+        if self._ahead and not self._rounds:
+            if _same(self._ahead.work, work):
+                started, self._ahead = self._ahead, None
+            elif self._ahead_for == self.learner.name:
+                logger.warning(
+                    f"The first on.map of {work.label} has other arguments than on.ahead had, so "
+                    "nothing is played ahead any more."
+                )
+                self._looks_ahead = False
+            self.drop_ahead()
+        self._rounds.append(started or _Round(work, self._pool.submit(work)))
+        return self._rounds[-1]
+
+    def _start_ahead(self, name: str, shared: Any, items: Sequence[Any], sticky: bool) -> None:
+        self.drop_ahead()
+        known = (each.notes[0].statistics.nodes.values() for each in self._rounds if each.notes)
+        played = sum(part.counts.get("steps", 0) for parts in known for part in parts)
+        # Nothing is started for an iteration that is not expected to come.
+        if self._looks_ahead and self.steps + (played or self._last_played) < self.goal:
+            work = self._work(name, shared, items, sticky, self.iteration + 1, 0)
+            self._ahead, self._ahead_for = _Round(work, self._pool.submit(work)), self.learner.name
+
     def _work(
         self,
-        method: Callable[..., Any],
+        name: str,
         shared: Any,
         items: Sequence[Any],
         sticky: bool,
         iteration: int,
         number: int,
     ) -> Work:
-        name = self._name(method)
         # Calls may be made later, by when the algorithm may have changed what it handed over.
         if isinstance(items, Iterable) and not isinstance(items, Shards):
             items = [item if type(item) is Shard else deepcopy(item) for item in items]
@@ -164,8 +238,8 @@ class PoolExecutor:
             raise InputError(f"The algorithm maps {name} over no items. Give it a list of some.")
         seed = _seed(self._algorithm.task.seed, iteration, "map", number)
         wrapped = Items(items, range(len(items)), iteration % len(items))
-        earlier, lesson = self._played() if number else 0, self._course[iteration > self.iteration]
-        call = Call(name, deepcopy(shared), seed, self._fresh, earlier, lesson)
+        earlier, starts = self._played() if number else 0, self._starts[iteration > self.iteration]
+        call = MethodCall(name, deepcopy(shared), seed, self._fresh, earlier, starts)
         summed = self._summed.get(name, False)
         return Work(
             "call", call, wrapped, _label(iteration), sticky=sticky, brief=True, summed=summed

@@ -1,7 +1,6 @@
 """Ending a run before its steps are used up."""
 
 from collections.abc import Iterable, Mapping
-from math import inf
 from typing import Any
 
 from rlsys.core.recent import Recent, fewest_episodes, mean_return, with_newest
@@ -12,15 +11,15 @@ class Target:
     """Follows a run's metric rows, to say when it has learned what the job asks."""
 
     def __init__(self, job: Job, earlier: Iterable[Mapping[str, Any]]) -> None:
-        self._wanted = job.stop_at_return
-        self._allowed, self._failures = job.route.stop_at_failures if job.route else None, inf
+        self._job, self._wanted = job, job.stop_at_return
+        self._ending: str | None = None
         self._fewest, self._kept = fewest_episodes(job.rollout.lanes), 0
         self._recent: Recent = ()
         for row in earlier:
             self.add(row)
 
     def add(self, row: Mapping[str, Any]) -> None:
-        self._failures = row.get("route_failures", inf)
+        self._ending = self._job.ending_key(row)
         before, self._kept = self._kept, row["episodes"] - row["dropped"]
         if row["return"] is not None:
             count = self._kept - before
@@ -29,8 +28,8 @@ class Target:
     @property
     def reached(self) -> str | None:
         """The key whose condition is met, if one's is."""
-        if self._allowed is not None and self._failures <= self._allowed:
-            return "route.stop_at_failures"
+        if self._ending:
+            return self._ending
         if self._wanted is None or (mean := mean_return(self._recent, self._fewest)) is None:
             return None
         return "stop_at_return" if mean >= self._wanted else None

@@ -4,108 +4,33 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, NothingKeptError, Task
+from rlsys.algorithms.interface import Algorithm, LearnerHandle
 from rlsys.core.data import Parameters, detached, fingerprint
-from rlsys.core.errors import InputError, RunError
-from rlsys.core.global_rngs import with_seeded_globals
-from rlsys.core.scenarios import Shard, Shards, Stream, stream
-from rlsys.core.tree import combine
+from rlsys.core.errors import InputError, LearnerLostError, RunError
+from rlsys.core.global_rngs import global_generators, seeded_globals, with_seeded_globals
+from rlsys.core.reduction import combine
+from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.batch_wrapper import until
 from rlsys.execution.pool import Reply
 from rlsys.execution.sums import Sums
 from rlsys.policies.policy import Policy
 from rlsys.repro.probe import probe
+from rlsys.sampling.batch import Batch
 from rlsys.sampling.episodes import Episodes
+from rlsys.sampling.lanes import SegmentRequest
 from rlsys.sampling.rollout import roll_out
+from rlsys.sampling.sampler import NothingKeptError
 from rlsys.sampling.statistics import EpisodeStatistics
+from rlsys.sampling.task import Task
 from rlsys.sampling.witness import Witness
-
-
-@dataclass(frozen=True)
-class Setup:
-    kind: type[Algorithm]
-    config: AlgorithmConfig
-    task: Task
-
-    def build(self) -> Algorithm:
-        return self.kind(self.config, self.task)
-
-
-class Call(NamedTuple):
-    method: str
-    shared: Any
-    #: Of the global generators, for an algorithm that draws from them.
-    seed: int
-    #: Whether it is part of an audit, and so made by a new algorithm.
-    fresh: bool = False
-    #: How many items the iteration's earlier maps had. One tree adds the tallies of them all.
-    earlier: int = 0
-    #: Where episodes start and what failing costs, if the job follows a route.
-    lesson: Any = None
-
-
-@dataclass(frozen=True)
-class Item:
-    position: int
-    item: Any
-    #: Whether its result is fingerprinted, for an audit to compare with.
-    marked: bool
-
-    def __str__(self) -> str:
-        return str(self.item)[:100]
-
-
-@dataclass(frozen=True)
-class Items(Sequence[Item]):
-    """Each is made where it is handed out, and a slice is as cheap to send as can be."""
-
-    by_position: Any
-    positions: range
-    marked: int
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen, known = self.positions[index], self.by_position
-        if isinstance(chosen, int):
-            return Item(chosen, known[chosen], chosen == self.marked)
-        kept = known if isinstance(known, Shards) else {p: known[p] for p in chosen}
-        return Items(kept, chosen, self.marked)
-
-
-class Note(NamedTuple):
-    """What the driver hears of a call, or of several neighbours."""
-
-    own: list[Any]
-    tallies: Sums
-    empty: bool
-    #: The first non-finite quantity.
-    fault: str | None
-    #: Of the marked call, if it played anything.
-    fingerprint: str | None
-
-    def merge(self, other: "Note") -> "Note":
-        return Note(
-            self.own + other.own,
-            self.tallies.merge(other.tallies),
-            self.empty and other.empty,
-            self.fault or other.fault,
-            self.fingerprint or other.fingerprint,
-        )
-
-
-class Slot(NamedTuple):
-    """Stands among the learner's arguments for one of the results that it is sent."""
-
-    number: int
+from rlsys.training.learner import Learner
+from rlsys.training.messages import SEGMENTS, Item, MethodCall, Note, Slot
+from rlsys.training.setup import Setup
 
 
 class TrainingWorker:
@@ -115,21 +40,45 @@ class TrainingWorker:
         # Whatever its body needs is loaded now, and so is limited to one thread with the rest.
         self._policies = {False: self.algorithm.policy}
         self._own_env: BatchEnv | None = None
+        #: The run's, and an audit's.
+        self._learners = {False: Learner(), True: Learner()}
 
-    def call(self, call: Call, item: Item) -> Reply:
+    def call(self, call: MethodCall, item: Item) -> Reply:
         with self._maker(call) as algorithm:
             return _call(algorithm, call, item)
 
-    def learn(self, call: Call, *inputs: Any) -> tuple[Any, float, str | None]:
+    def learn(self, call: MethodCall, *inputs: Any) -> tuple[Any, float, str | None]:
         """Also return the time that it took, and the GPU if one was used."""
         started = perf_counter()
-        kept = [[v for v in i if v is not None] if isinstance(i, list) else i for i in inputs]
-        arguments = [kept[a.number] if isinstance(a, Slot) else a for a in call.shared]
+
+        def given(argument: Any) -> Any:
+            if not isinstance(argument, Slot):
+                return argument
+            results = inputs[argument.number]
+            if argument.sampled:
+                return joined(results, self._setup.task)
+            return (
+                [each for each in results if each is not None] if type(results) is list else results
+            )
+
         # What is not finite gets an error of its own.
         with self._maker(call) as algorithm, np.errstate(all="ignore"):
-            method = getattr(algorithm, call.method)
-            result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
+            method, arguments = getattr(algorithm, call.method), list(map(given, call.shared))
+            if handles := [each for each in arguments if isinstance(each, LearnerHandle)]:
+                state = self._learners[call.fresh].use(algorithm, handles[0], call.uses)
+                with seeded_globals(call.seed) as seeded:
+                    result = method(*deepcopy(arguments, {id(each): state for each in handles}))
+                if len(global_generators()) > len(seeded):  # Only a restart can repeat this call.
+                    raise LearnerLostError("It loaded a library whose generator was not seeded.")
+            else:
+                result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
         return detached(result), perf_counter() - started, _gpu_in_use()
+
+    def load_learner(self, given: tuple[bool, dict[str, Any], dict[str, bytes]]) -> None:
+        self._learners[given[0]].load(*given[1:])
+
+    def save_learner(self, given: tuple[int, set[str]]) -> tuple[dict[str, Any], dict[str, bytes]]:
+        return self._learners[False].save(*given)
 
     def merge(self, _: None, *results: Any) -> Any:
         try:
@@ -178,44 +127,50 @@ class TrainingWorker:
     def _real_env(self) -> BatchEnv:
         """Its episodes start at the real start, and get no help."""
         task = self._setup.task
-        if not task.coach:
-            return self.algorithm.env
-        self._own_env = self._own_env or until(task.env_factory.build(), task.coach.route.until)
+        if not (task.guide and task.guide.chooses_starts):
+            return self.algorithm.sampler.env
+        self._own_env = self._own_env or task.guide.evaluation_env(task.env_factory.build())
         return self._own_env
 
     @contextmanager
-    def _maker(self, call: Call) -> Iterator[Algorithm]:
+    def _maker(self, call: MethodCall) -> Iterator[Algorithm]:
         if not call.fresh:
             yield self.algorithm
             return
         try:
             with closing(self._setup.build()) as fresh:
                 yield fresh
+        except LearnerLostError:
+            raise
         except Exception as error:  # This is no fault of the worker's, and gets no second try.
             raise RunError(f"{type(error).__name__}: {error}") from None
 
 
-def _call(algorithm: Algorithm, call: Call, item: Item) -> Reply:
+def joined(parts: Sequence[Batch], task: Task) -> Batch:
+    return Batch.join(parts, None if task.policy.belief else task.policy.observation_space)
+
+
+def _call(algorithm: Algorithm, call: MethodCall, item: Item) -> Reply:
     def once() -> Reply:
-        algorithm.tally = EpisodeStatistics()
-        algorithm.course.begin(call.lesson)
+        algorithm.sampler.begin(call.starts)
+        # Copies may be changed, and are aligned alike however they travelled.
+        shared, own_item = deepcopy((call.shared, item.item))
+        if call.method == SEGMENTS:
+            return Reply(*algorithm.sampler.segments(SegmentRequest(**shared), own_item))
         try:
-            # Copies may be changed, and are aligned alike however they travelled.
-            return Reply.of(getattr(algorithm, call.method)(*deepcopy((call.shared, item.item))))
+            return Reply.of(getattr(algorithm, call.method)(shared, own_item))
         except NothingKeptError:
             return Reply(None, None)
 
     started = perf_counter()
     value, own = with_seeded_globals(call.seed + item.position, once)
-    tally = algorithm.tally
-    if call.lesson:
-        tally = tally.merge(EpisodeStatistics(algorithm.course.counts()))
-    rest = perf_counter() - started - sum(tally.seconds.values())
-    mark = fingerprint([value, own, tally]) if item.marked and tally.counts.get("steps") else None
-    tally = tally.merge(EpisodeStatistics(seconds={"gradient": rest}))
-    tallies = Sums(None, {(0, call.earlier + item.position): tally})
-    empty = value is None and "dropped" in tally.counts
-    return Reply(detached(value), Note([detached(own)], tallies, empty, tally.fault, mark))
+    played = algorithm.sampler.end()
+    rest = perf_counter() - started - sum(played.seconds.values())
+    mark = fingerprint([value, own, played]) if item.marked and played.counts.get("steps") else None
+    played = played.merge(EpisodeStatistics(seconds={"gradient": rest}))
+    sums = Sums(None, {(0, call.earlier + item.position): played})
+    empty = value is None and "dropped" in played.counts
+    return Reply(detached(value), Note([detached(own)], sums, empty, played.fault, mark))
 
 
 def _gpu_in_use() -> str | None:

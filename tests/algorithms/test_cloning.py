@@ -9,7 +9,7 @@ from tiny_runs import replays, resumes_alike, tiny
 
 import rlsys
 from rlsys.cloning import algorithm as cloning
-from rlsys.cloning import trust_region as leash
+from rlsys.cloning import trust_region
 from rlsys.store.run import Run
 
 GREEDY = {"evaluation.actions": "greedy", "evaluation.scenarios": 8, "evaluation.horizon": 200}
@@ -45,8 +45,8 @@ def test_a_clone_of_lqr_hovers_as_well_and_training_keeps_that(hover, algorithm,
     assert 0 < max(costs) < 2 * cost
 
 
-def test_without_the_leash_the_same_training_wrecks_the_clone(hover, tmp_path, monkeypatch):
-    monkeypatch.setattr(leash, "MOST_CHANGE", np.inf)
+def test_without_the_trust_region_the_same_training_wrecks_the_clone(hover, tmp_path, monkeypatch):
+    monkeypatch.setattr(trust_region, "MOST_CHANGE", np.inf)
     settings = {**GREEDY, "steps": 1}
     run = rlsys.train("helicopter", settings, workers=0, out=tmp_path / "run", init_from=hover[0])
     assert -rlsys.evaluate(run.run, workers=0)["return"] > 2 * hover[1]

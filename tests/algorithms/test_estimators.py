@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlsys
-from rlsys.algorithms.advantages import value_advantages
-from rlsys.algorithms.optimizer import adam_step
+from rlsys.algorithms import Adam, gae
+from rlsys.core.reduction import combine
 from rlsys.core.statistics import discounted_sums, less_mean_of_others
-from rlsys.core.tree import combine
 from rlsys.job.load import load_job
 from rlsys.sampling.guide import Guidance
 from rlsys.store.run import Run
@@ -116,8 +115,8 @@ def test_discounted_sums_follow_their_recurrence(terms, factor):
 def test_baselines_by_hand():
     mask, rewards = np.array([[1, 1, 1], [1, 1, 0]], bool), np.array([[1.0, 2, 6], [3, 5, 0]])
     assert less_mean_of_others(rewards, mask).tolist() == [[-3, -1.5, 4.5], [-2, 2, 0]]
-    values, terminated = np.full((3, 3), 10.0), np.array([False, True, False])
-    found = value_advantages(rewards, values, mask, terminated, 0.5, 1)
+    values, ended = np.full((2, 3), 10.0), np.array([[0, 0, 1], [1, 1, 1]], bool)
+    found = mask * gae(rewards, values, values, ended & [False, True, False], ended, 0.5, 1)
     assert found.tolist() == [
         [1 + 1.5 + 2.5 - 10, 2 + 2.5 - 10, 6 + 5 - 10],
         [3 + 5 - 10, 5 - 10, 0],
@@ -125,11 +124,11 @@ def test_baselines_by_hand():
 
 
 def test_adam_matches_torchs():
-    weights, averages = np.ones(3, np.float32), np.zeros((2, 3))
+    weights, adam = np.ones(3, np.float32), Adam(3, 0.8)
     reference = torch.ones(3, requires_grad=True)
-    optimiser = torch.optim.Adam([reference], lr=0.1, betas=(0.8, 0.999), maximize=True)
-    for count, gradient in enumerate(np.random.default_rng(0).normal(size=(5, 3)), 1):
-        weights, averages = adam_step(weights, gradient, averages, count, 0.1, 0.8)
+    optimiser = torch.optim.Adam([reference], lr=0.1, betas=(0.8, 0.999))
+    for gradient in np.random.default_rng(0).normal(size=(5, 3)):
+        weights = adam.step(weights, gradient, 0.1)
         reference.grad = torch.tensor(gradient).float()
         optimiser.step()
     np.testing.assert_allclose(weights, reference.detach(), atol=1e-6)

@@ -11,7 +11,7 @@ import rlsys
 from rlsys.commands.verify import verify
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
-from rlsys.sampling.lanes import LaneShard
+from rlsys.sampling.lanes import LaneShard, SegmentRequest
 from rlsys.store.run import Run
 from rlsys.training.preparation import Preparation
 
@@ -44,7 +44,7 @@ def test_a_run_that_stops_in_mid_episode_goes_on_with_the_same_bits(kind, tmp_pa
         )
         if done == 1:
             assert any(
-                place["lengths"].any() for place in Run.open(parts.run).state().learned["places"]
+                place["lengths"].any() for place in Run.open(parts.run).state().lanes["places"]
             )
     assert (parts.digest, parts.reproducible, whole.reproducible) == (whole.digest, True, True)
     assert parts.digest != Run.open(parts.run).policy("0")[1].digest()
@@ -67,7 +67,7 @@ def test_an_episode_that_cannot_be_replayed_is_replaced_and_the_run_says_so(tmp_
         False,
         True,
     ]
-    for place in Run.open(second.run).state().learned["places"]:
+    for place in Run.open(second.run).state().lanes["places"]:
         assert (place["episodes"].tolist(), place["lengths"].tolist()) == ([1, 1], [7, 7])
 
 
@@ -79,10 +79,10 @@ def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
     with closing(Preparation(load_job("courier", keys))) as prepared:
         prepared.start_from()
         setup = prepared.resolve(0)[0]
-    shared, place, steps = (prepared.parameters, 0.0, 7), None, []
+    request, place, steps = SegmentRequest(prepared.parameters, 7), None, []
     for _ in range(16):
         # Each segment is played by a new worker, which has only the place to go by.
-        segment, place = setup.build().segment(shared, LaneShard(0, 1, place))
+        segment, place = setup.build().sampler.segments(request, LaneShard(0, 1, place))
         steps.append(segment.bonus[:, 0] + segment.credit[:, 0])
     episodes = [
         setup.build().play(prepared.parameters, Shard(0, Purpose.TRAIN, n, 1)) for n in range(6)

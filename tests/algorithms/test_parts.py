@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlsys
-from rlsys.algorithms.advantages import lane_advantages
-from rlsys.algorithms.ppo.loss import clipped_slopes
+from rlsys.algorithms import gae
+from rlsys.algorithms.ppo.algorithm import surrogate_gradient
 from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
@@ -26,8 +26,8 @@ def player(job):
 def test_advantages_stop_at_an_episodes_end_and_take_the_value_after_a_time_limit():
     # Both lanes end after their second step: the first by its task, the second by a time limit.
     rewards, values = np.ones((3, 2)), np.array([[2.0, 2], [4, 4], [6, 6]])
-    following, ended = np.array([[4.0, 4], [0, 10], [8, 8]]), np.array([[0, 0], [1, 1], [0, 0]])
-    found = lane_advantages(rewards, values, following, ended.astype(bool), 0.5, 0.5)
+    following, ended = np.array([[4.0, 4], [10, 10], [8, 8]]), np.array([[0, 0], [1, 1], [0, 0]])
+    found = gae(rewards, values, following, ended * [1, 0] > 0, ended > 0, 0.5, 0.5)
     assert found.tolist() == [[1 - 3 / 4, 1 + 2 / 4], [-3, 2], [-1, -1]]
 
 
@@ -37,13 +37,13 @@ def test_ppos_value_bootstraps_at_time_limits_only(ends, worth, job_file, tmp_pa
     keys |= {"rollout": {"lanes": 4, "segment": 16, "horizon": 2}, "policy.hidden": [4]}
     run = rlsys.train(job_file("toys:Constant-v0", ends=ends), keys, workers=0, out=tmp_path / "a")
     # The value's units are centred on its targets. Without bootstrapping they would stay under 2.
-    assert Run.open(run.run).state().learned["value_scale"][0] == pytest.approx(worth, rel=0.3)
+    assert Run.open(run.run).state().learner[""]["critic_scale"][0] == pytest.approx(worth, rel=0.3)
 
 
 def test_a_ratio_that_has_gained_too_much_has_no_slope():
     ratios = np.array([0.5, 1.1, 1.5])
-    assert clipped_slopes(ratios, np.full(3, 2.0), 0.2).tolist() == [1, 2.2, 0]
-    assert clipped_slopes(ratios, np.full(3, -2.0), 0.2).tolist() == [0, -2.2, -3]
+    assert surrogate_gradient(ratios, np.full(3, 2.0), 0.2).tolist() == [1, 2.2, 0]
+    assert surrogate_gradient(ratios, np.full(3, -2.0), 0.2).tolist() == [0, -2.2, -3]
 
 
 def test_lanes_are_cut_where_episodes_end_and_at_the_longest():

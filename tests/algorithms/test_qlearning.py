@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tiny_runs import replays, resumes_alike
 
 import rlsys
-from rlsys.algorithms.qlearning import Memory, QLearningConfig, action_errors
+from rlsys.algorithms.qlearning import QLearningConfig, Transitions, action_errors
 from rlsys.policies.table import Table
 
 
@@ -29,7 +29,7 @@ def test_errors_pass_back_as_far_as_the_policy_would_still_act_so():
     # has a chance of 1/2, where the second step's was drawn with certainty.
     at, flags = np.arange(3)[:, None], np.array([[False], [False], [True]])
     drawn, rewards = np.array([[0.5], [1.0], [0.25]]), np.array([[0.0], [0.0], [4.0]])
-    memory = Memory(None, None, at, at + 1, 0 * at, drawn, rewards, flags, flags, None)
+    memory = Transitions(None, None, at, at + 1, 0 * at, drawn, rewards, flags, flags, None)
     config = QLearningConfig(discount=0.5, trace=1.0)
     errors, _ = action_errors(memory, np.zeros((4, 2)), np.array([0.0, 1, 2, 9]), config)
     assert errors.ravel().tolist() == [0.5 + 0.5 * 0.5 * 1, 0 + 0.5 * 2, 4 - 2]

@@ -12,6 +12,7 @@ from rlsys.core.errors import InputError
 from rlsys.envs.events import JobEvents
 from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import build_job, load_job
+from rlsys.language.feature import stored_reward
 from rlsys.language.preparing import prepare
 from rlsys.language.wrapper import LanguageRewardWrapper
 from rlsys.store.run import Run
@@ -136,7 +137,7 @@ def test_each_episode_learns_its_own_instruction(algorithm, tmp_path):
     run = rlsys.train("cartpole", keys, workers=0, out=tmp_path).run
     policy = rlsys.load_policy(run)
     assert [policy({"at": np.zeros(2, int), "task": task}) for task in ("down", "up")] == [0, 2]
-    assert set(Run.open(run).language().potential.missions) == {"down", "up"}
+    assert set(stored_reward(Run.open(run)).potential.missions) == {"down", "up"}
 
 
 def test_a_jobs_function_is_its_own_code_and_succeed_counts_successes(tmp_path):

@@ -15,6 +15,7 @@ from commands import ROOT
 from gymnasium import spaces
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from small import train
 from tiny_runs import tiny
 from torch import nn
 from typer.testing import CliRunner

@@ -59,7 +59,7 @@ def test_an_exception_that_does_not_repeat_drops_nothing(tmp_path):
     clean = train(tmp_path / "clean", "sensors:Solver-v0", "ppo", 800, DROP, **options)
     train(out, "sensors:Solver-v0", "ppo", 300, DROP, **options)
     (tmp_path / "struck.txt").unlink()
-    with pytest.raises(rlsys.RunError, match="no convergence"):
+    with pytest.raises(rlsys.RunError, match="did not repeat on replay"):
         train(out, "sensors:Solver-v0", "ppo", 800, DROP, resume=True, **options)
     resumed = train(out, "sensors:Solver-v0", "ppo", 800, DROP, resume=True, **options)
     assert (resumed.digest, resumed.dropped) == (clean.digest, 0)

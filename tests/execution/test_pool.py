@@ -20,7 +20,7 @@ from pool_toys import Desk, Toy, Tree, tree_of
 
 from rlsys.cluster.private import _TOKEN, environment
 from rlsys.core.errors import RunError
-from rlsys.core.tree import combine
+from rlsys.core.reduction import combine
 from rlsys.execution import block_pool
 from rlsys.execution.calls import Batch, Result
 from rlsys.execution.config import PoolConfig

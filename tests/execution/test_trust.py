@@ -13,7 +13,7 @@ from rlsys.commands.playing import evaluated, find_players, playing
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.report.page import write_report
-from rlsys.repro.audit import Auditor, Sample
+from rlsys.repro.audit import Auditor, Repetition
 from rlsys.store.dataset import Dataset
 from rlsys.store.run import Run
 
@@ -41,7 +41,7 @@ def test_audits_recur_and_take_under_two_percent_of_the_time(audit_s, monkeypatc
     for _ in range(2000):
         spent["training"] += 1
         if auditor.due(1):
-            assert auditor.audit(Sample("it", repeats)) is None
+            assert auditor.audit(Repetition("it", repeats)) is None
     assert 0.004 < spent["audits"] / spent["training"] < 0.02
 
 

@@ -8,6 +8,7 @@ from tiny_runs import replays
 
 import rlsys
 from rlsys.envs.montezuma import emulator
+from rlsys.explore.stored import archive_of
 from rlsys.store.run import Run
 
 
@@ -100,7 +101,7 @@ def test_the_emulators_quick_steps_find_what_the_plain_ones_do(options, tmp_path
 
 def test_every_path_of_the_game_leads_to_its_cell_in_a_bare_emulator(tmp_path):
     explore("montezuma-explore", tmp_path, steps=1000, **{"rollout.segment": 250})
-    archive, ale = Run.open(tmp_path).archive(), emulator.acquire()
+    archive, ale = archive_of(Run.open(tmp_path)), emulator.acquire()
     for row in np.argsort(archive.lengths)[-4:]:
         (x, y, *_), path, _ = archive.entry(row)
         emulator.set_up(ale, {})

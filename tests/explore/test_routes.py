@@ -8,6 +8,7 @@ import rlsys
 from rlsys.envs.cells import Cell
 from rlsys.explore.curriculum import RouteCurriculum
 from rlsys.explore.route import Route
+from rlsys.explore.stored import archive_of, route_of
 from rlsys.job.route import RouteConfig
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.store.run import Run
@@ -33,7 +34,7 @@ def train(job, out, settings=PPO, **changes):
 @pytest.mark.parametrize("kind", ["Vault", "SavedVault"])
 @pytest.mark.parametrize("settings", [PPO, REINFORCE, QLEARNING])
 def test_any_algorithm_learns_a_route_and_resumes_on_it(kind, settings, vault, tmp_path):
-    steps = 8000 if settings is QLEARNING else 4000
+    steps = 4000 if settings is REINFORCE else 8000
     run = resumes_alike(vault(kind, slip=0.2), {**settings, "steps": steps}, tmp_path)
     result = rlsys.evaluate(run, workers=0)
     assert result["success_rate"] == 1 and result["length"] >= 19
@@ -76,7 +77,7 @@ def test_a_goal_ends_evaluations_where_the_task_has_no_success_of_its_own(vault,
 def test_a_given_archive_is_followed_and_planned_in(vault, tmp_path):
     archive = rlsys.explore(vault(), workers=0, out=tmp_path / "archive")["run"]
     run = train(vault(), tmp_path / "run", steps=1, **{"route.archive": archive}).run
-    assert Run.open(run).archive() is None and Run.open(run).route().ends_task
+    assert archive_of(Run.open(run)) is None and route_of(Run.open(run)).ends_task
 
     tasks = ["take the key, then finish the task", "finish the task, then take the key"]
     both, backwards, bell = rlsys.plan([*tasks, "ring the bell"], domain=archive)["plans"]
@@ -116,7 +117,7 @@ def test_an_archive_of_another_world_is_refused(vault, tmp_path):
 def test_a_task_that_never_says_success_is_finished_by_ending_where_its_route_does(tmp_path):
     (job := tmp_path / "car.toml").write_text('steps = 20_000\nenv.id = "MountainCar-v0"')
     run = rlsys.train(job, {"route.explore_steps": 12_000}, workers=0, out=tmp_path / "run").run
-    assert Run.open(run).route().ends_task
+    assert route_of(Run.open(run)).ends_task
     assert Run.open(run).state().shaping["record"][0, -2] > 0
 
 

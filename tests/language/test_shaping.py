@@ -138,10 +138,10 @@ def test_a_misleading_instruction_stops_nothing_and_turns_resume_exactly(algorit
 
     whole = train("whole", 9000)
     assert rlsys.load_policy(whole.run)(0) == 1
-    assert Run.open(whole.run).state().learned["swapped"]
+    assert Run.open(whole.run).state().learned["turns"]["overtaken"]
     train("parts", 4500)
     assert train("parts", 9000, resume=True).digest == whole.digest
     # Where neither is ever paid, the policy is the one that did as it was told.
     unpaid = Run.open(train("unpaid", 5000, **{"env.options.pay": 0.0}).run).state().learned
-    assert "shelf" in unpaid and not unpaid.get("swapped")
-    assert not unpaid["shelf"]["policy"].weights.any()
+    assert unpaid["turns"]["other"] and not unpaid["turns"]["overtaken"]
+    assert not unpaid["turns"]["other"]["policy"].weights.any()

@@ -44,11 +44,15 @@ def test_a_table_with_three_axes_is_standardised(tmp_path, options, body):
 def test_one_huge_reward_does_not_set_the_critics_scale(tmp_path, algorithm, episode):
     keys = {"algorithm.baseline": "value"} if algorithm == "reinforce" else {}
     seeds = [Scenario(0, Purpose.TRAIN, episode).reset_seed]
-    units = [
-        Run.open(train(tmp_path / name, "sensors:Jackpot-v0", algorithm, 1500, keys, **options).run)
-        .state()
-        .learned["value_scale"][1]
+    states = [
+        Run.open(
+            train(tmp_path / name, "sensors:Jackpot-v0", algorithm, 1500, keys, **options).run
+        ).state()
         for name, options in (("plain", {}), ("hit", {"size": 1e6, "seeds": seeds}))
+    ]
+    units = [
+        state.learner[""].get("critic_scale", state.learned.get("value_scale"))[1]
+        for state in states
     ]
     assert units[1] < 3 * units[0]
 

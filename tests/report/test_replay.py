@@ -15,6 +15,7 @@ import rlsys
 from rlsys.commands import playing as matches
 from rlsys.commands.playing import find_players, playing
 from rlsys.core.errors import InputError
+from rlsys.language.feature import stored_reward
 from rlsys.policies.scripted import Recorded
 from rlsys.report import opengl
 from rlsys.report.camera import Camera, Shot
@@ -238,7 +239,7 @@ def test_montezuma_shows_each_step_of_the_instruction_and_the_potential(montezum
     stored = Run.open(montezuma)
     match = matches.evaluated(stored.job, Guide())
     with closing(Camera([match])) as camera:
-        take = camera.rehearse(stored.language(), Shot(0, match.shards(0, 1)[0], 0))
+        take = camera.rehearse(stored_reward(stored), Shot(0, match.shards(0, 1)[0], 0))
     steps, potentials = take.instruction_steps, take.potentials
     assert len(steps) == len(potentials) == take.length + 1
     assert ("ladder" in steps[0], "right" in steps[-1]) == (True, True)

@@ -17,6 +17,7 @@ from toys import Control
 import rlsys
 from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.errors import InputError
+from rlsys.language.feature import stored_reward
 from rlsys.report.blocks import Plots, Shares, Table
 from rlsys.report.charts import result_plots, result_png
 from rlsys.report.curves import Record, group_runs
@@ -139,7 +140,7 @@ def test_shaping_is_plotted_apart_from_the_task_return(montezuma, tmp_path):
     )
     assert row["return"] != row["shaping"]
     write_report([montezuma], tmp_path / "r.html")
-    assert run.language().instruction in text_of(tmp_path / "r.html")
+    assert stored_reward(run).instruction in text_of(tmp_path / "r.html")
 
 
 def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
@@ -172,7 +173,7 @@ def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
     assert brightness(light["ink"]) < 60 < 190 < brightness(light["paper"])
     for seen in (dark, light):
         assert (seen["overflow"], seen["fetched"], seen["images"]) == (0, [], [480])
-        assert len(seen["plots"]) == 14
+        assert len(seen["plots"]) == 18
         assert min(seen["plots"]) > 250
         assert HOSTILE in seen["title"]
         assert f"Lost {HOSTILE}" in seen["text"]

@@ -32,6 +32,12 @@ HEALTHY = {"return": RISING, "return_std": 9, "entropy": 0.4, "explained_varianc
 def test_each_symptom_is_named_alone(pole, metrics, timings, said):
     record = Record(Run.open(pole))
     record.metrics = {k: v * EVEN for k, v in {"iteration": 50, **HEALTHY, **metrics}.items()}
+    record.rows = [
+        {"length": 10, "dropped": 0, "steps": 400 * n, "episodes": 40 * n}
+        | {k: None if np.isnan(v[n - 1]) else v[n - 1] for k, v in record.metrics.items()}
+        | {"iteration": n}
+        for n in range(1, 51)
+    ]
     record.timings = {
         k: v * EVEN for k, v in {"wall": 1, "workers": 4, "simulator": 3, **timings}.items()
     }

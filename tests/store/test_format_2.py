@@ -38,7 +38,7 @@ def test_a_stored_drift_adds_no_noise_to_a_run_that_had_none(tmp_path):
     result = resumed("ppo-v2", tmp_path / "run", steps=300)
     run = Run.open(result.run)
     assert run.job.algorithm.settings["drift"] == 1
-    assert not any(place["drift"].any() for place in run.state().learned["places"])
+    assert not any(place["drift"].any() for place in run.state().lanes["places"])
 
 
 def test_a_new_run_can_start_from_it(tmp_path):

@@ -4,6 +4,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from commands import ROOT
 
@@ -54,7 +55,9 @@ def test_a_resume_that_would_change_results_is_refused_by_name(change, job_file,
 def test_old_checkpoints_are_pruned_and_the_best_is_kept(job_file, tmp_path):
     train(job_file(), tmp_path / "run", {"algorithm.learning_rate": 0.0, "steps": 2400})
     run = Run.open(tmp_path / "run")
-    best = max(run.metrics(), key=lambda row: row["return"])["iteration"] - 1
+    # It takes four iterations to have 32 episodes, and the last of them names the policy.
+    means = np.convolve([row["return"] for row in run.metrics()], np.ones(4), "valid")
+    best = 3 + np.flatnonzero(np.isclose(means, means.max()))[-1]
     assert best < 28
     assert sorted(run.checkpoints()) == [best, 28, 29, 30]
     assert len(list((tmp_path / "run" / "checkpoints").iterdir())) == 7
@@ -63,10 +66,13 @@ def test_old_checkpoints_are_pruned_and_the_best_is_kept(job_file, tmp_path):
         rlsys.load_policy(f"{tmp_path}/run@27")
 
 
-@pytest.mark.parametrize("pattern", ["checkpoints/*learner*", "_manifests/*"])
+@pytest.mark.parametrize(
+    ("pattern", "whole"), [("checkpoints/*learner*", 14), ("_manifests/*", 15)]
+)
 def test_a_cut_file_is_named_and_resume_goes_back_to_the_last_whole_checkpoint(
-    pattern, job_file, tmp_path, caplog
+    pattern, whole, job_file, tmp_path, caplog
 ):
+    """The last manifest only adds that the run has ended."""
     out = tmp_path / "run"
     digest, rows = train(job_file(), out).digest, Run.open(out).metrics()
     assert verify(out)["ok"]
@@ -74,7 +80,7 @@ def test_a_cut_file_is_named_and_resume_goes_back_to_the_last_whole_checkpoint(
     newest.write_bytes(newest.read_bytes()[:-20])
     assert newest.name in verify(out)["problems"][0]
     assert train(job_file(), out, resume=True).digest == digest
-    assert "last whole checkpoint is that of iteration 14" in caplog.text
+    assert f"last whole checkpoint is that of iteration {whole}" in caplog.text
     on_disk = [json.loads(line) for path in sorted(out.glob("metrics/*")) for line in path.open()]
     assert on_disk == rows
     assert verify(out)["ok"]

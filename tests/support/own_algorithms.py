@@ -157,3 +157,68 @@ class Unfinished(rlsys.Algorithm):
 class Unchecked(Evolution):
     class Config:
         spread = 1.0
+
+
+class Replaying(rlsys.Algorithm):
+    """Keeps a replay buffer, a torch network and an optimiser in the learner, and often idles."""
+
+    class Config(rlsys.AlgorithmConfig):
+        capacity: int = 4
+
+    uses_lanes = lags = True
+
+    def new_learner(self, parameters):
+        import torch
+
+        network, gain = torch.nn.Linear(1, 2), torch.ones((), requires_grad=True)
+        optimizer = torch.optim.Adam([*network.parameters(), gain], 0.1)
+        return {"network": network, "gain": gain, "optimizer": optimizer, "buffer": []}
+
+    def iterate(self, state, on):
+        if on.iteration % 2 == 0:
+            on.learn(self.remember, on.learner, on.sample(state["policy"]))
+        return on.learn(self.update, on.learner, state)
+
+    def remember(self, learner, batch):
+        steps = batch.observations, batch.actions, batch.rewards
+        learner["buffer"].append(rlsys.Chunk([each[batch.valid] for each in steps]))
+        del learner["buffer"][: -self.config.capacity]
+
+    def update(self, learner, state):
+        import torch
+
+        chunk = learner["buffer"][random.randint(len(learner["buffer"]))]
+        seen, actions, rewards = map(torch.tensor, chunk.data)
+        values = learner["gain"] * learner["network"](seen).gather(1, actions[:, None])[:, 0]
+        loss = (values - rewards).square().mean()
+        learner["optimizer"].zero_grad()
+        loss.backward()
+        learner["optimizer"].step()
+        weights = torch.cat([each.detach().ravel() for each in learner["network"].parameters()])
+        return {"policy": state["policy"]._replace(weights=weights)}, {"loss": loss}
+
+
+class Offline(rlsys.Algorithm):
+    def new_learner(self, parameters):
+        return {"updates": 0}
+
+    def iterate(self, state, on):
+        return {**state, "updates": on.learn(self.update, on.learner)}, {}
+
+    def update(self, learner):
+        learner["updates"] += 1
+        return learner["updates"]
+
+    def finished(self, state):
+        return state.get("updates") == 3
+
+
+class Watching(rlsys.Algorithm):
+    uses_lanes = True
+
+    def iterate(self, state, on):
+        BATCHES.append(on.gather(on.sample(state["policy"], info=True)))
+        return state, {}
+
+
+BATCHES = []

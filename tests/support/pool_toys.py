@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rlsys.core.errors import RunError
-from rlsys.core.tree import combine
+from rlsys.core.reduction import combine
 from rlsys.execution.pool import Reply
 
 

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from quirks import Dial
 
 import rlsys
+from rlsys.core.scenarios import Purpose, Scenario
 
 
 class Gauge(Dial):
@@ -89,6 +90,7 @@ class Solver(Dial):
     def reset(self, *, seed=None, options=None):
         assert not self.ruined
         self.doomed = seed % self.rarity == 0
+        self.trains = 0 <= seed - Scenario(0, Purpose.TRAIN, 0).reset_seed < 10**6
         answer = super().reset(seed=seed)
         self.solve()
         return answer
@@ -102,7 +104,9 @@ class Solver(Dial):
         if self.global_luck:
             self.doomed = np.random.random() < 1 / self.rarity  # noqa: NPY002
         if self.doomed and self.t == self.at:
-            if self.only_once:
+            if self.only_once:  # Not in a probe, whose failure goes unreported.
+                if not self.trains:
+                    return
                 try:
                     open(f"{self.only_once}txt", "x").close()  # noqa: PTH123
                 except FileExistsError:

@@ -1,65 +1,103 @@
-"""One iteration of PPO: workers play a segment while the learner goes over the one before."""
+"""PPO as in the paper: the loss, advantages, minibatches, gradient clipping and Adam.
 
+What rlsys adds to it is in `additions.py`.
+"""
+
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlsys.algorithms.advantages import followed_scale
-from rlsys.algorithms.interface import Executor, Metrics, State, Task
-from rlsys.algorithms.on_lanes import OnLanes
-from rlsys.algorithms.optimizer import adam_step
+from rlsys.algorithms import (
+    ActorCritic,
+    Adam,
+    Algorithm,
+    Batch,
+    Executor,
+    Guidance,
+    InputError,
+    LearnerState,
+    Metrics,
+    Parameters,
+    State,
+    Stream,
+    Task,
+    clip_grad_norm,
+    combine,
+    deviation,
+    gae,
+    masked_logits,
+    moments_of,
+    robust_merge,
+    standardising,
+    stream,
+)
+from rlsys.algorithms.ppo import additions
 from rlsys.algorithms.ppo.config import PPOConfig
-from rlsys.algorithms.ppo.loss import Objective
-from rlsys.algorithms.ppo.samples import judge
-from rlsys.core.data import Parameters
-from rlsys.core.errors import InputError
-from rlsys.core.robust import robust_merge, robust_moments
-from rlsys.core.scenarios import Stream, stream
-from rlsys.core.statistics import deviation
-from rlsys.core.tree import combine
-from rlsys.language.alternating import after_turn, heeded_in, in_turn
-from rlsys.policies.actor_critic import ActorCritic
-from rlsys.policies.network import Perceptron
-from rlsys.sampling.batch import Segment, pieces
-from rlsys.sampling.guide import Guidance
-from rlsys.sampling.lanes import Style
-
-# The step size moves by this factor when an update's KL is this far from its target.
-_RATE_FACTOR, _KL_SLACK = 1.3, 1.5
-# No further pass is made after one whose KL is so many times the target.
-_KL_LIMIT = 2.0
-# A new policy gains more from many small updates. So segments start this short, and grow to the
-# job's length, each adding one part in so many to the steps so far.
-_FIRST_SEGMENT, _GROWTH = 32, 8
-# How quickly the value's units follow its targets.
-_SCALE_RATE = 0.05
-# The steps by which boldness, and the floor under rare actions, are halved.
-_BOLD_STEPS, _RARE_STEPS = 30_000, 150_000
 
 
-def adapted_rate(rate: float, kl: float, target: float, first: float) -> float:
-    factor = _RATE_FACTOR ** ((kl < target / _KL_SLACK) - (kl > target * _KL_SLACK))
-    return min(max(rate * factor, first / 100), 3 * first)
+class Coefficients(NamedTuple):
+    """Of the loss, as they stand in one iteration."""
+
+    clip: float
+    value: float
+    #: Of the entropy of discrete actions, and of continuous ones.
+    entropy: float
+    noise_entropy: float
+    #: Of the two terms that `additions.py` describes.
+    rare_actions: float
+    bounds: float
 
 
-def shorten(gradient: np.ndarray, longest: float) -> float:
-    """Limit a gradient's length in place, and return what that was."""
-    norm = float(gradient @ gradient) ** 0.5
-    if norm > longest:
-        gradient *= longest / norm
-    return norm
+class Samples(NamedTuple):
+    """A batch's steps, flat."""
+
+    #: Gives the network's inputs for some rows of the batch's features.
+    inputs: Callable[[Any], np.ndarray]
+    hidden_states: np.ndarray
+    #: For each step, its row of those two.
+    at: np.ndarray
+    samples: np.ndarray
+    masks: np.ndarray | None
+    #: Under the policy that the update starts from.
+    old_log_probabilities: np.ndarray
+    advantages: np.ndarray
+    #: In the units of the critic's outputs.
+    targets: np.ndarray
 
 
-class PPO(OnLanes):
+def ppo_loss(
+    ratios: Any, advantages: Any, value_errors: Any, entropies: Any, weights: Coefficients
+) -> Any:
+    """Equation 9 of Schulman et al. (2017), negated, for NumPy arrays or torch tensors.
+
+    Args:
+        ratios: Each action's probability over its old probability.
+        entropies: The pair of the discrete actions' entropy and the continuous ones'.
+    """
+    unclipped = ratios * advantages
+    clipped = ratios.clip(1 - weights.clip, 1 + weights.clip) * advantages
+    surrogate = unclipped.clip(max=clipped)  # The lesser of the two.
+    entropy = weights.entropy * entropies[0] + weights.noise_entropy * entropies[1]
+    return (weights.value * value_errors**2 / 2 - surrogate - entropy).mean()
+
+
+def surrogate_gradient(ratios: np.ndarray, advantages: np.ndarray, clip: float) -> np.ndarray:
+    """The derivative of min(ratio · A, clip(ratio) · A) by the log-probability."""
+    return ratios * advantages * (np.sign(advantages) * (ratios - 1) < clip)
+
+
+class PPO(Algorithm):
     Config = PPOConfig
     config: PPOConfig
-    shapes = True
+    uses_lanes = lags = shapes = True
 
     def __init__(self, config: PPOConfig, task: Task) -> None:
         super().__init__(config, task)
-        if config.device != "cpu" and isinstance(self.policy.network, Perceptron):
+        if config.device != "cpu" and task.policy.config.body in ("linear", "mlp"):
             raise InputError(
                 'algorithm.device = "cuda" is for torch bodies, and this policy runs faster on '
                 "NumPy. Remove it, or choose another policy.body."
@@ -67,143 +105,177 @@ class PPO(OnLanes):
 
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
-        if not images:
-            return {"policy": {"hidden": [64, 64]}, "rollout": {"shard_size": 32, "lag": 1}}
-        own = {"epochs": 3, "learning_rate": 3e-4, "entropy": 0.01, "rare_actions": 0.0}
-        # An Atari game's network costs more than its emulator, so a second thread pays.
-        own |= {"clip_rewards": atari, "learners": 1 + atari}
-        rollout = {"lanes": 16, "shard_size": 8, "lag": 1}
-        return {
-            "policy": {"hidden": [256], "centre_images": True},
-            "rollout": rollout,
-            "algorithm": own,
-        }
+        return PPOConfig.defaults(images, atari)
 
     @property
     def gpus(self) -> float:
         return self.config.device == "cuda"
 
     def first_state(self, parameters: Parameters) -> State:
-        value = ActorCritic(self.policy).initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
+        # A run that began without drift never gains it, whatever its job holds.
+        return {"policy": parameters, "drifts": self.config.drift > 0}
+
+    def new_learner(self, parameters: Parameters) -> LearnerState:
+        critic = self._models[0].initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
         return {
-            **super().first_state(parameters),
-            "value_weights": value,
-            "value_scale": np.array([0.0, 1.0]),
-            "averages": np.zeros((2, len(parameters.weights) + len(value)), np.float32),
+            "critic": critic,
+            #: The critic's output v stands for the value centre + unit · v.
+            "critic_scale": np.array([0.0, 1.0]),
+            "optimizer": Adam(len(parameters.weights) + len(critic)),
             "learning_rate": self.config.learning_rate,
             "updates": 0,
-            "adam_steps": 0,
-            # A run that began without drift never gains it, whatever its job holds.
-            "seeking": self.config.drift > 0,
-            "first": parameters if self.task.shaper else None,
         }
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
-        config, rollout = self.config, self.task.rollout
-        state, guidance = in_turn(state), heeded_in(state, on.guidance)
-        drift = state["seeking"] * config.drift * max(0, 1 - on.steps / config.seeking_steps)
-        length = min(max(on.steps // (_GROWTH * rollout.lanes), _FIRST_SEGMENT), rollout.segment)
-        segments, lanes = self.play_on(state, (state["policy"], drift, length), on)
-        state, metrics = on.learn(self.update, state, segments, guidance, on.steps)
-        return after_turn(self, state | lanes, guidance), metrics
-
-    def player(self, state: State) -> Parameters:
-        return super().player(in_turn(state))
-
-    def style(self, *given: Any) -> Style:
-        (drift, length), config = given, self.config
-        return Style(length, self.task.shaper, config.discount, drift, config.drift_steps)
+        options = additions.sampling(self.config, self.task, on.steps, state["drifts"])
+        batch = on.sample(state["policy"], **options)
+        return on.learn(self.update, on.learner, state, batch, on.guidance, on.steps)
 
     def update(
-        self, state: State, segments: list[Segment], guidance: Guidance, steps: int
+        self, learner: LearnerState, state: State, batch: Batch, guidance: Guidance, steps: int
     ) -> tuple[State, Metrics]:
-        """In the learner: judge the steps, make several passes over them, and adapt the rate."""
-        config, policy, segment = self.config, self.policy, Segment.join(segments)
-        if not segment.kept.any():
+        """In the learner: make several epochs of minibatch updates over the batch."""
+        if not batch.valid.any():
             return state, {}
-        state["updates"] += 1
-        body, moments = state["policy"]
+        config, policy, size = self.config, self.policy, self.policy.size
+        learner["updates"] += 1
+        actor, moments = state["policy"]
         if moments.size:
-            seen = policy.moments(segment.features, segment.at[segment.kept])
-            moments = robust_merge(moments, seen)
-        policy.load(Parameters(body, moments))
-        model = self._models[0]
-        model.load(body[: policy.body_size], state["value_weights"])
-        data, found = judge(segment, policy, model, state["value_scale"], config, guidance)
-        spread, follows = deviation(found), max(_SCALE_RATE, 1 / state["updates"])
-        targets = robust_moments(data.targets[segment.kept.ravel(), None])
-        state["value_scale"] = followed_scale(state["value_scale"], targets, follows)
-        centre, unit = state["value_scale"]
+            moments = robust_merge(moments, policy.moments(batch.features, batch.at[batch.valid]))
+        policy.load(Parameters(actor, moments))
+        weights = np.concatenate([actor, learner["critic"]])
+        data, explained_variance = self._samples(learner, weights, batch, guidance)
 
-        # A policy that has yet to see its goal would only hurry to stand still.
-        bold = 1 if state["seeking"] else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
-        decay = 1 + steps / config.decay_steps if config.decay_steps else 1
-        rate = state["learning_rate"] if config.target_kl else config.learning_rate / decay
-        # The policy's KL says nothing of how fast a value with a network of its own may learn.
-        rates = rate, rate if model.shared else config.learning_rate / decay
-        objective = Objective(
-            policy,
-            data._replace(targets=((data.targets - centre) / unit).astype(np.float32)),
-            config.clip * bold**0.5,
+        schedule = additions.Schedule(config, steps, state["drifts"])
+        coefficients = Coefficients(
+            schedule.clip,
             config.value_weight,
             config.entropy + config.shaping_entropy * guidance.exploration,
             config.noise_entropy,
-            config.rare_actions / (1 + (steps / _RARE_STEPS) ** 2),
+            schedule.rare_actions,
+            config.bound_weight,
         )
-        target = config.target_kl * bold / decay
-        weights, metrics = self._climb(state, objective, segment, rates, target)
-        if target:
-            state["learning_rate"] = adapted_rate(rate, metrics["kl"], target, config.learning_rate)
-        state["policy"] = Parameters(weights[: policy.size], moments)
-        state["value_weights"] = weights[policy.size :]
-        explained = 1 - (spread[0] / spread[2]) ** 2 if spread[2] else None
-        return state, {**metrics, "explained_variance": explained, "learning_rate": rate}
-
-    def _climb(
-        self,
-        state: State,
-        objective: Objective,
-        segment: Segment,
-        rates: tuple[float, float],
-        target: float,
-    ) -> tuple[np.ndarray, Metrics]:
-        """Return the policy's and the value's new weights, and the means of the last pass."""
-        config, size = self.config, self.policy.size
-        weights = np.concatenate([state["policy"].weights, state["value_weights"]])
+        rates = schedule.learning_rates(learner["learning_rate"], self._models[0].shared)
         each_rate = np.repeat(np.array(rates, np.float32), [size, len(weights) - size])
-        sequences = pieces(segment.ended, config.sequence if segment.memory.shape[1] else 1)
-        sequences = sequences[:, segment.kept.ravel()[sequences[0]]]
-        count = min(-(-int(segment.kept.sum()) // config.minibatch), sequences.shape[1])
-        generator = stream(self.task.seed, Stream.LEARNER, state["updates"])
-        # The average of an unused weight would decay into numbers that are slow to compute with.
-        state["averages"][np.abs(state["averages"]) < 1e-30] = 0
+        sequences = batch.sequences(config.sequence if batch.hidden_states.shape[1] else 1)
+        count = min(-(-int(batch.valid.sum()) // config.minibatch), sequences.shape[1])
+        generator = stream(self.task.seed, Stream.LEARNER, learner["updates"])
+        learner["optimizer"].flush_denormals()
         for _ in range(config.epochs):
             totals, norm = np.zeros(4), 0.0
             shuffled = sequences[:, generator.permutation(sequences.shape[1])]
-            for batch in np.array_split(shuffled, count, axis=1):
-                gradient, sums = self._summed(objective, weights, batch)
-                gradient *= 1 / int(sums[0])
-                shorten(gradient[size:], config.max_gradient_norm)
-                norm += shorten(gradient[:size], config.max_gradient_norm) / count
+            for minibatch in np.array_split(shuffled, count, axis=1):
+                gradient, sums = self.gradient(data, coefficients, weights, minibatch)
+                # With `clip_apart`, a large error of the critic's does not slow the actor.
+                if config.clip_apart:
+                    clip_grad_norm(gradient[size:], config.max_gradient_norm)
+                clipped_part = gradient[:size] if config.clip_apart else gradient
+                norm += clip_grad_norm(clipped_part, config.max_gradient_norm) / count
+                weights = learner["optimizer"].step(weights, gradient, each_rate)
                 totals += sums
-                state["adam_steps"] += 1
-                weights, state["averages"] = adam_step(
-                    weights, gradient, state["averages"], state["adam_steps"], each_rate, 0.9
-                )
             kl, clipped, entropy = (totals[1:] / totals[0]).tolist()
-            if 0 < _KL_LIMIT * target < kl:
+            if schedule.stops_early(kl):
                 break
-        return weights, {"kl": kl, "clipped": clipped, "entropy": entropy, "gradient_norm": norm}
 
-    def _summed(
-        self, objective: Objective, weights: np.ndarray, batch: np.ndarray
+        learner["learning_rate"] = schedule.next_learning_rate(learner["learning_rate"], kl)
+        learner["critic"] = weights[size:]
+        metrics = {"kl": kl, "clipped": clipped, "entropy": entropy, "gradient_norm": norm}
+        metrics |= {"explained_variance": explained_variance, "learning_rate": rates[0]}
+        return {**state, "policy": Parameters(weights[:size], moments)}, metrics
+
+    def _samples(
+        self, learner: LearnerState, weights: np.ndarray, batch: Batch, guidance: Guidance
+    ) -> tuple[Samples, float | None]:
+        """Compute advantages and the critic's targets. Also return the explained variance."""
+        config, policy, features, valid = self.config, self.policy, batch.features, batch.valid
+        if isinstance(features, np.ndarray) and features.dtype != np.uint8:
+            inputs: Any = policy.inputs(features).__getitem__
+        else:  # Images stay bytes, and are scaled a minibatch at a time.
+            inputs = lambda rows: policy.inputs(features[rows])  # noqa: E731
+        model, (centre, unit) = self._models[0], learner["critic_scale"]
+        model.load(weights[: policy.body_size], weights[policy.size :])
+        logits, values = model.outputs(inputs, batch.hidden_states, config.minibatch)
+        values = centre + unit * values.astype(float)
+
+        rewards = batch.bonus + (np.sign(batch.rewards) if config.clip_rewards else batch.rewards)
+        now, after = values[batch.at], values[batch.after]
+        raw = gae(
+            rewards, now, after, batch.terminated, batch.ended, config.discount, config.gae_lambda
+        )
+        targets = raw + now
+        moments = moments_of(np.column_stack([raw[valid], batch.credit[valid], targets[valid]]))
+        a, b, c = standardising(moments, guidance)
+
+        at, samples = batch.at.ravel(), np.concatenate(batch.samples)
+        masks = None if batch.masks.all() else np.concatenate(batch.masks)
+        old = policy.distribution.log_probability(masked_logits(logits[at], masks), samples)
+        advantages = (a * raw + b * batch.credit + c).ravel()
+        advantages *= additions.lag_weights(old, batch.log_probabilities.ravel())
+        if config.scale_critic:
+            scale, updates = learner["critic_scale"], learner["updates"]
+            learner["critic_scale"] = additions.critic_scale(scale, targets[valid], updates)
+        centre, unit = learner["critic_scale"]
+        targets = (targets.ravel() - centre) / unit
+        error, _, spread = deviation(moments)
+        learned = (each.astype(np.float32) for each in (advantages, targets))
+        data = Samples(inputs, batch.hidden_states, at, samples, masks, old, *learned)
+        return data, 1 - (error / spread) ** 2 if spread else None
+
+    def gradient(
+        self, data: Samples, coefficients: Coefficients, weights: np.ndarray, minibatch: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Sum a minibatch's fixed parts by the tree. Threads compute them, in any order."""
+        """Return the gradient of `ppo_loss`, and the sums of the steps, KL, clips and entropy.
+
+        Args:
+            weights: The policy's, and then the critic's.
+            minibatch: [L, sequences] numbers of steps, with −1 after a sequence's end.
+        """
+        work = partial(self._summed_gradient, data, coefficients, weights)
         if self.config.learners == 1:
-            return objective.gradient(weights, self._models[0], batch)
-        parts = [each for each in np.array_split(batch, self.config.learners, axis=1) if each.size]
-        work = partial(objective.gradient, weights)
-        return combine(list(self._threads.map(work, self._models, parts)))
+            gradient, sums = work(self._models[0], minibatch)
+        else:  # Threads compute the fixed parts in any order, and the fixed tree sums them.
+            parts = np.array_split(minibatch, self.config.learners, axis=1)
+            found = self._threads.map(work, self._models, [part for part in parts if part.size])
+            gradient, sums = combine(list(found))
+        gradient *= -1 / int(sums[0])
+        return gradient, sums
+
+    def _summed_gradient(
+        self,
+        data: Samples,
+        coefficients: Coefficients,
+        weights: np.ndarray,
+        model: ActorCritic,
+        part: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Derived by hand, for speed, and summed over the steps with the objective's sign."""
+        policy, distribution = self.policy, copy(self.policy.distribution)
+        model.load(weights[: policy.body_size], weights[policy.size :])
+        distribution.weights = weights[policy.body_size : policy.size]
+        steps = part[present := part >= 0]
+        samples, rows = data.samples[steps], data.at[steps]
+        hidden_states = data.hidden_states[rows[: present.shape[1]]]
+        logits, values, backward = model.differentiate(data.inputs(rows), present, hidden_states)
+        if data.masks is not None:
+            logits = masked_logits(logits, data.masks[steps])
+
+        # Each pair of gradients is by the logits, and by the distribution's own weights.
+        score = distribution.score(logits, samples)
+        entropy, entropy_gradient = distribution.entropy(logits)
+        new, old = distribution.log_probability(logits, samples), data.old_log_probabilities[steps]
+        log_ratios = np.minimum(new - old, 20, dtype=np.float32)
+        ratios = np.exp(log_ratios)
+        by_log_probability = surrogate_gradient(ratios, data.advantages[steps], coefficients.clip)
+        bonuses = coefficients.entropy * entropy_gradient[0]
+        bonuses += distribution.explorable(logits, coefficients.rare_actions, coefficients.bounds)
+        by_logits = by_log_probability[:, None] * score[0] + bonuses
+        by_noise = by_log_probability @ score[1]
+        by_noise += coefficients.noise_entropy * entropy_gradient[1].sum(axis=0)
+        body, critic = backward(by_logits, coefficients.value * (data.targets[steps] - values))
+
+        clipped = np.count_nonzero(np.abs(ratios - 1) > coefficients.clip)
+        sums = np.array([len(steps), (ratios - 1 - log_ratios).sum(), clipped, entropy.sum()])
+        return np.concatenate([body, by_noise, critic]), sums
 
     @cached_property
     def _models(self) -> list[ActorCritic]:

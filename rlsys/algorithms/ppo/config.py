@@ -1,83 +1,180 @@
 """PPO's keys."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from rlsys.algorithms.interface import AlgorithmConfig
+from rlsys.algorithms import AlgorithmConfig
+
+_SB3 = "in Stable-Baselines3"
+_OURS = "Stable-Baselines3 has no equivalent."
 
 
 class PPOConfig(AlgorithmConfig):
-    """Several passes of clipped minibatch updates over each segment of the lanes."""
+    """Proximal policy optimisation: epochs of clipped minibatch updates over each batch."""
 
-    discount: float = Field(default=0.99, ge=0, le=1, description="Discount per step.")
-    gae_lambda: float = Field(
-        default=0.95, ge=0, le=1, description="Under 1, trust the learned value more (GAE)."
+    discount: float = Field(
+        default=0.99, ge=0, le=1, description=f"Discount factor per step (`gamma` {_SB3})."
     )
-    epochs: int = Field(default=8, ge=1, le=1000, description="Passes over each iteration's steps.")
-    minibatch: int = Field(default=256, ge=1, description="Steps for each step of Adam.")
-    clip: float = Field(default=0.2, gt=0, description="How far a probability's ratio may gain.")
-    learning_rate: float = Field(default=1e-3, ge=0, description="Adam's first step size.")
+    gae_lambda: float = Field(
+        default=0.95,
+        ge=0,
+        le=1,
+        description="The λ of generalised advantage estimation. Lower values trust the critic more "
+        f"(`gae_lambda` {_SB3}).",
+    )
+    epochs: int = Field(
+        default=8,
+        ge=1,
+        le=1000,
+        description=f"Passes over each iteration's batch (`n_epochs` {_SB3}).",
+    )
+    minibatch: int = Field(
+        default=256,
+        ge=1,
+        description=f"Minibatch size, in environment steps (`batch_size` {_SB3}).",
+    )
+    clip: float = Field(
+        default=0.2,
+        gt=0,
+        description="Clip range ε: the objective gains nothing from a probability ratio beyond "
+        f"1 ± ε. `boldness` widens it early in a run (`clip_range` {_SB3}).",
+    )
+    learning_rate: float = Field(
+        default=1e-3,
+        ge=0,
+        description="Adam's learning rate. Unless `target_kl` is 0, the actor's only starts here "
+        f"(`learning_rate` {_SB3}).",
+    )
+    max_gradient_norm: float = Field(
+        default=1.0,
+        gt=0,
+        description="Gradient clipping: a gradient with a larger norm is scaled down to this one "
+        f"(`max_grad_norm` {_SB3}).",
+    )
+    value_weight: float = Field(
+        default=0.5,
+        ge=0,
+        description="Value loss coefficient. The loss is half the critic's squared error, so this "
+        f"is twice `vf_coef` {_SB3}.",
+    )
+    entropy: float = Field(
+        default=0.0,
+        ge=0,
+        description=f"Entropy coefficient for discrete actions (`ent_coef` {_SB3}).",
+    )
+    noise_entropy: float = Field(
+        default=0.003,
+        ge=0,
+        description=f"Entropy coefficient for continuous actions (`ent_coef` {_SB3}).",
+    )
     target_kl: float = Field(
         default=0.018,
         ge=0,
-        description="The step size adapts, up to 3 times the first, so that an iteration moves the "
-        "policy about this far. 0 keeps it fixed.",
+        description="Target KL divergence of one iteration's update. The actor's learning rate "
+        "adapts towards it, between 0.01 and 3 times `learning_rate`, and epochs stop at twice the "
+        f"target. 0 turns both off (`target_kl` {_SB3} only stops epochs).",
     )
     boldness: float = Field(
         default=1.0,
         ge=0,
-        description="That target is multiplied by 1 + boldness / (1 + steps / 30,000), and the "
-        "clip by the root of this, since a new policy has far to go.",
+        description="A wider trust region early in a run: `target_kl` is multiplied by "
+        "1 + boldness / (1 + steps / 30,000), and `clip` by the square root of that factor. 0 "
+        f"turns it off, and so does `drift`. {_OURS}",
     )
     decay_steps: int | None = Field(
         default=None,
         ge=1,
-        description="That target, or a fixed step size, is divided by 1 + steps / decay_steps.",
+        description="Learning rate decay: `target_kl` and any learning rate that does not adapt "
+        "are divided by 1 + steps / decay_steps. There is no decay by default (a schedule as "
+        f"`learning_rate` {_SB3}).",
     )
-    max_gradient_norm: float = Field(default=1.0, gt=0, description="Longer ones are shortened.")
-    value_weight: float = Field(default=0.5, ge=0, description="Of the value's loss.")
-    entropy: float = Field(
-        default=0.0, ge=0, description="Weight of the entropy bonus of discrete actions."
+    first_segment: int = Field(
+        default=32,
+        ge=1,
+        description="Steps of each lane in the first iterations. Segments then grow to "
+        f"`rollout.segment`, so a value that large turns the growth off. {_OURS}",
     )
-    noise_entropy: float = Field(default=0.003, ge=0, description="And that of continuous ones.")
     rare_actions: float = Field(
         default=0.1,
         ge=0,
         lt=1,
-        description="A discrete action that is rarer than this share of an even chance is pushed "
-        "up, so that early punishment doesn't rule it out. The share is halved by 150,000 steps.",
+        description="Exploration floor for discrete actions: one whose probability is under "
+        "rare_actions ÷ the number of actions gets a bonus on its log-probability. The floor "
+        f"fades, to half at 150,000 steps. 0 turns it off. {_OURS}",
+    )
+    bound_weight: float = Field(
+        default=1.0,
+        ge=0,
+        description="Coefficient of a quadratic penalty on a continuous action's mean, where that "
+        f"lies over a fifth of half its range beyond a bound. 0 turns it off. {_OURS}",
+    )
+    scale_critic: bool = Field(
+        default=True,
+        description="Value normalisation: the critic learns standardised targets, so rewards may "
+        f"have any scale (like `VecNormalize(norm_reward=True)` {_SB3}).",
+    )
+    clip_apart: bool = Field(
+        default=True,
+        description="Clip the norms of the actor's gradient and the critic's separately. With "
+        "false they are clipped as one vector, as in Stable-Baselines3.",
     )
     shaping_entropy: float = Field(
         default=0.06,
         ge=0,
-        description="More entropy bonus for each unit of `language.scale` until the task pays.",
+        description="With a language reward, `entropy` is raised by this times `language.scale`, "
+        f"which fades as episodes begin to succeed. {_OURS}",
     )
     drift: float = Field(
         default=0.0,
         ge=0,
         description="Standard deviation of temporally correlated noise on continuous actions, as a "
         "share of half their range. Set it to 1 where only a long push in one direction finds the "
-        "reward. It slows learning in tasks of balance.",
+        f"reward. It slows tasks of balance (nearest to `use_sde` {_SB3}).",
     )
     drift_steps: float = Field(
-        default=20.0, ge=1, description="For how many steps that noise is correlated."
+        default=20.0,
+        ge=1,
+        description="Correlation time of the `drift` noise, in steps (nearest to `sde_sample_freq` "
+        f"{_SB3}).",
     )
     seeking_steps: int = Field(
-        default=100_000, ge=1, description="It fades to nothing over so many steps."
+        default=100_000,
+        ge=1,
+        description=f"Steps of the run over which the `drift` noise fades linearly to 0. {_OURS}",
     )
     clip_rewards: bool = Field(
-        default=False, description="Learn from the sign of each reward. Reports keep the score."
+        default=False,
+        description="Reward clipping: learn from the sign of each reward. Reported returns stay "
+        f"unclipped (`ClipRewardEnv` {_SB3}).",
     )
     sequence: int = Field(
-        default=32, ge=1, description="Steps over which a recurrent policy is differentiated."
+        default=32,
+        ge=1,
+        description="Length of truncated backpropagation through time for a recurrent policy, in "
+        "steps (sb3-contrib's `RecurrentPPO` goes through all of `n_steps`).",
     )
     learners: int = Field(
         default=1,
         ge=1,
         le=256,
-        description="Parts of each minibatch, which are differentiated side by side and summed.",
+        description="Data parallelism: each minibatch is cut into this many parts, whose gradients "
+        f"are computed on threads and summed. It changes the run's bits. {_OURS}",
     )
     device: Literal["cpu", "cuda"] = Field(
-        default="cpu", description="Where a torch body learns. Workers always play on CPUs."
+        default="cpu",
+        description="Where a torch network is trained. Workers always act on CPUs "
+        f"(`device` {_SB3}).",
     )
+
+    @staticmethod
+    def defaults(images: bool, atari: bool) -> dict[str, Any]:
+        """Return the tables of the job's keys for which PPO has defaults of its own."""
+        if not images:
+            return {"policy": {"hidden": [64, 64]}, "rollout": {"shard_size": 32, "lag": 1}}
+        own = {"epochs": 3, "learning_rate": 3e-4, "entropy": 0.01, "rare_actions": 0.0}
+        # An Atari game's network costs more than its emulator, so a second thread pays.
+        own |= {"clip_rewards": atari, "learners": 1 + atari}
+        policy = {"hidden": [256], "centre_images": True}
+        rollout = {"lanes": 16, "shard_size": 8, "lag": 1}
+        return {"policy": policy, "rollout": rollout, "algorithm": own}

@@ -1,14 +1,15 @@
 """Plain data as safetensors: its arrays are the tensors, and the rest is JSON in the metadata."""
 
 import json
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load, save
 
-from rlsys.core.data import Parameters, is_tensor
-from rlsys.store.versions import require_version
+from rlsys.core.data import ChunkName, Parameters, is_tensor
+from rlsys.core.versions import require_version
 
 
 def pack(tensors: dict[str, np.ndarray], header: dict[str, Any], version: int) -> bytes:
@@ -75,6 +76,12 @@ def tree_of(tensors: dict[str, np.ndarray], header: dict[str, Any]) -> Any:
                 return filled(array)[()]
         parts = list(map(filled, node[1]))
         kinds: Any = {"list": list, "tuple": tuple, "Parameters": Parameters._make}
+        kinds["ChunkName"] = ChunkName._make
         return kinds[node[0]](parts)
 
     return filled(header["tree"])
+
+
+def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values whose names have a prefix, without it."""
+    return {k.removeprefix(prefix): v for k, v in sorted(tensors.items()) if k.startswith(prefix)}

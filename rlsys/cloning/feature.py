@@ -1,0 +1,52 @@
+"""`--init-from` demonstrations: clone them first, and keep the clone within a trust region."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from rlsys.cloning.algorithm import Cloning, CloningConfig
+from rlsys.cloning.demonstrations import is_dataset
+from rlsys.cloning.trust_region import ReferenceSteps, TrustRegion
+from rlsys.core.data import Parameters
+from rlsys.core.threads import single_threaded
+from rlsys.store.folder import without_secrets
+from rlsys.store.run import Run
+from rlsys.training.features import Feature
+from rlsys.training.setup import Setup
+
+logger = logging.getLogger("rlsys")
+
+_FILE = "cloning/leash.npy"
+
+
+class CloningFeature(Feature):
+    _steps: bytes | None = None
+
+    def reads(self, source: str) -> bool:
+        return is_dataset(source)
+
+    def first_parameters(self, source: str) -> Parameters:
+        logger.info(f"Cloning the behaviour in {without_secrets(source)}.")
+        cloning = Cloning(CloningConfig(dataset=source), self.prepared.setup.task)
+        with single_threaded():
+            state, fit = cloning.clone(self.prepared.parameters)
+        told = ", ".join(f"{key.replace('_', ' ')} {value:.3g}" for key, value in fit.items())
+        logger.info(f"Cloned in {state['passes']:,} passes: {told}.")
+        self.prepared.doubts += cloning.doubts
+        self._steps = state["leash"]
+        return state["policy"]
+
+    def inherit(self, run: Run) -> None:
+        cloned = run.job.algorithm.name == "cloning"
+        self._steps = (cloned and run.state().learned.get("leash")) or run.input(_FILE)
+
+    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+        return {_FILE: self._steps} if self._steps else {}
+
+    def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
+        if _FILE not in files or not setup.kind.samples or issubclass(setup.kind, Cloning):
+            return setup
+        steps = ReferenceSteps.from_bytes(files[_FILE])
+        wrapper = partial(TrustRegion, spec=setup.task.policy, steps=steps)
+        return replace(setup, wrappers=(*setup.wrappers, wrapper))

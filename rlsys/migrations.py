@@ -1,0 +1,142 @@
+"""How what earlier versions stored is read as today's formats."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlsys.core.chunk import Chunk
+from rlsys.core.data import ChunkName, Parameters
+from rlsys.core.errors import InputError
+from rlsys.core.trees import tree_from_bytes, tree_of, under
+from rlsys.envs import spaces
+from rlsys.envs.batch import LAST_RESORT
+from rlsys.envs.factory import EnvFactory
+from rlsys.job.load import build_job, with_defaults
+from rlsys.job.schema import Job
+
+Tree = dict[str, Any]
+
+# A checkpoint of format 2 was a list of these.
+_FIELDS_2 = "parameters learned shaping iteration steps episodes successes dropped cut empty"
+
+
+def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
+    """Return the job that results were stored with, by this version or an earlier one."""
+    # The first version had none of these, and stored the keys of all its algorithms.
+    env = {"preprocess": False, "masks": False, "revision": 1, **tables["env"]}
+    policy = {"encoders": False, **tables.get("policy", {})}
+    job = build_job({**tables, "env": env, "policy": policy}, folder)
+    job._inherited = frozenset(job.algorithm.settings)
+    return job
+
+
+def as_begun(stored: Any, folder: Path) -> Job:
+    """Return a `Stored`'s job, with the step limit that 0.1.0 gave an environment without one."""
+    if stored.made_by == "0.1.0":
+        with suppress(InputError):  # Whatever needs the environment will say what is wrong.
+            env_factory = EnvFactory.of(stored.job.env, folder)
+            if not env_factory.find_spec().max_episode_steps and not env_factory.built_in:
+                with closing(env_factory.build()) as env:
+                    if env.horizon == LAST_RESORT:
+                        limit = {"max_episode_steps": 1000}
+                        return with_defaults(stored.job, {"env": {"options": limit}})
+    return stored.job
+
+
+def policy_header(header: Tree) -> Tree:
+    if header["version"] == 1 and spaces.is_image(spaces.from_json(header["observation_space"])):
+        header["observation_space"].update(low=0, high=255)  # It scaled every image so.
+    absent = dict.fromkeys(("observed_masks", "masked", "robust"), False)
+    return absent | header | {"config": {"encoders": False, **header["config"]}}
+
+
+def checkpoint_fields(tensors: dict[str, np.ndarray], header: Tree, algorithm: str | None) -> Tree:
+    """Formats 1 and 2 held the lanes and the learner's state in the algorithm's one state."""
+    if header["version"] == 1:
+        found = _fields_of_format_1(tensors, header)
+    else:
+        found = dict(zip(_FIELDS_2.split(), tree_of(tensors, header), strict=True))
+    learned, chunks = found["learned"], {}
+    if algorithm in ("ppo", "qlearning"):
+        waiting = learned.pop("waiting")
+        request = waiting and dict(zip(("policy", "drift", "steps"), waiting, strict=False))
+        found["lanes"] = {"places": learned.pop("places"), "waiting": request}
+    if algorithm == "qlearning":
+        buffer = [Chunk(tree_from_bytes(each, "memory", 1)) for each in learned.pop("memories")]
+        chunks = {chunk.sha256: chunk.to_bytes() for chunk in buffer}
+        names = [ChunkName(chunk.sha256) for chunk in buffer]
+        found["learner"] = {"": {"values": learned.pop("values"), "replay_buffer": names}}
+    elif algorithm == "cloning":
+        optimizer = _adam(learned.pop("averages"), learned.pop("updates"))
+        found["learner"] = {"": {"optimizer": optimizer}}
+    elif algorithm in ("ppo", "reinforce"):
+        found |= _with_turns(learned, algorithm)
+    return found | {"chunks": chunks}
+
+
+def _with_turns(learned: Tree, algorithm: str) -> Tree:
+    """With a language reward, an unguided learner's state lay under the key "shelf"."""
+    split = _ppo if algorithm == "ppo" else _reinforce
+    first, shelf = learned.pop("first", None), learned.pop("shelf", None)
+    aside, overtaken = learned.pop("aside", False), learned.pop("swapped", False)
+    names = ("unguided", "") if overtaken else ("", "unguided")
+    learner = {names[0]: split(learned)}
+    if shelf:
+        learner[names[1]] = split(shelf)
+        shelf |= {"waiting": None} if algorithm == "reinforce" else {}
+    elif first and algorithm == "ppo":
+        shelf = {"policy": first, "drifts": learned["drifts"]}
+    if first:
+        learned["turns"] = {"first": first, "other": shelf, "aside": aside, "overtaken": overtaken}
+    return {"learner": learner}
+
+
+def _ppo(state: Tree) -> Tree:
+    """Take the learner's part out of a state."""
+    state["drifts"] = state.pop("seeking")
+    return {
+        "critic": state.pop("value_weights"),
+        "critic_scale": state.pop("value_scale"),
+        "optimizer": _adam(state.pop("averages"), state.pop("adam_steps")),
+        **{key: state.pop(key) for key in ("learning_rate", "updates")},
+    }
+
+
+def _reinforce(state: Tree) -> Tree:
+    steps = state.pop("updates")
+    return {
+        "optimizer": _adam(state.pop("policy_averages"), steps),
+        "critic_optimizer": _adam(state.pop("value_averages"), steps),
+    }
+
+
+def _adam(moments: np.ndarray, steps: int) -> Tree:
+    """The first moment was that of the objective's gradient, and not of the loss's."""
+    return {"moments": np.stack([-moments[0], moments[1]]), "steps": steps}
+
+
+def _fields_of_format_1(tensors: dict[str, np.ndarray], header: Tree) -> Tree:
+    """It held a queue of snapshots beside named arrays and numbers, which keep their names."""
+    snapshots: list[Tree] = []
+    for index in range(header["snapshots"]):
+        parts: Tree = under(f"snapshot{index}.", tensors)
+        snapshots.append(
+            {"policy": Parameters(parts.pop("weights"), parts.pop("moments")), **parts}
+        )
+    arrays, counts = under("algorithm.", tensors), header["counts"]
+    learned = {
+        **{f"{k}_averages" if k in ("policy", "value") else k: v for k, v in arrays.items()},
+        **snapshots[-1],
+        **header["values"],
+        "updates": counts.pop("updates"),
+        "waiting": snapshots[0] if len(snapshots) > 1 else None,
+    }
+    return {
+        "parameters": learned["policy"],
+        "learned": learned,
+        "shaping": header["values"],
+        **counts,
+    }

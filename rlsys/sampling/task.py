@@ -1,0 +1,17 @@
+"""What the driver resolves once from a job, and every process is given."""
+
+from dataclasses import dataclass
+
+from rlsys.envs.factory import EnvFactory
+from rlsys.job.schema import RolloutConfig
+from rlsys.policies.spec import PolicySpec
+from rlsys.sampling.guide import Guide
+
+
+@dataclass(frozen=True)
+class Task:
+    seed: int
+    env_factory: EnvFactory
+    policy: PolicySpec
+    rollout: RolloutConfig
+    guide: Guide | None = None
