@@ -244,9 +244,9 @@ class Lanes:
             if not np.count_nonzero(ended):
                 continue
             over = np.flatnonzero(ended & ~idle)
-            if len(cut := over[~step.terminated[over]]):
-                last_seen.append((features[cut], memory[rows[cut]]))
-                after[t, cut], extra = extra + np.arange(len(cut)), extra + len(cut)
+            if len(over):
+                last_seen.append((features[over], memory[rows[over]]))
+                after[t, over], extra = extra + np.arange(len(over)), extra + len(over)
             successes |= "is_success" in step.info
             for lane in over.tolist():
                 if fault := stepper.faults.pop(row := int(rows[lane]), None):
