@@ -24,7 +24,7 @@ from rlsys.core.statistics import (
     moments_of,
 )
 from rlsys.policies.actor_critic import ActorCritic
-from rlsys.policies.distributions import restricted as masked_logits
+from rlsys.policies.distributions import masked_logits
 from rlsys.policies.policy import Policy
 from rlsys.policies.population import Population
 from rlsys.sampling.batch import Batch

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlsys.core.data import Parameters
 from rlsys.core.robust import robust_merge
-from rlsys.policies.distributions import restricted
+from rlsys.policies.distributions import masked_logits
 from rlsys.policies.policy import Policy
 from rlsys.sampling.rollout import Rollout
 
@@ -53,7 +53,7 @@ class _Steps(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         head, samples = policy.distribution, rollout.decision.samples
         assert samples is not None
-        outputs = restricted(policy.network.outputs(inputs, rollout.mask), rollout.action_masks)
+        outputs = masked_logits(policy.network.outputs(inputs, rollout.mask), rollout.action_masks)
         entropy, slopes = head.entropy(outputs)
         context.slopes = np.hstack(head.score(outputs, samples)), np.hstack(slopes)
         context.given = policy, inputs, rollout.mask, weights.detach().numpy().copy()

@@ -26,7 +26,7 @@ from rlsys.core.robust import robust_merge
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.core.statistics import deviation, merge_moments, moments_of, no_moments
 from rlsys.envs.actions import Actions
-from rlsys.policies.distributions import Categorical, Gaussian, action_scale, restricted
+from rlsys.policies.distributions import Categorical, Gaussian, action_scale, masked_logits
 from rlsys.policies.network import Perceptron
 from rlsys.sampling.task import Task
 from rlsys.store.folder import without_secrets
@@ -152,10 +152,10 @@ class Cloning(Algorithm):
             outputs, backward = policy.network.differentiate(
                 policy.inputs(pool.features[rows]), mask
             )
-            outputs, samples = restricted(outputs, pool.allowed[rows]), pool.samples[rows]
+            outputs, samples = masked_logits(outputs, pool.allowed[rows]), pool.samples[rows]
             slopes = head.score(outputs, samples)[0]
             if not isinstance(head, Gaussian):
-                slopes += head.explorable(outputs, _RARE_ACTIONS)
+                slopes += head.exploration_gradient(outputs, _RARE_ACTIONS)
             rate = self._rate / (1 + (4 * optimizer.steps / self._updates) ** 3)
             gradient = backward((slopes / len(rows)).astype(np.float32))
             body = optimizer.step(body, -gradient, rate)
@@ -199,7 +199,7 @@ class Cloning(Algorithm):
         spec, size, pools = self.task.policy, 0, 0
         held: list[Steps] = []
         spaces = spec.observation_space, spec.action_space
-        remembers = bool(spec.belief or self.policy.network.memory.shape[1])
+        remembers = bool(spec.belief or self.policy.network.hidden_state.shape[1])
         for each in demonstrations(self.config.dataset, *spaces, remembers, warn):
             if size >= POOL_BYTES:
                 pool, held, size, pools = _joined(held), [], 0, pools + 1
@@ -223,7 +223,7 @@ class Cloning(Algorithm):
             samples = samples[:, 0].astype(int)
         allowed = shown.masks if self.task.env_factory.masks else None
         allowed = np.ones((count, actions.flags), bool) if allowed is None else allowed
-        longest = self.config.sequence if policy.network.memory.shape[1] else 1
+        longest = self.config.sequence if policy.network.hidden_state.shape[1] else 1
         return Steps(features[:-1], samples, allowed, np.arange(count) % longest == 0)
 
     @cached_property

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State, Wrapper
 from rlsys.core.data import Parameters, plain_copy
-from rlsys.policies.distributions import restricted
+from rlsys.policies.distributions import masked_logits
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.training.accounting import checked_state
@@ -85,4 +85,4 @@ class TrustRegion(Wrapper):
         policy, steps = self._policy, self._steps
         policy.load(parameters)
         outputs = policy.network.outputs(policy.inputs(steps.features), steps.mask)
-        return np.tile(restricted(outputs, steps.allowed), (_DRAWS, 1))
+        return np.tile(masked_logits(outputs, steps.allowed), (_DRAWS, 1))

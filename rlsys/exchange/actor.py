@@ -36,7 +36,7 @@ class Actor(nn.Module):
         self._actions, self._belief = Actions(spec.action_space), traceable_filter(spec.belief)
         self.body = _body(policy, weights)
         self._recurrent = isinstance(policy.network, RecurrentNetwork)
-        self._remembered = policy.network.memory.shape[1]
+        self._remembered = policy.network.hidden_state.shape[1]
         #: The parts of an observation, by the names of their inputs.
         self.parts = _named("observation", spec.observation_space)
         self._fields = dict(

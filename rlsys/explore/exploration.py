@@ -28,7 +28,8 @@ from rlsys.explore.stored import archive_of
 from rlsys.explore.walker import Walker
 from rlsys.explore.world import ArchiveWorld, Itinerary, itinerary
 from rlsys.job.load import load_job
-from rlsys.job.schema import EvaluationConfig, Job, PolicyConfig, RolloutConfig
+from rlsys.job.policy import PolicyConfig
+from rlsys.job.schema import EvaluationConfig, Job, RolloutConfig
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.repro.env_check import checked

@@ -63,12 +63,12 @@ class ActorCritic:
         return logits, values
 
     def differentiate(
-        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, Backward]:
         """Return the outputs and the values of packed steps, as `Network.differentiate` does."""
-        outputs, backward = self._networks[0].differentiate(inputs, mask, memory)
+        outputs, backward = self._networks[0].differentiate(inputs, mask, hidden_state)
         if not self.shared:
-            values, theirs = self._networks[1].differentiate(inputs, mask, memory)
+            values, theirs = self._networks[1].differentiate(inputs, mask, hidden_state)
             return outputs, values[:, 0], lambda a, b: (backward(a), theirs(b[:, None]))
 
         def both(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

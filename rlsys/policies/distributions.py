@@ -20,7 +20,7 @@ FORBIDDEN = np.float32(-1e12)
 _REACH = 1.2
 
 
-def restricted(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+def masked_logits(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
     """Apply [N, flags] action masks. A head's first outputs are those of its choices."""
     if masks is None:
         return outputs
@@ -70,7 +70,9 @@ class Categorical:
         entropy = -(p * log_p).sum(axis=1)
         return entropy, (-p * (log_p + entropy[:, None]), np.zeros((len(p), 0), np.float32))
 
-    def explorable(self, outputs: np.ndarray, share: float, bound_weight: float = 1) -> np.ndarray:
+    def exploration_gradient(
+        self, outputs: np.ndarray, share: float, bound_weight: float = 1
+    ) -> np.ndarray:
         """The derivative of a bonus on the log-probabilities that are under a share of even.
 
         Unlike the entropy's, it doesn't vanish as an option becomes rare.
@@ -131,7 +133,9 @@ class Gaussian:
         slope = np.zeros_like(outputs), np.full_like(outputs, self._learn)
         return np.full(len(outputs), entropy), slope
 
-    def explorable(self, outputs: np.ndarray, share: float, bound_weight: float = 1) -> np.ndarray:
+    def exploration_gradient(
+        self, outputs: np.ndarray, share: float, bound_weight: float = 1
+    ) -> np.ndarray:
         """The derivative of a cost on means beyond the bounds, where all draws act alike."""
         return (outputs.clip(-_REACH, _REACH) - outputs) * (
             self._bounded * np.float32(bound_weight)
@@ -216,13 +220,15 @@ class Composite:
             slope[:, columns] = each.reshape(len(outputs), -1)
         return total, (slope, own)
 
-    def explorable(self, outputs: np.ndarray, share: float, bound_weight: float = 1) -> np.ndarray:
+    def exploration_gradient(
+        self, outputs: np.ndarray, share: float, bound_weight: float = 1
+    ) -> np.ndarray:
         slope = np.zeros_like(outputs)
-        slope[:, self._flags :] = self._normal.explorable(
+        slope[:, self._flags :] = self._normal.exploration_gradient(
             outputs[:, self._flags :], share, bound_weight
         )
         for head, _, columns, logits in self._parts(outputs):
-            slope[:, columns] = head.explorable(logits, share).reshape(len(outputs), -1)
+            slope[:, columns] = head.exploration_gradient(logits, share).reshape(len(outputs), -1)
         return slope
 
     def _parts(self, outputs: np.ndarray) -> Iterator[tuple[Categorical, Any, Any, np.ndarray]]:
@@ -231,10 +237,10 @@ class Composite:
             yield head, choices, columns, outputs[:, columns].reshape(-1, head.width)
 
 
-Head = Categorical | Gaussian | Composite
+ActionDistribution = Categorical | Gaussian | Composite
 
 
-def build_head(space: Space, noise: float, learn_noise: bool) -> Head:
+def build_distribution(space: Space, noise: float, learn_noise: bool) -> ActionDistribution:
     if isinstance(space, spaces.Discrete):
         return Categorical(space)
     if isinstance(space, spaces.Box):

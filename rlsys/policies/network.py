@@ -18,7 +18,7 @@ class Network(Protocol):
     #: The named parts of the flat weight vector, in order.
     shapes: dict[str, tuple[int, ...]]
     #: [episodes, width], what each remembers. The width is 0 in a body without memory.
-    memory: np.ndarray
+    hidden_state: np.ndarray
 
     def initial(self, generator: np.random.Generator) -> np.ndarray: ...
 
@@ -39,7 +39,7 @@ class Network(Protocol):
         """Return [len(slopes), weights]: the gradient of Σ slope · outputs, for each slope."""
 
     def differentiate(
-        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
     ) -> tuple[np.ndarray, Backward]:
         """Return the outputs of a few packed steps, whose columns start with the given memory."""
 
@@ -87,7 +87,7 @@ class Perceptron:
         self._layers = [(matrix, bias[..., None, :]) for matrix, bias in self._split(weights)]
 
     def reset(self, episodes: int) -> None:
-        self.memory = np.zeros((episodes, 0), np.float32)
+        self.hidden_state = np.zeros((episodes, 0), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         matrix, bias = self._layers[-1]
@@ -109,7 +109,7 @@ class Perceptron:
         return totals
 
     def differentiate(
-        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
     ) -> tuple[np.ndarray, Backward]:
         layers, activations = self._layers, self._activations(inputs)
         bends = [1 - hidden * hidden for hidden in activations[1:]]

@@ -29,7 +29,7 @@ from rlsys.envs.spaces import (
 from rlsys.job.modules import import_callable
 from rlsys.policies.belief import build_filter
 from rlsys.policies.controller import Decision, Masks
-from rlsys.policies.distributions import build_head, restricted
+from rlsys.policies.distributions import build_distribution, masked_logits
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.normalization import ClippingNormalizer, Normalizer
 from rlsys.policies.spec import PolicySpec
@@ -111,7 +111,7 @@ class Policy:
                 f"{self._width} inputs. Give one for each, or none for images."
             )
         self._factors = np.array(config.input_scale, np.float32) if config.input_scale else None
-        self.distribution = build_head(spec.action_space, config.noise, config.learn_noise)
+        self.distribution = build_distribution(spec.action_space, config.noise, config.learn_noise)
         self._first_head_weights = self.distribution.weights
         self.network = self.build_network(self.distribution.width)
         self.shapes = {**self.network.shapes, "head": self.distribution.weights.shape}
@@ -250,7 +250,7 @@ class Policy:
     @property
     def memory(self) -> dict[str, np.ndarray]:
         """All that it remembers, a row for each episode. These arrays are the ones in use."""
-        return {"body": self.network.memory, **(self._filter.state if self._filter else {})}
+        return {"body": self.network.hidden_state, **(self._filter.state if self._filter else {})}
 
     def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
         return self.decide(self.sense(observations, live), live, masks)
@@ -271,7 +271,7 @@ class Policy:
         push: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Decision:
         """Args: `push` is told the rows' noise, and returns what to add to the actions drawn."""
-        outputs = restricted(self.network.step(self.inputs(features), live), masks)
+        outputs = masked_logits(self.network.step(self.inputs(features), live), masks)
         if self._noise:
             noise = self._noise.draw(live)
             samples = self.distribution.sample(outputs, noise)

@@ -27,7 +27,7 @@ class Population:
             network.load(weights)
 
     def reset(self, episodes: int) -> None:
-        self._episodes, self.memory = episodes, np.zeros((episodes, 0), np.float32)
+        self._episodes, self.hidden_state = episodes, np.zeros((episodes, 0), np.float32)
         for network in self._networks:
             network.reset(episodes // self._count)
 

@@ -10,7 +10,7 @@ from gymnasium import Space
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.spaces import is_image, needs_convolutions, outline
-from rlsys.job.schema import PolicyConfig
+from rlsys.job.policy import PolicyConfig
 from rlsys.policies.belief import Model
 
 

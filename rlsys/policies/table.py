@@ -37,7 +37,7 @@ class Table:
         self._table = weights.reshape(self.shapes["table"])
 
     def reset(self, episodes: int) -> None:
-        self.memory = np.zeros((episodes, 0), np.float32)
+        self.hidden_state = np.zeros((episodes, 0), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         return self._table[self.rows(inputs)].sum(axis=1)
@@ -51,7 +51,7 @@ class Table:
         return np.stack(list(map(self.differentiate(inputs, mask)[1], slopes)))
 
     def differentiate(
-        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
     ) -> tuple[np.ndarray, Backward]:
         def backward(slope: np.ndarray) -> np.ndarray:
             rows, width = self.rows(inputs), slope.shape[1]

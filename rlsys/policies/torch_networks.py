@@ -70,7 +70,7 @@ class TorchNetwork:
                 self._tensors[name].copy_(torch.from_numpy(part))
 
     def reset(self, episodes: int) -> None:
-        self.memory = np.zeros((episodes, 0), np.float32)
+        self.hidden_state = np.zeros((episodes, 0), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
@@ -93,10 +93,10 @@ class TorchNetwork:
         return totals
 
     def differentiate(
-        self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
     ) -> tuple[np.ndarray, Backward]:
         with deterministic_on(self._device):
-            outputs = self._forward(inputs, mask, memory)
+            outputs = self._forward(inputs, mask, hidden_state)
 
         def backward(slope: np.ndarray) -> np.ndarray:
             tensors = list(self._tensors.values())
@@ -113,7 +113,9 @@ class TorchNetwork:
 
         return outputs.detach().cpu().numpy(), backward
 
-    def _forward(self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None) -> Tensor:
+    def _forward(
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
+    ) -> Tensor:
         return self._module(self._tensor(inputs))
 
     def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
@@ -150,21 +152,23 @@ class RecurrentNetwork(TorchNetwork):
         self._module.train()
 
     def reset(self, episodes: int) -> None:
-        self.memory = np.zeros((episodes, self._width), np.float32)
+        self.hidden_state = np.zeros((episodes, self._width), np.float32)
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            outputs, memory = self._module(
-                self._encoded(inputs)[None], self._on_device(self.memory[None, live])
+            outputs, hidden_state = self._module(
+                self._encoded(inputs)[None], self._on_device(self.hidden_state[None, live])
             )
-        self.memory[live] = memory[0].numpy()
+        self.hidden_state[live] = hidden_state[0].numpy()
         return outputs[0].numpy()
 
-    def _forward(self, inputs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None) -> Tensor:
+    def _forward(
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
+    ) -> Tensor:
         encoded, taken = self._encoded(inputs), self._on_device(mask)
         padded = encoded.new_zeros(*mask.shape, encoded.shape[1])
         padded[taken] = encoded
-        start = None if memory is None else self._on_device(memory[None])
+        start = None if hidden_state is None else self._on_device(hidden_state[None])
         return self._module(padded, start)[0][taken]
 
     def _encoded(self, inputs: np.ndarray) -> Tensor:
@@ -183,7 +187,7 @@ class _Recurrent(nn.Module):
         # The head also sees the input, so reacting needs no path through the memory.
         self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
 
-    def forward(self, inputs: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Tensor, hidden_state: Tensor | None) -> tuple[Tensor, Tensor]:
         remembered, last = self.memory(inputs, memory)
         return self.head(torch.cat([remembered, inputs], dim=-1)), last
 

@@ -12,7 +12,7 @@ from rlsys.core.data import Parameters
 from rlsys.core.recent import Recent
 from rlsys.core.trees import pack, tree_of, tree_to_bytes, under, unpack
 from rlsys.envs import spaces
-from rlsys.job.schema import PolicyConfig
+from rlsys.job.policy import PolicyConfig
 from rlsys.policies.network import unflatten
 from rlsys.policies.spec import PolicySpec
 

@@ -16,9 +16,9 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.observations import Observations, numbers
 from rlsys.envs.spaces import from_json, outline, to_json
-from rlsys.job.schema import PolicyConfig
+from rlsys.job.policy import PolicyConfig
 from rlsys.migrations import stored_job
-from rlsys.policies.distributions import FORBIDDEN, Composite, restricted
+from rlsys.policies.distributions import FORBIDDEN, Composite, masked_logits
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import text_vectors
@@ -146,7 +146,7 @@ def test_a_picture_in_a_dict_stays_bytes_and_gets_convolutions(tmp_path):
 def test_the_composite_head_draws_by_its_probabilities_and_has_their_derivatives():
     dice, head = np.random.default_rng(0), Composite(HYBRID, 0.5, learn_noise=True)
     mask = np.array([[1, 0, 1, 1, 1, 0, 1]], bool)
-    outputs = restricted(dice.normal(size=(1, head.width)), mask)
+    outputs = masked_logits(dice.normal(size=(1, head.width)), mask)
     samples = head.sample(outputs.repeat(20_000, 0), dice.normal(size=(20_000, head.width)))
     chances = np.exp(outputs[0, :3]) / np.exp(outputs[0, :3]).sum()
     assert np.bincount(samples[:, 0].astype(int)) / 20_000 == pytest.approx(chances, abs=0.01)

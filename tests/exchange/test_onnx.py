@@ -26,7 +26,7 @@ from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.spaces import is_text, leaves, part_of
 from rlsys.exchange.onnx_model import onnx_model
 from rlsys.job.load import load_job
-from rlsys.job.schema import PolicyConfig
+from rlsys.job.policy import PolicyConfig
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.store.run import Run

@@ -267,7 +267,9 @@ class PPO(Algorithm):
         ratios = np.exp(log_ratios)
         by_log_probability = surrogate_gradient(ratios, data.advantages[steps], coefficients.clip)
         bonuses = coefficients.entropy * entropy_gradient[0]
-        bonuses += distribution.explorable(logits, coefficients.rare_actions, coefficients.bounds)
+        bonuses += distribution.exploration_gradient(
+            logits, coefficients.rare_actions, coefficients.bounds
+        )
         by_logits = by_log_probability[:, None] * score[0] + bonuses
         by_noise = by_log_probability @ score[1]
         by_noise += coefficients.noise_entropy * entropy_gradient[1].sum(axis=0)
