@@ -188,7 +188,7 @@ class _Recurrent(nn.Module):
         self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
 
     def forward(self, inputs: Tensor, hidden_state: Tensor | None) -> tuple[Tensor, Tensor]:
-        remembered, last = self.memory(inputs, memory)
+        remembered, last = self.memory(inputs, hidden_state)
         return self.head(torch.cat([remembered, inputs], dim=-1)), last
 
 
