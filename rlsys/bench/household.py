@@ -19,24 +19,24 @@ from rlsys.planning.planner import Planner
 from rlsys.planning.request import Request
 
 
-class Outcome(NamedTuple):
+class TaskOutcome(NamedTuple):
     #: The steps that it took to complete the task, or None if it was not completed.
     steps: int | None
     #: The environment steps that were spent on learning.
     samples: int = 0
 
 
-def follow(task: str, plan: Sequence[str]) -> Outcome:
+def follow(task: str, plan: Sequence[str]) -> TaskOutcome:
     """Carry out a whole plan. It succeeds if every step is possible and the goal then holds."""
     state = home().start
     for step in plan:
         if (after := home().after(state, step)) is None:
-            return Outcome(None)
+            return TaskOutcome(None)
         state = after
-    return Outcome(len(plan) if find_goal(task).holds(state) else None)
+    return TaskOutcome(len(plan) if find_goal(task).holds(state) else None)
 
 
-def learn(task: str, plan: Sequence[str], seed: int, steps: int) -> Outcome:
+def learn(task: str, plan: Sequence[str], seed: int, steps: int) -> TaskOutcome:
     """Train until the likeliest actions do the task, guided by `plan` unless it is empty."""
     guidance = {"instruction": ", then ".join(plan)} if plan else {"potential": "none"}
     overrides = {"seed": seed, "steps": steps, "env.options.task": task, "language": guidance}
@@ -48,7 +48,7 @@ def learn(task: str, plan: Sequence[str], seed: int, steps: int) -> Outcome:
 
     with tempfile.TemporaryDirectory() as folder:
         run = rlsys.train("household", overrides, workers=0, out=folder, on_iteration=watch)
-        return Outcome(_play(task, rlsys.load_policy(folder)), run.steps)
+        return TaskOutcome(_play(task, rlsys.load_policy(folder)), run.steps)
 
 
 def _play(task: str, policy: Callable[[Any], Any]) -> int | None:
@@ -60,7 +60,7 @@ def _play(task: str, policy: Callable[[Any], Any]) -> int | None:
     return steps if success else None
 
 
-def _cell(outcomes: Sequence[Outcome]) -> str:
+def _cell(outcomes: Sequence[TaskOutcome]) -> str:
     solved = [outcome.steps for outcome in outcomes if outcome.steps is not None]
     steps = f", {statistics.median(solved):g} steps" if solved else ""
     samples = statistics.median(outcome.samples for outcome in outcomes)

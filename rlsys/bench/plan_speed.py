@@ -12,7 +12,7 @@ import torch
 import typer
 
 from rlsys.lm.local import LocalModel
-from rlsys.lm.readers import Reader, Tokens
+from rlsys.lm.readers import LogitReader, Tokens
 from rlsys.planning.domains import load_domain
 from rlsys.planning.planner import Planner
 from rlsys.planning.request import Models, Request
@@ -47,7 +47,7 @@ class _BatchReader:
 class _EitherWay(LocalModel):
     batched = False
 
-    def reader(self) -> Reader:
+    def reader(self) -> LogitReader:
         return _BatchReader(self._model) if self.batched else super().reader()
 
 

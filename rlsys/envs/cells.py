@@ -4,25 +4,8 @@ import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space, spaces
 
 from rlsys.core.errors import InputError
-from rlsys.envs.observations import Observations
-from rlsys.envs.spaces import (
-    array_space,
-    is_picture,
-    is_small,
-    is_text,
-    picture_axes,
-    picture_range,
-)
-
-# A picture is seen as so many blocks down and across, each of one of so many shades.
-_BLOCKS, _SHADES = (8, 11), 8
-# Numbers are cut into about so many cells in all, and each into at least two and at most 32.
-_VOLUME, _FEWEST_BINS, _MOST_BINS = 4096, 2, 32
-# A number without bounds is cut evenly in asinh, with its bins spread over so much.
-_USUAL_SPAN = 4.0
 
 
 class Cell(NamedTuple):
@@ -67,62 +50,3 @@ def as_cell(given: Any) -> Cell:
 
 def digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
-
-
-class CoarseView:
-    """The cell of an observation, where the environment names none.
-
-    Choices and small grids of codes stay exact, other numbers are cut into bins, pictures are
-    shrunk, and text is left out.
-    """
-
-    def __init__(self, space: Space, bins: int | None = None) -> None:
-        observations = Observations(space)
-        parts = observations.parts.items() if observations.records else [("", space)]
-        self._parts: dict[str, Any] = {name: part for name, part in parts if not is_text(part)}
-        boxes = {name: array_space(p) for name, p in self._parts.items() if not is_picture(p)}
-        measured = (p for p in observations.parts.values() if isinstance(p, spaces.Box))
-        count = sum(spaces.flatdim(part) for part in measured if not is_picture(part))
-        usual = np.clip(round(_VOLUME ** (1 / (count or 1))), _FEWEST_BINS, _MOST_BINS)
-        self._shades = bins or _SHADES
-        self._cuts = {name: _Bins(box, bins or int(usual)) for name, box in boxes.items()}
-        self._placed = isinstance(space, spaces.Box) and not is_picture(space)
-
-    def __call__(self, row: np.ndarray) -> Cell:
-        coarse = []
-        for name, part in self._parts.items():
-            values = row[name] if name else row
-            cut = self._cuts.get(name)
-            coarse.append(cut(values) if cut else _shrunk(values, part, self._shades))
-        if self._placed:
-            (x, y), rest = [*coarse[0][:2].tolist(), 0][:2], coarse[0][2:]
-            return Cell(x, y, 0, digest(rest.tobytes()) if len(rest) else 0)
-        return Cell(state=digest(b"".join(values.tobytes() for values in coarse)))
-
-
-class _Bins:
-    def __init__(self, box: spaces.Box, bins: int) -> None:
-        low, high = (np.ravel(bound).astype(float) for bound in (box.low, box.high))
-        self._bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
-        self._low = np.where(self._bounded, low, 0)
-        span = np.where(self._bounded, high, _USUAL_SPAN) - self._low
-        # The highest value belongs to the last bin.
-        self._per_unit = (bins - 1e-6) / np.where(span > 0, span, 1)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        values = np.ravel(values)
-        spread = np.where(self._bounded, values - self._low, np.arcsinh(values, dtype=float))
-        return np.floor(spread * self._per_unit).astype(np.int64)
-
-
-def _shrunk(picture: np.ndarray, space: spaces.Box, shades: int) -> np.ndarray:
-    if is_small(space) and picture.dtype.kind != "f":
-        return picture
-    upright = picture.transpose(picture_axes(picture.shape))
-    grey = upright.reshape(-1, *upright.shape[-2:]).mean(axis=0)
-    for axis, blocks in enumerate(_BLOCKS):
-        edges = np.unique(np.arange(blocks) * grey.shape[axis] // blocks)
-        sizes = np.expand_dims(np.diff(edges, append=grey.shape[axis]), 1 - axis)
-        grey = np.add.reduceat(grey, edges, axis) / sizes
-    darkest, span = picture_range(space)
-    return np.floor((grey - darkest) * (shades / span)).astype(np.int64)

@@ -13,9 +13,9 @@ from rlsys.core.errors import InputError
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.envs.actions import Actions
-from rlsys.explore.archive import BEST, Archive, Findings
+from rlsys.explore.archive import BEST, Archive, ArchiveUpdate
 from rlsys.explore.config import ExploreConfig
-from rlsys.explore.tries import Expedition, Explorer, Known, Start, compact
+from rlsys.explore.tries import ArchiveIndex, Explorer, ExploreShard, Start, compact
 from rlsys.explore.walker import Walker
 from rlsys.sampling.statistics import EpisodeStatistics
 
@@ -32,7 +32,7 @@ _WORTH_FACTOR, _AREA_FACTOR = 0.25, 0.5
 _THRIFT = 4
 
 
-def chances(archive: Archive) -> np.ndarray:
+def selection_probabilities(archive: Archive) -> np.ndarray:
     """Return the chance of each row to start a try.
 
     Half goes to cells, by how seldom they were visited, their score and their worth. Half goes to
@@ -95,11 +95,11 @@ class Explore(Algorithm):
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         archive = Archive.from_tree(state["archive"])
         table = archive.keys, archive.scores, archive.lengths
-        known = Known(*table, archive.deeds, len(archive.tree), archive.first_save)
+        known = ArchiveIndex(*table, archive.deeds, len(archive.tree), archive.first_save)
         found = on.map(
             self.explore, known, self._expeditions(archive, state["named"], on.iteration)
         )
-        archive = archive.with_findings(on.gather(found))
+        archive = archive.updated(on.gather(found))
         best = archive.deeds.get(BEST)
         metrics = {
             "cells": archive.cells,
@@ -108,10 +108,10 @@ class Explore(Algorithm):
         }
         return {**state, "archive": archive.to_tree()}, metrics
 
-    def shards(self, iteration: int) -> list[Expedition]:
+    def shards(self, iteration: int) -> list[ExploreShard]:
         rollout = self.task.rollout
         sizes = np.diff([*range(0, rollout.lanes, rollout.shard_size), rollout.lanes]).tolist()
-        return [Expedition(n, iteration, size * rollout.segment) for n, size in enumerate(sizes)]
+        return [ExploreShard(n, iteration, size * rollout.segment) for n, size in enumerate(sizes)]
 
     def episodes_of(self, iteration: int) -> Sequence[Shard]:
         raise InputError("An archive has routes, and no training episodes. Drop --training.")
@@ -119,27 +119,27 @@ class Explore(Algorithm):
     def digest(self, state: State) -> str:
         return Archive.from_tree(state["archive"]).digest()
 
-    def explore(self, known: Known, expedition: Expedition) -> Findings:
+    def explore(self, known: ArchiveIndex, expedition: ExploreShard) -> ArchiveUpdate:
         """On a worker: make tries."""
 
-        def play() -> tuple[Findings, EpisodeStatistics]:
+        def play() -> tuple[ArchiveUpdate, EpisodeStatistics]:
             key = expedition.iteration, expedition.number
             luck = stream(self.task.seed, Stream.POLICY, *key)
             explorer = Explorer(self._walker(), known, self.config, self._horizon, luck)
             return explorer.explore(expedition)
 
         started = perf_counter()
-        findings, tally = with_seeded_globals(self._seed, play, self.sampler.env.isolate)
-        self.sampler.add(replace(tally, seconds={"simulator": perf_counter() - started}))
+        findings, statistics = with_seeded_globals(self._seed, play, self.sampler.env.isolate)
+        self.sampler.add(replace(statistics, seconds={"simulator": perf_counter() - started}))
         return findings
 
-    def _expeditions(self, archive: Archive, named: bool, iteration: int) -> list[Expedition]:
+    def _expeditions(self, archive: Archive, named: bool, iteration: int) -> list[ExploreShard]:
         """Args: `named` says whether the environment names its cells."""
         shards, rollout = self.shards(iteration), self.task.rollout
         longer = 1 + len(archive.keys) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
         counts = [1 + longer * shard.steps // _STEPS_PER_START for shard in shards]
         generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
-        weights = chances(archive)
+        weights = selection_probabilities(archive)
         if not named:  # A short path is quick to replay, and leaves steps to go on with.
             weights /= 1 + (_THRIFT * archive.lengths / (1 + archive.lengths.max())) ** 2
         rows = generator.choice(len(weights), sum(counts), p=weights / weights.sum())

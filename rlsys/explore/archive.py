@@ -40,18 +40,18 @@ class Leg(NamedTuple):
     actions: np.ndarray
 
 
-class Entry(NamedTuple):
+class ArchiveEntry(NamedTuple):
     place: tuple[int, ...]
     path: Path
-    #: The simulator's state there, from `squeezed`, or empty if it can only be replayed.
+    #: The simulator's state there, from `compressed`, or empty if it can only be replayed.
     saved: bytes
 
 
-class Findings(NamedTuple):
+class ArchiveUpdate(NamedTuple):
     """What improves an archive. Its own legs are numbered on from those of the archive."""
 
     legs: list[Leg]
-    entries: dict[int, Entry]
+    entries: dict[int, ArchiveEntry]
     deeds: dict[str, Path]
     #: What tries add to the `visits` of the archive's rows.
     visits: dict[int, float]
@@ -84,13 +84,13 @@ def improves_deed(deed: str, path: Path, old: Path | None) -> bool:
     return path.length < old.length
 
 
-def squeezed(saved: Any, like: bytes) -> bytes:
+def compressed(saved: Any, like: bytes) -> bytes:
     """Compress a simulator's state, which differs little from the archive's `first_save`."""
     packer = zlib.compressobj(1, zdict=like)
     return packer.compress(tree_to_bytes(saved, VERSION)) + packer.flush()
 
 
-def unsqueezed(data: bytes, like: bytes) -> Any:
+def decompressed(data: bytes, like: bytes) -> Any:
     return tree_from_bytes(zlib.decompressobj(zdict=like).decompress(data), "archive", VERSION)
 
 
@@ -122,7 +122,7 @@ class Archive:
     def begun(cls, seed: int, bins: int | None, start: Cell, saved: Any, like: np.ndarray) -> Self:
         """Args: `saved` is None without `Restorable`, and `like` is an empty array of actions."""
         first = b"" if saved is None else tree_to_bytes(saved, VERSION)
-        saves = squeezed(saved, first) if first else b""
+        saves = compressed(saved, first) if first else b""
         return cls(
             seed,
             bins,
@@ -191,9 +191,11 @@ class Archive:
         arrays = self.actions, self.tree, self.lengths, self.legs, self.places
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
-    def entry(self, row: int) -> Entry:
+    def entry(self, row: int) -> ArchiveEntry:
         path = Path(int(self.legs[row]), int(self.lengths[row]), float(self.scores[row]))
-        return Entry(tuple(self.places[row].tolist()), path, self.saves[slice(*self.spans[row])])
+        return ArchiveEntry(
+            tuple(self.places[row].tolist()), path, self.saves[slice(*self.spans[row])]
+        )
 
     def actions_of(self, path: Path) -> np.ndarray:
         parts, (leg, length, _) = [], path
@@ -203,10 +205,10 @@ class Archive:
             length = begins
         return np.concatenate([self.actions[:0], *parts[::-1]])
 
-    def with_findings(self, findings: Sequence[Findings]) -> Self:
+    def updated(self, findings: Sequence[ArchiveUpdate]) -> Self:
         """Take in findings that were each made against this archive. Of equals, the first wins."""
         legs: list[Leg] = []
-        entries: dict[int, Entry] = {}
+        entries: dict[int, ArchiveEntry] = {}
         deeds, known = dict(self.deeds), len(self.tree)
         for found in findings:
 
@@ -216,7 +218,9 @@ class Archive:
             for key, (place, path, saved) in found.entries.items():
                 old = entries[key].path if key in entries else None
                 if not old or improves(path.score, path.length, old.score, old.length):
-                    entries[key] = Entry(place, path._replace(leg=renumbered(path.leg)), saved)
+                    entries[key] = ArchiveEntry(
+                        place, path._replace(leg=renumbered(path.leg)), saved
+                    )
             for deed, path in found.deeds.items():
                 if improves_deed(deed, path, deeds.get(deed)):
                     deeds[deed] = path._replace(leg=renumbered(path.leg))
@@ -233,7 +237,7 @@ class Archive:
         actions = np.concatenate([self.actions, *(leg.actions for leg in legs)])
         return replace(self, tree=tree, actions=actions)
 
-    def _with_entries(self, entries: dict[int, Entry]) -> Self:
+    def _with_entries(self, entries: dict[int, ArchiveEntry]) -> Self:
         if not entries:
             return self
         keys = np.array(sorted(entries))

@@ -11,7 +11,15 @@ from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.batch_wrapper import until
 from rlsys.explore.route import Route
-from rlsys.explore.route_env import BEFORE, COST, FAILED, FURTHEST, GAINED, Course, RouteEnv
+from rlsys.explore.route_env import (
+    BEFORE,
+    COST,
+    FAILED,
+    FURTHEST,
+    GAINED,
+    CurriculumStage,
+    RouteEnv,
+)
 from rlsys.job.route import RouteConfig
 from rlsys.sampling.guide import Guide, Shaping, Stretch
 from rlsys.sampling.statistics import EpisodeStatistics
@@ -39,20 +47,20 @@ class RouteCurriculum(Guide):
     config: RouteConfig
     seed: int
     #: A cache of this process's.
-    course: Course = field(default_factory=Course, compare=False)
+    stage: CurriculumStage = field(default_factory=CurriculumStage, compare=False)
     chooses_starts = True
 
     def starts(self, state: dict[str, Any]) -> Sequence[Any]:
         return state["lessons"]
 
     def begin(self, starts: Any) -> None:
-        self.course.begin(starts or self.first_state()["lessons"][0])
+        self.stage.begin(starts or self.first_state()["lessons"][0])
 
     def counts(self) -> dict[str, Any]:
-        return self.course.counts()
+        return self.stage.counts()
 
     def training_env(self, env: BatchEnv) -> BatchEnv:
-        return RouteEnv(env, self.route, self.config, self.course)
+        return RouteEnv(env, self.route, self.config, self.stage)
 
     def evaluation_env(self, env: BatchEnv) -> BatchEnv:
         return until(env, self.route.until)
@@ -73,12 +81,12 @@ class RouteCurriculum(Guide):
         return {"record": record, "reached": {}, "lessons": lessons, "drawn": 2}
 
     def update(
-        self, state: dict[str, Any], tally: EpisodeStatistics
+        self, state: dict[str, Any], statistics: EpisodeStatistics
     ) -> tuple[dict[str, Any], dict[str, float]]:
         """What is learned here counts from the iteration after next, which may not have begun."""
-        record = state["record"] + tally.counts.get("record", 0)
+        record = state["record"] + statistics.counts.get("record", 0)
         record *= _MEMORY / np.maximum(record.sum(axis=0), _MEMORY)
-        reached = state["reached"] | getattr(tally.counts.get("reached"), "starts", {})
+        reached = state["reached"] | getattr(statistics.counts.get("reached"), "starts", {})
         lessons = [state["lessons"][1], self._lesson(record, reached, state["drawn"])]
         passed, failed = record[:, :-1]
         tried = passed + failed
@@ -92,7 +100,7 @@ class RouteCurriculum(Guide):
         return state, {"route_failures": failures}
 
     def _lesson(self, record: np.ndarray, reached: dict[int, Any], number: int) -> tuple[Any, ...]:
-        """Return the `draws`, `heights` and `costs` of a `Course`."""
+        """Return the `draws`, `heights` and `costs` of a `CurriculumStage`."""
         passed, failed = record
         failing = ((failed + _DOUBT) / (passed + failed + _DOUBT))[:-1]
         luck = stream(self.seed, Stream.START, number)

@@ -26,7 +26,7 @@ from rlsys.explore.config import ExploreConfig
 from rlsys.explore.route import retrace
 from rlsys.explore.stored import archive_of
 from rlsys.explore.walker import Walker
-from rlsys.explore.world import ArchiveWorld, Itinerary, itinerary
+from rlsys.explore.world import ArchiveWorld, WordedRoute, worded_route
 from rlsys.job.load import load_job
 from rlsys.job.policy import PolicyConfig
 from rlsys.job.schema import EvaluationConfig, Job, RolloutConfig
@@ -77,9 +77,9 @@ class Exploration:
         with self.walker() as walker:
             env = walker.env
 
-            def worded(deed: str) -> Itinerary:
+            def worded(deed: str) -> WordedRoute:
                 actions = self.archive.route(deed).astype(Actions(env.action_space).dtype)
-                return itinerary(deed, list(retrace(walker, actions)), env.event_names)
+                return worded_route(deed, list(retrace(walker, actions)), env.event_names)
 
             routes = with_seeded_globals(0, lambda: list(map(worded, wanted)), env.isolate)
         names = [*self.archive.deeds, *env.deed_names, BEST, WON]
@@ -134,8 +134,8 @@ def shipped_exploration(name: str) -> Exploration:
     path = cache_folder("archives") / f"{key}.safetensors"
     with suppress(OSError, ValueError, KeyError, SafetensorError):
         return Exploration(Archive.from_bytes(path.read_bytes()), env_factory)
-    chart = explored(job, env_factory, _SHIPPED_STEPS)
+    exploration = explored(job, env_factory, _SHIPPED_STEPS)
     with suppress(OSError):  # A cache need not be writable.
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, chart.archive.to_bytes())
-    return chart
+        write_atomically(path, exploration.archive.to_bytes())
+    return exploration

@@ -11,11 +11,11 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.factory import EnvFactory
 from rlsys.explore.archive import BEST, WON, Archive
+from rlsys.explore.cells import Cells
 from rlsys.explore.curriculum import RouteCurriculum
 from rlsys.explore.exploration import Exploration, explored
 from rlsys.explore.route import VERSION, Route
 from rlsys.explore.stored import ARCHIVE_FILE, ROUTE_FILE, route_from
-from rlsys.explore.walker import Cells
 from rlsys.explore.world import ArchiveWorld
 from rlsys.job.route import RouteConfig
 from rlsys.job.schema import Job
@@ -53,10 +53,10 @@ class RouteSearch:
     """Constructing one checks it. The rest waits for `resolve`, by when Ray may be running."""
 
     def __init__(self, job: Job, env_factory: EnvFactory, env: BatchEnv) -> None:
-        self._job, self._recipe, self._config = job, env_factory, job.route or RouteConfig()
+        self._job, self._env_factory, self._config = job, env_factory, job.route or RouteConfig()
         self._sentence = job.language.goal if job.language else None
         self._deeds, self._events = list(env.deed_names), env.event_names
-        self._chart = Exploration.open(self._config.archive) if self._config.archive else None
+        self._exploration = Exploration.open(self._config.archive) if self._config.archive else None
         Cells(env, None)
         if job.shaped and not self._sentence:
             raise InputError(
@@ -65,14 +65,14 @@ class RouteSearch:
             )
         if self._sentence and self._config.deed:
             raise InputError("Both language.goal and route.deed are set. Remove one of them.")
-        if self._chart and self._chart.env_factory.id != env_factory.id:
+        if self._exploration and self._exploration.env_factory.id != env_factory.id:
             raise InputError(
-                f"The archive is of {self._chart.env_factory.id}, and the job's environment is "
-                f"{env_factory.id}. Explore that one, or remove route.archive."
+                f"The archive is of {self._exploration.env_factory.id}, and the job's "
+                f"environment is {env_factory.id}. Explore that one, or remove route.archive."
             )
         if self._sentence:
             Request(self._sentence, self._unexplored().domain())
-        deed, known = self._config.deed, self._chart or self._deeds
+        deed, known = self._config.deed, self._exploration or self._deeds
         if deed and known and plain(deed) not in map(plain, self._names()):
             raise InputError(f"There is no deed {deed!r}. {suggest(deed, self._names())}")
 
@@ -86,17 +86,17 @@ class RouteSearch:
                 )
 
             steps = self._config.explore_steps
-            return explored(self._job, self._recipe, steps, found, workers, on_cluster)
+            return explored(self._job, self._env_factory, steps, found, workers, on_cluster)
 
-        if self._sentence and not (self._chart or self._deeds):
-            self._chart = explore(set())  # Only that shows which deeds there are.
+        if self._sentence and not (self._exploration or self._deeds):
+            self._exploration = explore(set())  # Only that shows which deeds there are.
         goal = self._goal(use_ray=workers > 0)
-        chart = self._chart or explore({*goal.steps} or {WON})
-        route, steps = self._route(chart, goal)
+        exploration = self._exploration or explore({*goal.steps} or {WON})
+        route, steps = self._route(exploration, goal)
         parts = {field.name: getattr(route, field.name) for field in fields(route)}
         files = {ROUTE_FILE: tree_to_bytes(parts, VERSION)}
         if not self._config.archive:
-            files[ARCHIVE_FILE] = chart.archive.to_bytes()
+            files[ARCHIVE_FILE] = exploration.archive.to_bytes()
         return files | plan_file(self._sentence or steps[-1], steps)
 
     def _goal(self, *, use_ray: bool) -> Goal:
@@ -108,9 +108,9 @@ class RouteSearch:
             raise no_plan(self._sentence, answer.reason)
         return Goal.of(answer.goal)
 
-    def _route(self, chart: Exploration, goal: Goal) -> tuple[Route, tuple[str, ...]]:
+    def _route(self, exploration: Exploration, goal: Goal) -> tuple[Route, tuple[str, ...]]:
         """A task that can be finished by way of the goal is followed to its end."""
-        deeds = {plain(deed): deed for deed in chart.archive.deeds}
+        deeds = {plain(deed): deed for deed in exploration.archive.deeds}
         goal = goal if goal.steps else Goal((WON if WON in deeds else BEST,))
         if lacking := [deed for deed in goal.steps if deed not in deeds]:
             more = "Explore further" if self._config.archive else "Raise route.explore_steps"
@@ -119,7 +119,7 @@ class RouteSearch:
                 f"{'; '.join(deeds.values()) or 'nothing'}. {more}, or choose one of those."
             )
         simple = len(goal.steps) == 1 and not goal.forbidden
-        world = chart.world([deeds[goal.steps[0]], WON] if simple else None)
+        world = exploration.world([deeds[goal.steps[0]], WON] if simple else None)
         try:
             plan = follow_routes(world.domain(), (), goal)
         except NoPlan as error:
@@ -127,10 +127,10 @@ class RouteSearch:
         if WON in deeds and goal.steps[-1] not in (WON, BEST):
             with suppress(NoPlan):
                 plan = follow_routes(world.domain(), (), goal._replace(steps=(*goal.steps, WON)))
-        chosen = world.itinerary_of(plan)
-        actions = chart.archive.route(deeds[chosen.deed])[: chosen.times[len(plan) - 1]]
+        chosen = world.route_of(plan)
+        actions = exploration.archive.route(deeds[chosen.deed])[: chosen.times[len(plan) - 1]]
         until = None if plan[-1] in (WON, BEST) else deeds[plan[-1]]
-        with chart.walker() as theirs, chart.walker(self._recipe) as own:
+        with exploration.walker() as theirs, exploration.walker(self._env_factory) as own:
             typed = actions.astype(Actions(own.env.action_space).dtype)
             route = with_seeded_globals(
                 0,
@@ -140,7 +140,7 @@ class RouteSearch:
         return route, plan
 
     def _names(self) -> list[str]:
-        seen = self._chart.archive.deeds if self._chart else ()
+        seen = self._exploration.archive.deeds if self._exploration else ()
         return list(dict.fromkeys([*self._deeds, *seen, BEST, WON]))
 
     def _unexplored(self) -> ArchiveWorld:

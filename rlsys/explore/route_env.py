@@ -11,8 +11,8 @@ from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.batch import BatchEnv, Step
 from rlsys.envs.batch_wrapper import BatchWrapper
 from rlsys.envs.cells import Cell
+from rlsys.explore.cells import Cells
 from rlsys.explore.route import Route
-from rlsys.explore.walker import Cells
 from rlsys.job.route import RouteConfig
 
 #: The columns of `info["events"]`: the furthest waypoint before the step and after it, the
@@ -36,7 +36,7 @@ class Reached:
 
 
 @dataclass
-class Course:
+class CurriculumStage:
     """What a process's practice environments share for the length of one call."""
 
     #: The waypoints from which an episode draws its start, each with a state or None for the
@@ -75,9 +75,11 @@ class _Progress:
 class RouteEnv(BatchWrapper):
     restorable = True
 
-    def __init__(self, env: BatchEnv, route: Route, config: RouteConfig, course: Course) -> None:
+    def __init__(
+        self, env: BatchEnv, route: Route, config: RouteConfig, stage: CurriculumStage
+    ) -> None:
         super().__init__(env)
-        self._route, self._config, self._course = route, config, course
+        self._route, self._config, self._stage = route, config, stage
         self._cells = Cells(env, route.bins)
 
     def prepare(self, count: int, horizon: int, detail: bool) -> None:
@@ -132,13 +134,13 @@ class RouteEnv(BatchWrapper):
         route, before, end = self._route, progress.furthest, len(self._route) - 1
         at = progress.at if cell.lost else route.locate(cell, progress.rewards, progress.at)
         at = end if won and terminated else min(at, end - route.ends_task)
-        course = self._course
-        gained = course.heights[at] - course.heights[progress.at]
+        stage = self._stage
+        gained = stage.heights[at] - stage.heights[progress.at]
         gained = min(max(gained, -_LEAP), _LEAP) + _FINISH * (at == end)
         progress.at, progress.furthest = at, max(at, before)
         progress.stalled = 0 if at > before else progress.stalled + 1
         lost = at < end and (cell.lost or terminated)
-        cost = lost * course.costs[progress.furthest]
+        cost = lost * stage.costs[progress.furthest]
         failed = lost or progress.stalled >= self._config.patience
         return (before, progress.furthest, gained, cost, failed), lost or at == end
 
@@ -149,7 +151,7 @@ class RouteEnv(BatchWrapper):
             at, start, waited = progress.offer
             progress.offer = at, start, waited + 1
             if waited >= _SURVIVAL and cell.steady:
-                self._course.reached[at], progress.offer = start, None
+                self._stage.reached[at], progress.offer = start, None
         elif cell.steady and progress.at >= progress.sampled:
             progress.sampled = len(self._route)
             if progress.rewards == self._route.keys[progress.at, -1]:
@@ -168,11 +170,11 @@ class RouteEnv(BatchWrapper):
             if sound == 2:
                 if (at := self._route.rejoined(cell, rewards)) is not None:
                     start = plain_copy(self.env.save(row)), step.observations[0].tobytes()
-                    self._course.reached[~at] = start
+                    self._stage.reached[~at] = start
                 return
 
     def _start(self, row: int, seed: int) -> np.ndarray:
-        route, draws, luck = self._route, self._course.draws, stream(seed, Stream.CANDIDATES)
+        route, draws, luck = self._route, self._stage.draws, stream(seed, Stream.CANDIDATES)
         at, start = draws[int(luck.integers(len(draws)))]
         if not start and at:
             start = route.starts[at][luck.integers(len(route.starts[at]))]

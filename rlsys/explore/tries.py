@@ -15,17 +15,17 @@ from rlsys.explore.archive import (
     BEST,
     TIMINGS,
     WON,
-    Entry,
-    Findings,
+    ArchiveEntry,
+    ArchiveUpdate,
     Leg,
     Path,
+    compressed,
+    decompressed,
     improves,
     improves_deed,
     key_of,
     place_of,
-    squeezed,
     timing_of,
-    unsqueezed,
 )
 from rlsys.explore.config import ExploreConfig
 from rlsys.explore.walker import ROW, Walker
@@ -46,7 +46,7 @@ _NO_RETURN = (
 )
 
 
-class Known(NamedTuple):
+class ArchiveIndex(NamedTuple):
     """What a worker must know of the archive."""
 
     keys: np.ndarray
@@ -60,13 +60,13 @@ class Known(NamedTuple):
 class Start(NamedTuple):
     place: tuple[int, ...]
     path: Path
-    #: The simulator's state, which is squeezed if it is `stored`. Or the path's actions.
+    #: The simulator's state, which is compressed if it is `stored`. Or the path's actions.
     way: Any
     stored: bool = True
 
 
 @dataclass(frozen=True)
-class Expedition:
+class ExploreShard:
     """A shard of exploring. Its starts are taken in turn until its steps are spent."""
 
     number: int
@@ -78,7 +78,7 @@ class Expedition:
         return f"expedition {self.number}"
 
 
-class _Record(NamedTuple):
+class _CellRecord(NamedTuple):
     """For each timing of a cell its row in the archive, and the score and the length to beat."""
 
     key: int
@@ -99,7 +99,7 @@ class Explorer:
     def __init__(
         self,
         walker: Walker,
-        known: Known,
+        known: ArchiveIndex,
         config: ExploreConfig,
         horizon: int,
         generator: np.random.Generator,
@@ -109,14 +109,14 @@ class Explorer:
         self._actions = Actions(walker.env.action_space)
         # A view of the observation shows moving hazards itself.
         self._timing = timing_of if walker.env.names_cells else lambda length: 0
-        self._records: dict[tuple[int, ...], _Record] = {}
+        self._records: dict[tuple[int, ...], _CellRecord] = {}
         self._found: dict[int, Start] = {}
         self._new: list[int] = []
         self._deeds = dict(known.deeds)
         self._legs: list[Leg] = []
         self._visits: defaultdict[int, float] = defaultdict(float)
 
-    def explore(self, expedition: Expedition) -> tuple[Findings, EpisodeStatistics]:
+    def explore(self, expedition: ExploreShard) -> tuple[ArchiveUpdate, EpisodeStatistics]:
         left, starts, outcomes, astray = expedition.steps, cycle(expedition.starts), [], False
         while left > 0:
             if self._new and self._generator.random() < _FOLLOW_UP:
@@ -130,7 +130,7 @@ class Explorer:
             else:
                 left, astray = left - 1, True
         entries = {
-            key: Entry(place, path, self._stored(way))
+            key: ArchiveEntry(place, path, self._stored(way))
             for key, (place, path, way, _) in self._found.items()
         }
         deeds = {k: path for k, path in self._deeds.items() if path != self._known.deeds.get(k)}
@@ -139,15 +139,15 @@ class Explorer:
         rest = EpisodeStatistics(
             {"steps": expedition.steps}, fault=fault, broken=astray * _NO_RETURN or None
         )
-        tally = EpisodeStatistics.of(returns, lengths, None).merge(rest)
-        return Findings(self._legs, entries, deeds, dict(self._visits)), tally
+        statistics = EpisodeStatistics.of(returns, lengths, None).merge(rest)
+        return ArchiveUpdate(self._legs, entries, deeds, dict(self._visits)), statistics
 
     def _return_to(self, start: Start) -> bool:
         if not self._walker.env.restorable:
             cell = self._walker.replay(start.way.astype(self._actions.dtype))
             return cell is not None and cell[:4] == start.place[:4]
         way, first = start.way, self._known.first_save
-        saved = unsqueezed(way, first) if start.stored else plain_copy(way)
+        saved = decompressed(way, first) if start.stored else plain_copy(way)
         self._walker.restore(saved)
         return True
 
@@ -207,9 +207,9 @@ class Explorer:
                 masks = env.masks(ROW)
                 yield action if masks is None else actions.uniform(own[None], masks)[0][0]
 
-    def _look_up(self, identity: tuple[int, ...]) -> _Record:
+    def _look_up(self, identity: tuple[int, ...]) -> _CellRecord:
         known, key = self._known, key_of(identity)
-        record = _Record(key, [None] * TIMINGS, [-np.inf] * TIMINGS, [0] * TIMINGS)
+        record = _CellRecord(key, [None] * TIMINGS, [-np.inf] * TIMINGS, [0] * TIMINGS)
         first = int(known.keys.searchsorted(key))
         for row, other in enumerate(known.keys[first : first + TIMINGS].tolist(), first):
             if (timing := other - key) < TIMINGS:
@@ -219,7 +219,7 @@ class Explorer:
         return record
 
     def _keep(
-        self, cell: Cell, record: _Record, path: Path, start: Start, taken: list[Any]
+        self, cell: Cell, record: _CellRecord, path: Path, start: Start, taken: list[Any]
     ) -> None:
         env, timing, best = self._walker.env, self._timing(path.length), max(record.scores)
         shortcut = not env.names_cells and path.length < _SHORTCUT * record.lengths[timing]
@@ -238,4 +238,4 @@ class Explorer:
         return bool(better)
 
     def _stored(self, way: Any) -> bytes:
-        return squeezed(way, self._known.first_save) if self._walker.env.restorable else b""
+        return compressed(way, self._known.first_save) if self._walker.env.restorable else b""

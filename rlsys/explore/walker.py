@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.cells import Cell, CoarseView
+from rlsys.envs.cells import Cell
+from rlsys.explore.cells import Cells
 from rlsys.policies.controller import Decision
 from rlsys.sampling.stepping import Stepper
 
@@ -19,22 +19,6 @@ class Stride(NamedTuple):
     ended: bool
     won: bool
     cell: Cell
-
-
-class Cells:
-    """Tells an environment's cells: its own, or else a coarse view of its observations."""
-
-    def __init__(self, env: BatchEnv, bins: int | None) -> None:
-        if env.agents > 1:
-            raise InputError(
-                "Exploring follows one agent, and this environment has several. Train it without "
-                "an archive, a route or a goal."
-            )
-        self._env = env
-        self._view = None if env.names_cells else CoarseView(env.observation_space, bins)
-
-    def __call__(self, row: int, observation: Any) -> Cell:
-        return self._view(observation) if self._view else self._env.cell(row)
 
 
 class Walker:

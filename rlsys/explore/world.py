@@ -17,7 +17,7 @@ _LEAST_WAY = 2
 _LATELY = 2
 
 
-class Itinerary(NamedTuple):
+class WordedRoute(NamedTuple):
     """A route in English."""
 
     #: The deed that the archive keeps it for, which is its last step.
@@ -27,7 +27,7 @@ class Itinerary(NamedTuple):
     times: tuple[int, ...]
 
 
-def itinerary(deed: str, visits: Sequence[Visit], event_names: Sequence[str]) -> Itinerary:
+def worded_route(deed: str, visits: Sequence[Visit], event_names: Sequence[str]) -> WordedRoute:
     """Word a route: each stretch in one direction, what else happens on it, and each deed."""
     told = _told(event_names)
     directions = {name for name in told if opposite(name, event_names)}
@@ -42,7 +42,7 @@ def itinerary(deed: str, visits: Sequence[Visit], event_names: Sequence[str]) ->
             said += [(n, visit.steps) for n in begun if n == visit.cell.deed or n not in recent]
     if [name for name, _ in said[-1:]] != [deed]:
         said.append((deed, visits[-1].steps))
-    return Itinerary(plain(deed), tuple(plain(n) for n, _ in said), tuple(t for _, t in said))
+    return WordedRoute(plain(deed), tuple(plain(n) for n, _ in said), tuple(t for _, t in said))
 
 
 def _told(events: Sequence[str]) -> list[str]:
@@ -79,11 +79,11 @@ class ArchiveWorld(World):
     """A state is the steps done so far. A step is possible if some route goes on with it."""
 
     def __init__(
-        self, itineraries: Sequence[Itinerary], deeds: Sequence[str], events: Sequence[str]
+        self, routes: Sequence[WordedRoute], deeds: Sequence[str], events: Sequence[str]
     ) -> None:
         self._events = _told(events)
-        self._itineraries = sorted(itineraries, key=lambda each: each.times[-1])
-        said = (step for each in itineraries for step in each.steps)
+        self._routes = sorted(routes, key=lambda each: each.times[-1])
+        said = (step for each in routes for step in each.steps)
         own = (step for step in said if step not in map(plain, self._events))
         self._deeds = dict.fromkeys([*map(plain, deeds), *own])
 
@@ -108,12 +108,12 @@ class ArchiveWorld(World):
         reached = {name for name, _ in ways}
         return [*ways, *(Example(deed, ()) for deed in self._deeds if deed not in reached)]
 
-    def itinerary_of(self, plan: Plan) -> Itinerary:
+    def route_of(self, plan: Plan) -> WordedRoute:
         """Return the quickest that begins with a plan."""
         return min(self._through(plan), key=lambda each: each.times[len(plan) - 1])
 
     def domain(self) -> Domain:
         return Domain([*self._deeds, *self._events], world=self)
 
-    def _through(self, steps: Plan) -> Iterator[Itinerary]:
-        return (each for each in self._itineraries if each.steps[: len(steps)] == steps)
+    def _through(self, steps: Plan) -> Iterator[WordedRoute]:
+        return (each for each in self._routes if each.steps[: len(steps)] == steps)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlsys.language.events import FAIL, is_approach, is_retreat
-from rlsys.language.lessons import lessons_within, spoken
+from rlsys.language.few_shot import examples_within, spoken
 
 
 def caption_clip(
@@ -24,7 +24,7 @@ def caption_clip(
     parts = []
     for column in sorted(drawn, key=lambda column: (events[:, column].argmax(), column)):
         name = spoken(event_names[column])
-        wordings = [turn.question for turn in lessons_within(shown) if name in turn.phrases]
+        wordings = [turn.question for turn in examples_within(shown) if name in turn.phrases]
         plain = not wordings or generator.random() < 0.4
         parts.append(name if plain else wordings[generator.integers(len(wordings))])
     return (" and ", ", then ", " and then ", ", ")[generator.integers(4)].join(parts)

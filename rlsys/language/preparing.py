@@ -22,9 +22,9 @@ from rlsys.language.missions import MissionPotential, find_missions
 from rlsys.language.model import RewardModel, load_model
 from rlsys.language.novelty import NoveltyPotential
 from rlsys.language.ordered import OrderedPotential
-from rlsys.language.reader import Reader
+from rlsys.language.reader import InstructionReader
 from rlsys.language.reward import LanguageReward
-from rlsys.language.steps import Clause, parse_steps
+from rlsys.language.steps import InstructionStep, parse_steps
 from rlsys.lm.model import DEFAULT_MODEL, Model, is_url, open_model
 from rlsys.lm.pretrained import DEFAULT_ENCODER
 
@@ -64,7 +64,9 @@ def prepare(
         potential = MissionPotential(names, {text: r.readings for text, r in readings.items()})
         reward = LanguageReward(missions[0], "", potential)
     else:
-        steps = [Clause(step.lower(), 1, False) for step in plan] or parse_steps(instruction)
+        steps = [InstructionStep(step.lower(), 1, False) for step in plan] or parse_steps(
+            instruction
+        )
         reward = _ordered(instruction, steps, names, reader)
     _warn_of_lost_steps(reward)
     return replace(reward, model_sha256=digest, by_actions=by_actions)
@@ -117,7 +119,9 @@ def _frequency(instruction: str, model: RewardModel, bounded: bool) -> LanguageR
     return _cached([model.digest(), instruction, bounded], read)
 
 
-def _ordered(text: str, steps: list[Clause], names: tuple[str, ...], model: str) -> LanguageReward:
+def _ordered(
+    text: str, steps: list[InstructionStep], names: tuple[str, ...], model: str
+) -> LanguageReward:
     def read() -> LanguageReward:
         return LanguageReward(text, "", OrderedPotential(names, _reader(names, model).read(steps)))
 
@@ -127,8 +131,8 @@ def _ordered(text: str, steps: list[Clause], names: tuple[str, ...], model: str)
 
 
 @cache
-def _reader(names: tuple[str, ...], model: str) -> Reader:
-    return Reader(names, partial(_open, model), partial(load_encoder, DEFAULT_ENCODER))
+def _reader(names: tuple[str, ...], model: str) -> InstructionReader:
+    return InstructionReader(names, partial(_open, model), partial(load_encoder, DEFAULT_ENCODER))
 
 
 @lru_cache(maxsize=1)

@@ -18,10 +18,10 @@ from rlsys.language.events import (
     lacks_its_side,
     opposite,
 )
-from rlsys.language.lessons import lessons_about, lessons_in_form, lessons_within, spoken
+from rlsys.language.few_shot import examples_about, examples_in_form, examples_within, spoken
 from rlsys.language.ordered import Reading
-from rlsys.language.steps import Clause
-from rlsys.lm.model import Model, Quiz, Turn, written
+from rlsys.language.steps import InstructionStep
+from rlsys.lm.model import FewShotExample, MenuPrompt, Model, written
 from rlsys.lm.pretrained import SentenceEncoder
 
 NOTHING, BACK, NEVER = "nothing", "go back", "never "
@@ -43,7 +43,7 @@ _DONT = re.compile(r"^(?:don'?t|do not|never) ")
 _TOOL = re.compile(r"\b(?:uses?|using) (?:the|an?|your) (\w+(?: \w+)??)(?= to | on |$)")
 
 
-class Reader:
+class InstructionReader:
     """It asks for the models only at a step that does not spell out an event's name."""
 
     def __init__(
@@ -59,24 +59,26 @@ class Reader:
         asked = [p for p, name in self._events.items() if name != FAIL and not is_retreat(name)]
         self._asking, self._forbidding = [*asked, BACK], [NEVER + phrase for phrase in asked]
         menu = list(dict.fromkeys([*self._asking, *self._forbidding, NOTHING]))
-        self._taught = lessons_within(menu)
+        self._taught = examples_within(menu)
         # An approach goes without saying, so the model is not asked to say it.
         shown = [
-            Turn(wording, [p for p in phrases if not is_approach(p)] or list(phrases))
+            FewShotExample(wording, [p for p in phrases if not is_approach(p)] or list(phrases))
             for wording, phrases in self._taught
         ]
-        self._hints = [*shown, *(Turn(phrase, [phrase]) for phrase in asked)]
+        self._hints = [*shown, *(FewShotExample(phrase, [phrase]) for phrase in asked)]
         covered = {phrase for turn in shown for phrase in turn.phrases} & {*asked}
         if len(covered) < _AT_HOME * len(asked):
-            shown = lessons_in_form()
-            self._hints += lessons_about(asked)
+            shown = examples_in_form()
+            self._hints += examples_about(asked)
             single = [turn for turn in self._hints if len(turn.phrases) == 1]
-            self._hints += [Turn(f"don't {q}", [NEVER + p]) for q, (p,) in single if p in asked]
+            self._hints += [
+                FewShotExample(f"don't {q}", [NEVER + p]) for q, (p,) in single if p in asked
+            ]
         preface = f"{_PREFACE}{written(asked[:_MOST_LISTED])}."
-        self._quiz = Quiz(preface, shown[:_LESSONS], (), "", menu, step_bonus=_STEP_BONUS)
+        self._quiz = MenuPrompt(preface, shown[:_LESSONS], (), "", menu, step_bonus=_STEP_BONUS)
         self._answer = cache(self._ask)
 
-    def read(self, clauses: Sequence[Clause]) -> tuple[Reading, ...]:
+    def read(self, clauses: Sequence[InstructionStep]) -> tuple[Reading, ...]:
         readings: list[Reading] = []
         for clause in clauses:
             phrases, confidence = self._answer(clause)
@@ -97,7 +99,7 @@ class Reader:
                 readings.append(Reading(clause.text, events, confidence, forbids=bool(events)))
         return tuple(readings)
 
-    def _ask(self, clause: Clause) -> tuple[tuple[str, ...], float]:
+    def _ask(self, clause: InstructionStep) -> tuple[tuple[str, ...], float]:
         """Return the best answer, and its share of the weight of all."""
         if phrase := self._spelled.get(_plain(clause.text)):
             return (phrase,), 1.0
@@ -118,7 +120,7 @@ class Reader:
                 accepts=lambda phrases: NOTHING not in phrases,
             )
             chances = {tuple(hint.phrases): 0.0 for hint in quiz.hints}
-            chances |= {choice.phrases: choice.chance for choice in model.choose(quiz)}
+            chances |= {choice.phrases: choice.probability for choice in model.choose(quiz)}
             answers = [answer for answer in chances if answer and NOTHING not in answer]
             like = encoder.encode([", ".join(answer) for answer in answers]) @ meaning
         nearest = {phrase: likeness for likeness, hint in fitting for phrase in hint.phrases}
@@ -137,12 +139,12 @@ class Reader:
         return self._encoder().encode([hint.question for hint in self._hints])
 
     def _fetching(
-        self, clause: Clause, earlier: Sequence[Reading], phrases: Sequence[str]
+        self, clause: InstructionStep, earlier: Sequence[Reading], phrases: Sequence[str]
     ) -> list[Reading]:
         """To "use the key", one must have taken it."""
         if clause.forbids or not (tool := _TOOL.search(clause.text)):
             return []
-        taking, confidence = self._answer(Clause(f"take the {tool[1]}", 1, False))
+        taking, confidence = self._answer(InstructionStep(f"take the {tool[1]}", 1, False))
         step = [self._events[phrase] for phrase in taking if phrase in self._events]
         known = {spoken(event) for reading in earlier for event in reading.events} | {*phrases}
         if not step or known & {*taking} or any(opposite(name, self._names) for name in step):

@@ -22,7 +22,7 @@ _RECORD = "language.json"
 _WEIGHTS = "language.safetensors"
 
 
-class _Record(Versioned):
+class _StoredReward(Versioned):
     format: int = FORMAT
     instruction: str
     model_sha256: str
@@ -107,7 +107,7 @@ class LanguageReward:
         return potential.current_steps(events, mask)
 
     def to_files(self) -> dict[str, bytes]:
-        record = _Record(instruction=self.instruction, model_sha256=self.model_sha256)
+        record = _StoredReward(instruction=self.instruction, model_sha256=self.model_sha256)
         files, potential = {}, self.potential
         if isinstance(potential, FrequencyPotential):
             record.bounded = potential.bounded
@@ -126,7 +126,7 @@ class LanguageReward:
         potential: OrderedPotential | MissionPotential | NoveltyPotential | FrequencyPotential
         try:
             check_format(files[_RECORD], "The stored language reward", FORMAT)
-            record = _Record.model_validate_json(files[_RECORD])
+            record = _StoredReward.model_validate_json(files[_RECORD])
             if record.novelty:
                 potential = NoveltyPotential(record.event_names)
             elif record.missions:

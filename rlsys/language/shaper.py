@@ -86,21 +86,21 @@ class LanguageShaper(Guide):
         return Guidance(weight, exploration, self.reward.notable_change, aside, overtaken)
 
     def update(
-        self, state: dict[str, float], tally: EpisodeStatistics
+        self, state: dict[str, float], statistics: EpisodeStatistics
     ) -> tuple[dict[str, float], dict[str, float]]:
-        now, counts, patience = self.guidance(state), tally.counts, self.config.patience
+        now, counts, patience = self.guidance(state), statistics.counts, self.config.patience
         metrics, state = {"shaping_weight": now.weight}, self.first_state() | state
         state["lanes"] = max(state["lanes"], counts.get("going", 0))
         state["unjudged"] += counts["steps"]
-        if not tally.kept:
+        if not statistics.kept:
             return state, metrics
         played, state["unjudged"] = state["unjudged"], 0.0
         fewest = _PATIENT_EPISODES + _PER_LANE * state["lanes"]
-        steps = min(played, tally.kept * patience / fewest)
-        potential = counts.get("potential", 0) / tally.kept
-        rate = float(-np.expm1(-min(played / _MEMORY_STEPS, tally.kept / _MEMORY_EPISODES)))
-        paid = counts.get("successes", counts["rewarded"]) / tally.kept
-        usual, spread = tally.outcomes[1:, 0].tolist()
+        steps = min(played, statistics.kept * patience / fewest)
+        potential = counts.get("potential", 0) / statistics.kept
+        rate = float(-np.expm1(-min(played / _MEMORY_STEPS, statistics.kept / _MEMORY_EPISODES)))
+        paid = counts.get("successes", counts["rewarded"]) / statistics.kept
+        usual, spread = statistics.outcomes[1:, 0].tolist()
         first = state["seen"] == 0
         state["success"] += rate * (paid - state["success"])
         if paid:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 
-class Clause(NamedTuple):
+class InstructionStep(NamedTuple):
     text: str
     #: How often to do it, as in "jump twice".
     times: int
@@ -60,7 +60,7 @@ _URGES = re.compile(r"\b(?:forget|hesitate|afraid|miss)")
 _NEGATIVE = re.compile(r"n't\b|\b(?:no|not|alone|instead|rather|(?:avoid|refrain|forbid)\w*)\b")
 
 
-def parse_steps(instruction: str) -> list[Clause]:
+def parse_steps(instruction: str) -> list[InstructionStep]:
     """Return the steps. "Before you walk left, get down the rope" starts with the rope."""
     text = re.sub(r"[^\S\n]+", " ", instruction.lower().replace("’", "'"))
     groups: list[list[str]] = []
@@ -75,7 +75,9 @@ def parse_steps(instruction: str) -> list[Clause]:
         else:
             groups.append(steps)
     return [
-        Clause(step, _times(step.split()), _forbids(step)) for group in groups for step in group
+        InstructionStep(step, _times(step.split()), _forbids(step))
+        for group in groups
+        for step in group
     ]
 
 

@@ -43,14 +43,16 @@ def warn_of_missing_entries(env: BatchEnv) -> None:
     """An entry of `info` may come and go, so a misspelt one shows only by never coming."""
     if not (isinstance(env, GymnasiumBatch) and env.copies[0].has_wrapper_attr("watches")):
         return
-    dice, row, ended = np.random.default_rng(0), np.zeros(1, np.int64), True
+    generator, row, ended = np.random.default_rng(0), np.zeros(1, np.int64), True
     for seed in range(_PROBED_STEPS):
         watches = env.copies[0].get_wrapper_attr("watches")
         if not (missing := [watch for watch in watches if not watch.found]):
             return
         if ended:
             env.reset([seed], env.horizon)
-        actions, _ = env.actions.uniform(dice.random((1, len(env.actions.low))), env.masks(row))
+        actions, _ = env.actions.uniform(
+            generator.random((1, len(env.actions.low))), env.masks(row)
+        )
         step = env.step(actions, row)
         ended = step.terminated[0] or step.info["truncated"][0]
     for watch in missing:

@@ -9,9 +9,18 @@ import torch
 
 from rlsys.core.errors import InputError
 from rlsys.lm import menu
-from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Quiz, Sample, Sampler, Turn, written
+from rlsys.lm.model import (
+    SEPARATOR,
+    TOP_P,
+    Choice,
+    Completer,
+    Completion,
+    FewShotExample,
+    MenuPrompt,
+    written,
+)
 from rlsys.lm.pretrained import load_pretrained
-from rlsys.lm.readers import Reader, ReencodingReader, SharedCacheReader, Tokens
+from rlsys.lm.readers import LogitReader, ReencodingReader, SharedCacheReader, Tokens
 
 _TOP_K = 50
 _LESSONS_KEPT = 4
@@ -38,13 +47,13 @@ class LocalModel:
         self._taught = lru_cache(_LESSONS_KEPT)(self._teach)
         self._menu: tuple[Sequence[str], dict[tuple[str, bool], Tokens], menu.Tree] = ((), {}, {})
 
-    def reader(self) -> Reader:
+    def reader(self) -> LogitReader:
         return (SharedCacheReader if self.shares_cache else ReencodingReader)(self._model)
 
-    def choose(self, quiz: Quiz) -> list[Choice]:
+    def choose(self, quiz: MenuPrompt) -> list[Choice]:
         (asked,) = self._continuations([f"\n{_script(quiz.hints)}Request: {quiz.question}\nSteps:"])
         asked = asked[-self.context // 2 :]
-        text = f"{quiz.preface}\n\n{_script(quiz.lessons)}".rstrip()
+        text = f"{quiz.preface}\n\n{_script(quiz.examples)}".rstrip()
         lessons = self._prompt(text, len(asked) + _ANSWER_TOKENS)
         if quiz.menu != self._menu[0]:
             leaves = [(phrase, last) for phrase in quiz.menu for last in (False, True)]
@@ -70,22 +79,22 @@ class LocalModel:
         drafts = [endings[phrase, True][:-1] for phrase in likely]
         return menu.search(read, whole, allowed, foreign, quiz, drafts)
 
-    def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Sampler:
+    def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
         return partial(self._sample, self.reader(), temperature, finished)
 
-    def _teach(self, lessons: Tokens) -> Reader:
+    def _teach(self, lessons: Tokens) -> LogitReader:
         reader = self.reader()
         reader.read(lessons, [()])
         return reader
 
     def _sample(
         self,
-        reader: Reader,
+        reader: LogitReader,
         temperature: float,
         finished: Callable[[str], bool],
         text: str,
         luck: np.ndarray,
-    ) -> list[Sample]:
+    ) -> list[Completion]:
         prompt = self._prompt(text, luck.shape[1])
         tokens: list[Tokens] = [()] * len(luck)
         texts, sums, live = [""] * len(luck), [0.0] * len(luck), list(range(len(luck)))
@@ -100,7 +109,7 @@ class LocalModel:
                     live.remove(row)
             if not live:
                 break
-        return [Sample(texts[row], sums[row] / len(tokens[row])) for row in range(len(luck))]
+        return [Completion(texts[row], sums[row] / len(tokens[row])) for row in range(len(luck))]
 
     def _prompt(self, text: str, room: int) -> Tokens:
         """Tokenize a prompt, dropping its beginning if needed to leave `room` for more tokens."""
@@ -137,7 +146,7 @@ class LocalModel:
             return False
 
 
-def _script(turns: Sequence[Turn]) -> str:
+def _script(turns: Sequence[FewShotExample]) -> str:
     return "".join(
         f"Request: {question}\nSteps: {written(phrases)}\n" for question, phrases in turns
     )

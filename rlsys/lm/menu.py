@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlsys.lm.model import Choice, Quiz
+from rlsys.lm.model import Choice, MenuPrompt
 from rlsys.lm.readers import Tokens
 
 #: A token leads to a further tree, or to a phrase and whether the list ends with it.
@@ -39,7 +39,7 @@ def search(
     menu: Tree,
     allowed: Tree,
     words: Mapping[int, str],
-    quiz: Quiz,
+    quiz: MenuPrompt,
     drafts: Sequence[Tokens],
 ) -> list[Choice]:
     """Return the likeliest answers. What the model would say beside the menu is lost to them.
@@ -54,28 +54,28 @@ def search(
     while paths:
         path = paths[0]
         if path.tokens not in known:
-            least = _LEAST_SHARE * path.choice.chance
-            rivals = [other for other in paths[1:_BEAM] if other.choice.chance >= least]
+            least = _LEAST_SHARE * path.choice.probability
+            rivals = [other for other in paths[1:_BEAM] if other.choice.probability >= least]
             ahead = [*_ahead(path, drafts), *(t for other in rivals for t in _ahead(other, ()))]
             ahead = [branch for branch in dict.fromkeys(ahead) if branch not in known]
             known |= zip(ahead, read(ahead).exp(), strict=True)
             if len(known) > _MOST_TOKENS * (1 if found else 2):
                 break
-        for token, choice in _next(paths.pop(0), known[path.tokens], words, quiz.least_chance):
+        for token, choice in _next(paths.pop(0), known[path.tokens], words, quiz.least_probability):
             tokens, following = (*path.tokens, token), path.allowed[token]
             if isinstance(following, dict):
                 paths.append(_Path(choice, tokens, path.start, path.menu[token], following))
             elif following[0] not in choice.phrases:
                 choice = choice._replace(phrases=(*choice.phrases, following[0]))
                 if not following[1]:
-                    choice = choice._replace(chance=choice.chance * quiz.step_bonus)
+                    choice = choice._replace(probability=choice.probability * quiz.step_bonus)
                     paths.append(_Path(choice, tokens, len(tokens), menu, allowed))
                 elif quiz.accepts(choice.phrases):
                     found.append(choice)
-        least = _LEAST_SHARE * max((choice.chance for choice in found), default=0)
-        paths = [path for path in paths if path.choice.chance >= least]
-        paths.sort(key=lambda path: -path.choice.chance)
-    return sorted(found, key=lambda choice: -choice.chance)
+        least = _LEAST_SHARE * max((choice.probability for choice in found), default=0)
+        paths = [path for path in paths if path.choice.probability >= least]
+        paths.sort(key=lambda path: -path.choice.probability)
+    return sorted(found, key=lambda choice: -choice.probability)
 
 
 def _next(
@@ -87,9 +87,9 @@ def _next(
     strays = ((float(chances[t]), word) for t, word in words.items() if t not in path.menu)
     pull, word = max(strays, default=(0.0, ""))
     for token, chance in zip(path.allowed, own.tolist(), strict=True):
-        if path.choice.chance * chance >= least:
+        if path.choice.probability * chance >= least:
             odds, stray = max((pull / chance, word), (path.choice.stray_odds, path.choice.stray))
-            yield token, Choice(path.choice.phrases, path.choice.chance * chance, stray, odds)
+            yield token, Choice(path.choice.phrases, path.choice.probability * chance, stray, odds)
 
 
 def _ahead(path: _Path, drafts: Sequence[Tokens]) -> list[Tokens]:

@@ -10,13 +10,13 @@ SEPARATOR = ";"
 TOP_P = 0.9
 
 
-class Sample(NamedTuple):
+class Completion(NamedTuple):
     text: str
     #: Over the tokens, from the raw logits: neither temperature nor truncation is in it.
     mean_log_prob: float
 
 
-class Turn(NamedTuple):
+class FewShotExample(NamedTuple):
     question: str
     phrases: Sequence[str]
 
@@ -25,26 +25,26 @@ class Choice(NamedTuple):
     """An answer. It has no phrases if the model left the menu for good."""
 
     phrases: tuple[str, ...]
-    chance: float
+    probability: float
     #: Words that the model would have written beside the menu, and how much likelier they were.
     stray: str = ""
     stray_odds: float = 0.0
 
 
-class Quiz(NamedTuple):
+class MenuPrompt(NamedTuple):
     """A question whose answer is a list of phrases from a menu."""
 
     preface: str
     #: Questions with their answers, which stay the same from quiz to quiz.
-    lessons: Sequence[Turn]
+    examples: Sequence[FewShotExample]
     #: More of them, chosen for this question.
-    hints: Sequence[Turn]
+    hints: Sequence[FewShotExample]
     question: str
     menu: Sequence[str]
     #: The question's words that the menu lacks. A model's wish to copy one is telling.
     foreign: Sequence[str] = ()
     #: An answer is given up under this chance.
-    least_chance: float = 0.001
+    least_probability: float = 0.001
     #: Multiplies the chance for each further phrase. Where many answers are good, the likeliest
     #: is too short.
     step_bonus: float = 1.0
@@ -54,14 +54,14 @@ class Quiz(NamedTuple):
 
 
 #: Continues a prompt once for each row of luck, [samples, most tokens] uniform on [0, 1).
-Sampler = Callable[[str, np.ndarray], list[Sample]]
+Completer = Callable[[str, np.ndarray], list[Completion]]
 
 
 class Model(Protocol):
-    def choose(self, quiz: Quiz) -> list[Choice]:
+    def choose(self, quiz: MenuPrompt) -> list[Choice]:
         """Return the likeliest answers that the quiz accepts, the best first."""
 
-    def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Sampler:
+    def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
         """Return a sampler for one piece of work. `finished` says that a text needs no more."""
 
 

@@ -8,7 +8,7 @@ import torch
 Tokens = tuple[int, ...]
 
 
-class Reader(Protocol):
+class LogitReader(Protocol):
     def read(self, prompt: Tokens, branches: Sequence[Tokens]) -> torch.Tensor:
         """Return the raw log-probabilities, [len(branches), vocabulary], after prompt + branch."""
 

@@ -12,7 +12,7 @@ import numpy as np
 import openai
 
 from rlsys.core.errors import InputError, RunError, suggest
-from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Quiz, Sample, Sampler, written
+from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Completer, Completion, MenuPrompt, written
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES, _TIMEOUT_S, _CONNECT_TIMEOUT_S = 2, 120.0, 10.0
@@ -53,10 +53,10 @@ class ServedModel:
                 )
             (self._name,) = names
 
-    def choose(self, quiz: Quiz) -> list[Choice]:
+    def choose(self, quiz: MenuPrompt) -> list[Choice]:
         barred = f" (Not: {written(sorted(quiz.barred))}.)" if 0 < len(quiz.barred) <= 40 else ""
         messages: list[Any] = []
-        for question, phrases in (*quiz.lessons, *quiz.hints):
+        for question, phrases in (*quiz.examples, *quiz.hints):
             messages.append({"role": "user", "content": question})
             messages.append({"role": "assistant", "content": written(phrases)})
         messages.append({"role": "user", "content": quiz.question + barred})
@@ -83,10 +83,10 @@ class ServedModel:
             if phrases and quiz.barred.isdisjoint(phrases) and quiz.accepts(phrases):
                 choices.append(Choice(phrases, weight))
         # One sample is too little to go by.
-        return choices if sum(choice.chance for choice in choices) >= 0.5 else []
+        return choices if sum(choice.probability for choice in choices) >= 0.5 else []
 
-    def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Sampler:
-        def one(prompt: str, luck: np.ndarray) -> Sample:
+    def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
+        def one(prompt: str, luck: np.ndarray) -> Completion:
             with self._errors(RunError):
                 (choice,) = self._client.completions.create(
                     model=self._name,
@@ -115,7 +115,7 @@ class ServedModel:
                 text, log_probs = text + token, [*log_probs, log_prob]
                 if finished(text):
                     break
-            return Sample(text, float(np.mean(log_probs or [0])))
+            return Completion(text, float(np.mean(log_probs or [0])))
 
         return lambda prompt, luck: [one(prompt, row) for row in luck]
 

@@ -46,7 +46,7 @@ def decide(
     text = clause.text
     chances: Counter[Plan] = Counter()
     for choice in (choice for choice in choices if choice.phrases):
-        chances.update({choice.phrases: choice.chance})
+        chances.update({choice.phrases: choice.probability})
     meaning, *rows = encoder.encode([text, *(", ".join(steps) for steps in chances)])
     like = {steps: float(row @ meaning) for steps, row in zip(chances, rows, strict=True)}
     weights = {steps: p * math.exp(_LIKENESS * like[steps]) for steps, p in chances.items()}

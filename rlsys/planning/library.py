@@ -13,7 +13,7 @@ from rlsys.planning.wording import plain
 _MOST_COMPARED = 30
 
 
-class Library:
+class ExampleLibrary:
     def __init__(self, examples: Sequence[Example], encoder: Callable[[], CachingEncoder]) -> None:
         self._encoder = encoder
         self.plans: dict[str, Counter[Plan]] = {}

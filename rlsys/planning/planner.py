@@ -10,7 +10,7 @@ from rlsys.planning import published
 from rlsys.planning.domain import Example, Plan
 from rlsys.planning.goal import Goal, NoPlan
 from rlsys.planning.habits import Habits
-from rlsys.planning.library import Library
+from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.overlap import remainder
 from rlsys.planning.request import Answer, Models, Request
 from rlsys.planning.search import follow_routes, lasting_order, meets, shortest_plan, state_after
@@ -90,7 +90,7 @@ class Planner:
         return self._chosen_device or ("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _search(request: Request, goal: Goal, library: Library) -> Plan:
+def _search(request: Request, goal: Goal, library: ExampleLibrary) -> Plan:
     domain, done = request.domain, request.done
     state = state_after(domain, done)
     left = goal.remaining(done)._replace(forbidden=goal.forbidden + request.failed)

@@ -5,23 +5,23 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from rlsys.lm.model import Quiz, Turn
+from rlsys.lm.model import FewShotExample, MenuPrompt
 from rlsys.planning.domain import Domain
 from rlsys.planning.goal import goal_of
-from rlsys.planning.library import Library
+from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.lists import shipped_examples
 from rlsys.planning.wording import exchange, split
 
 _MOST_LISTED, _MOST_LESSONS, _MOST_FORMS, _HINTS = 400, 90, 16, 6
 _COMPARED, _DISPUTED_TASKS, _DISPUTED_SHARE = 3, 10, 0.2
-_OPEN_ENDED: dict[str, Any] = {"least_chance": 5e-5, "step_bonus": 3.0}
+_OPEN_ENDED: dict[str, Any] = {"least_probability": 5e-5, "step_bonus": 3.0}
 _INSTRUCTION = "A robot turns each request into the fewest steps that fulfil it."
 
 
 class Prompter:
     """Its lessons are the domain's examples, cut down to their goals."""
 
-    def __init__(self, domain: Domain, library: Library) -> None:
+    def __init__(self, domain: Domain, library: ExampleLibrary) -> None:
         self._library, world = library, domain.world
         self.goal_of = cache(lambda task: goal_of(domain, task, library.typical(task)))
         routes = sorted({name for name, _ in world.routes(world.start, frozenset())})
@@ -33,10 +33,14 @@ class Prompter:
         # Each kind of step that no example has as its point gets a lesson in its own words.
         taught = {split(step)[0] for turn in turns for step in turn.phrases}
         others = {split(step)[0]: step for step in self.menu if split(step)[0] not in taught}
-        plain = [Turn(_spelled_out(step), (step,)) for step in others.values()][:_MOST_FORMS]
+        plain = [FewShotExample(_spelled_out(step), (step,)) for step in others.values()][
+            :_MOST_FORMS
+        ]
         self._lessons = plain + turns
         if routes:
-            self._lessons = [Turn(task.capitalize(), s) for task, s in shipped_examples("deeds")]
+            self._lessons = [
+                FewShotExample(task.capitalize(), s) for task, s in shipped_examples("deeds")
+            ]
         disputed = sum(
             len({goal_of(domain, task, plan) for plan in [*library.plans[task]][:_COMPARED]}) > 1
             for task in tasks
@@ -46,14 +50,25 @@ class Prompter:
         self.is_open_ended = disputed >= max(_DISPUTED_TASKS, _DISPUTED_SHARE * len(tasks))
         self._preface = _INSTRUCTION + _listed(self.menu)
 
-    def quiz(self, request: str, earlier: Sequence[Turn], foreign: Sequence[str]) -> Quiz:
+    def quiz(
+        self, request: str, earlier: Sequence[FewShotExample], foreign: Sequence[str]
+    ) -> MenuPrompt:
         nearest = self._library.nearest(request, self._hints) if self._hints else []
-        hints = [*self._turns(nearest[::-1]), *(Turn(q.capitalize(), a) for q, a in earlier)]
-        quiz = Quiz(self._preface, self._lessons, hints, request.capitalize(), self.menu, foreign)
+        hints = [
+            *self._turns(nearest[::-1]),
+            *(FewShotExample(q.capitalize(), a) for q, a in earlier),
+        ]
+        quiz = MenuPrompt(
+            self._preface, self._lessons, hints, request.capitalize(), self.menu, foreign
+        )
         return quiz._replace(**_OPEN_ENDED) if self.is_open_ended else quiz
 
-    def _turns(self, tasks: Iterable[str]) -> list[Turn]:
-        return [Turn(task.capitalize(), s) for task in tasks if (s := self.goal_of(task).steps)]
+    def _turns(self, tasks: Iterable[str]) -> list[FewShotExample]:
+        return [
+            FewShotExample(task.capitalize(), s)
+            for task in tasks
+            if (s := self.goal_of(task).steps)
+        ]
 
 
 def _spelled_out(step: str) -> str:

@@ -7,13 +7,13 @@ from itertools import dropwhile
 from typing import Any
 
 from rlsys.lm.embeddings import CachingEncoder
-from rlsys.lm.model import Choice, Model, Turn
+from rlsys.lm.model import Choice, FewShotExample, Model
 from rlsys.planning.clauses import Clause, clauses_of
 from rlsys.planning.deciding import decide
 from rlsys.planning.domain import Domain, Plan
 from rlsys.planning.goal import USE, Goal, NoPlan
 from rlsys.planning.lexicon import PRONOUN, Lexicon
-from rlsys.planning.library import Library
+from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.prompt import Prompter
 from rlsys.planning.search import shortest_plan
 from rlsys.planning.wording import is_approach, is_move, is_taking, split, things_in
@@ -31,7 +31,7 @@ class Interpreter:
         self, domain: Domain, model: Callable[[], Model], encoder: Callable[[], CachingEncoder]
     ) -> None:
         self.domain, self._world, self._model, self._encoder = domain, domain.world, model, encoder
-        self.library = Library(domain.examples, encoder)
+        self.library = ExampleLibrary(domain.examples, encoder)
         self._prompter = Prompter(domain, self.library)
         self._lexicon = Lexicon(domain, self._prompter, encoder)
         # Where the world cannot say what is in a room, naming the room asks for no step.
@@ -49,7 +49,7 @@ class Interpreter:
         bans = {text: self._plain_bans(lexicon.resolved(text, asked), asked) for text in unwanted}
         goal = Goal((), tuple(ban for found in bans.values() for ban in found), is_ordered)
 
-        earlier: list[Turn] = []
+        earlier: list[FewShotExample] = []
         for clause in wanted:
             is_last = len(earlier) == len(wanted) - 1
             # In "wash and dry the cup", the first verb shares the second's thing.
@@ -60,7 +60,7 @@ class Interpreter:
             # In "put the bread in the toaster and toast it", the second clause repeats the first.
             new = tuple(dropwhile((earlier[-1].phrases if earlier else ()).__contains__, steps))
             goal = goal._replace(steps=goal.steps + new)
-            earlier.append(Turn(clause.text, steps))
+            earlier.append(FewShotExample(clause.text, steps))
             with contextlib.suppress(NoPlan):
                 state = self.domain.run(shortest_plan(self.domain, state, Goal(new)), state)
 
@@ -78,7 +78,7 @@ class Interpreter:
     def _read(
         self,
         clause: Clause,
-        earlier: Sequence[Turn],
+        earlier: Sequence[FewShotExample],
         goal: Goal,
         avoiding: Goal,
         state: Any,
@@ -119,8 +119,8 @@ class Interpreter:
             idle = not clause.command and all(self._world.is_moot(state, s) for s in choice.phrases)
             idle |= bool(earlier) and {*choice.phrases} <= {*earlier[-1].phrases}
             more = 0 if is_last else max(len(choice.phrases) - listed, 0)
-            chance = choice.chance * (_IDLE if idle else 1) * _MORE**more
-            choices.append(choice._replace(phrases=self._meant(choice.phrases), chance=chance))
+            chance = choice.probability * (_IDLE if idle else 1) * _MORE**more
+            choices.append(choice._replace(phrases=self._meant(choice.phrases), probability=chance))
         return self._decide(clause, choices)
 
     def _plain_bans(self, text: str, asked: Sequence[str]) -> Plan:
@@ -137,7 +137,7 @@ class Interpreter:
             return (verb,)
         return tuple(USE + thing for thing in things if thing not in asked)
 
-    def _read_ban(self, text: str, earlier: Sequence[Turn], goal: Goal) -> str:
+    def _read_ban(self, text: str, earlier: Sequence[FewShotExample], goal: Goal) -> str:
         things = self._lexicon.named(text) or things_in(goal.steps) * bool(PRONOUN.search(text))
         quiz = self._prompter.quiz(text, earlier, self._lexicon.foreign(text))
         barred = frozenset(_apart_from(quiz.menu, things))

@@ -7,21 +7,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsys.core.errors import InputError
-from rlsys.envs.cells import Cell, CoarseView, as_cell
+from rlsys.envs.cells import Cell, as_cell
 from rlsys.envs.observations import Observations
-from rlsys.explore.algorithm import chances
+from rlsys.explore.algorithm import selection_probabilities
 from rlsys.explore.archive import (
     Archive,
-    Entry,
-    Findings,
+    ArchiveEntry,
+    ArchiveUpdate,
     Leg,
     Path,
+    compressed,
+    decompressed,
     improves,
     key_of,
-    squeezed,
     timing_of,
-    unsqueezed,
 )
+from rlsys.explore.cells import CoarseView
 from rlsys.explore.route import Visit, without_loops
 
 # A try: the row that it starts from, its actions, and the cell and the score at its end.
@@ -55,15 +56,17 @@ def test_an_archive_keeps_the_best_path_and_its_state_for_every_cell(iterations)
                 if records[key][1] is whole:
                     path = Path(len(archive.tree) + len(legs), len(whole), float(score))
                     legs.append(Leg(start.leg, start.length, np.array(actions, np.uint8)))
-                    entries[key] = Entry(Cell(x)[:5], path, squeezed(whole, archive.first_save))
-            findings.append(Findings(legs, entries, {}, {}))
-        archive = Archive.from_bytes(archive.with_findings(findings).to_bytes())
+                    entries[key] = ArchiveEntry(
+                        Cell(x)[:5], path, compressed(whole, archive.first_save)
+                    )
+            findings.append(ArchiveUpdate(legs, entries, {}, {}))
+        archive = Archive.from_bytes(archive.updated(findings).to_bytes())
         assert archive.keys.tolist() == sorted(best)
         for row, key in enumerate(sorted(best)):
             _, path, saved = archive.entry(row)
             assert (path.score, archive.actions_of(path).tolist()) == best[key]
-            assert unsqueezed(saved, archive.first_save) == (best[key][1] or [0])
-        assert chances(archive).sum() == pytest.approx(1)
+            assert decompressed(saved, archive.first_save) == (best[key][1] or [0])
+        assert selection_probabilities(archive).sum() == pytest.approx(1)
 
 
 def test_an_archive_of_a_later_format_is_refused():

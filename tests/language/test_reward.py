@@ -22,7 +22,7 @@ from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import load_job
 from rlsys.language.events import is_approach
-from rlsys.language.lessons import lessons_within
+from rlsys.language.few_shot import examples_within
 from rlsys.language.model import RewardModel, load_model
 from rlsys.language.preparing import prepare
 from rlsys.language.reward import LanguageReward
@@ -90,7 +90,7 @@ def test_another_environments_events_are_read_by_their_names_alone():
 
 def test_no_lesson_is_a_step_of_a_built_in_instruction():
     steps = {s.text for task in TASKS.values() for s in parse_steps(task.instruction or "")}
-    lessons = {lesson.question for lesson in lessons_within(EVENT_NAMES)}
+    lessons = {lesson.question for lesson in examples_within(EVENT_NAMES)}
     assert len(lessons) > 25 and not lessons & steps
 
 

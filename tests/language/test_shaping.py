@@ -28,8 +28,10 @@ def guidances(potentials, successes=0, returns=0.0, episodes=8, **keys):
     for potential, count in np.broadcast(potentials, successes):
         won = None if count is None else np.arange(episodes) < count
         ended = EpisodeStatistics.of(np.full(episodes, returns), np.ones(episodes), won)
-        tally = ended.merge(EpisodeStatistics({"steps": 500, "potential": episodes * potential}))
-        state, _ = shaper.update(state, tally)
+        statistics = ended.merge(
+            EpisodeStatistics({"steps": 500, "potential": episodes * potential})
+        )
+        state, _ = shaper.update(state, statistics)
         yield shaper.guidance(state)
 
 

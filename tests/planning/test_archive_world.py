@@ -6,7 +6,7 @@ from rlsys.envs.montezuma.cells import DEED_NAMES
 from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.explore.archive import BEST
 from rlsys.explore.route import Visit
-from rlsys.explore.world import ArchiveWorld, itinerary
+from rlsys.explore.world import ArchiveWorld, worded_route
 from rlsys.planning.request import Request
 
 
@@ -26,7 +26,7 @@ def domain():
     way = [(0, -1, down), (0, -2, down), (1, -2, right), (2, -2, right), (1, -2, left)]
     way += [(0, -2, left), (0, -2, ["wait"]), (-1, -2, left), (-2, -2, [*left, "jump"])]
     way += [(-2, -2, ["take the item"], "get the key")]
-    found = itinerary("get the key", visits(*way), EVENT_NAMES)
+    found = worded_route("get the key", visits(*way), EVENT_NAMES)
     return ArchiveWorld([found], [*DEED_NAMES, BEST], EVENT_NAMES).domain()
 
 
@@ -38,7 +38,9 @@ def test_a_route_is_worded_without_its_detours(planner, domain):
 
 def test_a_deed_that_changes_no_cell_is_a_step_too():
     cells = [Cell(0), Cell(1), Cell(1, deed="get the orb"), Cell(2)]
-    found = itinerary(BEST, [Visit(t, cell, 0, None) for t, cell in enumerate(cells)], EVENT_NAMES)
+    found = worded_route(
+        BEST, [Visit(t, cell, 0, None) for t, cell in enumerate(cells)], EVENT_NAMES
+    )
     assert (found.steps, found.times) == (("get the orb", BEST), (2, 3))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rlsys.core.errors import InputError
 from rlsys.lm.local import LocalModel
-from rlsys.lm.model import Quiz, Turn
+from rlsys.lm.model import FewShotExample, MenuPrompt
 from rlsys.lm.pretrained import DEFAULT_ENCODER, load_pretrained
 from rlsys.lm.readers import ReencodingReader, SharedCacheReader
 from rlsys.planning.request import DEFAULT_MODEL
@@ -81,9 +81,9 @@ def test_a_model_that_ignores_the_tree_mask_is_reencoded(tiny):
     assert len(model.sampler(1.0, lambda text: False)("a", np.full((2, 3), 0.5))) == 2
 
 
-QUIZ = Quiz(
+QUIZ = MenuPrompt(
     "Steps: eat pie, eat fig, drink tea.",
-    [Turn("Have some tea", ["drink tea"]), Turn("Have some pie", ["eat pie"])],
+    [FewShotExample("Have some tea", ["drink tea"]), FewShotExample("Have some pie", ["eat pie"])],
     [],
     "Have a fig",
     ["eat pie", "eat fig", "drink tea"],

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
-from rlsys.lm.model import SEPARATOR, Turn
+from rlsys.lm.model import SEPARATOR, FewShotExample
 
 
 def spoken(name: str) -> str:
@@ -13,20 +13,20 @@ def spoken(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def lessons_within(phrases: Collection[str]) -> list[Turn]:
+def examples_within(phrases: Collection[str]) -> list[FewShotExample]:
     """Return the lessons whose answers need no other phrases."""
     return [turn for turn in _read("") if set(turn.phrases) <= set(phrases)]
 
 
-def lessons_in_form() -> list[Turn]:
+def examples_in_form() -> list[FewShotExample]:
     """Return lessons from a made-up world, which show how to answer in any."""
     return _read("* ")
 
 
-def lessons_about(phrases: Sequence[str]) -> list[Turn]:
+def examples_about(phrases: Sequence[str]) -> list[FewShotExample]:
     """Return other wordings of those phrases that have a common form, such as "take the X"."""
     return [
-        Turn(wording.replace("X", match.groupdict().get("thing", "")), [phrase])
+        FewShotExample(wording.replace("X", match.groupdict().get("thing", "")), [phrase])
         for wording, (form,) in _read("+ ")
         for phrase in phrases
         if (match := re.fullmatch(form.replace("X", "(?P<thing>.+)"), phrase))
@@ -34,7 +34,7 @@ def lessons_about(phrases: Sequence[str]) -> list[Turn]:
 
 
 @cache
-def _read(mark: str) -> list[Turn]:
+def _read(mark: str) -> list[FewShotExample]:
     text = Path(__file__).with_name("lessons.txt").read_text("utf-8")
     pairs = re.findall(rf"^{re.escape(mark)}(\w.*) -> (.*)$", text, re.MULTILINE)
-    return [Turn(wording, answer.split(f"{SEPARATOR} ")) for wording, answer in pairs]
+    return [FewShotExample(wording, answer.split(f"{SEPARATOR} ")) for wording, answer in pairs]
