@@ -13,7 +13,7 @@ from gymnasium.wrappers import ClipAction
 
 from rlsys.core.errors import InputError
 from rlsys.envs.spaces import leaves
-from rlsys.envs.vectors import Member
+from rlsys.envs.vectors import SubEnv
 
 
 def reveal_bounds(env: Any) -> None:
@@ -34,7 +34,7 @@ def _inside(env: Any) -> Iterator[Any]:
         yield env.wrapper
     if isinstance(env, SyncVectorEnv):
         yield from env.envs
-    if isinstance(env, Member):
+    if isinstance(env, SubEnv):
         yield env.vector
 
 

@@ -26,7 +26,7 @@ from rlsys.envs.recreating import recreating
 from rlsys.envs.spaces import require_supported
 from rlsys.envs.step_limit import StepLimit
 from rlsys.envs.teams import Agent, Game, TeamBatch
-from rlsys.envs.vectors import Member
+from rlsys.envs.vectors import SubEnv
 from rlsys.envs.wrapping import listed, wrapped
 from rlsys.job.env import WRAPPERS, EnvConfig
 from rlsys.job.makers import NAMESPACE
@@ -168,7 +168,7 @@ class EnvFactory:
                 env = env.env if isinstance(env, wrappers.OrderEnforcing) else env
             else:
                 env = self._called(spec, options)
-                if isinstance(env, Member) and self.revision > 1:
+                if isinstance(env, SubEnv) and self.revision > 1:
                     env.follow_envpool()
                 if frames > 0 and isinstance(env, gymnasium.Env):
                     env = wrappers.TimeLimit(env, frames)
@@ -206,14 +206,14 @@ class EnvFactory:
         """Return what a function or a vector's entry point makes, as one environment or game."""
         make: Any = spec.entry_point
         if not make:
-            return Member(gymnasium.make_vec(spec, 1, "vector_entry_point", **options))
+            return SubEnv(gymnasium.make_vec(spec, 1, "vector_entry_point", **options))
         options = {"num_envs": 1, **options} if _takes(make, "num_envs") else dict(options)
         kinds = (each.kind for each in inspect.signature(make).parameters.values())
         draws = _takes(make, "render_mode") or inspect.Parameter.VAR_KEYWORD in kinds
         mode = None if draws else options.pop("render_mode", None)
         env = make(**options)
         if isinstance(env, gymnasium.vector.VectorEnv):
-            return Member(env)
+            return SubEnv(env)
         if not (isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents")):
             raise InputError(
                 f"{self.id} gave {env!r:.80}. Have it return an environment of Gymnasium's, or a "

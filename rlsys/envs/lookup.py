@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rlsys.core.errors import InputError, suggest
-from rlsys.envs.vectors import Pooled
+from rlsys.envs.vectors import EnvPoolEnv
 from rlsys.job.makers import NAMESPACE
 from rlsys.job.modules import import_module
 
@@ -63,7 +63,7 @@ def _spec_of(make: Any) -> EnvSpec:
 
 @cache
 def _pooled(task: str) -> EnvSpec:
-    return _spec_of(partial(Pooled, task))
+    return _spec_of(partial(EnvPoolEnv, task))
 
 
 def _registered(name: str) -> EnvSpec | None:

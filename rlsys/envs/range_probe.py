@@ -29,7 +29,7 @@ _MOST_STEPS, _ADVICE_S = 200, 5.0
 _DISTANCES = [2.0**power for power in range(-10, 31)]
 
 
-class Outcome(NamedTuple):
+class ProbeEpisode(NamedTuple):
     observations: bytes
     reward: float
     length: int
@@ -120,7 +120,7 @@ class RangeProbe:
                 return False
         return distance < reach
 
-    def _outcomes(self, index: int, *distances: float) -> Iterator[list[Outcome]]:
+    def _outcomes(self, index: int, *distances: float) -> Iterator[list[ProbeEpisode]]:
         """For each seed and direction, yield the outcomes at rest and at these distances."""
         actions, rest = self._env.actions, self._rest[index]
         room = {1: actions.high[index] - rest, -1: rest - actions.low[index]}
@@ -129,7 +129,7 @@ class RangeProbe:
                 moved = (self._play(seed, index, sign * min(d, room[sign])) for d in distances)
                 yield [self._play(seed, 0, 0.0), *moved]
 
-    def _episode(self, seed: int, index: int, shift: float) -> Outcome:
+    def _episode(self, seed: int, index: int, shift: float) -> ProbeEpisode:
         env, actions, live = self._env, self._env.actions, np.arange(self._env.agents)
         wide, rng = self._reach >= WIDE, np.random.default_rng(seed)
         self._before_call(0)
@@ -146,4 +146,4 @@ class RangeProbe:
             reward += float(step.rewards.sum())
             if (step.terminated | step.info["truncated"]).all():
                 break
-        return Outcome(b"".join(seen), reward, len(seen))
+        return ProbeEpisode(b"".join(seen), reward, len(seen))

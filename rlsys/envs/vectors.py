@@ -18,7 +18,7 @@ from rlsys.core.errors import InputError, suggest
 from rlsys.envs.spaces import assembled, leaves, part_of
 
 
-class Member(gymnasium.Env):
+class SubEnv(gymnasium.Env):
     """The only member of a vector environment."""
 
     _renames_mask = False
@@ -94,7 +94,7 @@ class Member(gymnasium.Env):
         return assembled(self.observation_space, (part_of(batch, at)[0] for at in self._seen))
 
 
-class Pooled(Member):
+class EnvPoolEnv(SubEnv):
     """A task of EnvPool, which takes a seed only as a pool is made."""
 
     def __init__(self, task: str, max_episode_steps: int | None = None, **options: Any) -> None:

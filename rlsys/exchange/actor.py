@@ -17,7 +17,7 @@ from rlsys.policies.distributions import FORBIDDEN, action_scale
 from rlsys.policies.network import unflatten
 from rlsys.policies.normalization import MOST_EXCESS
 from rlsys.policies.policy import Policy
-from rlsys.policies.table import Table
+from rlsys.policies.table import LookupTable
 from rlsys.policies.text import TEXT_WIDTH
 from rlsys.policies.torch_networks import RecurrentNetwork, TorchNetwork
 
@@ -155,7 +155,7 @@ def _body(policy: Policy, weights: np.ndarray) -> Any:
             if isinstance(layer, nn.EmbeddingBag) and name.endswith(".codes"):
                 body.set_submodule(name, _Summed(layer.weight))
         return body
-    if isinstance(policy.network, Table):
+    if isinstance(policy.network, LookupTable):
         return _LookedUp(policy.network, weights)
     layers, parts = nn.Sequential(), list(unflatten(weights, policy.network.shapes).values())
     for matrix, bias in zip(parts[::2], parts[1::2], strict=True):
@@ -177,7 +177,7 @@ class _Summed(nn.Module):
 
 
 class _LookedUp(_Summed):
-    def __init__(self, table: Table, weights: np.ndarray) -> None:
+    def __init__(self, table: LookupTable, weights: np.ndarray) -> None:
         super().__init__(torch.tensor(unflatten(weights, table.shapes)["table"]))
         self._hot = table.hot
         self._numbers = torch.tensor(np.array([table.low, table.high, table.offsets]))

@@ -33,7 +33,7 @@ from rlsys.policies.distributions import build_distribution, masked_logits
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.normalization import ClippingNormalizer, Normalizer
 from rlsys.policies.spec import PolicySpec
-from rlsys.policies.table import Table
+from rlsys.policies.table import LookupTable
 from rlsys.policies.text import TEXT_WIDTH, text_vectors
 
 MAX_WEIGHTS = 200_000_000
@@ -158,7 +158,7 @@ class Policy:
         if body in ("linear", "mlp"):
             return Perceptron(self._width, hidden if body == "mlp" else (), outputs)
         if body == "table":
-            return Table(self.spec.observation_space, outputs)
+            return LookupTable(self.spec.observation_space, outputs)
         if body == "cnn" and len(self._shape) != 3 and not self._pictures:
             raise InputError(
                 f'policy.body = "cnn" needs images, but observations have the shape '

@@ -12,7 +12,7 @@ from rlsys.envs.spaces import outline
 from rlsys.policies.network import Backward
 
 
-class Table:
+class LookupTable:
     """Each choice or whole number of an observation picks a row. The outputs are their sum."""
 
     def __init__(self, space: Any, outputs: int) -> None:

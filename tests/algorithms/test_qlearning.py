@@ -8,13 +8,13 @@ from tiny_runs import replays, resumes_alike
 
 import rlsys
 from rlsys.algorithms.qlearning import QLearningConfig, Transitions, action_errors
-from rlsys.policies.table import Table
+from rlsys.policies.table import LookupTable
 
 
 @given(st.integers(0, 2**31))
 def test_a_table_is_a_linear_map_of_one_hot_values(seed):
     luck = np.random.default_rng(seed)
-    table = Table(spaces.Box(np.array([-1, 0]), np.array([1, 3]), dtype=int), 2)
+    table = LookupTable(spaces.Box(np.array([-1, 0]), np.array([1, 3]), dtype=int), 2)
     weights = luck.standard_normal(14).astype(np.float32)
     values, slopes = luck.integers([-1, 0], [2, 4], (5, 2)), luck.standard_normal((5, 2))
     hot = np.hstack([np.eye(3)[values[:, 0] + 1], np.eye(4)[values[:, 1]]])

@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 import rlsys
 from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.helicopter.linear import advance
-from rlsys.envs.helicopter.options import Options
+from rlsys.envs.helicopter.options import HelicopterOptions
 
 EVERYTHING = {
     "task": "eight",
@@ -49,7 +49,7 @@ def test_controllers_cost_what_the_reference_model_gives(controller, reference):
 
 
 def test_mujoco_follows_the_original_euler_model():
-    env, options = make(), Options()
+    env, options = make(), HelicopterOptions()
     stock, draws = env.batch.controller("stock"), stream(5, Stream.DYNAMICS)
     seen, expected, gusts = env.reset(seed=5)[0], np.zeros(12), np.zeros(6)
     for _ in range(30):

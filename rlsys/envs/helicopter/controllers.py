@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rlsys.envs.helicopter.linear import linearise
-from rlsys.envs.helicopter.options import Options
+from rlsys.envs.helicopter.options import HelicopterOptions
 
 _ACTION_WEIGHT = 0.001
 
@@ -20,18 +20,18 @@ def stock() -> tuple[np.ndarray, np.ndarray]:
     return gains, np.array([0.02, 0, 0, 0.23])
 
 
-def lqr(options: Options) -> tuple[np.ndarray, np.ndarray]:
+def lqr(options: HelicopterOptions) -> tuple[np.ndarray, np.ndarray]:
     """The regulator of the standard helicopter, upright or inverted. It ignores gusts."""
     from scipy.linalg import solve_discrete_are
 
-    a, b, _, trim, trim_action = linearise(Options(task=options.task))
+    a, b, _, trim, trim_action = linearise(HelicopterOptions(task=options.task))
     cost = _ACTION_WEIGHT * np.eye(4)
     value = solve_discrete_are(a, b, np.eye(12), cost)
     gains = -np.linalg.solve(cost + b.T @ value @ b, b.T @ value @ a)
     return gains, trim_action - gains @ trim
 
 
-def controller(name: str, options: Options) -> Callable[[np.ndarray], np.ndarray]:
+def controller(name: str, options: HelicopterOptions) -> Callable[[np.ndarray], np.ndarray]:
     gains, bias = stock() if name == "stock" else lqr(options)
     return lambda seen: np.clip((seen[:, None] * gains).sum(axis=2) + bias, -1, 1).astype(
         np.float32

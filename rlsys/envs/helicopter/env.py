@@ -17,7 +17,13 @@ from rlsys.envs.batch import BatchEnv, SingleEnv, Step
 from rlsys.envs.helicopter.controllers import controller
 from rlsys.envs.helicopter.frames import to_body
 from rlsys.envs.helicopter.linear import kalman_model
-from rlsys.envs.helicopter.options import GUST_MEMORY, STEP_S, SUBSTEP_S, SUBSTEPS, Options
+from rlsys.envs.helicopter.options import (
+    GUST_MEMORY,
+    STEP_S,
+    SUBSTEP_S,
+    SUBSTEPS,
+    HelicopterOptions,
+)
 from rlsys.envs.helicopter.paths import target
 from rlsys.envs.helicopter.simulator import build_model
 from rlsys.envs.physics import step_batch
@@ -45,7 +51,7 @@ class Helicopters(BatchEnv):
         *(f"{axis}{what}" for what in (" rate", "") for axis in ("roll", "pitch", "yaw")),
     )
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: HelicopterOptions) -> None:
         self.observation_space = spaces.Box(-LIMITS.astype(np.float32), LIMITS.astype(np.float32))
         self.action_space = spaces.Box(-1, 1, (4,), np.float32)
         self.horizon = options.horizon
@@ -184,4 +190,4 @@ def _clipped(seen: np.ndarray) -> np.ndarray:
 
 class HelicopterEnv(SingleEnv):
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
-        super().__init__(Helicopters(Options.parse(options)), render_mode)
+        super().__init__(Helicopters(HelicopterOptions.parse(options)), render_mode)

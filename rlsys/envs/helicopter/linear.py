@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlsys.envs.helicopter.frames import to_body, to_world, turned
-from rlsys.envs.helicopter.options import GUST_MEMORY, SUBSTEP_S, SUBSTEPS, Options
+from rlsys.envs.helicopter.options import GUST_MEMORY, SUBSTEP_S, SUBSTEPS, HelicopterOptions
 
 
 class Linear(NamedTuple):
@@ -19,7 +19,7 @@ class Linear(NamedTuple):
 
 
 def advance(
-    options: Options, seen: np.ndarray, action: np.ndarray, gusts: np.ndarray
+    options: HelicopterOptions, seen: np.ndarray, action: np.ndarray, gusts: np.ndarray
 ) -> np.ndarray:
     """Take one control step from an observation, by the original model's explicit Euler rule."""
     dynamics = options.dynamics
@@ -43,7 +43,7 @@ def advance(
     )
 
 
-def linearise(options: Options) -> Linear:
+def linearise(options: HelicopterOptions) -> Linear:
     dynamics = options.dynamics
     # The helicopter leans against its tail rotor's push.
     roll = np.arcsin(np.clip(-dynamics.tail_push / options.gravity, -1, 1))
@@ -60,7 +60,7 @@ def linearise(options: Options) -> Linear:
 
 
 def kalman_model(
-    options: Options, noise_std: np.ndarray, visible: np.ndarray
+    options: HelicopterOptions, noise_std: np.ndarray, visible: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The state is the 12 true observations and the 6 gusts of the step before."""
     a, b, g, trim, trim_action = linearise(options)

@@ -58,7 +58,7 @@ class RewardWeights(Section):
     action: float = 0.0
 
 
-class Options(Section):
+class HelicopterOptions(Section):
     task: Literal["hover", "circle", "eight", "inverted"] = "hover"
     horizon: int = Field(default=6000, ge=1)
     wind: float = Field(default=0.0, ge=0, le=5)

@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
-from rlsys.envs.helicopter.options import SUBSTEP_S, SUBSTEPS, Options
+from rlsys.envs.helicopter.options import SUBSTEP_S, SUBSTEPS, HelicopterOptions
 
 
-def build_model(options: Options) -> mujoco.MjModel:
+def build_model(options: HelicopterOptions) -> mujoco.MjModel:
     """One free body, with an actuator on each body axis that also supplies the axis's drag.
 
     Equal inertias remove the gyroscopic terms. MuJoCo moves the pose with the new velocity where
@@ -42,7 +42,7 @@ def build_model(options: Options) -> mujoco.MjModel:
 
 def bare_stepper(episodes: int) -> Callable[[], int]:
     """Return a call that does nothing but step a batch, and gives the count of control steps."""
-    batch = Batch(build_model(Options()), episodes, nthread=1)
+    batch = Batch(build_model(HelicopterOptions()), episodes, nthread=1)
     controls = np.random.default_rng(0).normal([0, 0, -9.81, 0, 0, 0], 0.1, (episodes, 6))
 
     def step() -> int:

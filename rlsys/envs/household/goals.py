@@ -10,7 +10,7 @@ from rlsys.envs.household.simulator import Place, State
 
 
 @dataclass(frozen=True)
-class Goal:
+class TaskGoal:
     """Conditions that must all hold at once."""
 
     places: tuple[tuple[str, str, str], ...] = ()  # Thing, relation, other thing.
@@ -31,20 +31,20 @@ class Goal:
 
 
 GOALS = {
-    "turn on the radio": Goal(flags=(("radio", "on", True),)),
-    "let in some fresh air": Goal(flags=(("window", "open", True),)),
-    "take a nap on the sofa": Goal(deeds=("lie on sofa", "sleep")),
-    "read a magazine": Goal(deeds=("read magazine",)),
-    "eat some cheese": Goal(deeds=("eat cheese",)),
-    "wipe the counter": Goal(deeds=("wipe counter",)),
-    "put on a jacket": Goal(places=(("jacket", "worn", ""),)),
-    "drink some juice": Goal(deeds=("drink juice",)),
-    "put the book on the desk": Goal(places=(("book", "on", "desk"),)),
-    "throw away the letter": Goal(places=(("letter", "in", "trash can"),)),
-    "put the bread in the fridge": Goal(
+    "turn on the radio": TaskGoal(flags=(("radio", "on", True),)),
+    "let in some fresh air": TaskGoal(flags=(("window", "open", True),)),
+    "take a nap on the sofa": TaskGoal(deeds=("lie on sofa", "sleep")),
+    "read a magazine": TaskGoal(deeds=("read magazine",)),
+    "eat some cheese": TaskGoal(deeds=("eat cheese",)),
+    "wipe the counter": TaskGoal(deeds=("wipe counter",)),
+    "put on a jacket": TaskGoal(places=(("jacket", "worn", ""),)),
+    "drink some juice": TaskGoal(deeds=("drink juice",)),
+    "put the book on the desk": TaskGoal(places=(("book", "on", "desk"),)),
+    "throw away the letter": TaskGoal(places=(("letter", "in", "trash can"),)),
+    "put the bread in the fridge": TaskGoal(
         places=(("bread", "in", "fridge"),), flags=(("fridge", "open", False),)
     ),
-    "wash the towel": Goal(
+    "wash the towel": TaskGoal(
         places=(("towel", "in", "washing machine"),),
         flags=(("washing machine", "open", False), ("washing machine", "on", True)),
     ),
@@ -56,13 +56,13 @@ def things_in(step: str) -> tuple[str, ...]:
     return action.things if action else ()
 
 
-def find_goal(task: str) -> Goal:
+def find_goal(task: str) -> TaskGoal:
     if not isinstance(task, str) or task not in GOALS:
         raise InputError(f"The household has no task {task!r}. {suggest(str(task), GOALS)}")
     return GOALS[task]
 
 
-def steps_for(goal: Goal) -> list[str]:
+def steps_for(goal: TaskGoal) -> list[str]:
     """Return the steps that concern only the rooms where the goal's things are."""
     house = home()
     rooms = {house.room_of(house.start, thing) for thing in goal.things()}
@@ -73,7 +73,7 @@ def steps_for(goal: Goal) -> list[str]:
     )
 
 
-def shortest_plan(goal: Goal) -> list[str]:
+def shortest_plan(goal: TaskGoal) -> list[str]:
     """Search breadth first, among the steps that can matter to the goal.
 
     Those concern the goal's things, what they are on or in, and the tools that steps need.

@@ -18,7 +18,7 @@ from rlsys.envs.montezuma.codes import CODE_COUNTS, codes
 from rlsys.envs.montezuma.events import EVENT_NAMES, events_between, unpack_events
 from rlsys.envs.montezuma.observations import FEATURES, FRAME_STACK, draw_frame, features
 from rlsys.envs.montezuma.scene import Scene, read_scene
-from rlsys.envs.montezuma.tasks import GOAL_RADIUS, TASKS, Task, find_task
+from rlsys.envs.montezuma.tasks import GOAL_RADIUS, TASKS, GameTask, find_task
 
 _OBSERVATIONS = {
     "ram": spaces.Box(0, 1, (FEATURES,), np.float32),
@@ -38,7 +38,7 @@ class MontezumaBatch(BatchEnv):
     deed_names = DEED_NAMES
 
     def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
-        self._task: Task = task if isinstance(task, Task) else find_task(task)
+        self._task: GameTask = task if isinstance(task, GameTask) else find_task(task)
         if (
             isinstance(sticky, bool)
             or not isinstance(sticky, int | float | np.floating)
@@ -160,7 +160,7 @@ class MontezumaBatch(BatchEnv):
     def practice(self) -> list[BatchEnv]:
         """Return every task's room, with no goal in it."""
         starts = {tuple(task.start.items()): task for task in TASKS.values()}
-        return [MontezumaBatch(Task(t.room, t.ram, None, None), 0.0) for t in starts.values()]
+        return [MontezumaBatch(GameTask(t.room, t.ram, None, None), 0.0) for t in starts.values()]
 
     def close(self) -> None:
         emulator.release(self._emulators)

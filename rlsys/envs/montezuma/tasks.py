@@ -15,7 +15,7 @@ GOAL_RADIUS = 5
 
 
 @dataclass(frozen=True)
-class Task:
+class GameTask:
     room: int
     #: The bytes that are written into a new game, besides the room.
     ram: dict[int, int]
@@ -43,67 +43,71 @@ _ROPE = {44: 78, 80: 2}
 
 #: The starts and goals are those of Goyal, Niekum and Mooney (2019). The instructions are
 #: model-written.
-TASKS: dict[int | str, Task] = {
-    1: Task(0, {**_LASERS, 0: 253, 42: 151}, (27, 235), "walk left through the laser gates"),
-    2: Task(
+TASKS: dict[int | str, GameTask] = {
+    1: GameTask(0, {**_LASERS, 0: 253, 42: 151}, (27, 235), "walk left through the laser gates"),
+    2: GameTask(
         0,
         {**_LASERS, 0: 253, 42: 151},
         (77, 138),
         "walk left to the ladder, then climb down the ladder",
     ),
-    3: Task(
+    3: GameTask(
         0,
         {**_LASERS, 0: 34, 42: 27},
         (77, 138),
         "jump to get the orb, walk right to the ladder, then climb down the ladder",
         needs_item=True,
     ),
-    4: Task(4, _SPIDER, (77, 137), "wait for the spider to pass, then climb all the way down"),
-    5: Task(4, _SPIDER, (21, 235), "climb down to the floor, then walk left"),
-    6: Task(
+    4: GameTask(4, _SPIDER, (77, 137), "wait for the spider to pass, then climb all the way down"),
+    5: GameTask(4, _SPIDER, (21, 235), "climb down to the floor, then walk left"),
+    6: GameTask(
         3,
         {**_SKULLS, 0: 158, 42: 144},
         (77, 137),
         "walk left to the ladder, then climb down the ladder",
     ),
-    7: Task(
+    7: GameTask(
         10,
         _ABOVE_BRIDGE,
         (13, 235),
         "climb down the ladder, walk left, then jump to get the orb",
         needs_item=True,
     ),
-    8: Task(10, _ABOVE_BRIDGE, (138, 235), "climb down the ladder, then walk right"),
-    9: Task(10, {**_BRIDGE, 0: 235, 42: 13}, (138, 235), "walk right across the bridge"),
-    10: Task(9, _SNAKES, (8, 235), "climb down the ladder, walk left, and jump over both snakes"),
-    11: Task(
+    8: GameTask(10, _ABOVE_BRIDGE, (138, 235), "climb down the ladder, then walk right"),
+    9: GameTask(10, {**_BRIDGE, 0: 235, 42: 13}, (138, 235), "walk right across the bridge"),
+    10: GameTask(
+        9, _SNAKES, (8, 235), "climb down the ladder, walk left, and jump over both snakes"
+    ),
+    11: GameTask(
         8,
         {**_ROPE, 0: 176, 42: 147},
         (77, 155),
         "walk left, jump left to the rope, then climb down",
     ),
-    12: Task(8, {**_ROPE, 0: 176, 42: 147}, (77, 235), "walk left, then jump left over the gap"),
-    13: Task(
+    12: GameTask(
+        8, {**_ROPE, 0: 176, 42: 147}, (77, 235), "walk left, then jump left over the gap"
+    ),
+    13: GameTask(
         8,
         {**_ROPE, 0: 22, 43: 194, 83: 14},
         (77, 235),
         "climb up the rope, then jump to get the key",
         needs_item=True,
     ),
-    14: Task(
+    14: GameTask(
         8,
         {**_ROPE, 0: 53},
         (77, 155),
         "jump to get the key, then climb down the rope",
         needs_item=True,
     ),
-    15: Task(
+    15: GameTask(
         8,
         {0: 167, 43: 155, 71: 5, 80: 2, 101: 1},
         (149, 235),
         "walk right to the wall, then keep jumping up the platforms",
     ),
-    "key": Task(
+    "key": GameTask(
         FIRST_ROOM,
         {},
         None,
@@ -113,7 +117,7 @@ TASKS: dict[int | str, Task] = {
         needs_item=True,
         horizon=300,
     ),
-    "game": Task(FIRST_ROOM, {}, None, None, horizon=27_000),
+    "game": GameTask(FIRST_ROOM, {}, None, None, horizon=27_000),
 }
 
 _Byte = Annotated[int, Field(ge=0, le=255)]
@@ -133,7 +137,7 @@ class _OwnTask(Section):
     horizon: int = Field(default=200, ge=1)
 
 
-def find_task(task: Any) -> Task:
+def find_task(task: Any) -> GameTask:
     """Return the task that the environment's `task` option names or defines."""
     if isinstance(task, dict):
         return _define_task(task)
@@ -147,7 +151,7 @@ def find_task(task: Any) -> Task:
     )
 
 
-def _define_task(table: dict[str, Any]) -> Task:
+def _define_task(table: dict[str, Any]) -> GameTask:
     try:
         own = _OwnTask.model_validate(
             {
@@ -167,7 +171,7 @@ def _define_task(table: dict[str, Any]) -> Task:
         raise InputError("The task cannot be won. Give it `goal = [x, y]` or `needs_item = true`.")
     base = find_task("key" if own.like is None else own.like)
     position = {} if own.start is None else {X: own.start[0], Y: own.start[1]}
-    return Task(
+    return GameTask(
         room=base.room if own.room is None else own.room,
         ram={**base.ram, **own.ram, **position},
         goal=None if own.goal is None else (own.goal[0], own.goal[1]),
