@@ -57,7 +57,7 @@ def test_a_domain_needs_no_examples(planner):
 @pytest.mark.parametrize(
     ("task", "steps"),
     [
-        ("FewShotExample the radio on!", "walk to radio; switch on radio"),
+        ("Turn the radio on!", "walk to radio; switch on radio"),
         ("eat the apple after washing it", "walk to apple; wash apple; open fridge; eat apple"),
         ("wipe the desk without the sponge", "walk to towel; grab towel; walk to desk; wipe desk"),
         (
