@@ -46,9 +46,9 @@ def plan(
         answers = list(map(Planner(Models.choose(model, encoder)).plan, requests))
     else:
         with connect(address, 0):
-            from rlsys.execution.planner_service import require_planner
+            from rlsys.planning.service import PlannerService
 
-            answers = list(map(require_planner(name).plan, requests))
+            answers = list(map(PlannerService.require(name).plan, requests))
     plans = [
         {"task": task, "goal": list(goal), "steps": list(steps)}
         | ({"reason": reason} if reason else {})
@@ -73,26 +73,26 @@ def start_planner(
     require_within("--queue", queue, 1, 512)
     models = Models.choose(model, encoder)
     with connect(address, 0):
-        from rlsys.execution import planner_service
+        from rlsys.planning import service
 
-        planner = planner_service.start_planner(name, models, cpus=cpus, gpus=gpus, queue=queue)
+        planner = service.start_planner(name, models, cpus=cpus, gpus=gpus, queue=queue)
         return {"name": name, **(planner.status() or {})}
 
 
 def list_planners(address: str) -> dict[str, Any]:
     """Describe a cluster's planners."""
     with connect(address, 0):
-        from rlsys.execution import planner_service
+        from rlsys.planning import service
 
-        return {"planners": planner_service.list_planners()}
+        return {"planners": service.PlannerService.statuses()}
 
 
 def stop_planner(address: str, *, name: str = "planner") -> dict[str, Any]:
     """Stop a planner, and free what it reserved."""
     with connect(address, 0):
-        from rlsys.execution import planner_service
+        from rlsys.planning import service
 
-        planner_service.stop_planner(name)
+        service.PlannerService.require(name).stop()
     return {"stopped": name}
 
 

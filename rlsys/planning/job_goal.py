@@ -35,9 +35,9 @@ def answer_to(request: Request, *, use_ray: bool) -> Answer:
         # As in the temporary actor, so that the number of workers cannot change the plan.
         with single_threaded():
             return Planner(Models(), device="cpu").plan(request)
-    from rlsys.execution.planner_service import find_planner, temporary_planner
+    from rlsys.planning.service import PlannerService, temporary_planner
 
-    if served := find_planner():
+    if served := PlannerService.find("planner"):
         return served.plan(request)
     with temporary_planner(Models()) as planner:
         return planner.plan(request)

@@ -22,9 +22,9 @@ QUEUE = 3
 @pytest.fixture(scope="module")
 def service():
     with connect(None, 2):
-        from rlsys.execution import planner_service
+        from rlsys.planning import service
 
-        yield planner_service
+        yield service
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,9 @@ def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, 
 
     hold(client, tmp_path / "gate")
     with ThreadPoolExecutor(8) as clients:
-        together = [clients.submit(service.require_planner("planner").plan, r) for r in requests]
+        together = [
+            clients.submit(service.PlannerService.require("planner").plan, r) for r in requests
+        ]
         queued = {wait_until(lambda: (n := client.status()["pending"]) >= QUEUE and n)}
         (tmp_path / "gate").unlink()
         while not all(answer.done() for answer in together):
@@ -98,18 +100,19 @@ def test_a_goal_with_no_plan_is_bad_input(client, tmp_path):
 def test_a_name_in_use_and_more_cpus_than_exist_are_refused(service, client, monkeypatch):
     with pytest.raises(InputError, match="is running"):
         service.start_planner("planner", MODELS)
-    monkeypatch.setattr(service, "_STATUS_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("rlsys.execution.service._STATUS_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("rlsys.execution.service._PLACEMENT_TIMEOUT_S", 0.5)
     with pytest.raises(InputError, match=r"64 CPUs.*have 2 CPUs"):
-        service.start_planner("large", MODELS, cpus=64, timeout_s=0.5)
+        service.start_planner("large", MODELS, cpus=64)
     monkeypatch.undo()
-    assert [planner["name"] for planner in service.list_planners()] == ["planner"]
+    assert [planner["name"] for planner in service.PlannerService.statuses()] == ["planner"]
 
 
 def test_a_client_of_a_stopped_planner_is_told_and_a_job_gets_a_temporary_one(service, client):
-    service.stop_planner("planner")
+    service.PlannerService.require("planner").stop()
     with pytest.raises(RunError, match="was stopped"):
         client.plan(Request("make toast", load_domain("household")))
 
     request = Request("open fridge", load_domain("household"))
     assert planner_goal.answer_to(request, use_ray=True).steps[-1] == "open fridge"
-    assert service.list_planners() == []
+    assert service.PlannerService.statuses() == []
