@@ -33,19 +33,30 @@ logger = logging.getLogger("rlsys")
 class PegasusConfig(AlgorithmConfig):
     """CMA-ES on the mean return of scenarios that are fixed in advance."""
 
-    scenarios: int = Field(default=4, ge=1, le=65_536, description="The number of fixed scenarios.")
+    scenarios: int = Field(
+        default=4,
+        ge=1,
+        le=65_536,
+        description="Fixed scenarios over which each candidate's return is averaged.",
+    )
     population: int | None = Field(
         default=None,
         ge=4,
         le=100_000,
-        description="Candidates per iteration. By default CMA-ES chooses.",
+        description="CMA-ES population size: candidates per iteration. By default it grows with "
+        "the logarithm of the number of weights.",
     )
-    step_size: float = Field(default=0.1, gt=0, description="Initial spread of the candidates.")
+    step_size: float = Field(
+        default=0.1,
+        gt=0,
+        description="CMA-ES's initial σ: the standard deviation of the candidates' weights.",
+    )
     diagonal_above: int = Field(
         default=200,
         ge=0,
         le=5000,
-        description="Policies with more weights than this get a diagonal covariance.",
+        description="Policies with more weights than this get a diagonal covariance "
+        "matrix in CMA-ES.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Q-learning for a `table`, which goes over remembered segments many times.
+"""Q-learning for a `table`, with a replay buffer of segments.
 
 The value of an action is V + A, each a sum of rows. The policy is the softmax of A / temperature,
 so its table is A's. Errors are passed back along a segment by Retrace (Munos et al., 2016), and the
@@ -30,39 +30,67 @@ from rlsys.algorithms import (
 
 
 class QLearningConfig(AlgorithmConfig):
-    """Replayed segments teach a `table` the value of each discrete action."""
+    """Q-learning with a replay buffer, for discrete actions and a `table` body."""
 
-    discount: float = Field(default=0.97, ge=0, le=1, description="Discount per step.")
+    discount: float = Field(
+        default=0.97,
+        ge=0,
+        le=1,
+        description="Discount factor per step (`gamma` in Stable-Baselines3).",
+    )
     trace: float = Field(
-        default=0.8, ge=0, le=1, description="How much of the next step's error a step shares."
+        default=0.8,
+        ge=0,
+        le=1,
+        description="The λ of Retrace: the share of the next step's TD error that a step takes on.",
     )
     temperature: float = Field(
-        default=0.1, gt=0, description="An action that is worth this much less is e times rarer."
+        default=0.1,
+        gt=0,
+        description="Boltzmann exploration temperature, in units of reward. An action that is "
+        "worth this much less than another is e times rarer.",
     )
     gap: float = Field(
         default=0.5,
         ge=0,
         lt=1,
-        description="An action's shortfall is learned as 1 / (1 − gap) times what it is, so that "
-        "noise seldom hides the best one.",
+        description="Advantage learning coefficient: action gaps are learned as 1 / (1 − gap) "
+        "times their size, so that noise seldom hides the best action.",
     )
     learning_rate: float = Field(
-        default=0.3, gt=0, le=1, description="The share of a mean error that one replay corrects."
+        default=0.3,
+        gt=0,
+        le=1,
+        description="Learning rate: the share of a row's mean TD error that one replay corrects.",
     )
     decay_steps: int = Field(
-        default=1_000_000, ge=1, description="That share is divided by 1 + steps / decay_steps."
+        default=1_000_000,
+        ge=1,
+        description="Learning rate decay: it is divided by 1 + steps / decay_steps.",
     )
     doubt: float = Field(
-        default=4.0, ge=0, description="Each such mean counts so many errors of 0 as well."
+        default=4.0,
+        ge=0,
+        description="Pseudo-count that shrinks a row's mean TD error towards zero.",
     )
     replays: int = Field(
-        default=32, ge=1, le=10_000, description="Iterations' steps that each iteration goes over."
+        default=32,
+        ge=1,
+        le=10_000,
+        description="Replay ratio: how many stored batches each iteration learns from (like "
+        "`gradient_steps` in Stable-Baselines3).",
     )
     memory: int = Field(
-        default=100, ge=1, le=10_000, description="Iterations whose steps are remembered."
+        default=100,
+        ge=1,
+        le=10_000,
+        description="Replay buffer size, in iterations' batches (`buffer_size` in "
+        "Stable-Baselines3 counts steps).",
     )
     clip_rewards: bool = Field(
-        default=False, description="Learn from the sign of each reward. Reports keep the score."
+        default=False,
+        description="Reward clipping: learn from the sign of each reward. Reported returns stay "
+        "unclipped.",
     )
 
 

@@ -34,7 +34,7 @@ from rlsys.algorithms import (
     stream,
 )
 
-# How quickly the learned value's units follow its targets, which shrink a millionfold as a
+# How quickly the critic's units follow its targets, which shrink a millionfold as a
 # helicopter stops crashing.
 _SCALE_RATE = 0.2
 
@@ -44,38 +44,61 @@ class ReinforceConfig(AlgorithmConfig):
 
     estimator: Literal["returns-to-go", "textbook"] = Field(
         default="returns-to-go",
-        description="`textbook` is (Σ ∇log π)(Σ R), with no discount, baseline or standardising.",
+        description="Gradient estimator. `returns-to-go` weights each action by the rewards after "
+        "it. `textbook` is (Σ ∇log π)(Σ R), with no discount, baseline or standardising.",
     )
-    discount: float = Field(default=0.99, ge=0, le=1, description="Discount per step.")
+    discount: float = Field(
+        default=0.99,
+        ge=0,
+        le=1,
+        description="Discount factor per step (`gamma` in Stable-Baselines3).",
+    )
     baseline: Literal["mean", "value", "none"] = Field(
         default="mean",
-        description="The per-step mean of the shard's other episodes (in a shard of one, of the "
-        "last iteration's), a learned value that bootstraps at time limits, or nothing.",
+        description="Baseline that is subtracted from returns. `mean` is the per-step mean of the "
+        "shard's other episodes, or in a shard of one that of the last iteration. `value` is a "
+        "critic, which bootstraps at time limits.",
     )
     gae_lambda: float = Field(
-        default=1.0, ge=0, le=1, description="Under 1, trust the learned value more (GAE)."
+        default=1.0,
+        ge=0,
+        le=1,
+        description="The λ of generalised advantage estimation, with the `value` baseline. Lower "
+        "values trust the critic more (`gae_lambda` in Stable-Baselines3).",
     )
     standardize: Literal["batch", "shard", "none"] = Field(
         default="batch",
-        description="Over what advantages are standardised. `shard` needs one backward pass where "
-        "`batch` needs up to four. With a shard of one episode, it means `batch`.",
+        description="Advantage normalisation: over the iteration, over each shard, or none. "
+        "`shard` needs one backward pass where `batch` needs up to four. With a shard of one "
+        "episode, `shard` means `batch` (`normalize_advantage` in Stable-Baselines3).",
     )
-    entropy: float = Field(default=0.01, ge=0, description="Weight of the entropy bonus.")
+    entropy: float = Field(
+        default=0.01, ge=0, description="Entropy coefficient (`ent_coef` in Stable-Baselines3)."
+    )
     shaping_entropy: float = Field(
         default=0.06,
         ge=0,
-        description="More entropy bonus for each unit of `language.scale` until the task pays, so "
-        "that a dense signal does not end exploration.",
+        description="With a language reward, `entropy` is raised by this times `language.scale`, "
+        "which fades as episodes begin to succeed.",
     )
-    learning_rate: float = Field(default=0.01, ge=0, description="Adam's step size.")
-    momentum: float = Field(default=0.9, ge=0, lt=1, description="Adam's first decay rate.")
+    learning_rate: float = Field(
+        default=0.01,
+        ge=0,
+        description="Adam's learning rate for the policy (`learning_rate` in Stable-Baselines3).",
+    )
+    momentum: float = Field(
+        default=0.9, ge=0, lt=1, description="Adam's β₁, the decay rate of its first moment."
+    )
     value_learning_rate: float = Field(
-        default=0.01, ge=0, description="Adam's step size for the learned value."
+        default=0.01,
+        ge=0,
+        description="Adam's learning rate for the critic of the `value` baseline.",
     )
     decay_steps: int | None = Field(
         default=None,
         ge=1,
-        description="The step size is divided by 1 + steps / decay_steps. Constant by default.",
+        description="Learning rate decay: both learning rates are divided by "
+        "1 + steps / decay_steps. There is no decay by default.",
     )
 
 
@@ -86,7 +109,7 @@ class Gradient:
     sums: np.ndarray
     #: The products of each shard's sums with each other, from which the variance follows.
     gram: np.ndarray
-    #: The learned value's gradient, if there is one.
+    #: The critic's gradient, if there is one.
     value: np.ndarray
     #: The counts of shards and episodes, and the sum of the entropy.
     totals: np.ndarray
@@ -132,8 +155,8 @@ class Reinforce(Algorithm):
 
     def first_state(self, parameters: Parameters) -> State:
         value = np.zeros(0, np.float32)
-        if self._value:
-            value = self._value.initial(stream(self.task.seed, Stream.WEIGHTS, 1))
+        if self._critic:
+            value = self._critic.initial(stream(self.task.seed, Stream.WEIGHTS, 1))
         # Workers need the critic, so its weights go with the policy.
         scale = np.array([0.0, 1.0])
         return {"policy": parameters, "value_weights": value, "value_scale": scale, "waiting": None}
@@ -208,7 +231,7 @@ class Reinforce(Algorithm):
             "gradient_variance": variance,
             "learning_rate": config.learning_rate / decay,
         }
-        if self._value:
+        if self._critic:
             state["value_weights"] = learner["critic_optimizer"].step(
                 state["value_weights"], -total.value / steps, config.value_learning_rate / decay
             )
@@ -239,8 +262,8 @@ class Reinforce(Algorithm):
         features = policy.features(rollout.observations, actions, mask)
         inputs, rewards = policy.inputs(features), rollout.padded(rollout.rewards + rollout.bonus)
         value, by_step = np.zeros(0, np.float32), []
-        if self._value:
-            advantages, returns, value = self._with_value(state, rollout, rewards, inputs)
+        if self._critic:
+            advantages, returns, value = self._with_critic(state, rollout, rewards, inputs)
         else:
             to_go = self._returns(rewards)
             advantages, returns = self._less_baseline(to_go, mask, state, alone)[mask], to_go[mask]
@@ -249,18 +272,18 @@ class Reinforce(Algorithm):
         moments = moments_of(np.column_stack([advantages, rollout.credit, returns]))
         a, b, c, d = self._factors(moments, guidance)
         score = np.hstack(policy.distribution.score(outputs, samples))
-        entropy, entropy_slopes = policy.distribution.entropy(outputs)
-        bonus = np.hstack(entropy_slopes)
+        entropy, entropy_gradients = policy.distribution.entropy(outputs)
+        bonus = np.hstack(entropy_gradients)
         if self._over == "batch":
             task, shaping = (w[:, None].astype(np.float32) for w in (advantages, rollout.credit))
-            slopes = [task * score, shaping * score, score, bonus * bool(d)]
+            by_outputs = [task * score, shaping * score, score, bonus * bool(d)]
         else:
             weights = a * advantages + b * rollout.credit + c
-            slopes = [(weights[:, None] * score + d * bonus).astype(np.float32)]
-        sums = policy.gradients(inputs[rollout.acted_on], mask, slopes)
+            by_outputs = [(weights[:, None] * score + d * bonus).astype(np.float32)]
+        sums = policy.gradients(inputs[rollout.acted_on], mask, by_outputs)
         precise, totals = sums.astype(float), [1, mask.shape[1], entropy.sum(dtype=float)]
         seen = policy.moments(features)
-        targets = robust_moments(returns[:, None]) if self._value else np.zeros((3, 0))
+        targets = robust_moments(returns[:, None]) if self._critic else np.zeros((3, 0))
         return Gradient(
             sums, precise @ precise.T, value, np.array(totals), moments, seen, targets, by_step
         )
@@ -281,24 +304,24 @@ class Reinforce(Algorithm):
             return less_mean_of_others(returns, mask)
         return returns - np.pad(state["usual"], (0, len(returns)))[: len(returns), None]
 
-    def _with_value(
+    def _with_critic(
         self, state: State, rollout: Rollout, rewards: np.ndarray, inputs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return packed advantages and targets, and the gradient that brings the value to them."""
-        assert self._value
-        self._value.load(state["value_weights"])
+        """Return packed advantages and targets, and the gradient that brings the critic to them."""
+        assert self._critic
+        self._critic.load(state["value_weights"])
         mask, observed, (centre, scale) = rollout.mask, rollout.observed, state["value_scale"]
         values = np.zeros(observed.shape)
-        values[observed] = centre + scale * self._value.outputs(inputs, observed)[:, 0]
+        values[observed] = centre + scale * self._critic.outputs(inputs, observed)[:, 0]
         last = np.arange(1, len(mask) + 1)[:, None] == rollout.lengths
         terminated, ended, config = last & rollout.terminated, last | ~mask, self.config
         advantages = gae(
             rewards, values[:-1], values[1:], terminated, ended, config.discount, config.gae_lambda
         )[mask]
-        slope = np.zeros((len(inputs), 1), np.float32)
-        # Clipped, so that one crash doesn't swamp Adam's averages for hundreds of iterations.
-        slope[rollout.acted_on, 0] = np.clip(advantages / scale, -10, 10)
-        gradient = self._value.gradients(inputs, observed, [slope])[0]
+        by_values = np.zeros((len(inputs), 1), np.float32)
+        # Clipped, so that one crash doesn't swamp Adam's moments for hundreds of iterations.
+        by_values[rollout.acted_on, 0] = np.clip(advantages / scale, -10, 10)
+        gradient = self._critic.gradients(inputs, observed, [by_values])[0]
         return advantages, advantages + values[:-1][mask], gradient
 
     def _factors(self, moments: np.ndarray, guidance: Guidance) -> np.ndarray:
@@ -320,7 +343,7 @@ class Reinforce(Algorithm):
         return "batch" if self._has_single else self.config.standardize
 
     @cached_property
-    def _value(self) -> Any:
+    def _critic(self) -> Any:
         learns = self.config.baseline == "value" and self.config.estimator != "textbook"
         return self.policy.build_network(1) if learns else None
 

@@ -21,13 +21,12 @@ from rlsys.core.reduction import combine
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
-from rlsys.envs.observations import float_fields
 from rlsys.job.schema import RolloutConfig
 from rlsys.policies.policy import Policy
 from rlsys.sampling.agents import anyone, per_agent
-from rlsys.sampling.batch import Batch, Frames, pieces
+from rlsys.sampling.batch import Batch, pieces
 from rlsys.sampling.guide import Stretch
-from rlsys.sampling.rollout import joined_infos
+from rlsys.sampling.recorder import Recorder
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.stepping import Raised, Stepper
 from rlsys.sampling.task import Task
@@ -101,10 +100,8 @@ class Lanes:
         count = shard.count * self.env.agents
         self._first, self._request, rows = shard.first, request, np.arange(count)
         self._place = place = plain_copy(shard.place) or self._first_place(count)
-        cached, self._stands = (
-            self._stands == _mark(place, request) and not self.env.exclusive,
-            None,
-        )
+        cached = self._stands == _mark(place, request) and not self.env.exclusive
+        self._stands = None
         if not cached:
             self.env.prepare(count, self._horizon, request.info)
             self.policy.begin(self._scenarios(rows), self._horizon)
@@ -117,9 +114,9 @@ class Lanes:
             stepper = Stepper(self.env)
             if not cached:
                 statistics.append(self._rebuild(turn, stepper))
-            segment, tally = self._walk(turn, stepper)
+            segment, played = self._segment(turn, stepper)
             segments.append(segment)
-            statistics.append(tally)
+            statistics.append(played)
         place |= {"segments": place["segments"] + 1, "memory": plain_copy(self.policy.memory)}
         self._stands = _mark(place, request)
         return Batch.join(segments), place, combine(statistics)
@@ -176,7 +173,7 @@ class Lanes:
         """Bring simulators to the place."""
         place, env, scenarios = self._place, self.env, self._scenarios(rows)
         seen, lengths = stepper.restart(rows, scenarios), place["lengths"][rows]
-        pasts, astray = [place["pasts"][row] for row in rows], np.zeros(len(rows), bool)
+        pasts, diverged = [place["pasts"][row] for row in rows], np.zeros(len(rows), bool)
         for at, row in enumerate(rows.tolist()):
             self.policy.seek(rows[at : at + 1], [scenarios[at]], int(lengths[at]))
             if env.restorable and pasts[at]:
@@ -184,82 +181,67 @@ class Lanes:
                 seen[at : at + 1] = np.frombuffer(pasts[at][1], seen.dtype).reshape(seen[:1].shape)
         returns = np.zeros(len(rows))
         for t in range(0 if env.restorable else lengths.max()):
-            if not len(going := np.flatnonzero((lengths > t) & ~astray)):
+            if not len(going := np.flatnonzero((lengths > t) & ~diverged)):
                 break
             step = env.step(np.stack([pasts[at][t] for at in going]), rows[going])
-            seen[going], astray[going] = step.observations, step.terminated
-            astray[going] |= step.info.get("truncated", False)
-            astray = anyone(astray & ~place["idle"][rows], env.agents)
+            seen[going], diverged[going] = step.observations, step.terminated
+            diverged[going] |= step.info.get("truncated", False)
+            diverged = anyone(diverged & ~place["idle"][rows], env.agents)
             returns[going] += step.rewards
         if not place["segments"]:
             self.policy.sense(seen, rows)
         elif not env.restorable:
-            astray |= (_checks(seen) != place["checks"][rows]) | (returns != place["returns"][rows])
-        if (astray := anyone(astray, env.agents)).any():
-            seen[astray] = self._restart(rows[astray], stepper)[0]
+            diverged |= (_checks(seen) != place["checks"][rows]) | (
+                returns != place["returns"][rows]
+            )
+        if (diverged := anyone(diverged, env.agents)).any():
+            seen[diverged] = self._restart(rows[diverged], stepper)[0]
         for row, observation in zip(rows.tolist(), seen, strict=True):
             self._seen[row] = observation
-        return EpisodeStatistics(broken=_NO_REPLAY if astray.any() else None)
+        return EpisodeStatistics(broken=_NO_REPLAY if diverged.any() else None)
 
-    def _walk(self, rows: np.ndarray, stepper: Stepper) -> tuple[Batch, EpisodeStatistics]:
-        place, policy, count = self._place, self.policy, len(rows)
-        steps = self._request.steps
+    def _segment(self, rows: np.ndarray, stepper: Stepper) -> tuple[Batch, EpisodeStatistics]:
+        """The step loop. A lane whose episode ends begins its next at once."""
+        place, policy, agents = self._place, self.policy, self.env.agents
         span = slice(rows[0], rows[-1] + 1)
-        lengths, returns, memory = (
-            place["lengths"][span],
-            place["returns"][span],
-            policy.memory["body"],
+        lengths, returns, idle = (place[name][span] for name in ("lengths", "returns", "idle"))
+        hidden_states, began, limits = (
+            policy.memory["body"][span],
+            lengths.copy(),
+            self._limits(rows),
         )
-        began = lengths.copy()
         observations = np.stack(self._seen[span])
         features = policy.sense(observations, rows, new=False)
-        push = self._drifting if self._request.drift and policy.distribution.normal_noise else None
-        seen, last_seen, record, infos, outcomes = [], [], [], [], []
-        at = np.arange(steps * count).reshape(steps, count)
-        after, kept, extra = at + count, np.ones(at.shape, bool), (steps + 1) * count
-        tally, successes, agents, idle = (
-            EpisodeStatistics(),
-            False,
-            self.env.agents,
-            place["idle"][span],
-        )
-        idled, limits, whole = 0, self._limits(rows), np.ones(at.shape, bool)
-        masked, allowed = False, np.ones((*at.shape, self._flags), bool)
-        for t in range(steps):
-            seen.append((features, memory[span].copy()))
-            if (masks := self.env.masks(rows)) is not None:
-                masked, allowed[t] = True, masks
-            decision = policy.decide(features, rows, masks, push)
-            step, ended = stepper.step(decision, rows)
+        drift = self._drifting if self._request.drift and policy.distribution.normal_noise else None
+        record = Recorder(self._request.steps, len(rows), self._flags)
+        # `whole` is false where a first episode was cut to stagger the lanes.
+        whole, idled, outcomes, dropped = record.valid.copy(), 0, [], []
+        for t in range(self._request.steps):
+            record.saw(features, hidden_states)
+            masks = self.env.masks(rows)
+            decision = policy.decide(features, rows, masks, drift)
+            step, by_itself = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
-            by_itself, ended = ended, ended | (lengths >= limits)
+            ended = by_itself | (lengths >= limits)
             if agents > 1:
-                kept[t], idled = ~idle, idled + int(idle.sum())
+                record.valid[t], idled = ~idle, idled + int(idle.sum())
                 ended = ended | idle | anyone(np.isin(rows, list(stepper.faults)), agents)
-            record.append((*decision, step.rewards, step.terminated, ended))
-            infos.append(step.info)
+            record.stepped(masks, decision, step, ended)
             observations = step.observations
             features = policy.sense(observations, rows)
             if not np.count_nonzero(ended):
                 continue
             over = np.flatnonzero(ended & ~idle)
-            if len(over):
-                last_seen.append((features[over], memory[rows[over]]))
-                after[t, over], extra = extra + np.arange(len(over)), extra + len(over)
-            successes |= "is_success" in step.info
+            record.saw_last(over, features, hidden_states)
             for lane in over.tolist():
                 if fault := stepper.faults.pop(row := int(rows[lane]), None):
-                    kept[max(0, t + 1 - lengths[lane]) : t + 1, lane] = False
-                    scenario = self._scenarios(np.array([row - row % agents]))[0]
-                    raised = isinstance(fault, Raised)
-                    fault = f"{fault} at step {lengths[lane]} of scenario {scenario.index}"
-                    dropped = {"episodes": 1.0, "dropped": 1.0, "errors": float(raised)}
-                    tally = tally.merge(EpisodeStatistics(dropped, fault=None if raised else fault))
+                    record.valid[max(0, t + 1 - lengths[lane]) : t + 1, lane] = False
+                    dropped.append(self._dropped(row, fault))
                 elif not by_itself[lane] and lengths[lane] < self._horizon:
                     whole[t, lane] = False
                 else:
-                    won = "is_success" in step.info and step.info["is_success"][lane]
+                    won = step.info["is_success"][lane] if "is_success" in step.info else np.nan
                     outcomes.append((returns[lane], lengths[lane], won, step.terminated[lane]))
             if agents > 1:
                 idle[:], over = ended, np.flatnonzero(~anyone(~ended, agents))
@@ -268,42 +250,28 @@ class Lanes:
             if len(over):
                 observations[over], features[over] = self._restart(rows[over], stepper)
                 limits[over] = self._horizon
-        seen.append((features, memory[span].copy()))
+        record.saw(features, hidden_states)
+        batch = record.batch(policy, bool(dropped or stepper.faults))
+        self._leave(rows, observations, batch.actions, began)
 
-        actions, outputs, samples, rewards, terminated, ended = map(
-            np.stack, zip(*record, strict=True)
-        )
-        self._leave(rows, observations, actions, began)
-        blocks, memories = zip(*seen, *last_seen, strict=True)
-        stacked = (
-            blocks[0].ndim == 4 and blocks[0].dtype == np.uint8 and 1 < blocks[0].shape[1] <= 16
-        )
-        flat = (array.reshape(at.size, *array.shape[2:]) for array in (outputs, samples))
-        with np.errstate(all="ignore"):
-            log_probabilities = policy.distribution.log_probability(*flat).reshape(at.shape)
-        info = joined_infos(infos, list(rewards))
-        info = {key: each.reshape(*at.shape, *each.shape[1:]) for key, each in info.items()}
-        arrays: Any = at, after, samples, actions, log_probabilities, rewards
-        arrays += *np.zeros((2, *at.shape)), terminated, ended, kept, allowed, info
-        segment = Batch(
-            Frames.of(blocks) if stacked else np.concatenate(blocks),
-            np.concatenate(memories),
-            *arrays,
-        )
-        if tally.fault or stepper.faults:
-            _clean(segment)
-        totals, sizes, won, ends = np.array(outcomes).reshape(-1, 4).T
-        tally = tally.merge(EpisodeStatistics.of(totals, sizes, won if successes else None))
-        counts: dict[str, float] = {
-            "steps": at.size - idled,
-            "cut": int(((sizes == LAST_RESORT) & (ends == 0)).sum()),
-        }
-        at_limit = rewards[ended & ~terminated & whole & kept]
-        tally = tally.merge(EpisodeStatistics.of_steps(rewards[kept], at_limit, masked))
-        tally = tally.merge(
-            EpisodeStatistics(counts, seconds=stepper.seconds(), witness=self._witness(rows))
-        )
-        return self._shaped(segment, tally, rows, began, whole)
+        totals, sizes, won, terminated = np.array(outcomes).reshape(-1, 4).T
+        cut = int(((sizes == LAST_RESORT) & (terminated == 0)).sum())
+        counts: dict[str, float] = {"steps": whole.size - idled, "cut": cut}
+        at_limit = batch.rewards[batch.truncated & whole & batch.valid]
+        statistics = [
+            EpisodeStatistics.of(totals, sizes, None if np.isnan(won).all() else won == 1),
+            EpisodeStatistics.of_steps(batch.rewards[batch.valid], at_limit, record.masked),
+            EpisodeStatistics(counts, seconds=stepper.seconds(), witness=self._witness(rows)),
+            self._shape(batch, rows, began, whole),
+        ]
+        return batch, combine(dropped + statistics)
+
+    def _dropped(self, row: int, fault: str) -> EpisodeStatistics:
+        raised = isinstance(fault, Raised)
+        scenario = self._scenarios(np.array([row - row % self.env.agents]))[0]
+        where = f"{fault} at step {self._place['lengths'][row]} of scenario {scenario.index}"
+        counts = {"episodes": 1.0, "dropped": 1.0, "errors": float(raised)}
+        return EpisodeStatistics(counts, fault=None if raised else where)
 
     def _witness(self, rows: np.ndarray) -> Witness | None:
         """Return the longest running episode that is short enough, if there is one."""
@@ -316,7 +284,7 @@ class Lanes:
         return Witness(seed, self._horizon, place["pasts"][row], place["returns"][row], seen)
 
     def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return a slow average of earlier draws. To the policy it is part of the environment."""
+        """Return temporally correlated noise. To the policy it is part of the environment."""
         drift, keep = self._place["drift"], 1 - 1 / self._request.drift_steps
         slow = drift[rows]
         drift[rows] = keep * slow + sqrt(1 - keep * keep) * noise
@@ -338,18 +306,13 @@ class Lanes:
             else:
                 place["pasts"][row] = actions[len(actions) - length :, at].copy()
 
-    def _shaped(
-        self,
-        segment: Batch,
-        tally: EpisodeStatistics,
-        rows: np.ndarray,
-        began: np.ndarray,
-        whole: np.ndarray,
-    ) -> tuple[Batch, EpisodeStatistics]:
-        """Show the guide each episode's part of the segment as a column of its own."""
+    def _shape(
+        self, segment: Batch, rows: np.ndarray, began: np.ndarray, whole: np.ndarray
+    ) -> EpisodeStatistics:
+        """Fill in the bonus and the credit. The guide gets each episode's steps as a column."""
         guide, carries, started = self._task.guide, self._place["carry"], perf_counter()
         if not guide:
-            return segment, tally
+            return EpisodeStatistics()
         index = pieces(segment.ended, len(segment.ended))
         mask, ends = index >= 0, index.max(axis=0)
 
@@ -372,9 +335,7 @@ class Lanes:
             carries[row] = shaping.carry[last]
         for steps, spread in ((segment.bonus, shaping.bonus), (segment.credit, shaping.credit)):
             steps.flat[index[mask]] = spread[mask]
-        return segment, tally.merge(
-            EpisodeStatistics(shaping.counts, seconds={"language": perf_counter() - started})
-        )
+        return EpisodeStatistics(shaping.counts, seconds={"language": perf_counter() - started})
 
 
 def _mark(place: Place, request: SegmentRequest) -> tuple[Any, ...]:
@@ -383,10 +344,3 @@ def _mark(place: Place, request: SegmentRequest) -> tuple[Any, ...]:
 
 def _checks(observations: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(observation.tobytes()) for observation in observations])
-
-
-def _clean(segment: Batch) -> None:
-    """Steps that are not kept count for nothing, which only holds if they are finite."""
-    for array in vars(segment).values():
-        for values in float_fields(array) if isinstance(array, np.ndarray) else ():
-            np.nan_to_num(values, copy=False, posinf=0, neginf=0)
