@@ -33,7 +33,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "explore": "commands.explore",
     "export": "commands.export",
-    "sweep": "commands.grid",
+    "sweep": "commands.sweep",
     "jobs": "commands.jobs",
     "load_policy": "commands.load",
     "list_planners": "commands.plan",
@@ -82,7 +82,6 @@ if TYPE_CHECKING:
     from rlsys.commands.evaluate import evaluate as evaluate
     from rlsys.commands.explore import explore as explore
     from rlsys.commands.export import export as export
-    from rlsys.commands.grid import sweep as sweep
     from rlsys.commands.jobs import jobs as jobs
     from rlsys.commands.load import load_policy as load_policy
     from rlsys.commands.plan import list_planners as list_planners
@@ -93,6 +92,7 @@ if TYPE_CHECKING:
     from rlsys.commands.reward import fit_reward as fit_reward
     from rlsys.commands.reward import score_reward as score_reward
     from rlsys.commands.rollouts import rollouts as rollouts
+    from rlsys.commands.sweep import sweep as sweep
     from rlsys.commands.train import TrainResult as TrainResult
     from rlsys.commands.train import train as train
     from rlsys.commands.verify import verify as verify

@@ -12,15 +12,15 @@ from rlsys.sampling.episodes import Episodes
 _SHOWN = 5
 
 
-def compare_in(arena: EvaluationPool, count: int) -> dict[str, Any]:
+def compare_in(evaluators: EvaluationPool, count: int) -> dict[str, Any]:
     """Play the arena's two matches on so many scenarios."""
-    a, b = (arena.episodes(which, 0, count) for which in (0, 1))
-    sides = {"a": arena.summarise(0, a), "b": arena.summarise(1, b)}
+    a, b = (evaluators.episodes(which, 0, count) for which in (0, 1))
+    sides = {"a": evaluators.summarise(0, a), "b": evaluators.summarise(1, b)}
     warnings = [warning for side in sides.values() for warning in side["warnings"]]
     found = compare(a, b)
     first, second = (
-        (side["digest"] or match.player.name, side["actions"])
-        for side, match in zip(sides.values(), arena.matches, strict=True)
+        (side["digest"] or evaluation.player.name, side["actions"])
+        for side, evaluation in zip(sides.values(), evaluators.evaluations, strict=True)
     )
     # Two policies that tie so far may differ elsewhere, but one cannot differ from itself.
     if first == second and np.array_equal(a.returns, b.returns):

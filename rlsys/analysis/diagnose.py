@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rlsys.analysis.evidence import reward_terms, where_they_part
-from rlsys.analysis.flights import Flights
+from rlsys.analysis.sources import EpisodeSource
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.intervals import paired_interval, unpaired_interval
 from rlsys.sampling.episodes import Episodes
@@ -33,8 +33,8 @@ _ADVICE = {
 
 
 class Pair(NamedTuple):
-    policy: Flights
-    expert: Flights
+    policy: EpisodeSource
+    expert: EpisodeSource
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,7 @@ def looks(limit: int) -> list[int]:
 
 def diagnose(question: Question) -> dict[str, Any]:
     counts = looks(question.max_scenarios)
-    first = [
-        flights.episodes(counts[0]) for flights in (question.real.expert, question.real.policy)
-    ]
+    first = [source.episodes(counts[0]) for source in (question.real.expert, question.real.policy)]
     measure = question.measure or ("is_success" if any(e.success_rate for e in first) else REWARD)
     _require_measure(measure, first)
     aggregate = question.aggregate or _aggregate(measure, first)
@@ -93,7 +91,7 @@ def diagnose(question: Question) -> dict[str, Any]:
         traces = question.simulator.policy.traces(), question.real.policy.traces()
         evidence["parting"] = where_they_part(*traces, question.observation_names)
     if verdict == "reward":
-        evidence["terms"] = reward_terms(*(flights.episodes(0) for flights in question.training))
+        evidence["terms"] = reward_terms(*(source.episodes(0) for source in question.training))
     how = {"measure": measure, "aggregate": aggregate}
     return {"verdict": verdict, "advice": _ADVICE[verdict], **how, "checks": checks, **evidence}
 
@@ -112,7 +110,7 @@ def _decide(
     """
     alpha = ALPHA / (3 * len(counts))
     for count in counts:
-        policy, expert = (flights.episodes(count) for flights in pair)
+        policy, expert = (source.episodes(count) for source in pair)
         ours, theirs = score(policy), score(expert)
         seeds, in_ours, in_theirs = np.intersect1d(
             policy.scenarios, expert.scenarios, return_indices=True

@@ -12,7 +12,7 @@ from rlsys.core.scenarios import Shard
 from rlsys.envs.batch import LAST_RESORT
 from rlsys.execution.pool import Pool, Work
 from rlsys.sampling.episodes import Episodes
-from rlsys.sampling.evaluator import Evaluation, Turn
+from rlsys.sampling.evaluator import Evaluation, PlayRequest
 from rlsys.sampling.players import Learned
 
 logger = logging.getLogger("rlsys")
@@ -24,21 +24,21 @@ _EXTREME = 6
 class EvaluationPool:
     """Workers that hold some matches, which calls name by their position."""
 
-    def __init__(self, pool: Pool, matches: Sequence[Evaluation]) -> None:
-        self.pool, self.matches = pool, matches
+    def __init__(self, pool: Pool, evaluations: Sequence[Evaluation]) -> None:
+        self.pool, self.evaluations = pool, evaluations
         self._greedy: dict[str, bool] = {}
         # The scenarios that chose a policy would flatter it.
-        self._first = max(match.player.chosen_on for match in matches)
+        self._first = max(evaluation.player.chosen_on for evaluation in evaluations)
 
     def greedy(self, which: int) -> bool:
         """Whether a player takes its most likely actions. If its job leaves that open, scenarios
         that no result comes from decide, once for all its matches.
         """
-        match, name = self.matches[which], self.matches[which].player.name
-        if match.greedy is None and name not in self._greedy:
-            trial = SamplingTrial(match)
+        evaluation, name = self.evaluations[which], self.evaluations[which].player.name
+        if evaluation.greedy is None and name not in self._greedy:
+            trial = SamplingTrial(evaluation)
             for greedy, shards in trial.wanted():
-                trial.add(greedy, self.play(Turn(which, greedy), shards))
+                trial.add(greedy, self.play(PlayRequest(which, greedy), shards))
             self._greedy[name] = trial.greedy
             if not trial.greedy:
                 logger.warning(
@@ -46,20 +46,22 @@ class EvaluationPool:
                     f"{trial.played(False).returns.mean():.4g} where its most likely ones return "
                     f"{trial.played(True).returns.mean():.4g}. To act so, load it with sample=True."
                 )
-        return self._greedy[name] if match.greedy is None else match.greedy
+        return self._greedy[name] if evaluation.greedy is None else evaluation.greedy
 
-    def play(self, turn: Turn, shards: Sequence[Shard]) -> Episodes:
-        label = f"the evaluation of {self.matches[turn.which].player.name}"
-        return Episodes.join(list(self.pool.stream(Work("summarise", turn, shards, label))))
+    def play(self, request: PlayRequest, shards: Sequence[Shard]) -> Episodes:
+        label = f"the evaluation of {self.evaluations[request.which].player.name}"
+        return Episodes.join(list(self.pool.stream(Work("summarise", request, shards, label))))
 
     def episodes(self, which: int, first: int, count: int, *, detail: bool = False) -> Episodes:
-        match = self.matches[which]
-        shards = match.shards(self._first + first, count)
-        played = self.play(Turn(which, self.greedy(which), detail), shards)
-        return played.checked(match.rollout.non_finite, f"the evaluation of {match.player.name}")
+        evaluation = self.evaluations[which]
+        shards = evaluation.shards(self._first + first, count)
+        played = self.play(PlayRequest(which, self.greedy(which), detail), shards)
+        return played.checked(
+            evaluation.rollout.non_finite, f"the evaluation of {evaluation.player.name}"
+        )
 
     def summarise(self, which: int, episodes: Episodes) -> dict[str, Any]:
-        player = self.matches[which].player
+        player = self.evaluations[which].player
         doubts = few_decide(episodes.returns, player.name), cut_short(episodes.cut)
         warnings = list(filter(None, doubts))
         for warning in warnings:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.flights import Traces
+from rlsys.analysis.sources import Traces
 from rlsys.sampling.episodes import Episodes
 
 # Gymnasium's MuJoCo tasks name their reward terms so, and so does the helicopter.

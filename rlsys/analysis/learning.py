@@ -38,10 +38,10 @@ def learning_warnings(rows: Sequence[Row], job: Job) -> list[str]:
     length = min(first.last["steps"] / first.episodes, last.length)
     begun = first.mean * max(1, length / first.length)
     lost, gained = peak.mean - last.mean, peak.mean - first.mean
-    luck = _CLEAR_LOSS * hypot(peak.standard_error, last.standard_error)
+    noise = _CLEAR_LOSS * hypot(peak.standard_error, last.standard_error)
     # A fall is far if it gives up a third of the gain, or a tenth that is half of the peak's size.
     far = min(gained / 3, max(gained / 10, abs(peak.mean) / 2))
-    if lost > max(luck, far) and gained > luck:
+    if lost > max(noise, far) and gained > noise:
         verdict = (
             f"The return fell from {peak.mean:.4g}, at {peak.last['steps']:,} steps, to "
             f"{last.mean:.4g}. Use RUN@best, and try a lower algorithm.learning_rate."

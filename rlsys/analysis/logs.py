@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rlsys.analysis.flights import TRACED_EPISODES, TRACED_STEPS, Traces
+from rlsys.analysis.sources import TRACED_EPISODES, TRACED_STEPS, Traces
 from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv

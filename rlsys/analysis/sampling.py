@@ -15,8 +15,8 @@ _FIRST_LOOK = 8
 class SamplingTrial:
     """Plays both ways on scenarios that no result comes from. Its owner does the playing."""
 
-    def __init__(self, match: Evaluation) -> None:
-        self._match = match
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
         self._played: dict[bool, list[Episodes]] = {True: [], False: []}
 
     def wanted(self) -> Iterator[tuple[bool, Shards]]:
@@ -25,7 +25,7 @@ class SamplingTrial:
             if first and choice_is_clear(self.played(True), self.played(False)):
                 return
             for greedy in (True, False):
-                yield greedy, self._match.shards(first, count, Purpose.SELECT)
+                yield greedy, self._evaluation.shards(first, count, Purpose.SELECT)
 
     def add(self, greedy: bool, episodes: Episodes) -> None:
         self._played[greedy].append(episodes)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rlsys.analysis.sweeps import by_task_and_seed, seed_means, task_means
-from rlsys.commands.sweep import run_sweep
-from rlsys.commands.sweep_plan import Cell
+from rlsys.commands.sweep import sweep as run_sweep
+from rlsys.commands.sweep_plan import GridPoint
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import read_text
 from rlsys.core.intervals import mean_interval, ratio_interval
@@ -151,13 +151,13 @@ def benchmark_reward(
                 said = [VAGUE[task % len(VAGUE)] if arm == "vague" else None]
             for given in dict.fromkeys(said):
                 changes = {"env.options.task": task, "language.instruction": given, **own}
-                cells.append(Cell({"arm": arm, "task": task, "instruction": given}, changes))
+                cells.append(GridPoint({"arm": arm, "task": task, "instruction": given}, changes))
     sweep = run_sweep(
         "montezuma",
-        cells,
-        seeds,
-        out,
         overrides,
+        out=out,
+        grid=cells,
+        seeds=seeds,
         metric="successes",
         across=("task", "instruction"),
         resume=resume,

@@ -146,7 +146,7 @@ def _launch(who: str, entry: Entry) -> dict[str, Any]:
 
 
 def _ours(entry: Entry) -> Progress:
-    from rlsys.commands.train import Options, training
+    from rlsys.commands.train import TrainOptions, training
     from rlsys.envs.factory import EnvFactory
     from rlsys.policies.policy import Policy
     from rlsys.policies.spec import PolicySpec
@@ -161,7 +161,7 @@ def _ours(entry: Entry) -> Progress:
     job = entry.job
     with (
         tempfile.TemporaryDirectory(prefix="rlsys-race-") as scratch,
-        closing(training(job, Folder(scratch), Options(entry.workers))) as iterations,
+        closing(training(job, Folder(scratch), TrainOptions(entry.workers))) as iterations,
     ):
         for iteration in iterations:
             yield iteration.state.steps, partial(controller, iteration.state.parameters)

@@ -22,7 +22,7 @@ from rlsys.execution.opening import open_pool
 from rlsys.execution.pool import Pool, Work
 from rlsys.job.schema import MAX_EPISODES, EvaluationConfig, Job
 from rlsys.language.feature import reward_of
-from rlsys.sampling.evaluator import Evaluation, Turn
+from rlsys.sampling.evaluator import Evaluation, PlayRequest
 from rlsys.sampling.players import Learned
 from rlsys.store.checkpoint import Iteration
 from rlsys.store.folder import Folder
@@ -172,13 +172,13 @@ class _ScratchCollector(_Bare, Collector):
     def play_and_count(self, _: Layout, part: Part) -> Generator[None, None, int]:
         steps = 0
         for shard in self._shards(part):
-            steps += len(self.play(Turn(detail=True), shard).rewards)
+            steps += len(self.play(PlayRequest(detail=True), shard).rewards)
             yield
         return steps
 
     def evaluate_and_count(self, _: Layout, part: Part) -> Generator[None, None, int]:
         steps = 0
         for shard in self._shards(part):
-            steps += int(self.summarise(Turn(), shard).lengths.sum())
+            steps += int(self.summarise(PlayRequest(), shard).lengths.sum())
             yield
         return steps

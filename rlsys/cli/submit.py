@@ -77,15 +77,15 @@ def submit(command: str | Sequence[object], *, address: str, wait: bool = True) 
 
 def _send(words: list[str], address: str, as_json: bool) -> tuple[Any, str, bool]:
     """Return the client, the job's id, and whether the command will print JSON."""
-    from rlsys.commands.upload import Staging
+    from rlsys.commands.upload import Upload
     from rlsys.execution.jobs_api import JobsClient
 
     path, remote, parameters = _parse(words)
     parameters["as_json"] = as_json = as_json or bool(parameters.get("as_json"))
-    staging = Staging(path[0], parameters)
+    upload = Upload(path[0], parameters)
     client = JobsClient(address)
-    arguments = [*path, *_unparse(remote, staging.parameters)]
-    return client, client.submit(arguments, staging.bundle), as_json
+    arguments = [*path, *_unparse(remote, upload.parameters)]
+    return client, client.submit(arguments, upload.bundle), as_json
 
 
 def _parse(words: list[str]) -> tuple[list[str], Any, dict[str, Any]]:

@@ -16,7 +16,7 @@ from rlsys.core.scenarios import Shard, Shards
 from rlsys.envs.actions import Actions
 from rlsys.policies.scripted import Recorded
 from rlsys.repro.probe import probe
-from rlsys.sampling.evaluator import Evaluation, Evaluator, Turn
+from rlsys.sampling.evaluator import Evaluation, Evaluator, PlayRequest
 from rlsys.sampling.players import Learned
 from rlsys.sampling.rollout import Rollout, roll_out
 from rlsys.store.dataset import (
@@ -71,7 +71,7 @@ class Audit:
         return str(self.part)
 
 
-class Sample(NamedTuple):
+class ShardCost(NamedTuple):
     """What some shards cost, from which the size of the parts is chosen."""
 
     seconds: float
@@ -87,13 +87,13 @@ class Written(NamedTuple):
     counts: dict[str, int]
     #: The layout that takes the part's `info` and the one that was asked for.
     layout: Layout
-    cost: Sample
+    cost: ShardCost
 
 
 class Collector(Evaluator):
     def __init__(
         self,
-        match: Evaluation,
+        evaluation: Evaluation,
         language: "LanguageReward | None",
         folder: Folder,
         claim: str | None,
@@ -109,8 +109,12 @@ class Collector(Evaluator):
         """
         if claim and not folder.has(claim):
             raise InputError(f"This node cannot reach {folder}. Mount it on every node.")
-        super().__init__([match])
-        self._match, self._env, self._controller = match, self.envs[0], self.controller(Turn())
+        super().__init__([evaluation])
+        self._evaluation, self._env, self._controller = (
+            evaluation,
+            self.envs[0],
+            self.controller(PlayRequest()),
+        )
         self._language, self._discount = language, discount
         self._folder = folder
         self._identity = identity
@@ -119,12 +123,12 @@ class Collector(Evaluator):
         self._layout: Layout = {self._env.measure or "is_success": ("bool", None)}
         self._layout["is_success"] = "int64", None
 
-    def sample(self, _: None, shard: Shard) -> Sample:
+    def sample(self, _: None, shard: Shard) -> ShardCost:
         """Return what a shard would cost, and store nothing."""
         started = perf_counter()
         rollout = self.finite(shard, "the collection", packing(self._shapes))
         columns = self._columns(rollout, layout := self._widened(rollout))
-        return Sample(perf_counter() - started, sum(map(size_of, columns.values())), layout)
+        return ShardCost(perf_counter() - started, sum(map(size_of, columns.values())), layout)
 
     def write(self, layout: Layout, part: Part) -> Generator[None, None, Written]:
         """Write a part with these columns of `info`, and any more that it turns out to need."""
@@ -162,7 +166,7 @@ class Collector(Evaluator):
                 require_replaceable(self._folder, name, self._identity)
                 self._folder.write(name, data)
             entry = entry_of(data) if data else None
-            cost = Sample(perf_counter() - started, size, self._layout)
+            cost = ShardCost(perf_counter() - started, size, self._layout)
             return Written(entry, counts, self._layout, cost)
 
     def _widened(self, rollout: Rollout) -> Layout:
@@ -180,8 +184,8 @@ class Collector(Evaluator):
         indices = to_array(table["scenario"])
         shard = next(s for s in self._shards(audit.part) if indices[-1] < s.first + s.count)
         self.close()
-        super().__init__([self._match])
-        self._env, self._controller = self.envs[0], self.controller(Turn())
+        super().__init__([self._evaluation])
+        self._env, self._controller = self.envs[0], self.controller(PlayRequest())
 
         def rows_from(first: int) -> Columns:
             rest = table.slice(int(np.searchsorted(indices, first)))
@@ -200,11 +204,13 @@ class Collector(Evaluator):
 
         chosen = np.unique(indices[indices >= shard.first])[-audit.scenarios :]
         stored, controller = rows_from(chosen[0]), self._controller
-        if isinstance(self._match.player, Learned):  # Its arithmetic depends on the batch's size.
+        if isinstance(
+            self._evaluation.player, Learned
+        ):  # Its arithmetic depends on the batch's size.
             actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
             controller = Recorded(np.split(actions, np.flatnonzero(stored["t"] == 0)[1:]))
-        scenarios = [each for each in self._match.scenarios(shard) if each.index in chosen]
-        horizon, pack = self._match.horizon or self._env.horizon, packing(self._shapes)
+        scenarios = [each for each in self._evaluation.scenarios(shard) if each.index in chosen]
+        horizon, pack = self._evaluation.horizon or self._env.horizon, packing(self._shapes)
         few = roll_out(self._env, controller, scenarios, horizon, detail=True, pack=pack)
         found = differing(few, stored)
         if all(name.startswith(INFO) for name in found) or len(chosen) == shard.count:
@@ -215,19 +221,19 @@ class Collector(Evaluator):
 
     def probe(self) -> str:
         return fingerprint(
-            probe(self._env, self._controller, self._match.seed, self._match.rollout)
+            probe(self._env, self._controller, self._evaluation.seed, self._evaluation.rollout)
         )
 
     def _shards(self, part: Part) -> Shards:
-        return Shards(part.scenarios, self._match.rollout.shard_size)
+        return Shards(part.scenarios, self._evaluation.rollout.shard_size)
 
     def _columns(self, rollout: Rollout, layout: Layout) -> Columns:
         shaping = np.zeros(len(rollout.rewards))
         if self._language:
             potentials = self._language.potentials(*rollout.language_inputs())
             shaping = (self._discount * potentials[1:] - potentials[:-1])[rollout.mask]
-        chances = self._controller.log_probability(rollout.decision)
-        return to_columns(rollout, chances, shaping, layout, self._shapes)
+        log_probabilities = self._controller.log_probability(rollout.decision)
+        return to_columns(rollout, log_probabilities, shaping, layout, self._shapes)
 
 
 def _same(found: np.ndarray, stored: np.ndarray | None) -> bool:

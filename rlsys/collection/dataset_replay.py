@@ -19,10 +19,10 @@ from rlsys.store.pictures import Shapes
 
 
 class DatasetReplayer:
-    def __init__(self, match: Evaluation, folder: Folder, content: dict[str, Any]) -> None:
+    def __init__(self, evaluation: Evaluation, folder: Folder, content: dict[str, Any]) -> None:
         """Args: `content` is that of the dataset's manifest."""
-        self._match, self._routes = match, content.get("routes", False)
-        self._env = until(match.env_factory.build(), content.get("until"))
+        self._evaluation, self._routes = evaluation, content.get("routes", False)
+        self._env = until(evaluation.env_factory.build(), content.get("until"))
         self._folder = folder
 
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
@@ -32,14 +32,14 @@ class DatasetReplayer:
         columns = [*required(shapes), *["seed"] * self._routes]
         table = file.read_row_group(file.num_row_groups - 1, columns=columns)
         agents = self._env.agents
-        shards = to_array(table["eps_id"]) // (self._match.rollout.shard_size * agents)
+        shards = to_array(table["eps_id"]) // (self._evaluation.rollout.shard_size * agents)
         table = table.slice(int(np.searchsorted(shards, shards[-1])))
         stored = {column: to_array(table[column]) for column in table.column_names}
         indices, starts = np.unique(stored["eps_id"], return_index=True)
         actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
         recorded = np.split(actions, starts[1:])
         scenarios = [
-            Scenario(self._match.seed, Purpose.COLLECT, i // agents)
+            Scenario(self._evaluation.seed, Purpose.COLLECT, i // agents)
             for i in indices[::agents].tolist()
         ]
         if self._routes:
@@ -50,7 +50,7 @@ class DatasetReplayer:
             self._env,
             Recorded(recorded),
             scenarios,
-            self._match.horizon or self._env.horizon,
+            self._evaluation.horizon or self._env.horizon,
             pack=packing(shapes),
         )
         unused = np.zeros(len(rollout.rewards))

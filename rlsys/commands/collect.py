@@ -11,12 +11,19 @@ from time import monotonic
 from typing import Any
 
 from rlsys.analysis.evaluate import cut_short
-from rlsys.collection.collector import MAX_WIDENINGS, Audit, Collector, Part, Sample, restless_info
+from rlsys.collection.collector import (
+    MAX_WIDENINGS,
+    Audit,
+    Collector,
+    Part,
+    ShardCost,
+    restless_info,
+)
 from rlsys.commands.launch import command_line, require_lasting, require_shared, session
 from rlsys.commands.playing import (
     as_trained,
     check_count,
-    check_matches,
+    check_evaluations,
     find_players,
     is_brief,
     open_run,
@@ -103,9 +110,9 @@ def collect(
     else:
         refuse_literal_secrets(loaded.env.arguments, "env.options")
     with DataFiles(loaded) as data:
-        match, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
-        check_matches([match])
-    if workers is None and not address and is_brief([match], episodes):
+        evaluation, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
+        check_evaluations([evaluation])
+    if workers is None and not address and is_brief([evaluation], episodes):
         workers = 0
     workers = count_workers(workers, address, ceil(episodes / loaded.rollout.shard_size))
     who = player.parameters.digest() if isinstance(player, Learned) else player.name
@@ -121,7 +128,7 @@ def collect(
 
     with ExitStack() as stack:
         stack.enter_context(redacting_secrets([loaded]))
-        env = stack.enter_context(closing(match.env_factory.build()))
+        env = stack.enter_context(closing(evaluation.env_factory.build()))
         # A route guides only training, and gives no reward to an episode from the real start.
         instructed = not (earlier or inherits or follows_route(loaded))
         if instructed:
@@ -157,16 +164,16 @@ def collect(
             break_promise(promise, CHANGED_CODE)
         if data.compare(manifest.content, str(folder)):
             break_promise(promise, CHANGED_DATA)
-        if impure := check_env(match.env_factory).impure:
+        if impure := check_env(evaluation.env_factory).impure:
             break_promise(promise, impure)
         manifest.content["code"], check = code, partial(check_promise, promise)
         check("The driver", describe_platform(), None)
         env.close()
-        if not workers and not idle and (cause := other_order(match.env_factory)):
+        if not workers and not idle and (cause := other_order(evaluation.env_factory)):
             break_promise(promise, cause)
         discount = loaded.algorithm.settings.get("discount", 0.99)
         files = folder, ledger.claim, identity, discount, "shaped" in manifest.content
-        factory = partial(Collector, match, language, *files)
+        factory = partial(Collector, evaluation, language, *files)
         reproduce = command_line("collect", *words, "--workers", 0)
         crew = PoolConfig(factory, workers, loaded.runtime, bool(address), reproduce, check)
         pool = stack.enter_context(open_pool(crew))
@@ -219,7 +226,7 @@ def _audit(pool: Pool, manifest: Manifest, job: Job) -> str | None:
     )
 
 
-def shards_per_part(sample: Sample, shards: int, workers: int) -> int:
+def shards_per_part(sample: ShardCost, shards: int, workers: int) -> int:
     fair_s = sample.seconds * shards / (_PARTS_PER_WORKER * max(1, workers))
     seconds = min(max(fair_s, _PART_S[0]), _PART_S[1])
     return max(1, int(min(seconds / sample.seconds, _PART_BYTES / max(1, sample.bytes))))
@@ -334,7 +341,7 @@ def _require_same(stored: Dataset, job: Job, request: dict[str, Any]) -> None:
 def _without_damage(stored: Dataset, tag: str) -> Manifest:
     """Unlist the damaged parts. Their bytes may be a user's edit, so they are only moved aside."""
     folder, manifest, parts = stored.folder, stored.manifest, stored.content["parts"]
-    spoilt = sorted(manifest.damage(folder).keys() & parts.keys())
+    damaged = sorted(manifest.damage(folder).keys() & parts.keys())
     if "identity" not in stored.content:
         # In format 1, a part that a killed driver had not listed yet bears no sign of its dataset.
         count = ceil(stored.content["episodes"] / stored.content["part_episodes"])
@@ -342,8 +349,8 @@ def _without_damage(stored: Dataset, tag: str) -> Manifest:
             if (found := footer(folder, name)) and set(REQUIRED) <= set(
                 found.schema.to_arrow_schema().names
             ):
-                spoilt.append(name)
-    for name in spoilt:
+                damaged.append(name)
+    for name in damaged:
         if folder.is_linked(name):
             raise InputError(folder.in_the_way(name))
         if kept := folder.has(name) and f"_{name}.{tag}":

@@ -25,9 +25,9 @@ def compare(
     loaded, players = find_players([a, b], job, overrides)
     count = loaded.evaluation.scenarios if scenarios is None else scenarios
     count = check_count("--scenarios", count, 2)
-    matches, folder = [evaluated(loaded, player) for player in players], result_folder(out)
-    with playing([loaded], matches, count, workers, address) as arena:
-        found = compare_in(arena, count)
+    evaluations, folder = [evaluated(loaded, player) for player in players], result_folder(out)
+    with playing([loaded], evaluations, count, workers, address) as evaluators:
+        found = compare_in(evaluators, count)
     result = stamped("comparison", {"policies": [player.name for player in players], **found})
     if folder:
         write_result(folder, result)

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from rlsys.analysis.diagnose import REWARD, Pair, Question, looks
 from rlsys.analysis.diagnose import diagnose as answer
-from rlsys.analysis.flights import Flights, Played
 from rlsys.analysis.logs import Logs, holds_logs
+from rlsys.analysis.sources import EpisodeSource, Played
 from rlsys.commands.launch import result_folder
 from rlsys.commands.playing import check_count, evaluated, find_players, is_brief, playing
 from rlsys.core.errors import InputError, suggest
@@ -72,7 +72,7 @@ def diagnose(
         "simulator": simulator,
         "training": with_overrides(simulator, {"evaluation.horizon": training_horizon}),
     }
-    matches: dict[tuple[str, int], Evaluation] = {}
+    evaluations: dict[tuple[str, int], Evaluation] = {}
     sources: dict[str, list[Logs | int]] = {where: [] for where in jobs}
     for where, place in jobs.items():
         for who, logged in enumerate(logs):
@@ -80,18 +80,20 @@ def diagnose(
                 sources[where].append(logged)
                 continue
             key = place.model_dump_json(), who
-            matches.setdefault(key, evaluated(place, players[who]))
-            sources[where].append(list(matches).index(key))
+            evaluations.setdefault(key, evaluated(place, players[who]))
+            sources[where].append(list(evaluations).index(key))
     first = looks(max_scenarios)[0]
-    if workers is None and not address and not is_brief([*matches.values()], max_scenarios):
-        workers = count_workers(None, None, sum(len(m.shards(0, first)) for m in matches.values()))
-    with playing([*jobs.values()], [*matches.values()], first, workers, address) as arena:
-        played = [Played(arena, which) for which in range(len(matches))]
+    if workers is None and not address and not is_brief([*evaluations.values()], max_scenarios):
+        workers = count_workers(
+            None, None, sum(len(m.shards(0, first)) for m in evaluations.values())
+        )
+    with playing([*jobs.values()], [*evaluations.values()], first, workers, address) as evaluators:
+        played = [Played(evaluators, which) for which in range(len(evaluations))]
 
-        def flights(source: Logs | int) -> Flights:
+        def opened(source: Logs | int) -> EpisodeSource:
             return played[source] if isinstance(source, int) else source
 
-        pairs = {where: Pair(*map(flights, both)) for where, both in sources.items()}
+        pairs = {where: Pair(*map(opened, both)) for where, both in sources.items()}
         settings = measure, aggregate, margin, max_scenarios, env.observation_names
         found = answer(Question(pairs["real"], pairs["simulator"], pairs["training"], *settings))
     names = {"policy": players[0].name, "expert": players[-1].name if expert else "logs"}

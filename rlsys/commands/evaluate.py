@@ -32,5 +32,5 @@ def evaluate(
         )
     count = loaded.evaluation.scenarios if scenarios is None else scenarios
     count = check_count("--scenarios", count, 2)
-    with playing([loaded], [evaluated(loaded, player)], count, workers, address) as arena:
-        return arena.summarise(0, arena.episodes(0, 0, count))
+    with playing([loaded], [evaluated(loaded, player)], count, workers, address) as evaluators:
+        return evaluators.summarise(0, evaluators.episodes(0, 0, count))

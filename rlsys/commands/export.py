@@ -129,9 +129,9 @@ def _evaluation_samples(source: str | Path, workers: int) -> bool:
     if job.evaluation.actions != "auto" or player.spec.deterministic:
         return job.evaluation.actions == "sampled" and not player.spec.deterministic
     with redacting_secrets([job]):
-        match = evaluated(job, player)
-        with playing([job], [match], TRIAL_SCENARIOS, workers, None) as arena:
-            return not arena.greedy(0)
+        evaluation = evaluated(job, player)
+        with playing([job], [evaluation], TRIAL_SCENARIOS, workers, None) as evaluators:
+            return not evaluators.greedy(0)
 
 
 def _to_minari(source: str | Path, dataset_id: str) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.migrations import as_begun
 from rlsys.repro.env_check import checked, is_stock, other_order
 from rlsys.repro.portably import require_kernels
-from rlsys.sampling.evaluator import Evaluation, Evaluator, Turn
+from rlsys.sampling.evaluator import Evaluation, Evaluator, PlayRequest
 from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
@@ -150,55 +150,58 @@ def check_count(option: str, count: int, least: int) -> int:
     return count
 
 
-def check_matches(matches: Sequence[Evaluation]) -> None:
+def check_evaluations(evaluations: Sequence[Evaluation]) -> None:
     """Refuse a policy that doesn't fit its environment, before Ray starts."""
-    Evaluator(matches).close()
+    Evaluator(evaluations).close()
 
 
-def is_brief(matches: Sequence[Evaluation], scenarios: int) -> bool:
+def is_brief(evaluations: Sequence[Evaluation], scenarios: int) -> bool:
     """Time a few steps, to say whether this process should play so many scenarios by itself.
 
     A user's code might hang or crash, and so gets workers however little there is to do.
     """
     if not all(
-        is_stock(match.env_factory) and ":" not in match.player.reference for match in matches
+        is_stock(evaluation.env_factory) and ":" not in evaluation.player.reference
+        for evaluation in evaluations
     ):
         return False
     seconds = 0.0
-    with closing(Evaluator(matches)) as worker, single_threaded():
-        for which, (match, env) in enumerate(zip(matches, worker.envs, strict=True)):
+    with closing(Evaluator(evaluations)) as worker, single_threaded():
+        for which, (evaluation, env) in enumerate(zip(evaluations, worker.envs, strict=True)):
             if has_pictures(env.observation_space):  # Even the timing would take a while.
                 return False
-            turn = Turn(which, most_steps=_TIMED_STEPS)
-            shard = match.shards(0, _TIMED_EPISODES, Purpose.PROBE)[0]
+            request = PlayRequest(which, most_steps=_TIMED_STEPS)
+            shard = evaluation.shards(0, _TIMED_EPISODES, Purpose.PROBE)[0]
             # The first try may have had to load something, and any to wait for a core.
-            tries = (worker.play(turn, shard, False) for _ in range(3))
-            episodes = scenarios + 2 * TRIAL_SCENARIOS * (match.greedy is None)
+            tries = (worker.play(request, shard, False) for _ in range(3))
+            episodes = scenarios + 2 * TRIAL_SCENARIOS * (evaluation.greedy is None)
             step_s = min(sum(each.seconds.values()) / len(each.rewards) for each in tries)
-            seconds += step_s * episodes * (match.horizon or env.horizon)
+            seconds += step_s * episodes * (evaluation.horizon or env.horizon)
     return seconds < _BRIEF_S
 
 
 @contextmanager
 def playing(
     jobs: Sequence[Job],
-    matches: Sequence[Evaluation],
+    evaluations: Sequence[Evaluation],
     scenarios: int,
     workers: int | None,
     address: str | None,
 ) -> Iterator[EvaluationPool]:
     """Check the matches of some jobs, and start workers that can play any of them."""
-    check_matches(matches)
-    shards = sum(len(match.shards(0, scenarios)) for match in matches)
-    if workers is None and not address and is_brief(matches, scenarios):
+    check_evaluations(evaluations)
+    shards = sum(len(evaluation.shards(0, scenarios)) for evaluation in evaluations)
+    if workers is None and not address and is_brief(evaluations, scenarios):
         workers = 0
     workers = count_workers(workers, address, shards)
     if not workers and (
-        cause := next(filter(None, (other_order(m.env_factory) for m in matches)), "")
+        cause := next(filter(None, (other_order(m.env_factory) for m in evaluations)), "")
     ):
         logging.getLogger("rlsys").warning(f"This is not reproducible: {cause}.")
-    names = [match.player.reference for match in matches]
+    names = [evaluation.player.reference for evaluation in evaluations]
     advice = "repeat the command with --workers 0"
-    crew = PoolConfig(partial(Evaluator, matches), workers, jobs[0].runtime, bool(address), advice)
+    crew = PoolConfig(
+        partial(Evaluator, evaluations), workers, jobs[0].runtime, bool(address), advice
+    )
     with redacting_secrets(jobs), session(workers, address, jobs, names), open_pool(crew) as pool:
-        yield EvaluationPool(pool, matches)
+        yield EvaluationPool(pool, evaluations)

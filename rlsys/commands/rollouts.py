@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlsys.commands.playing import as_trained, check_count, check_matches, find_players, playing
+from rlsys.commands.playing import as_trained, check_count, check_evaluations, find_players, playing
 from rlsys.core.scenarios import Purpose
 from rlsys.execution.config import count_workers
 from rlsys.execution.pool import Work
@@ -28,14 +28,14 @@ def rollouts(
     when the iterator is closed or dropped.
     """
     loaded, (player,) = find_players([policy], job, overrides)
-    match = as_trained(loaded, player, greedy)
-    shards = match.shards(0, check_count("episodes", episodes, 1), Purpose.COLLECT)
-    check_matches([match])
+    evaluation = as_trained(loaded, player, greedy)
+    shards = evaluation.shards(0, check_count("episodes", episodes, 1), Purpose.COLLECT)
+    check_evaluations([evaluation])
     count_workers(workers, address, len(shards))
 
     def played() -> Iterator[Episode]:
-        with playing([loaded], [match], episodes, workers, address) as arena:
-            stream: Any = arena.pool.stream(Work("episodes", None, shards, "the rollouts"))
+        with playing([loaded], [evaluation], episodes, workers, address) as evaluators:
+            stream: Any = evaluators.pool.stream(Work("episodes", None, shards, "the rollouts"))
             with closing(stream):
                 for shard in stream:
                     yield from shard

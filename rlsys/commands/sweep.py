@@ -14,7 +14,8 @@ from typing import Any
 
 from rlsys.analysis.sweeps import summarise
 from rlsys.commands.launch import require_lasting, require_shared, session
-from rlsys.commands.sweep_plan import Cell, plan_trials
+from rlsys.commands.stored_trials import TRIALS
+from rlsys.commands.sweep_plan import GridPoint, plan_trials
 from rlsys.commands.sweep_trial import TOLD, TrialWorker, failed
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.config import PoolConfig, count_workers
@@ -31,7 +32,6 @@ from rlsys.store.manifest import Manifest, latest
 from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
 from rlsys.store.resume import code_changed
 from rlsys.store.sweep_table import TABLE, to_parquet, unlisted_results
-from rlsys.store.trials import TRIALS
 from rlsys.training.preparation import Preparation, own_code
 
 logger = logging.getLogger("rlsys")
@@ -41,7 +41,7 @@ METRICS = ("return", "successes", "evaluation_return", "evaluation_success_rate"
 _COLUMNS = ("run", "error", *TOLD, *METRICS)
 
 
-def grid_cells(grid: Mapping[str, Any]) -> list[Cell]:
+def _grid_points(grid: Mapping[str, Any]) -> list[GridPoint]:
     for key, values in grid.items():
         if not isinstance(values, list) or not values or key == "seed":
             raise InputError(
@@ -51,28 +51,32 @@ def grid_cells(grid: Mapping[str, Any]) -> list[Cell]:
             raise InputError("Cannot sweep portable, since trials share workers. Give it by --set.")
     _require_few(prod(map(len, grid.values())))
     points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return [Cell(point, point) for point in points]
+    return [GridPoint(point, point) for point in points]
 
 
-def run_sweep(
+def sweep(
     job: str | Path,
-    cells: Sequence[Cell],
-    seeds: int,
-    out: str | Path,
     overrides: Mapping[str, Any] | None = None,
     *,
+    out: str | Path,
+    grid: Mapping[str, list[Any]] | list[GridPoint] | None = None,
+    seeds: int = 3,
     metric: str = "return",
-    across: Sequence[str] = (),
+    across: str | Sequence[str] = (),
     resume: bool = False,
     workers: int | None = None,
     address: str | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
-    """Train every cell with each seed. Return the table's `rows` and their `summary`.
+    """Train each point of a grid with each seed. Return the table's `rows` and their `summary`.
 
     Args:
-        across: Labels, such as a task, whose values are strata of one summary row.
+        grid: The values to try for some dotted keys of the job, or else the points themselves.
+        across: Keys of the grid, such as a task, whose values share a row of the summary.
+        on_progress: Called with the trials that are done, and the number of all.
     """
+    cells = grid if isinstance(grid, list) else _grid_points(grid or {})
+    across = [across] if isinstance(across, str) else across
     base, folder = load_job(job, overrides), Folder(out)
     for name, known in [(metric, METRICS), *((key, cells[0].labels) for key in across)]:
         if name not in known:

@@ -5,6 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rlsys.commands.stored_trials import (
+    TRIALS,
+    StoredTrials,
+    changed_keys,
+    is_under,
+    model_hash,
+    trial_name,
+)
 from rlsys.commands.sweep_trial import Trial
 from rlsys.core.errors import InputError
 from rlsys.job.load import dotted, with_overrides
@@ -12,14 +20,13 @@ from rlsys.job.schema import Job
 from rlsys.job.secrets import scrubbed
 from rlsys.migrations import stored_job
 from rlsys.store.folder import Folder, below
-from rlsys.store.trials import TRIALS, StoredTrials, changed_keys, is_under, model_hash, trial_name
 from rlsys.training.catalog import settled
 
 logger = logging.getLogger("rlsys")
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridPoint:
     """One point of the grid: its columns in the table, and what it changes in the job."""
 
     labels: Mapping[str, Any]
@@ -30,10 +37,10 @@ def plan_trials(
     folder: Folder,
     content: dict[str, Any],
     base: Job,
-    cells: Sequence[Cell],
+    cells: Sequence[GridPoint],
     jobs: Sequence[Job],
     seeds: int,
-) -> list[tuple[Cell, Trial]]:
+) -> list[tuple[GridPoint, Trial]]:
     """Return each cell's trials, under the names and with the jobs that they were stored with.
 
     Args:
@@ -79,7 +86,7 @@ def _account_for_the_rest(
     folder: Folder,
     stored: StoredTrials,
     done: Mapping[str, Mapping[str, Any]],
-    planned: Sequence[tuple[Cell, Trial]],
+    planned: Sequence[tuple[GridPoint, Trial]],
     stated: set[str],
 ) -> None:
     """Refuse a changed job that would begin all over, and tell of any stored trial left out."""

@@ -9,11 +9,11 @@ import numpy as np
 
 from rlsys.analysis.sampling import SamplingTrial
 from rlsys.commands.playing import evaluated, find_players
-from rlsys.commands.train import Options, training
+from rlsys.commands.train import TrainOptions, training
 from rlsys.core.scenarios import Shard
 from rlsys.job.schema import Job
 from rlsys.sampling.episodes import Episodes
-from rlsys.sampling.evaluator import Evaluation, Evaluator, Turn
+from rlsys.sampling.evaluator import Evaluation, Evaluator, PlayRequest
 from rlsys.store.folder import Folder
 from rlsys.store.run import Run
 
@@ -34,7 +34,7 @@ class Trial:
 class TrialWorker:
     def run(self, evaluate: bool, trial: Trial) -> Generator[Any, None, dict[str, Any]]:
         try:
-            result = yield from training(trial.job, Folder(trial.folder), Options())
+            result = yield from training(trial.job, Folder(trial.folder), TrainOptions())
             run = Run.open(trial.folder)
             returns = [row["return"] for row in run.metrics() if row["return"] is not None]
             last = returns[-1 - len(returns) // 10 :]
@@ -53,24 +53,24 @@ class TrialWorker:
         pass
 
 
-def _evaluate(match: Evaluation, job: Job) -> Generator[None, None, Episodes]:
+def _evaluate(evaluation: Evaluation, job: Job) -> Generator[None, None, Episodes]:
     """As `rlsys evaluate` does, but showing signs of life after each shard."""
 
     def play(greedy: bool | None, shards: Sequence[Shard]) -> Generator[None, None, Episodes]:
         parts = []
         for shard in shards:
-            parts.append(worker.summarise(Turn(0, greedy), shard))
+            parts.append(worker.summarise(PlayRequest(0, greedy), shard))
             yield
         return Episodes.join(parts)
 
-    with closing(Evaluator([match])) as worker:
-        if (greedy := match.greedy) is None:
-            trial = SamplingTrial(match)
+    with closing(Evaluator([evaluation])) as worker:
+        if (greedy := evaluation.greedy) is None:
+            trial = SamplingTrial(evaluation)
             for way, shards in trial.wanted():
                 trial.add(way, (yield from play(way, shards)))
             greedy = trial.greedy
-        episodes = yield from play(greedy, match.shards(0, job.evaluation.scenarios))
-    return episodes.checked(match.rollout.non_finite, "the evaluation")
+        episodes = yield from play(greedy, evaluation.shards(0, job.evaluation.scenarios))
+    return episodes.checked(evaluation.rollout.non_finite, "the evaluation")
 
 
 def failed(cause: str) -> dict[str, Any]:

@@ -48,7 +48,7 @@ from rlsys.store.resume import (
     require_same_start,
 )
 from rlsys.store.run import Run
-from rlsys.store.run_writer import Journal, RunWriter, first_manifest
+from rlsys.store.run_writer import EventLog, RunWriter, first_manifest
 from rlsys.training.catalog import settled, tolerant
 from rlsys.training.preparation import Preparation, own_code
 from rlsys.training.stopping import Target
@@ -138,7 +138,7 @@ def carry_out(
     start = ["--init-from", init_from] if init_from else []
     words = [job, *as_settings(overrides or {}), *start, "--out", folder, "--resume"]
     reproduce = command_line(command, *words, "--workers", 0)
-    options = Options(workers, address, resume, init_from, reproduce)
+    options = TrainOptions(workers, address, resume, init_from, reproduce)
     with closing(training(loaded, folder, options)) as iterations:
         try:
             stop = None
@@ -158,7 +158,7 @@ def carry_out(
 
 
 @dataclass(frozen=True)
-class Options:
+class TrainOptions:
     workers: int | None = 0
     address: str | None = None
     resume: bool = True
@@ -166,7 +166,9 @@ class Options:
     reproduce: str | None = None
 
 
-def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration, Any, TrainResult]:
+def training(
+    job: Job, folder: Folder, options: TrainOptions
+) -> Generator[Iteration, Any, TrainResult]:
     """Train, yielding each iteration, until sent True. However it ends, they are all stored."""
     require_lasting(folder)
     steps_before = simulator_steps()
@@ -182,7 +184,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
         require_same_results(folder, settled(begun), settled(job))
     with ExitStack() as stack:
         stack.enter_context(redacting_secrets([job]))
-        journal = stack.enter_context(_journal())
+        event_log = stack.enter_context(_event_log())
         with DataFiles(job) as data:
             prepared = stack.enter_context(closing(Preparation(job)))
         if earlier and "data" in earlier.content:  # Before the claim, as above.
@@ -251,7 +253,7 @@ def training(job: Job, folder: Folder, options: Options) -> Generator[Iteration,
             )
         if job.runtime.trackers:
             manifest.content.setdefault("tracked_as", secrets.token_hex(8))
-        writer = RunWriter(ledger, manifest, job, prepared.policy, state, inputs, journal)
+        writer = RunWriter(ledger, manifest, job, prepared.policy, state, inputs, event_log)
         check = partial(check_promise, promise)
         check("The driver", describe_platform(), None)
         on_cluster, gpus = bool(options.address), prepared.algorithm.gpus
@@ -341,14 +343,14 @@ def _none_ended(state: Checkpoint) -> str | None:
 
 
 @contextmanager
-def _journal() -> Iterator[Journal]:
-    journal = Journal()
+def _event_log() -> Iterator[EventLog]:
+    event_log = EventLog()
     # A library with a handler of its own would lose the warnings that Python prints by default.
-    handlers = [journal] if logger.hasHandlers() else [journal, logging.lastResort or journal]
+    handlers = [event_log] if logger.hasHandlers() else [event_log, logging.lastResort or event_log]
     for handler in handlers:
         logger.addHandler(handler)
     try:
-        yield journal
+        yield event_log
     finally:
         for handler in handlers:
             logger.removeHandler(handler)

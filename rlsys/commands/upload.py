@@ -7,7 +7,7 @@ from typing import Any
 
 from rlsys.cluster.bundle import Bundle
 from rlsys.commands.launch import vanishing_out
-from rlsys.commands.playing import check_matches, evaluated
+from rlsys.commands.playing import check_evaluations, evaluated
 from rlsys.core.errors import InputError
 from rlsys.execution.config import require_reservable
 from rlsys.job.describe import toml_value
@@ -28,7 +28,7 @@ _TRAINING = ("train", "sweep", "check", "bench")
 _FILES = ("actions", "examples", "instructions", "descriptions", "model", "encoder")
 
 
-class Staging:
+class Upload:
     """Takes a command's parameters by name, and changes those that name local files.
 
     Relative paths are uploaded. A URI or an absolute path of a run or dataset is read where it is.
@@ -123,7 +123,7 @@ class Staging:
             if command == "train" and (job.algorithm.name or not self.parameters.get("resume")):
                 with closing(Preparation(job)) as prepared:
                     prepared.start_from()
-            check_matches(
+            check_evaluations(
                 [evaluated(job, Scripted(name, job.folder)) for name in scripted or ["random"]]
             )
         except InputError as error:

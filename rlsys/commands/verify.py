@@ -12,7 +12,7 @@ import numpy as np
 import rlsys
 from rlsys.collection.dataset_replay import DatasetReplayer
 from rlsys.commands.launch import session
-from rlsys.commands.playing import as_trained, check_matches
+from rlsys.commands.playing import as_trained, check_evaluations
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
@@ -103,7 +103,7 @@ def _can_replay(job: Job, trained: bool, notes: list[str]) -> bool:
         if trained:
             Preparation(job).close()
         else:
-            check_matches([as_trained(job, Scripted("random", job.folder))])
+            check_evaluations([as_trained(job, Scripted("random", job.folder))])
     except InputError as error:
         notes.append(f"No episode was replayed. {error}")
         return False

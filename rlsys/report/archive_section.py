@@ -3,20 +3,20 @@
 import numpy as np
 
 from rlsys.explore.archive import Archive
-from rlsys.report.blocks import Block, Facts, Plots, Section, Table, Text
+from rlsys.report.blocks import Block, Facts, PageSection, Plots, TableBlock, Text
 from rlsys.report.plots import Map
 
 _MOST_AREAS = 24
 
 
-def archive_section(name: str, archive: Archive) -> Section:
+def archive_section(name: str, archive: Archive) -> PageSection:
     facts: dict[str, object] = {"cells": archive.cells, "areas": archive.areas}
     if deed := archive.default_deed:
         facts["best return"] = archive.deeds[deed].score
     blocks: list[Block] = [Facts(facts)]
     if archive.deeds:
         rows = [(deed, path.length, path.score) for deed, path in archive.by_length()]
-        blocks.append(Table(("deed", "steps from the start", "return"), rows))
+        blocks.append(TableBlock(("deed", "steps from the start", "return"), rows))
     x, y, area = archive.places[:, :3].T
     if np.ptp(x) or np.ptp(y):
         bounds = int(x.min()), int(x.max()), int(y.min()), int(y.max())
@@ -30,4 +30,4 @@ def archive_section(name: str, archive: Archive) -> Section:
         left = f" {len(areas) - len(maps):,} later areas are left out." * (len(areas) > len(maps))
         note = "Each square is a place that was reached, coloured by the fewest steps to it."
         blocks += [Text(note + left), Plots(maps)]
-    return Section(f"What exploring reached: {name}", blocks)
+    return PageSection(f"What exploring reached: {name}", blocks)

@@ -20,7 +20,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     #: With a title, it is folded away under it.
@@ -53,10 +53,10 @@ class Movies:
     gifs: Mapping[str, bytes]
 
 
-Block = Text | Facts | Table | Listing | Plots | Shares | Movies
+Block = Text | Facts | TableBlock | Listing | Plots | Shares | Movies
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[Block]

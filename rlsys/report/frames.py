@@ -18,7 +18,7 @@ _PAPER, _INK, _FAINT, _ACCENT = (22, 27, 34), (236, 240, 245), (150, 160, 174), 
 
 
 @dataclass(frozen=True)
-class Schedule:
+class FrameSchedule:
     #: The steps that get a frame. 0 is just after the reset.
     steps: list[int]
     fps: float
@@ -34,7 +34,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Take:
+class ShownEpisode:
     """One player's episode. Sequences have an entry for the reset, then one for each step."""
 
     name: str
@@ -70,15 +70,19 @@ def fitted(picture: np.ndarray) -> Image.Image:
     return image.convert("RGB")
 
 
-def compose(takes: Sequence[Take], folder: Path, schedule: Schedule) -> Iterator[Image.Image]:
+def compose(
+    episodes: Sequence[ShownEpisode], folder: Path, schedule: FrameSchedule
+) -> Iterator[Image.Image]:
     """Yield the frames. An episode that ends first holds its last picture."""
-    with Image.open(picture_path(folder, 0, min(schedule.steps[0], takes[0].length))) as first:
+    with Image.open(picture_path(folder, 0, min(schedule.steps[0], episodes[0].length))) as first:
         size = max(first.width, _NARROWEST_PX), first.height
     for step in schedule.steps:
         panels = []
-        for side, take in enumerate(takes):
-            with Image.open(picture_path(folder, side, min(step, take.length))) as picture:
-                panels.append(_panel(take, min(step, take.length), picture, size, schedule.speed))
+        for side, episode in enumerate(episodes):
+            with Image.open(picture_path(folder, side, min(step, episode.length))) as picture:
+                panels.append(
+                    _panel(episode, min(step, episode.length), picture, size, schedule.speed)
+                )
         width, height = (size[0] + _GAP_PX) * len(panels) - _GAP_PX, panels[0].height
         frame = Image.new("RGB", (width + width % 2, height + height % 2), _PAPER)
         for side, panel in enumerate(panels):
@@ -89,11 +93,11 @@ def compose(takes: Sequence[Take], folder: Path, schedule: Schedule) -> Iterator
 
 
 def _panel(
-    take: Take, step: int, picture: Image.Image, size: tuple[int, int], speed: float
+    episode: ShownEpisode, step: int, picture: Image.Image, size: tuple[int, int], speed: float
 ) -> Image.Image:
     width, top = size[0], _LINE_PX + 6
     below = top + size[1] + 4
-    language_px = 0 if take.potentials is None else _LINE_PX + _PLOT_PX + 6
+    language_px = 0 if episode.potentials is None else _LINE_PX + _PLOT_PX + 6
     panel = Image.new("RGB", (width, below + _LINE_PX + 2 + language_px), _PAPER)
     panel.paste(picture.crop((0, 0, min(width, picture.width), size[1])), _centred(picture, width))
     pen = ImageDraw.Draw(panel)
@@ -104,17 +108,17 @@ def _panel(
         pen.text((width - _MARGIN_PX, y + 2), right, _FAINT, _font(), anchor="ra")
 
     state = f"{speed:.3g}× speed" if speed > 1.01 else ""
-    if step == take.length:
-        state = take.fault or {True: "success", False: "failure", None: "ended"}[take.success]
-    line(4, take.name, state, _INK)
-    so_far = take.returns_so_far[step]
+    if step == episode.length:
+        state = episode.fault or {True: "success", False: "failure", None: "ended"}[episode.success]
+    line(4, episode.name, state, _INK)
+    so_far = episode.returns_so_far[step]
     shown = f"{so_far:,.0f}" if 1000 <= abs(so_far) < 1e12 else f"{so_far:.4g}"
-    line(below, f"return {shown}", f"step {step:,} of {take.length:,}", _INK)
-    if take.potentials is not None and take.instruction_steps is not None:
-        line(below + _LINE_PX, f"▸ {take.instruction_steps[step]}", "", _ACCENT)
+    line(below, f"return {shown}", f"step {step:,} of {episode.length:,}", _INK)
+    if episode.potentials is not None and episode.instruction_steps is not None:
+        line(below + _LINE_PX, f"▸ {episode.instruction_steps[step]}", "", _ACCENT)
         y = below + 2 * _LINE_PX + 2
-        line(y + 6, f"potential {take.potentials[step]:.2f}", "", _INK)
-        _plot(pen, take.potentials, step, (130, y, width - _MARGIN_PX, y + _PLOT_PX - 4))
+        line(y + 6, f"potential {episode.potentials[step]:.2f}", "", _INK)
+        _plot(pen, episode.potentials, step, (130, y, width - _MARGIN_PX, y + _PLOT_PX - 4))
     return panel
 
 

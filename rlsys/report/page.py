@@ -13,7 +13,7 @@ import rlsys
 from rlsys.core.errors import InputError
 from rlsys.explore.stored import archive_of
 from rlsys.report.archive_section import archive_section
-from rlsys.report.blocks import Movies, Plots, Section
+from rlsys.report.blocks import Movies, PageSection, Plots
 from rlsys.report.curves import Record
 from rlsys.report.destination import MARK, check_destination, save
 from rlsys.report.plots import colour_of, to_png, to_svg
@@ -43,7 +43,7 @@ def write_report(
     records = [Record(run) for run in sources.every_run()]
     learned, details = run_sections(records) if records else ([], [])
     gifs = replays(list(sources.runs)) if callable(replays) else replays or {}
-    movies = [Section("Replays", [Movies(gifs)])] if gifs else []
+    movies = [PageSection("Replays", [Movies(gifs)])] if gifs else []
     leading = [*learned, *movies, *results] if sources.runs else [*results, *learned, *movies]
     archives = ((record.name, archive_of(record.run)) for record in records[:_MOST_ARCHIVES])
     reached = [archive_section(name, archive) for name, archive in archives if archive]
@@ -55,7 +55,7 @@ def write_report(
     return {"out": str(path), **counts}
 
 
-def _first_plot(sections: Sequence[Section]) -> bytes:
+def _first_plot(sections: Sequence[PageSection]) -> bytes:
     blocks = [block for section in sections for block in section.blocks]
     plots = [plot for block in blocks if isinstance(block, Plots) for plot in block.plots]
     if not plots:
@@ -63,7 +63,7 @@ def _first_plot(sections: Sequence[Section]) -> bytes:
     return to_png(plots[:1])
 
 
-def _page(names: Sequence[str], sections: Sequence[Section]) -> bytes:
+def _page(names: Sequence[str], sections: Sequence[PageSection]) -> bytes:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

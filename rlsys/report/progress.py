@@ -29,14 +29,14 @@ class Progress:
         self.next_stage("Preparing")
 
     def __enter__(self) -> Self:
-        self._heard = monotonic()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
-        self._heart.start()
+        self._last_update = monotonic()
+        self._thread = threading.Thread(target=self._heartbeat, daemon=True)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
-        self._heart.join()
+        self._thread.join()
         self.next_stage()
 
     def next_stage(self, text: str = "Going on") -> None:
@@ -44,7 +44,7 @@ class Progress:
         with self._lock:
             if self._bar:
                 self._bar.stop()
-            self._bar, self._text, self._note, self._heard = None, text, "", monotonic()
+            self._bar, self._text, self._note, self._last_update = None, text, "", monotonic()
             self._first: tuple[float, int] | None = None
             self._done = self._total = 0
 
@@ -62,7 +62,7 @@ class Progress:
         self.update(metrics["steps"], total, self._note)
 
     def update(self, done: int, total: int, note: str = "") -> None:
-        self._heard = now = monotonic()
+        self._last_update = now = monotonic()
         if self._first is None or done < self._done:  # The first news of a piece of work.
             self._first, self._shown = (now, done), -float("inf")
         parts = [f"{done:,} of {total:,} {self._unit}"]
@@ -77,11 +77,11 @@ class Progress:
         if done >= total:
             self.next_stage()
 
-    def _beat(self) -> None:
-        began = self._heard
+    def _heartbeat(self) -> None:
+        began = self._last_update
         while not self._ended.wait(HEARTBEAT_S / 8):
             if (now := monotonic()) - max(began, self._shown) >= HEARTBEAT_S:
-                waited = duration(round(now - self._heard))
+                waited = duration(round(now - self._last_update))
                 self._show(now, f" (at work for {waited})")
 
     def _show(self, now: float, remark: str = "") -> None:

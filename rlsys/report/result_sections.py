@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from rlsys.analysis.sweeps import summary_of
 from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
-from rlsys.report.blocks import Block, Facts, Plots, Section, Shares, Table, Text
+from rlsys.report.blocks import Block, Facts, PageSection, Plots, Shares, TableBlock, Text
 from rlsys.report.charts import Result, result_plots
 from rlsys.report.scaling import COLUMNS, findings, jobs_of
 
 
-def result_section(name: str, result: Result) -> Section:
+def result_section(name: str, result: Result) -> PageSection:
     title, blocks_of = _KINDS[result["kind"]]
     try:
         blocks = list(blocks_of(result, Plots(result_plots(result))))
@@ -24,12 +24,16 @@ def result_section(name: str, result: Result) -> Section:
             f"{name} is not a whole {result['kind']} result ({type(error).__name__}: {error}). "
             "Give it as rlsys wrote it."
         ) from None
-    return Section(f"{title}: {name}", blocks)
+    return PageSection(f"{title}: {name}", blocks)
 
 
-def _table(rows: Iterable[Result], columns: Mapping[str, str], title: str | None = None) -> Table:
+def _table(
+    rows: Iterable[Result], columns: Mapping[str, str], title: str | None = None
+) -> TableBlock:
     """Lay out the given keys of each row, under their headings."""
-    return Table([*columns.values()], [[row.get(key) for key in columns] for row in rows], title)
+    return TableBlock(
+        [*columns.values()], [[row.get(key) for key in columns] for row in rows], title
+    )
 
 
 def _sweep(result: Result, plots: Plots) -> Iterator[Block]:
@@ -38,7 +42,7 @@ def _sweep(result: Result, plots: Plots) -> Iterator[Block]:
     yield plots
     figures = {"runs": "runs", "mean": f"mean {result['metric']}", "interval": "95% interval"}
     figures["iqm"] = "interquartile mean"
-    yield Table(
+    yield TableBlock(
         (*summary[0]["settings"], *figures.values()),
         [
             (*map(toml_value, row["settings"].values()), *(row[key] for key in figures))
@@ -107,9 +111,9 @@ def _chaos(result: Result, plots: Plots) -> Iterator[Block]:
         }
     )
     yield plots
-    yield Table((f"fault in {result['job']}", "count"), [*result["faults"].items()])
+    yield TableBlock((f"fault in {result['job']}", "count"), [*result["faults"].items()])
     digests = [("with faults", result["digest"]), ("undisturbed", result["undisturbed_digest"])]
-    yield Table(("run", "digest"), digests)
+    yield TableBlock(("run", "digest"), digests)
 
 
 def _race(result: Result, plots: Plots) -> Iterator[Block]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlsys.job.describe import as_toml
 from rlsys.language.feature import stored_reward
-from rlsys.report.blocks import Block, Facts, Listing, Plots, Section, Shares, Table, Text
+from rlsys.report.blocks import Block, Facts, Listing, PageSection, Plots, Shares, TableBlock, Text
 from rlsys.report.curves import Group, Record, differing, group_runs
 from rlsys.report.plots import Line, Lines
 from rlsys.report.symptoms import FEWEST_ITERATIONS, WORKER_PHASES, symptoms
@@ -34,7 +34,7 @@ _SHAPING = (
 _LEARNER_PHASES = ("learner", "transfer")
 
 
-def run_sections(records: Sequence[Record]) -> tuple[list[Section], list[Section]]:
+def run_sections(records: Sequence[Record]) -> tuple[list[PageSection], list[PageSection]]:
     """Return the sections on what the runs learned, and those on how they were run."""
     groups = group_runs(records)
     learning = [_learning(env, its) for env, its in groups.items()]
@@ -59,23 +59,23 @@ def _lines(groups: Sequence[Group], metric: str) -> list[Line]:
     return list(filter(None, (g.line(partial(Record.curve, metric=metric)) for g in groups)))
 
 
-def _health(records: Sequence[Record]) -> Section:
+def _health(records: Sequence[Record]) -> PageSection:
     found = [Text(f"{each.name}: {text}", True) for each in records for text in symptoms(each)]
     if any(record.total("iteration") >= FEWEST_ITERATIONS for record in records):
-        return Section("What looks wrong", found or [Text("Nothing stands out.")])
-    return Section("What looks wrong", [Text("There are too few iterations to tell.")])
+        return PageSection("What looks wrong", found or [Text("Nothing stands out.")])
+    return PageSection("What looks wrong", [Text("There are too few iterations to tell.")])
 
 
-def _other_metrics(env: str, groups: Sequence[Group]) -> Section | None:
+def _other_metrics(env: str, groups: Sequence[Group]) -> PageSection | None:
     shown = {metric for metric, *_ in (*_TASK, *_SHAPING)}
     logged = dict.fromkeys(name for g in groups for each in g.records for name in each.metrics)
     shown |= {_EVALUATION + name for name in (*shown, *logged)} | {"iteration", "steps"}
     names = sorted((name for name in logged if name not in shown), key=_COUNTS.__contains__)
     plots = _plots(groups, [(name, name, "") for name in names])
-    return Section(f"Every other metric: {env}", [Plots(plots)]) if plots else None
+    return PageSection(f"Every other metric: {env}", [Plots(plots)]) if plots else None
 
 
-def _overview(records: Sequence[Record]) -> Section:
+def _overview(records: Sequence[Record]) -> PageSection:
     facts = {
         "runs": len(records),
         "environment steps": sum(record.total("steps") for record in records),
@@ -111,10 +111,10 @@ def _overview(records: Sequence[Record]) -> Section:
         if (reasons := record.run.content["promise"]["broken"])
     ]
     missing = [Text(f"{each.name}: {lost}", True) for each in records for lost in each.run.missing]
-    return Section("Runs", [Facts(facts), Table(header, rows), note, *broken, *missing])
+    return PageSection("Runs", [Facts(facts), TableBlock(header, rows), note, *broken, *missing])
 
 
-def _learning(env: str, groups: Sequence[Group]) -> Section:
+def _learning(env: str, groups: Sequence[Group]) -> PageSection:
     plots = _plots(groups, _TASK)
     blocks: list[Block] = [Plots(plots) if plots else Text("No iteration has a return yet.")]
     if any(line.band for plot in plots for line in plot.lines):
@@ -129,11 +129,11 @@ def _learning(env: str, groups: Sequence[Group]) -> Section:
         if (language := stored_reward(group.records[0].run))
     ]
     if instructions:
-        blocks.append(Table(("runs", "instruction"), instructions))
-    return Section(f"Learning: {env}", blocks)
+        blocks.append(TableBlock(("runs", "instruction"), instructions))
+    return PageSection(f"Learning: {env}", blocks)
 
 
-def _speed(groups: dict[str, list[Group]]) -> Section:
+def _speed(groups: dict[str, list[Group]]) -> PageSection:
     plots, bars = [], []
     for env, its in groups.items():
         if lines := list(filter(None, (g.line(Record.throughput, per_seed=False) for g in its))):
@@ -147,7 +147,7 @@ def _speed(groups: dict[str, list[Group]]) -> Section:
         "waiting for other workers, evaluation and checkpoints."
     )
     shares = Shares((*WORKER_PHASES, *_LEARNER_PHASES, "the rest"), bars)
-    return Section(
+    return PageSection(
         "Speed", [Plots(plots), shares, note] if bars else [Text("Nothing is timed yet.")]
     )
 
@@ -168,7 +168,7 @@ def _fault_events(record: Record) -> list[dict]:
     return [event for event in record.events if event["fault"]]
 
 
-def _faults(records: Sequence[Record]) -> Section:
+def _faults(records: Sequence[Record]) -> PageSection:
     def rows(fault: bool) -> Iterator[tuple[str, str, str]]:
         for record in records:
             for event in record.events:
@@ -177,18 +177,18 @@ def _faults(records: Sequence[Record]) -> Section:
                     yield record.name, f"{when:%Y-%m-%d %H:%M:%S}", event["message"]
 
     header, faults, others = ("run", "time, UTC", "message"), list(rows(True)), list(rows(False))
-    blocks: list[Block] = [Table(header, faults) if faults else Text("No fault was recorded.")]
+    blocks: list[Block] = [TableBlock(header, faults) if faults else Text("No fault was recorded.")]
     blocks += [
         Text(f"{record.name} dropped {count:,} episodes that were not finite.", warning=True)
         for record in records
         if (count := record.total("dropped"))
     ]
     if others:
-        blocks.append(Table(header, others, f"Other messages ({len(others):,})"))
-    return Section("Faults survived", blocks)
+        blocks.append(TableBlock(header, others, f"Other messages ({len(others):,})"))
+    return PageSection("Faults survived", blocks)
 
 
-def _jobs(groups: dict[str, list[Group]]) -> Section:
+def _jobs(groups: dict[str, list[Group]]) -> PageSection:
     blocks: list[Block] = []
     by_env = {env: [r for group in its for r in group.records] for env, its in groups.items()}
     for env, alike in by_env.items():
@@ -202,10 +202,10 @@ def _jobs(groups: dict[str, list[Group]]) -> Section:
         where = ", ".join(f"{key} {value}" for key, value in record.run.platform.items())
         text = f"# {where}\n\n{as_toml(record.run.job)}"
         blocks.append(Listing(f"The job of {record.name}", text))
-    return Section("Jobs", blocks)
+    return PageSection("Jobs", blocks)
 
 
-def _differences(records: Sequence[Record]) -> Table | None:
+def _differences(records: Sequence[Record]) -> TableBlock | None:
     settings = [record.settings | record.run.platform for record in records]
     if not (keys := differing(settings)):
         return None
@@ -215,4 +215,4 @@ def _differences(records: Sequence[Record]) -> Table | None:
     cells: list[Sequence] = [("what differs", *keys), *rows]
     if len(keys) > len(records):  # The longer side runs down the page.
         cells = list(zip(*cells, strict=True))
-    return Table(cells[0], cells[1:])
+    return TableBlock(cells[0], cells[1:])

@@ -18,7 +18,7 @@ WORKER_PHASES = ("simulator", "policy", "gradient", "language")
 def symptoms(record: Record) -> list[str]:
     if record.total("iteration") < FEWEST_ITERATIONS:
         return []
-    checks = _no_episode, _collapsed_entropy, _useless_value, _idle_workers
+    checks = _no_episode, _collapsed_entropy, _useless_critic, _idle_workers
     learning = learning_warnings(record.rows, record.run.job) if record.run.maximises else []
     return [*learning, *filter(None, (check(record) for check in checks))]
 
@@ -55,7 +55,7 @@ def _collapsed_entropy(record: Record) -> str | None:
     return None
 
 
-def _useless_value(record: Record) -> str | None:
+def _useless_critic(record: Record) -> str | None:
     explained = record.lately("explained_variance")
     # Where episodes all go alike, there is nothing left to explain.
     alike = (record.lately("return_std") or 0) <= 0.02 * abs(record.lately("return") or 0)

@@ -17,7 +17,7 @@ from rlsys.commands.launch import session
 from rlsys.commands.playing import (
     as_trained,
     check_count,
-    check_matches,
+    check_evaluations,
     evaluated,
     find_players,
     open_run,
@@ -33,13 +33,13 @@ from rlsys.execution.pool import Work
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job, RuntimeConfig
 from rlsys.language.feature import stored_reward
-from rlsys.report.camera import Camera, Shot
 from rlsys.report.destination import check_destination, save
-from rlsys.report.frames import Schedule, Take, compose
+from rlsys.report.frames import FrameSchedule, ShownEpisode, compose
 from rlsys.report.movie import SUFFIXES, encode
 from rlsys.report.opengl import opengl_settings
+from rlsys.report.replay_worker import ReplaySide, ReplayWorker
 from rlsys.repro.env_check import checked
-from rlsys.sampling.evaluator import Evaluation, Turn
+from rlsys.sampling.evaluator import Evaluation, PlayRequest
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.preparation import Preparation
 
@@ -100,43 +100,47 @@ def replay(
     names = [policy] if beside is None else [policy, beside]
     loaded, players = find_players(names, job, overrides)
     runs = [open_run(name) for name in names]
-    matches = [(as_trained if training else evaluated)(loaded, player) for player in players]
+    evaluations = [(as_trained if training else evaluated)(loaded, player) for player in players]
     if training:
         shards, among = _training_episodes(loaded, runs[0], policy, scenarios)
     else:
         count = loaded.evaluation.scenarios if scenarios is None else scenarios
-        shards = matches[0].shards(0, check_count("--scenarios", count, 1))
+        shards = evaluations[0].shards(0, check_count("--scenarios", count, 1))
         among = "evaluation"
     wanted = _check_scenario(scenario, shards, among)
     count_workers(workers, address, len(shards))
-    check_matches(matches)
+    check_evaluations(evaluations)
     differences = _platform_differences(runs)
     headless = {name: os.environ.get(name, value) for name, value in _HEADLESS.items()}
     with (
         redacting_secrets([loaded]),
-        environment(headless | opengl_settings(matches[0].env_factory)),
+        environment(headless | opengl_settings(evaluations[0].env_factory)),
     ):
-        with session(0, None, []), open_pool(_here(matches[:1])) as pool:
+        with session(0, None, []), open_pool(_here(evaluations[:1])) as pool:
             (fps,) = pool.map(Work("frame_rate", None, [0], "the replay"))
         language = _language(loaded, runs)
         if not isinstance(wanted, str) and not address:
             workers = workers or 0  # Choosing how to act is little work.
-        with playing([loaded], matches, len(shards) * shards[0].count, workers, address) as arena:
-            matches = [replace(m, greedy=arena.greedy(side)) for side, m in enumerate(matches)]
-            number = _extreme(wanted, arena, shards) if isinstance(wanted, str) else wanted
+        with playing(
+            [loaded], evaluations, len(shards) * shards[0].count, workers, address
+        ) as evaluators:
+            evaluations = [
+                replace(m, greedy=evaluators.greedy(side)) for side, m in enumerate(evaluations)
+            ]
+            number = _extreme(wanted, evaluators, shards) if isinstance(wanted, str) else wanted
         shard = next(shard for shard in shards if number < shard.first + shard.count)
-        shots = [Shot(side, shard, number) for side in range(len(matches))]
+        sides = [ReplaySide(side, shard, number) for side in range(len(evaluations))]
         suffix = path.suffix.lower() if path else ".gif"
-        takes, movie = _shoot(matches, shots, language, (start, stop, frames, fps), suffix)
+        episodes, movie = _movie(evaluations, sides, language, (start, stop, frames, fps), suffix)
     if path:
         save(path, movie)
     rank = f", the {wanted}" if isinstance(wanted, str) else ""
-    who = " beside ".join(take.name for take in takes)
+    who = " beside ".join(episode.name for episode in episodes)
     summary = {
         "out": None if path is None else str(path),
         "scenario": number,
-        **_outcome(takes[0]),
-        "beside": None if beside is None else _outcome(takes[1]),
+        **_outcome(episodes[0]),
+        "beside": None if beside is None else _outcome(episodes[1]),
         "platform_differences": differences,
     }
     return Replay(movie, f"{who}: scenario {number} of {among}{rank}", summary)
@@ -208,9 +212,9 @@ def _language(job: Job, runs: Sequence[Run | None]) -> "LanguageReward | None":
         return prepare(job.language, env)
 
 
-def _extreme(which: str, arena: EvaluationPool, shards: Sequence[Shard]) -> int:
+def _extreme(which: str, evaluators: EvaluationPool, shards: Sequence[Shard]) -> int:
     """Return the best or worst scenario. Of equal returns, the shorter episode is the better."""
-    episodes = arena.play(Turn(0, arena.greedy(0)), shards)
+    episodes = evaluators.play(PlayRequest(0, evaluators.greedy(0)), shards)
     if episodes.fault:
         logger.warning(f"Left out {episodes.dropped} episodes, the first for a {episodes.fault}.")
     if not len(episodes.returns):
@@ -219,45 +223,48 @@ def _extreme(which: str, arena: EvaluationPool, shards: Sequence[Shard]) -> int:
     return int(episodes.scenarios[merits.index(max(merits) if which == "best" else min(merits))])
 
 
-def _here(matches: Sequence[Evaluation]) -> PoolConfig:
-    return PoolConfig(partial(Camera, matches), 0, RuntimeConfig())
+def _here(evaluations: Sequence[Evaluation]) -> PoolConfig:
+    return PoolConfig(partial(ReplayWorker, evaluations), 0, RuntimeConfig())
 
 
-def _shoot(
-    matches: Sequence[Evaluation],
-    shots: Sequence[Shot],
+def _movie(
+    evaluations: Sequence[Evaluation],
+    sides: Sequence[ReplaySide],
     language: "LanguageReward | None",
     window: tuple[int, int | None, int, float],
     suffix: str,
-) -> tuple[list[Take], bytes]:
+) -> tuple[list[ShownEpisode], bytes]:
     """Play twice, since only the episodes' lengths tell which steps to draw."""
     start, stop, frames, fps = window
     with (
         session(0, None, []),
-        open_pool(_here(matches)) as pool,
+        open_pool(_here(evaluations)) as pool,
         tempfile.TemporaryDirectory(prefix="rlsys-replay-") as name,
     ):
-        takes: list[Take] = pool.map(Work("rehearse", language, shots, "the replay"))
-        longest = max(take.length for take in takes)
+        episodes: list[ShownEpisode] = pool.map(Work("measure", language, sides, "the replay"))
+        longest = max(episode.length for episode in episodes)
         if start >= longest:
             raise InputError(f"The episode ends at step {longest}. Give a --start before that.")
-        schedule = Schedule.of(start, min(stop or longest, longest), frames, fps)
-        steps = [{min(step, take.length) for step in schedule.steps} for take in takes]
-        totals = pool.map(Work("film", (Path(name), steps), shots, "the replay"))
-        for take, total in zip(takes, totals, strict=True):
-            if total != take.total and not take.fault:
+        schedule = FrameSchedule.of(start, min(stop or longest, longest), frames, fps)
+        steps = [{min(step, episode.length) for step in schedule.steps} for episode in episodes]
+        totals = pool.map(Work("render", (Path(name), steps), sides, "the replay"))
+        for episode, total in zip(episodes, totals, strict=True):
+            if total != episode.total and not episode.fault:
                 logger.warning(
-                    f"{take.name} got {take.total} unseen and {total} while drawn, so captions and "
-                    "pictures may disagree. Make the episode depend on reset(seed) alone."
+                    f"{episode.name} got {episode.total} unseen and {total} while drawn, so "
+                    "captions and pictures may disagree. Make the episode depend on reset(seed) "
+                    "alone."
                 )
-        return takes, encode(partial(compose, takes, Path(name), schedule), schedule.fps, suffix)
+        return episodes, encode(
+            partial(compose, episodes, Path(name), schedule), schedule.fps, suffix
+        )
 
 
-def _outcome(take: Take) -> dict[str, Any]:
+def _outcome(episode: ShownEpisode) -> dict[str, Any]:
     return {
-        "policy": take.name,
-        "return": take.total if isfinite(take.total) else None,
-        "length": take.length,
-        "success": take.success,
-        "fault": take.fault,
+        "policy": episode.name,
+        "return": episode.total if isfinite(episode.total) else None,
+        "length": episode.length,
+        "success": episode.success,
+        "fault": episode.fault,
     }

@@ -44,7 +44,7 @@ class Evaluation:
         return split(self.seed, purpose, first, count, self.rollout.shard_size)
 
 
-class Turn(NamedTuple):
+class PlayRequest(NamedTuple):
     """What a call asks of an `Evaluator`."""
 
     #: The position of the match.
@@ -86,55 +86,64 @@ class Episode:
 class Evaluator:
     """Evaluation, collection, replays and `rlsys.rollouts` all play through this."""
 
-    def __init__(self, matches: Sequence[Evaluation]) -> None:
-        self.matches = matches
+    def __init__(self, evaluations: Sequence[Evaluation]) -> None:
+        self.evaluations = evaluations
         self.envs: list[BatchEnv] = []
         self._controllers: dict[tuple[int, bool], Controller] = {}
-        for which, match in enumerate(matches):
-            self.envs.append(match.new_env())
-            self.controller(Turn(which))
+        for which, evaluation in enumerate(evaluations):
+            self.envs.append(evaluation.new_env())
+            self.controller(PlayRequest(which))
 
-    def controller(self, turn: Turn) -> Controller:
-        match = self.matches[turn.which]
-        key = turn.which, (match.greedy if turn.greedy is None else turn.greedy) is not False
+    def controller(self, request: PlayRequest) -> Controller:
+        evaluation = self.evaluations[request.which]
+        key = (
+            request.which,
+            (evaluation.greedy if request.greedy is None else request.greedy) is not False,
+        )
         if key not in self._controllers:
-            self._controllers[key] = match.player.build(
-                self.envs[key[0]], match.env_factory.id, key[1]
+            self._controllers[key] = evaluation.player.build(
+                self.envs[key[0]], evaluation.env_factory.id, key[1]
             )
         return self._controllers[key]
 
     def play(
-        self, turn: Turn, shard: Shard, keep_observations: bool = True, pack: Pack | None = None
+        self,
+        request: PlayRequest,
+        shard: Shard,
+        keep_observations: bool = True,
+        pack: Pack | None = None,
     ) -> Rollout:
-        env = self.envs[turn.which]
-        horizon = self.matches[turn.which].horizon or env.horizon
+        env = self.envs[request.which]
+        horizon = self.evaluations[request.which].horizon or env.horizon
         return roll_out(
             env,
-            self.controller(turn),
-            self.matches[turn.which].scenarios(shard),
-            min(horizon, turn.most_steps or horizon),
-            detail=turn.detail,
+            self.controller(request),
+            self.evaluations[request.which].scenarios(shard),
+            min(horizon, request.most_steps or horizon),
+            detail=request.detail,
             keep_observations=keep_observations,
             pack=pack,
         )
 
     def finite(self, shard: Shard, where: str, pack: Pack | None = None) -> Rollout:
         """Play the first match in detail. Leave out what is not finite, if the job allows that."""
-        played = self.play(Turn(detail=True), shard, pack=pack)
-        if (fault := played.first_fault()) and self.matches[0].rollout.non_finite == "stop":
+        played = self.play(PlayRequest(detail=True), shard, pack=pack)
+        if (fault := played.first_fault()) and self.evaluations[0].rollout.non_finite == "stop":
             raise non_finite(fault, where)
         return played.without_faults()
 
     def episodes(self, _: None, shard: Shard) -> list[Episode]:
         rollout = self.finite(shard, "the rollouts")
-        return list(_apart(rollout, self.controller(Turn()).log_probability(rollout.decision)))
+        return list(
+            _apart(rollout, self.controller(PlayRequest()).log_probability(rollout.decision))
+        )
 
-    def summarise(self, turn: Turn, shard: Shard) -> Episodes:
-        return Episodes.of(self.play(turn, shard, keep_observations=False))
+    def summarise(self, request: PlayRequest, shard: Shard) -> Episodes:
+        return Episodes.of(self.play(request, shard, keep_observations=False))
 
-    def trace(self, turn: Turn, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    def trace(self, request: PlayRequest, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """Return the numbers of the steps, and the flat observations after them."""
-        rollout = self.play(turn, shard)
+        rollout = self.play(request, shard)
         after = numbers(rollout.observations[len(rollout.scenarios) :])
         return rollout.mask.nonzero()[0], after.reshape(len(after), -1)
 

@@ -26,7 +26,7 @@ logger = logging.getLogger("rlsys")
 _CLAIM_CHECK_S = 2.0
 
 
-class Journal(logging.Handler):
+class EventLog(logging.Handler):
     """Keeps the log's messages until a checkpoint stores them."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class RunWriter:
         policy: Policy,
         state: Checkpoint,
         inputs: dict[str, bytes],
-        journal: Journal,
+        event_log: EventLog,
     ) -> None:
         """Continue from `manifest`, which is at `state`, adding the files of `inputs` to it."""
         self._state, self._recorded = state, state.iteration
@@ -60,7 +60,7 @@ class RunWriter:
         self._ledger = ledger
         self._job = job
         self._policy = policy
-        self._journal = journal
+        self._event_log = event_log
         self._unwritten = {f"{INPUTS}{name}": data for name, data in inputs.items()}
         if self.content.get("job") != job.model_dump():
             name = f"job-{ledger.tag}.toml" if "job" in self.content else "job.toml"
@@ -98,7 +98,7 @@ class RunWriter:
         state = state if state.iteration <= self._recorded else self._state
         due = [each for each in self._unstored if each[1]["iteration"] <= state.iteration]
         same_end = self.content.get("ended") == self._stored.content.get("ended")
-        if self._commits and same_end and not (due or self._journal.events):
+        if self._commits and same_end and not (due or self._event_log.events):
             return
         self._join_history()
         content, tag, new = dict(self.content), self._ledger.tag, dict(self._unwritten)
@@ -117,7 +117,7 @@ class RunWriter:
             rows = (json.dumps(row) + "\n" for row in metrics)
             new[file_name(METRICS, *naming)] = "".join(rows).encode()
             new[file_name(BOARD, *naming)] = event_file(metrics)
-        events = list(self._journal.events)
+        events = list(self._event_log.events)
         if timings or events:
             log = {"timings": timings, "events": events}
             new[file_name(LOGS, 0, 0, tag, self._commits)] = json.dumps(log).encode()
@@ -136,7 +136,7 @@ class RunWriter:
         for chunk, name in kept[-1].get("chunks", {}).items():
             state.chunks[chunk] = partial(self._read, name)
         self._state, self._unwritten = state, {}
-        del self._unstored[: len(due)], self._journal.events[: len(events)]
+        del self._unstored[: len(due)], self._event_log.events[: len(events)]
         self._ledger.tidy(self._stored)
         self._saved = self._claimed = time.monotonic()
 

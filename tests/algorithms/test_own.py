@@ -4,7 +4,6 @@ import pytest
 from small import train, value
 
 import rlsys
-from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.commands.verify import verify
 from rlsys.report.page import write_report
 from rlsys.store.run import Run
@@ -33,8 +32,8 @@ def test_it_gets_sweeps_over_its_keys_a_summary_and_a_report(job_file, tmp_path)
     job = job_file(
         "quirks:Dial-v0", {"steps": 200, "algorithm": {"name": "own_algorithms:Evolution"}}
     )
-    cells = grid_cells({"algorithm.spread": [0.1, 1.0]})
-    first, second = run_sweep(job, cells, 1, tmp_path / "sweep", workers=0)["rows"]
+    cells = {"algorithm.spread": [0.1, 1.0]}
+    first, second = rlsys.sweep(job, out=tmp_path / "sweep", grid=cells, seeds=1, workers=0)["rows"]
     alone = rlsys.train(job, {"algorithm.spread": 1.0}, workers=0, out=tmp_path / "run")
     assert first["digest"] != second["digest"] == alone.digest
     assert second["reproducible"]

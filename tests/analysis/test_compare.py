@@ -6,7 +6,7 @@ from rlsys.analysis.compare import compare
 from rlsys.commands.playing import evaluated
 from rlsys.job.load import load_job
 from rlsys.sampling.episodes import Episodes
-from rlsys.sampling.evaluator import Evaluator, Turn
+from rlsys.sampling.evaluator import Evaluator, PlayRequest
 from rlsys.sampling.players import Scripted
 
 
@@ -19,7 +19,7 @@ def test_intervals_cover_a_known_difference_95_percent_of_the_time(job_file):
     matches = [evaluated(job, Scripted("random", job.folder)) for job in jobs]
     worker = Evaluator(matches)
     results = [
-        compare(worker.summarise(Turn(0), shard), worker.summarise(Turn(1), shard))
+        compare(worker.summarise(PlayRequest(0), shard), worker.summarise(PlayRequest(1), shard))
         for shard in matches[0].shards(0, 8000)
     ]
     covered = [low <= 2.5 <= high for low, high in (result["interval"] for result in results)]

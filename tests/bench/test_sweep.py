@@ -6,10 +6,9 @@ from commands import ROOT, run_json
 from toys import Control
 
 import rlsys
-from rlsys.commands.sweep import grid_cells, run_sweep
+from rlsys.commands.stored_trials import model_hash, trial_name
 from rlsys.job.load import load_job
 from rlsys.store.run import Run
-from rlsys.store.trials import model_hash, trial_name
 
 
 def test_a_sweep_outlasts_failing_trials_and_resumes_only_those(job_file, tmp_path):
@@ -32,12 +31,12 @@ def test_a_sweep_outlasts_failing_trials_and_resumes_only_those(job_file, tmp_pa
 
 
 def test_strata_are_summarised_together(job_file, tmp_path):
-    cells = grid_cells({"algorithm.learning_rate": [0.0, 0.05], "env.options.stride": [0.2, 0.3]})
-    result = run_sweep(
+    cells = {"algorithm.learning_rate": [0.0, 0.05], "env.options.stride": [0.2, 0.3]}
+    result = rlsys.sweep(
         job_file(),
-        cells,
-        3,
-        tmp_path / "sweep",
+        out=tmp_path / "sweep",
+        grid=cells,
+        seeds=3,
         metric="evaluation_return",
         across=["env.options.stride"],
         workers=0,
@@ -61,7 +60,7 @@ def test_a_trial_is_evaluated_as_the_command_would_and_an_archive_is_not(job_fil
 
 def test_a_bad_cell_is_refused_before_any_trial(job_file, tmp_path):
     with pytest.raises(rlsys.InputError, match="episodes cannot be 0"):
-        run_sweep(job_file(), grid_cells({"rollout.episodes": [4, 0]}), 1, tmp_path / "sweep")
+        rlsys.sweep(job_file(), out=tmp_path / "sweep", grid={"rollout.episodes": [4, 0]}, seeds=1)
     assert not (tmp_path / "sweep").exists()
 
 
@@ -84,20 +83,22 @@ def test_a_sweep_of_format_1_resumes_without_training_its_trials_again(tmp_path)
     # The sample had a learning rate of its own, which stands for a default that has changed.
     job = tmp_path / "job.toml"
     job.write_text('steps = 1\n[env]\nid = "CartPole-v1"\n[algorithm]\nname = "reinforce"')
-    cells = grid_cells({"algorithm.discount": [0.9, 0.8]})
-    rows = run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"]
+    cells = {"algorithm.discount": [0.9, 0.8]}
+    rows = rlsys.sweep(job, out=out, grid=cells, seeds=2, resume=True, workers=0)["rows"]
     assert rows[0] == {**before, "reproducible": None}
     assert sorted((out / before["run"]).rglob("*")) == files
     rates = [Run.open(out / row["run"]).job.algorithm.learning_rate for row in rows]
     assert rates[0] == rates[1] == 0.0123 != rates[2]
-    assert run_sweep(job, cells, 2, out, resume=True, workers=0)["rows"] == rows
+    assert rlsys.sweep(job, out=out, grid=cells, seeds=2, resume=True, workers=0)["rows"] == rows
 
-    longer = run_sweep(job, cells, 2, out, {"steps": before["steps"] + 1}, resume=True, workers=0)
+    longer = rlsys.sweep(
+        job, {"steps": before["steps"] + 1}, out=out, grid=cells, seeds=2, resume=True, workers=0
+    )
     assert [row["run"] for row in longer["rows"]] == [row["run"] for row in rows]
     assert all(row["steps"] > before["steps"] for row in longer["rows"])
     assert Run.open(out / before["run"]).iteration() == 2
     with pytest.raises(rlsys.InputError, match=r"steps \(from \d+ to 1\)"):
-        run_sweep(job, cells, 2, out, resume=True, workers=0)
+        rlsys.sweep(job, out=out, grid=cells, seeds=2, resume=True, workers=0)
 
 
 @pytest.fixture

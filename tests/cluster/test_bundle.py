@@ -8,7 +8,7 @@ import pytest
 
 from rlsys import InputError
 from rlsys.cluster import bundle as bundling
-from rlsys.commands.upload import Staging
+from rlsys.commands.upload import Upload
 from rlsys.job.code import code_hashes
 from rlsys.job.load import build_job
 
@@ -71,7 +71,7 @@ def test_names_that_collide_are_refused(project):
 def test_a_sweep_uploads_what_only_its_grid_names(project):
     folder = project({"job.toml": '[env]\nid = "CartPole-v1"', "body.py": ""})
     parameters = {"job": "project/job.toml", "grid": ['policy.body=["mlp", "body:make"]']}
-    assert "body.py" in upload(folder, bundle=Staging("sweep", parameters).bundle)[0]
+    assert "body.py" in upload(folder, bundle=Upload("sweep", parameters).bundle)[0]
 
 
 def test_a_node_finds_the_same_code_and_the_secret_though_no_part_holds_it(project, monkeypatch):
@@ -109,4 +109,4 @@ def test_a_job_file_is_never_said_to_be_left_out(project, caplog):
 def test_what_ray_cannot_reserve_is_refused_before_any_upload(resource, remedy):
     parameters = {"job": "cartpole", "settings": [f"runtime.resources.{resource}"]}
     with pytest.raises(InputError, match=f"runtime.resources.* cannot be .*{remedy}"):
-        Staging("evaluate", parameters)
+        Upload("evaluate", parameters)

@@ -10,7 +10,6 @@ from toys import Control
 import rlsys
 from rlsys.analysis.compare import compare_in
 from rlsys.commands.playing import evaluated, find_players, playing
-from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.report.page import write_report
 from rlsys.repro.audit import Auditor, Repetition
@@ -64,7 +63,7 @@ def test_changed_code_is_refused_on_resume_unless_it_is_meant(kind, project, tmp
         if kind == "run":
             return rlsys.train(job, {**keys, "steps": steps}, out=out, **how)
         if kind == "sweep":
-            return run_sweep(job, grid_cells({"steps": [steps]}), 1, out, keys, **how)
+            return rlsys.sweep(job, keys, out=out, grid={"steps": [steps]}, seeds=1, **how)
         for part in out.glob("*.parquet"):
             part.unlink()
         return rlsys.collect("random", job, keys, episodes=2, out=out, **how)
@@ -134,7 +133,9 @@ def test_a_secret_is_never_stored_or_said(job_file, monkeypatch, caplog, tmp_pat
         with pytest.raises(rlsys.RunError, match=r"401 for /v1\?key=\*\*\*") as failure:
             command()
         assert failure.value.__cause__ is None
-    (row,) = run_sweep(job, grid_cells({"steps": [1]}), 1, tmp_path / "sweep", workers=0)["rows"]
+    (row,) = rlsys.sweep(job, out=tmp_path / "sweep", grid={"steps": [1]}, seeds=1, workers=0)[
+        "rows"
+    ]
     assert "key=***" in row["error"]
     write_report([str(run)], str(tmp_path / "report.html"))
     assert "Worker 1 failed: ***" in str(Run.open(run).events())

@@ -18,9 +18,9 @@ from rlsys.core.errors import InputError
 from rlsys.language.feature import stored_reward
 from rlsys.policies.scripted import Recorded
 from rlsys.report import opengl
-from rlsys.report.camera import Camera, Shot
-from rlsys.report.frames import Schedule, fitted
+from rlsys.report.frames import FrameSchedule, fitted
 from rlsys.report.movie import encode
+from rlsys.report.replay_worker import ReplaySide, ReplayWorker
 from rlsys.runtime import replaying
 from rlsys.runtime.replaying import replay
 from rlsys.store.run import Run
@@ -123,7 +123,7 @@ def test_the_steps_shown_can_be_chosen(counter, window, shown):
 
 
 def test_a_long_episode_is_sped_up_and_a_fast_one_keeps_its_pace():
-    long, fast = Schedule.of(0, 6000, 300, 10), Schedule.of(0, 100, 300, 125)
+    long, fast = FrameSchedule.of(0, 6000, 300, 10), FrameSchedule.of(0, 100, 300, 125)
     assert len(long.steps) <= 300
     assert (long.steps[-1], long.speed) == (6000, 21)
     assert (fast.fps, fast.speed) == (25, 1)
@@ -238,10 +238,10 @@ class Guide:
 def test_montezuma_shows_each_step_of_the_instruction_and_the_potential(montezuma):
     stored = Run.open(montezuma)
     match = matches.evaluated(stored.job, Guide())
-    with closing(Camera([match])) as camera:
-        take = camera.rehearse(stored_reward(stored), Shot(0, match.shards(0, 1)[0], 0))
-    steps, potentials = take.instruction_steps, take.potentials
-    assert len(steps) == len(potentials) == take.length + 1
+    with closing(ReplayWorker([match])) as camera:
+        episode = camera.measure(stored_reward(stored), ReplaySide(0, match.shards(0, 1)[0], 0))
+    steps, potentials = episode.instruction_steps, episode.potentials
+    assert len(steps) == len(potentials) == episode.length + 1
     assert ("ladder" in steps[0], "right" in steps[-1]) == (True, True)
     assert potentials[-1] > potentials[0]
     gif = replay(montezuma, scenarios=1, frames=2).movie

@@ -15,10 +15,9 @@ from PIL import Image
 from toys import Control
 
 import rlsys
-from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.core.errors import InputError
 from rlsys.language.feature import stored_reward
-from rlsys.report.blocks import Plots, Shares, Table
+from rlsys.report.blocks import Plots, Shares, TableBlock
 from rlsys.report.charts import result_plots, result_png
 from rlsys.report.curves import Record, group_runs
 from rlsys.report.page import write_report
@@ -110,7 +109,9 @@ def test_a_run_that_stopped_early_is_not_extended(records, tmp_path):
 
 
 def test_what_differs_is_listed_and_nothing_else(records):
-    table = next(t for t in blocks(run_sections(records)[1], Table) if "what differs" in t.header)
+    table = next(
+        t for t in blocks(run_sections(records)[1], TableBlock) if "what differs" in t.header
+    )
     assert table.header[1:] == ("seed", "algorithm.learning_rate", "runtime.max_attempts")
     assert (records[1].name, "1", "0.01", "2") in table.rows
 
@@ -153,9 +154,9 @@ def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
 
     words = {"language__potential": "none", "language__instruction": f"go {HOSTILE}"}
     train(tmp_path / HOSTILE, fault, **words, evaluation__horizon=3)
-    cells = grid_cells({"language.instruction": ["<b>$\\nope{$</b>"]})
+    cells = {"language.instruction": ["<b>$\\nope{$</b>"]}
     settings = {"steps": 1, "language.potential": "none"}
-    run_sweep("cartpole", cells, 2, tmp_path / "sweep", settings, workers=0)
+    rlsys.sweep("cartpole", settings, out=tmp_path / "sweep", grid=cells, seeds=2, workers=0)
     paths = [tmp_path / HOSTILE, tmp_path / "sweep", SAMPLES / "scaling.json"]
     rlsys.make_report(paths, out=tmp_path / "report.html", replays=True)
     (tmp_path / "inspector.html").write_text(INSPECTOR)
@@ -195,8 +196,8 @@ def test_every_kind_of_result_is_rendered(job_file, tmp_path):
     write_result(Folder(folder / "diagnosis"), diagnosis)
     words = "compare", "toys:gentle", "random", "--job", job, "--workers", 0
     comparison = run_json(*words, "--out", folder / "comparison")
-    cells = grid_cells({"env.options.delay": [0, 1], "env.options.effort": [0.0, "fails"]})
-    sweep = run_sweep(job, cells, 2, folder / "sweep", {"steps": 1}, workers=0)
+    cells = {"env.options.delay": [0, 1], "env.options.effort": [0.0, "fails"]}
+    sweep = rlsys.sweep(job, {"steps": 1}, out=folder / "sweep", grid=cells, seeds=2, workers=0)
     samples = {path.stem: read_result(path) for path in SAMPLES.glob("*.json")}
 
     out = tmp_path / "report.html"

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import rlsys
 from rlsys.commands.launch import result_folder
-from rlsys.commands.sweep import grid_cells, run_sweep
 from rlsys.commands.verify import verify
 from rlsys.core.files import temporary_name
 from rlsys.report.destination import MARK, check_destination, save
@@ -58,7 +57,7 @@ def act(command, job, out, again):
     elif command == "collect":
         rlsys.collect("random", job, episodes=4, out=out, **options)
     elif command == "sweep":
-        run_sweep(job, grid_cells({}), 1 + again, out, {"steps": 20}, **options)
+        rlsys.sweep(job, {"steps": 20}, out=out, grid={}, seeds=1 + again, **options)
     else:
         write_result(result_folder(str(out)), {"kind": "bench"})
 

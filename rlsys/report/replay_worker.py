@@ -11,8 +11,8 @@ import numpy as np
 
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shard
-from rlsys.report.frames import Take, fitted, picture_path
-from rlsys.sampling.evaluator import Evaluator, Turn
+from rlsys.report.frames import ShownEpisode, fitted, picture_path
+from rlsys.sampling.evaluator import Evaluator, PlayRequest
 from rlsys.sampling.rollout import roll_out
 
 if TYPE_CHECKING:
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Shot:
+class ReplaySide:
     """One side of a replay."""
 
     #: The position of the match.
-    side: int
+    which: int
     shard: Shard
     scenario: int
 
@@ -36,14 +36,14 @@ class Shot:
         return str(self.shard)
 
 
-class Camera(Evaluator):
+class ReplayWorker(Evaluator):
     def frame_rate(self, _: None, side: int) -> float:
         """Return the environment's frames per second, having checked that it can draw."""
-        match = self.matches[side]
+        evaluation = self.evaluations[side]
         try:
             with (
                 warnings.catch_warnings(action="ignore"),  # Gymnasium's would precede our error.
-                closing(match.env_factory.build(render=True)) as env,
+                closing(evaluation.env_factory.build(render=True)) as env,
             ):
                 env.reset([0], 1)
                 fitted(env.render(0))
@@ -53,17 +53,17 @@ class Camera(Evaluator):
             if isinstance(cause, InputError):
                 raise
             raise InputError(
-                f"{match.env_factory.id} cannot be drawn ({type(cause).__name__}: {cause}). "
+                f"{evaluation.env_factory.id} cannot be drawn ({type(cause).__name__}: {cause}). "
                 'It must take render_mode="rgb_array" and return an RGB array from render(), and '
                 "what it "
                 "draws with must be installed."
             ) from None
 
-    def rehearse(self, language: "LanguageReward | None", shot: Shot) -> Take:
+    def measure(self, language: "LanguageReward | None", side: ReplaySide) -> ShownEpisode:
         """Play as an evaluation does, drawing nothing, to learn how the episode goes."""
-        rollout = self.play(Turn(shot.side), shot.shard, False)
+        rollout = self.play(PlayRequest(side.which), side.shard, False)
         # Several agents are shown with their mean return, until the last of them leaves.
-        team = shot.row * rollout.agents + np.arange(rollout.agents)
+        team = side.row * rollout.agents + np.arange(rollout.agents)
         row = int(team[rollout.lengths[team].argmax()])
         length, successes = int(rollout.lengths[row]), rollout.successes
         steps = potentials = None
@@ -75,8 +75,8 @@ class Camera(Evaluator):
             assert actions is not None and mask is not None
             steps = language.current_steps(actions, events, mask)
             potentials = language.potentials(actions, events, mask)[:, 0]
-        return Take(
-            self.matches[shot.side].player.name,
+        return ShownEpisode(
+            self.evaluations[side.which].player.name,
             float(rollout.returns[team].mean()),
             np.append(0, rollout.padded(rollout.rewards)[:length, team].mean(axis=1).cumsum()),
             None if successes is None else bool(successes[row]),
@@ -85,24 +85,24 @@ class Camera(Evaluator):
             potentials,
         )
 
-    def film(self, request: tuple[Path, Sequence[set[int]]], shot: Shot) -> float:
+    def render(self, request: tuple[Path, Sequence[set[int]]], side: ReplaySide) -> float:
         """Play again, saving in a folder the pictures of each side's steps. Return the return."""
-        folder, wanted = request[0], set(request[1][shot.side])
-        match = self.matches[shot.side]
-        env, controller = match.build(render=True)
+        folder, wanted = request[0], set(request[1][side.which])
+        evaluation = self.evaluations[side.which]
+        env, controller = evaluation.build(render=True)
 
         def watch(step: int, live: np.ndarray) -> None:
-            if step in request[1][shot.side] and shot.row in live // env.agents:
+            if step in request[1][side.which] and side.row in live // env.agents:
                 keep(step)
 
         def keep(step: int) -> None:
             wanted.discard(step)
-            path = picture_path(folder, shot.side, step)
-            fitted(env.render(shot.row * env.agents)).save(path, compress_level=1)
+            path = picture_path(folder, side.which, step)
+            fitted(env.render(side.row * env.agents)).save(path, compress_level=1)
 
         with closing(env):
-            horizon = match.horizon or env.horizon
-            scenarios = match.scenarios(shot.shard)
+            horizon = evaluation.horizon or env.horizon
+            scenarios = evaluation.scenarios(side.shard)
             rollout = roll_out(
                 env,
                 controller,
@@ -115,4 +115,4 @@ class Camera(Evaluator):
             # An environment with luck of its own may have ended sooner this time.
             for step in sorted(wanted):
                 keep(step)
-        return float(rollout.returns.reshape(-1, env.agents)[shot.row].mean())
+        return float(rollout.returns.reshape(-1, env.agents)[side.row].mean())

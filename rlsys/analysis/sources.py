@@ -9,7 +9,7 @@ from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.execution.pool import Work
 from rlsys.sampling.episodes import Episodes
-from rlsys.sampling.evaluator import Turn
+from rlsys.sampling.evaluator import PlayRequest
 
 #: How many episodes, and how many of their first steps, show where trajectories part.
 TRACED_EPISODES, TRACED_STEPS = 32, 200
@@ -22,7 +22,7 @@ class Traces(NamedTuple):
     observations: np.ndarray
 
 
-class Flights(Protocol):
+class EpisodeSource(Protocol):
     def episodes(self, count: int) -> Episodes:
         """Return `count` episodes, or all that there are. `scenarios` holds their reset seeds."""
 
@@ -30,21 +30,29 @@ class Flights(Protocol):
 
 
 class Played:
-    def __init__(self, arena: EvaluationPool, which: int) -> None:
-        self._arena, self._which, self._match = arena, which, arena.matches[which]
+    def __init__(self, evaluators: EvaluationPool, which: int) -> None:
+        self._evaluators, self._which, self._evaluation = (
+            evaluators,
+            which,
+            evaluators.evaluations[which],
+        )
         self._parts: list[Episodes] = []
         self._count = 0
 
     def episodes(self, count: int) -> Episodes:
         if count > self._count:
-            more = self._arena.episodes(self._which, self._count, count - self._count, detail=True)
-            seed, indices = self._match.seed, more.scenarios.tolist()
+            more = self._evaluators.episodes(
+                self._which, self._count, count - self._count, detail=True
+            )
+            seed, indices = self._evaluation.seed, more.scenarios.tolist()
             seeds = [Scenario(seed, Purpose.EVALUATE, index).reset_seed for index in indices]
             self._parts.append(replace(more, scenarios=np.array(seeds)))
             self._count = count
         return Episodes.join(self._parts)
 
     def traces(self) -> Traces:
-        turn = Turn(self._which, self._arena.greedy(self._which), most_steps=TRACED_STEPS)
-        work = Work("trace", turn, self._match.shards(0, TRACED_EPISODES), "the diagnosis")
-        return Traces(*map(np.concatenate, zip(*self._arena.pool.map(work), strict=True)))
+        request = PlayRequest(
+            self._which, self._evaluators.greedy(self._which), most_steps=TRACED_STEPS
+        )
+        work = Work("trace", request, self._evaluation.shards(0, TRACED_EPISODES), "the diagnosis")
+        return Traces(*map(np.concatenate, zip(*self._evaluators.pool.map(work), strict=True)))
