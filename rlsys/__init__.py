@@ -52,6 +52,7 @@ _HOMES = {
     "Restorable": "envs.batch",
     "Cell": "envs.cells",
     "Policy": "policies.policy",
+    "Distribution": "policies.torch_distributions",
     "Episode": "sampling.evaluator",
     "Rollout": "sampling.rollout",
     "Reply": "execution.pool",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from rlsys.envs.cells import Cell as Cell
     from rlsys.execution.pool import Reply as Reply
     from rlsys.policies.policy import Policy as Policy
+    from rlsys.policies.torch_distributions import Distribution as Distribution
     from rlsys.runtime.replaying import replay as replay
     from rlsys.sampling.batch import Batch as Batch
     from rlsys.sampling.evaluator import Episode as Episode

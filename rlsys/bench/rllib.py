@@ -118,7 +118,7 @@ class RLlib(Peer):
         policy.load(parameters)
         *parts, spread = unflatten(parameters.weights, policy.shapes).values()
         layers = list(zip(parts[::2], parts[1::2], strict=True))
-        centre, gain = policy.standardisation
+        centre, gain = policy.preprocessor.standardisation
         layers[0] = gain[:, None] * parts[0], parts[1] - (centre * gain) @ parts[0]
         if len(layers) == 1:
             layers.append((np.eye(policy.distribution.width), np.zeros(policy.distribution.width)))

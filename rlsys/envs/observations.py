@@ -27,7 +27,7 @@ MAX_TEXT_BYTES = 8192
 
 
 class Observations:
-    #: Whether to look closely at every observation, where a glance is the rule.
+    #: Whether to check every observation against the space, and not only its shape and type.
     strict = False
 
     def __init__(self, space: Space, *, any_length: bool = False) -> None:
@@ -55,9 +55,27 @@ class Observations:
         except (ValueError, TypeError, KeyError, IndexError, AttributeError):
             self._require_declared(seen)
             raise
-        if not self.records:
-            return np.concatenate([c.reshape(len(seen), -1) for c in columns], 1, dtype=float)
-        return _records(dict(zip(self.parts, columns, strict=True)), len(seen))
+        return self._joined(columns)
+
+    def from_nested(self, nested: Any) -> np.ndarray:
+        """Undo `nested`. Raise a ValueError that names a part which does not fit its space."""
+        columns = []
+        for path, part in zip(self._paths, self.parts.values(), strict=True):
+            name = "observations" + "".join(f"[{key!r}]" for key in path)
+            try:
+                values = np.asarray(part_of(nested, path))
+            except (KeyError, IndexError, TypeError):
+                raise ValueError(f"{name} is missing") from None
+            shape = (len(columns[0]),) if columns else values.shape[:1] or (1,)
+            if values.shape != (*shape, *(part.shape or ())):
+                raise ValueError(f"{name} has the shape {list(values.shape)}")
+            try:
+                if not (is_text(part) or part.dtype.kind == "f" or fits(values, part.dtype)):
+                    raise ValueError
+                columns.append(self._column(part, values, []))
+            except (ValueError, IndexError, AttributeError):
+                raise ValueError(f"{name} is empty, or has values outside {part}") from None
+        return columns[0] if self._box else self._joined(columns)
 
     def rows(self, flat: np.ndarray, said: Mapping[str, np.ndarray]) -> np.ndarray:
         """Undo `numbers` and `texts`."""
@@ -99,8 +117,13 @@ class Observations:
         )
         return assembled(self.space, parts)
 
+    def _joined(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        if self.records:
+            return _records(dict(zip(self.parts, columns, strict=True)), len(columns[0]))
+        return np.concatenate([c.reshape(len(c), -1) for c in columns], 1, dtype=float)
+
     def _column(
-        self, part: Any, values: Sequence[Any], seen: Sequence[Any], flag: type = np.uint8
+        self, part: Any, values: Any, seen: Sequence[Any], flag: type = np.uint8
     ) -> np.ndarray:
         if is_text(part):
             texts = [text.encode(errors="replace") for text in values]

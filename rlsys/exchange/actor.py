@@ -13,13 +13,12 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.observations import Observations
 from rlsys.envs.spaces import is_text, leaves
 from rlsys.exchange.filters import traceable_filter
-from rlsys.policies.distributions import FORBIDDEN, action_scale
+from rlsys.policies.distributions import action_scale
 from rlsys.policies.network import unflatten
 from rlsys.policies.normalization import MOST_EXCESS
 from rlsys.policies.policy import Policy
-from rlsys.policies.table import LookupTable
 from rlsys.policies.text import TEXT_WIDTH
-from rlsys.policies.torch_networks import RecurrentNetwork, TorchNetwork
+from rlsys.policies.torch_distributions import masked, torch_distribution
 
 MASK, MEMORY = "action_mask", "memory"
 # In standard deviations.
@@ -28,15 +27,20 @@ _CHOICES = spaces.Discrete | spaces.MultiDiscrete
 
 
 class Actor(nn.Module):
-    """Args: `masked` asks for a mask as an input, unless the observation holds one."""
+    """Args: `with_mask` asks for a mask as an input, unless the observation holds one."""
 
-    def __init__(self, policy: Policy, weights: np.ndarray, masked: bool) -> None:
+    def __init__(self, policy: Policy, weights: np.ndarray, with_mask: bool) -> None:
         super().__init__()
-        spec, self._scaling = policy.spec, policy.scaling()
+        spec, self._scaling = policy.spec, policy.preprocessor.scaling()
         self._actions, self._belief = Actions(spec.action_space), traceable_filter(spec.belief)
-        self.body = _body(policy, weights)
-        self._recurrent = isinstance(policy.network, RecurrentNetwork)
-        self._remembered = policy.network.hidden_state.shape[1]
+        self._network, tensor = policy.network, torch.tensor(weights)
+        self._weights = unflatten(tensor, policy.network.shapes)
+        self._distribution = torch_distribution(policy, tensor)
+        self.body: Any = deepcopy(getattr(policy.network, "module", None))
+        for name, layer in list(self.named_modules()):
+            if isinstance(layer, nn.EmbeddingBag) and name.endswith(".codes"):
+                self.set_submodule(name, _Summed(layer.weight))
+        self._hidden_width = policy.network.hidden_width
         #: The parts of an observation, by the names of their inputs.
         self.parts = _named("observation", spec.observation_space)
         self._fields = dict(
@@ -54,9 +58,9 @@ class Actor(nn.Module):
             name for name in self.parts if spec.observed_masks and name.split(".")[1] == MASK
         ]
         if sum(prod(self.inputs[name][1]) for name in self.masks) != self._actions.flags:
-            self.masks = [MASK] * (masked or spec.observed_masks)
+            self.masks = [MASK] * (with_mask or spec.observed_masks)
         self.outputs = ["action"]
-        if width := self._remembered + (self._belief.size if self._belief else 0):
+        if width := self._hidden_width + (self._belief.size if self._belief else 0):
             self.inputs[MEMORY] = np.float32, (width,)
             self.outputs.append(f"next_{MEMORY}")
         if MASK in self.masks:
@@ -71,20 +75,19 @@ class Actor(nn.Module):
         kept = []
         if self._belief:
             features, believed = self._belief.observe(
-                given[MEMORY][:, self._remembered :].double(), features.double()
+                given[MEMORY][:, self._hidden_width :].double(), features.double()
             )
         inputs = self._scaled(features)
-        if self._recurrent:
-            memory = given[MEMORY][:, : self._remembered]
-            outputs, memory = self.body(self.body.encoder(inputs)[None], memory[None])
-            outputs, kept = outputs[0], [memory[0]]
+        if self._hidden_width:
+            outputs, hidden_state = self.body(inputs, given[MEMORY][:, : self._hidden_width])
+            kept.append(hidden_state)
+        elif self.body is None:
+            outputs = self._network.on_tensors(self._weights, inputs)
         else:
             outputs = self.body(inputs)
         if self.masks:
             flags = [given[name].float().reshape(outputs.shape[0], -1) for name in self.masks]
-            allowed, rest = torch.cat(flags, 1) > 0, outputs[:, self._actions.flags :]
-            options = outputs[:, : self._actions.flags].masked_fill(~allowed, float(FORBIDDEN))
-            outputs = torch.cat([options, rest], 1)
+            outputs = masked(outputs, torch.cat(flags, 1) > 0)
         values = self._values(outputs)
         if self._belief:
             kept.append(self._belief.advance(believed, values).float())
@@ -108,15 +111,15 @@ class Actor(nn.Module):
 
     def _values(self, outputs: Tensor) -> Tensor:
         """Return the most likely actions' values, end to end."""
-        actions, columns = self._actions, []
-        if actions.flags:
-            for logits in outputs[:, : actions.flags].split(actions.options.tolist(), 1):
-                columns.append(logits.argmax(1, keepdim=True).double())
-            columns = [torch.cat(columns, 1) + torch.tensor(actions.low[actions.chosen])]
+        actions, choices = self._actions, len(self._actions.options)
+        samples = self._distribution.mode(outputs).reshape(-1, len(actions.low)).double()
+        columns = (
+            [samples[:, :choices] + torch.tensor(actions.low[actions.chosen])] if choices else []
+        )
         if (free := ~actions.chosen).any():
             bounds = actions.low[free], actions.high[free]
             low, high, centre, radius = map(torch.tensor, (*bounds, *action_scale(*bounds)))
-            wanted = centre + radius * outputs[:, actions.flags :].double()
+            wanted = centre + radius * samples[:, choices:]
             wanted = torch.minimum(torch.maximum(wanted, low), high)
             columns.append(torch.where(torch.tensor(actions.whole[free]), wanted.round(), wanted))
         places = np.argsort(np.argsort(free, kind="stable"))
@@ -148,23 +151,6 @@ def _typed(values: Tensor, like: Any) -> Tensor:
     return values.float() if np.dtype(like.dtype).kind == "f" else values.long()
 
 
-def _body(policy: Policy, weights: np.ndarray) -> Any:
-    if isinstance(policy.network, TorchNetwork):
-        body = deepcopy(policy.network.module)
-        for name, layer in list(body.named_modules()):
-            if isinstance(layer, nn.EmbeddingBag) and name.endswith(".codes"):
-                body.set_submodule(name, _Summed(layer.weight))
-        return body
-    if isinstance(policy.network, LookupTable):
-        return _LookedUp(policy.network, weights)
-    layers, parts = nn.Sequential(), list(unflatten(weights, policy.network.shapes).values())
-    for matrix, bias in zip(parts[::2], parts[1::2], strict=True):
-        layer = nn.Linear(len(matrix), len(bias), device="meta")
-        layer.weight, layer.bias = (nn.Parameter(torch.tensor(each)) for each in (matrix.T, bias))
-        layers.extend([layer, nn.Tanh()])
-    return layers[:-1]
-
-
 class _Summed(nn.Module):
     """An encoder's EmbeddingBag, which would itself be exported as a loop over every cell."""
 
@@ -174,17 +160,3 @@ class _Summed(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         return nn.functional.embedding(codes, self.weight).sum(1)
-
-
-class _LookedUp(_Summed):
-    def __init__(self, table: LookupTable, weights: np.ndarray) -> None:
-        super().__init__(torch.tensor(unflatten(weights, table.shapes)["table"]))
-        self._hot = table.hot
-        self._numbers = torch.tensor(np.array([table.low, table.high, table.offsets]))
-
-    def forward(self, codes: Tensor) -> Tensor:
-        if self._hot:
-            return codes @ self.weight
-        low, high, offsets = self._numbers
-        rows = torch.minimum(torch.maximum(codes.double(), low), high) + offsets
-        return super().forward(rows.long())

@@ -1,4 +1,4 @@
-"""A policy as an ONNX model, which is tried against the policy before anyone gets it."""
+"""A policy as an ONNX model, which is checked against the policy before anyone gets it."""
 
 import copy
 import io
@@ -28,15 +28,11 @@ from rlsys.policies.text import text_vectors
 from rlsys.store.action_bounds import bounds_of
 
 OPSET = 17
-# The trial's batch has another size than the trace's, which shows a size that was baked in.
+# The check's batch has another size than the trace's, which shows a size that was baked in.
 _TRACED, _EPISODES, _STEPS = 2, 7, 12
 _TOLERANCE = 1e-3
 _TYPES = {"tensor(float)": "float32", "tensor(int64)": "int64", "tensor(bool)": "bool"}
 _TYPES["tensor(double)"] = "float64"
-_OWN_BODY = (
-    "Have policy.body use operations that ONNX has, with no `if` on a tensor's values, and with "
-    "x.shape[0] in place of len(x)."
-)
 
 
 def onnx_model(
@@ -49,7 +45,7 @@ def onnx_model(
     """
     policy = Policy(spec)
     policy.load(parameters)
-    actor = Actor(policy, parameters.weights[: policy.body_size], masked).eval()
+    actor = Actor(policy, parameters.weights, masked).eval()
     try:
         model = _traced(actor)
         described = {
@@ -63,11 +59,16 @@ def onnx_model(
         session = onnxruntime.InferenceSession(
             data := model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        difference = _tried(session, actor, policy)
+        difference = _largest_difference(session, actor, policy)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
-        if ":" in spec.config.body:
-            raise InputError(f"Cannot export {spec.config.body}: {cause}. {_OWN_BODY}") from error
+        own = {key: getattr(spec.config, key) or "" for key in ("body", "distribution")}
+        if own := {f"policy.{key}": name for key, name in own.items() if ":" in name}:
+            raise InputError(
+                f"Cannot export {' with '.join(own.values())}: {cause}. Have {' and '.join(own)} "
+                "use operations that ONNX has, with no `if` on a tensor's values, and with "
+                "x.shape[0] in place of len(x)."
+            ) from error
         raise RunError(f"Cannot export the policy: {cause}. Use rlsys.load_policy.") from error
     sides = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
     found = {
@@ -79,6 +80,8 @@ def onnx_model(
 
 def _distribution(policy: Policy) -> list[dict[str, Any]]:
     """Say for each value of an action how it is drawn from the output `distribution`."""
+    if own := policy.spec.config.distribution:
+        return [{"class": own}]
     actions = Actions(policy.spec.action_space)
     choices = (
         {"logits": [int(start), int(start + count)], "first": int(low)}
@@ -129,9 +132,9 @@ def _traced(actor: Actor) -> onnx.ModelProto:
     return model
 
 
-def _tried(session: Any, actor: Actor, policy: Policy) -> float:
+def _largest_difference(session: Any, actor: Actor, policy: Policy) -> float:
     """Play made-up episodes with both, and return the largest difference of their outputs."""
-    spec, dice, live = policy.spec, np.random.default_rng(0), np.arange(_EPISODES)
+    spec, generator, live = policy.spec, np.random.default_rng(0), np.arange(_EPISODES)
     rows, actions = (
         Observations(spec.observation_space, any_length=True),
         Actions(spec.action_space),
@@ -142,12 +145,14 @@ def _tried(session: Any, actor: Actor, policy: Policy) -> float:
     }
     wanted, largest = [end.name for end in session.get_inputs()], 0.0
     for _ in range(_STEPS):
-        drawn = {name: [_drawn(part, dice) for _ in live] for name, part in actor.parts.items()}
+        drawn = {
+            name: [_drawn(part, generator) for _ in live] for name, part in actor.parts.items()
+        }
         for name, values in drawn.items():
             text = is_text(actor.parts[name])
             feed[name][:] = text_vectors(np.char.encode(values)) if text else values
         if MASK in feed:
-            feed[MASK][:] = dice.random(feed[MASK].shape) < 0.7
+            feed[MASK][:] = generator.random(feed[MASK].shape) < 0.7
         flags = [feed[name].reshape(_EPISODES, -1) > 0 for name in actor.masks]
         each = zip(*drawn.values(), strict=True)
         seen = rows.stack([assembled(spec.observation_space, iter(parts)) for parts in each])
@@ -167,27 +172,27 @@ def _tried(session: Any, actor: Actor, policy: Policy) -> float:
         chosen = policy.distribution.actions(policy.distribution.mode(found["distribution"]))[
             possible
         ]
-        slack = 1e-6 * ~actions.whole.reshape(actions.shape)
+        slack = (1e-4 if spec.config.distribution else 1e-6) * ~actions.whole.reshape(actions.shape)
         if not (np.abs(found["action"][possible] - chosen) <= slack * (1 + np.abs(chosen))).all():
             raise ValueError("in onnxruntime it takes other actions than the policy")
         largest = max(largest, gap)
     return largest
 
 
-def _drawn(part: Any, dice: np.random.Generator) -> Any:
+def _drawn(part: Any, generator: np.random.Generator) -> Any:
     """Return a value of a space, of a size that 32 bits hold well."""
     if is_text(part):
-        return " ".join(map(str, dice.integers(100, size=3)))
+        return " ".join(map(str, generator.integers(100, size=3)))
     whole = part.dtype.kind != "f"
     if not isinstance(part, spaces.Box):
         part = copy.copy(part)
-        part.seed(int(dice.integers(2**31)))
+        part.seed(int(generator.integers(2**31)))
         return part.sample()
     low, high = part.low.astype(float), part.high.astype(float)
     below, above = low > -1e6, high < 1e6
     least = np.where(below, low, np.where(above, high - 2, -1))
     span = np.where(above, high, least + 2) - least
     if whole:
-        span = (np.minimum(span, CODES - 1) if dice.random() < 0.5 else span) + 0.99
-    values = np.clip(least + span * dice.random(part.shape), low, high)
+        span = (np.minimum(span, CODES - 1) if generator.random() < 0.5 else span) + 0.99
+    values = np.clip(least + span * generator.random(part.shape), low, high)
     return (np.floor(values) if whole else values).astype(np.float32).astype(part.dtype)

@@ -27,6 +27,11 @@ class PolicyConfig(Section):
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
         default=[64], min_length=1, max_length=16, description="Units in each hidden layer."
     )
+    distribution: str | None = Field(
+        default=None,
+        description="Action distribution of your own, as `module:Class` for a subclass of "
+        "`rlsys.Distribution`. The default is categorical for choices and Gaussian for a Box.",
+    )
     noise: float = Field(
         default=0.5,
         gt=0,
@@ -59,3 +64,10 @@ class PolicyConfig(Section):
         if body not in ("auto", *BODIES) and ":" not in body:
             raise ValueError(f"use one of {', '.join(BODIES)}, or module:name for your own")
         return body
+
+    @field_validator("distribution")
+    @classmethod
+    def _names_a_class(cls, name: str | None) -> str | None:
+        if name is not None and ":" not in name:
+            raise ValueError("use module:Class for a subclass of rlsys.Distribution, or remove it")
+        return name

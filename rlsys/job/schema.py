@@ -187,7 +187,8 @@ class Job(Section):
         """What may name the user's own code, as `module:name`."""
         wrappers = [str(wrapper["id"]) for wrapper in self.env.wrappers]
         watchers = [event.function for event in self.env.events.values() if event.function]
-        return [self.env.id, *wrappers, *watchers, self.policy.body, self.algorithm.name or ""]
+        policy = self.policy.body, self.policy.distribution or ""
+        return [self.env.id, *wrappers, *watchers, *policy, self.algorithm.name or ""]
 
     def ending_key(self, metrics: Mapping[str, Any]) -> str | None:
         """Return the key of a section's own whose condition an iteration's metrics meet."""

@@ -1,7 +1,8 @@
-"""Distributions over actions, and the derivatives that learning needs of them.
+"""The built-in action distributions on NumPy, with gradients that are derived by hand for speed.
 
-`outputs` is the body's [N, width] result. A sample is what was drawn, before it is clipped and
-scaled to an action. Derivatives come in pairs: by the outputs, and by the head's own weights.
+`outputs` is the network's [N, width] result. A sample is what was drawn, before it is clipped and
+scaled to an action. Gradients come in pairs: by the outputs, and by the distribution's own weights.
+`torch_distributions` has the functions whose gradients they are.
 """
 
 from collections.abc import Iterator
@@ -12,16 +13,17 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlsys.envs.actions import Actions
+from rlsys.policies.spec import PolicySpec
 
-Derivative = tuple[np.ndarray, np.ndarray]
-#: The output for an option that a mask forbids. Its probability and its derivatives are exactly 0.
+Gradients = tuple[np.ndarray, np.ndarray]
+#: The output for an option that a mask forbids. Its probability and its gradients are exactly 0.
 FORBIDDEN = np.float32(-1e12)
 # A mean may lie this far out, in half ranges, at no cost.
 _REACH = 1.2
 
 
 def masked_logits(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-    """Apply [N, flags] action masks. A head's first outputs are those of its choices."""
+    """Apply [N, flags] action masks. The first outputs are the logits of the choices."""
     if masks is None:
         return outputs
     outputs = outputs.copy()
@@ -38,7 +40,7 @@ def action_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 class Categorical:
-    normal_noise, chooses = False, True
+    normal_noise, log_scale = False, 0
 
     def __init__(self, space: spaces.Discrete) -> None:
         self.width = int(space.n)
@@ -58,13 +60,13 @@ class Categorical:
     def log_probability(self, outputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
         return _log_softmax(outputs)[np.arange(len(samples)), samples]
 
-    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Derivative:
-        """The derivative of the samples' log-probability."""
-        slope = -np.exp(_log_softmax(outputs))
-        slope[np.arange(len(samples)), samples] += 1
-        return slope, np.zeros((len(samples), 0), np.float32)
+    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
+        """The gradient of the samples' log-probability."""
+        gradient = -np.exp(_log_softmax(outputs))
+        gradient[np.arange(len(samples)), samples] += 1
+        return gradient, np.zeros((len(samples), 0), np.float32)
 
-    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Derivative]:
+    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]:
         log_p = _log_softmax(outputs)
         p = np.exp(log_p)
         entropy = -(p * log_p).sum(axis=1)
@@ -73,9 +75,9 @@ class Categorical:
     def exploration_gradient(
         self, outputs: np.ndarray, share: float, bound_weight: float = 1
     ) -> np.ndarray:
-        """The derivative of a bonus on the log-probabilities that are under a share of even.
+        """The gradient of (2 · share / n) · Σ log p, over allowed options with p < share / n.
 
-        Unlike the entropy's, it doesn't vanish as an option becomes rare.
+        Unlike the entropy's gradient, it doesn't vanish as an option becomes rare.
         """
         if not share:
             return np.zeros_like(outputs)
@@ -85,12 +87,12 @@ class Categorical:
 
 
 class Gaussian:
-    """Independent normals, whose log deviations are the head's weights.
+    """Independent normals, whose log deviations are the distribution's own weights.
 
     Samples of −1 and 1 are the ends of a bounded action's range.
     """
 
-    normal_noise, chooses = True, False
+    normal_noise, log_scale = True, 0
 
     def __init__(self, space: spaces.Box, noise: float, learn_noise: bool) -> None:
         self.width = int(np.prod(space.shape))
@@ -122,21 +124,24 @@ class Gaussian:
         log_deviation = self.weights + np.log(np.where(self._radius > 0, self._radius, 1))
         return -(z**2 / 2 + log_deviation + np.log(2 * np.pi) / 2).sum(axis=1)
 
-    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Derivative:
-        """The derivative of the samples' log-probability."""
+    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
+        """The gradient of the samples' log-probability."""
         deviation = np.exp(self.weights)
         z = (samples - outputs) / deviation
         return z / deviation, (z**2 - 1) * self._learn
 
-    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Derivative]:
+    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]:
         entropy = (self.weights + np.log(2 * np.pi * np.e) / 2).sum()
-        slope = np.zeros_like(outputs), np.full_like(outputs, self._learn)
-        return np.full(len(outputs), entropy), slope
+        gradient = np.zeros_like(outputs), np.full_like(outputs, self._learn)
+        return np.full(len(outputs), entropy), gradient
 
     def exploration_gradient(
         self, outputs: np.ndarray, share: float, bound_weight: float = 1
     ) -> np.ndarray:
-        """The derivative of a cost on means beyond the bounds, where all draws act alike."""
+        """The gradient of −(bound_weight / 2) · Σ max(|mean| − 1.2, 0)², over bounded values.
+
+        Far beyond a bound, all samples are clipped to one action, so no reward pulls a mean back.
+        """
         return (outputs.clip(-_REACH, _REACH) - outputs) * (
             self._bounded * np.float32(bound_weight)
         )
@@ -148,12 +153,13 @@ class Composite:
     A sample holds the number of each choice's option, and then the Gaussian's draws.
     """
 
+    log_scale = 0
+
     def __init__(self, space: Space, noise: float, learn_noise: bool) -> None:
         self._actions = actions = Actions(space)
         self._flags, self._choices = actions.flags, len(actions.options)
         low, high = (bound[~actions.chosen] for bound in (actions.low, actions.high))
         self._normal = Gaussian(spaces.Box(low, high, dtype=np.float64), noise, learn_noise)
-        self.chooses = self._flags > 0
         self.width, self.normal_noise = self._flags + self._normal.width, self._normal.width > 0
         # Choices with equally many options are computed together.
         self._groups = []
@@ -168,13 +174,15 @@ class Composite:
 
     @weights.setter
     def weights(self, weights: np.ndarray) -> None:
-        self._normal = copy(self._normal)  # A copy of this head must not change the original.
+        self._normal = copy(
+            self._normal
+        )  # A copy of this distribution must not change the original.
         self._normal.weights = weights
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         samples = np.zeros((len(outputs), self._choices), np.float32)
-        for head, choices, _, logits in self._parts(outputs):
-            samples[:, choices] = head.mode(logits).reshape(len(outputs), -1)
+        for group, choices, _, logits in self._parts(outputs):
+            samples[:, choices] = group.mode(logits).reshape(len(outputs), -1)
         return np.hstack([samples, outputs[:, self._flags :]])
 
     def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -197,55 +205,62 @@ class Composite:
 
     def log_probability(self, outputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
         total = self._normal.log_probability(outputs[:, self._flags :], samples[:, self._choices :])
-        for head, choices, _, logits in self._parts(outputs):
-            each = head.log_probability(logits, samples[:, choices].astype(int).ravel())
+        for group, choices, _, logits in self._parts(outputs):
+            each = group.log_probability(logits, samples[:, choices].astype(int).ravel())
             total += each.reshape(len(outputs), -1).sum(axis=1)
         return total
 
-    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Derivative:
-        """The derivative of the samples' log-probability."""
-        slope, rest = np.empty_like(outputs), slice(self._flags, None)
-        slope[:, rest], own = self._normal.score(outputs[:, rest], samples[:, self._choices :])
-        for head, choices, columns, logits in self._parts(outputs):
-            each, _ = head.score(logits, samples[:, choices].astype(int).ravel())
-            slope[:, columns] = each.reshape(len(outputs), -1)
-        return slope, own
+    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
+        """The gradient of the samples' log-probability."""
+        gradient, rest = np.empty_like(outputs), slice(self._flags, None)
+        gradient[:, rest], own = self._normal.score(outputs[:, rest], samples[:, self._choices :])
+        for group, choices, columns, logits in self._parts(outputs):
+            each, _ = group.score(logits, samples[:, choices].astype(int).ravel())
+            gradient[:, columns] = each.reshape(len(outputs), -1)
+        return gradient, own
 
-    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Derivative]:
-        slope = np.zeros_like(outputs)
+    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]:
+        gradient = np.zeros_like(outputs)
         total, (_, own) = self._normal.entropy(outputs[:, self._flags :])
-        for head, _, columns, logits in self._parts(outputs):
-            entropy, (each, _) = head.entropy(logits)
+        for group, _, columns, logits in self._parts(outputs):
+            entropy, (each, _) = group.entropy(logits)
             total += entropy.reshape(len(outputs), -1).sum(axis=1)
-            slope[:, columns] = each.reshape(len(outputs), -1)
-        return total, (slope, own)
+            gradient[:, columns] = each.reshape(len(outputs), -1)
+        return total, (gradient, own)
 
     def exploration_gradient(
         self, outputs: np.ndarray, share: float, bound_weight: float = 1
     ) -> np.ndarray:
-        slope = np.zeros_like(outputs)
-        slope[:, self._flags :] = self._normal.exploration_gradient(
+        gradient = np.zeros_like(outputs)
+        gradient[:, self._flags :] = self._normal.exploration_gradient(
             outputs[:, self._flags :], share, bound_weight
         )
-        for head, _, columns, logits in self._parts(outputs):
-            slope[:, columns] = head.exploration_gradient(logits, share).reshape(len(outputs), -1)
-        return slope
+        for group, _, columns, logits in self._parts(outputs):
+            gradient[:, columns] = group.exploration_gradient(logits, share).reshape(
+                len(outputs), -1
+            )
+        return gradient
 
     def _parts(self, outputs: np.ndarray) -> Iterator[tuple[Categorical, Any, Any, np.ndarray]]:
         """Yield each group with its [N · choices, options] logits."""
-        for head, choices, columns in self._groups:
-            yield head, choices, columns, outputs[:, columns].reshape(-1, head.width)
+        for group, choices, columns in self._groups:
+            yield group, choices, columns, outputs[:, columns].reshape(-1, group.width)
 
 
-ActionDistribution = Categorical | Gaussian | Composite
-
-
-def build_distribution(space: Space, noise: float, learn_noise: bool) -> ActionDistribution:
+def build_distribution(spec: PolicySpec) -> Any:
+    space, config = spec.action_space, spec.config
+    built_in: Any
     if isinstance(space, spaces.Discrete):
-        return Categorical(space)
-    if isinstance(space, spaces.Box):
-        return Gaussian(space, noise, learn_noise)
-    return Composite(space, noise, learn_noise)
+        built_in = Categorical(space)
+    elif isinstance(space, spaces.Box):
+        built_in = Gaussian(space, config.noise, config.learn_noise)
+    else:
+        built_in = Composite(space, config.noise, config.learn_noise)
+    if not config.distribution:
+        return built_in
+    from rlsys.policies.torch_distributions import AutogradAdapter
+
+    return AutogradAdapter(spec, built_in)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""The bodies that run on torch: convolutional, recurrent, and the user's own."""
+"""The networks that run on torch: convolutional, recurrent, and the user's own."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,8 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from rlsys.core.errors import InputError
+from rlsys.job.modules import import_callable
 from rlsys.policies.encoders import Encoder, convolutions
-from rlsys.policies.network import Backward, chunks, unflatten
+from rlsys.policies.network import Backward, Network, chunks, unflatten
+from rlsys.policies.preprocessor import Preprocessor
+from rlsys.policies.spec import PolicySpec
 
 Prepare = Callable[[np.ndarray], np.ndarray]
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
@@ -38,27 +42,23 @@ def deterministic_on(device: str) -> Iterator[None]:
         yield
 
 
-class TorchNetwork:
-    """A module without memory. It stays in evaluation mode, since dropout would be unseeded."""
+class TorchNetwork(Network):
+    """A feed-forward module. It stays in evaluation mode, since dropout would be unseeded."""
 
     _CHUNK = 64
 
     def __init__(self, build: Callable[[], nn.Module], prepare: Prepare = np.asarray) -> None:
         """Args: `prepare` makes floats of inputs. Images stay bytes until then, to save memory."""
         self._build, self._prepare, self._device = build, prepare, "cpu"
-        self._module = self._seeded(0)
-        self._tensors = _float_tensors(self._module)
+        self.module = self._seeded(0)
+        self._tensors = _float_tensors(self.module)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
-
-    @property
-    def module(self) -> nn.Module:
-        return self._module
 
     def move_to(self, device: str) -> None:
         """Compute on a device from now on, with kernels that always give the same bits."""
-        if isinstance(self._module, Convolutional):  # Its backward pass is a third quicker so.
-            self._module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._device, self._tensors = device, _float_tensors(self._module.to(device))
+        if isinstance(self.module, Convolutional):  # Its backward pass is a third quicker so.
+            self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._device, self._tensors = device, _float_tensors(self.module.to(device))
 
     def initial(self, generator: np.random.Generator) -> np.ndarray:
         tensors = _float_tensors(self._seeded(int(generator.integers(2**63))))
@@ -69,28 +69,14 @@ class TorchNetwork:
             for name, part in unflatten(weights, self.shapes).items():
                 self._tensors[name].copy_(torch.from_numpy(part))
 
-    def reset(self, episodes: int) -> None:
-        self.hidden_state = np.zeros((episodes, 0), np.float32)
-
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return self._module(self._tensor(inputs)).numpy()
+            return self.module(self._tensor(inputs)).numpy()
 
     def outputs(self, inputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             parts = [self.differentiate(inputs[rows], mask)[0] for rows in self._pieces(inputs)]
         return np.concatenate(parts)
-
-    def gradients(
-        self, inputs: np.ndarray, mask: np.ndarray, slopes: Sequence[np.ndarray]
-    ) -> np.ndarray:
-        size = sum(tensor.numel() for tensor in self._tensors.values())
-        totals = np.zeros((len(slopes), size), np.float32)
-        for rows in self._pieces(inputs):
-            _, backward = self.differentiate(inputs[rows], mask)
-            for slope, total in zip(slopes, totals, strict=True):
-                total += backward(slope[rows])
-        return totals
 
     def differentiate(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
@@ -98,10 +84,10 @@ class TorchNetwork:
         with deterministic_on(self._device):
             outputs = self._forward(inputs, mask, hidden_state)
 
-        def backward(slope: np.ndarray) -> np.ndarray:
+        def backward(upstream: np.ndarray) -> np.ndarray:
             tensors = list(self._tensors.values())
             learned = [tensor for tensor in tensors if tensor.requires_grad]
-            given = torch.from_numpy(slope).to(self._device)
+            given = torch.from_numpy(upstream).to(self._device)
             with deterministic_on(self._device):
                 found = iter(
                     torch.autograd.grad(
@@ -113,10 +99,16 @@ class TorchNetwork:
 
         return outputs.detach().cpu().numpy(), backward
 
+    def on_tensors(self, weights: dict[str, Any], inputs: Any) -> Any:
+        """A recurrent network takes and returns a pair, whose second part is the hidden state."""
+        # Buffers and frozen parameters lie among the weights, but get no gradient.
+        given = {k: w if self._tensors[k].requires_grad else w.detach() for k, w in weights.items()}
+        return torch.func.functional_call(self.module, given, inputs)
+
     def _forward(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
     ) -> Tensor:
-        return self._module(self._tensor(inputs))
+        return self.module(self._tensor(inputs))
 
     def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
         return chunks(
@@ -147,32 +139,26 @@ class RecurrentNetwork(TorchNetwork):
     ) -> None:
         """Args: `inputs` is their width, or else what builds their encoder."""
         super().__init__(lambda: _Recurrent(inputs, hidden, outputs), prepare)
-        self._width = hidden[0]
+        self.hidden_width = hidden[0]
         # There is nothing here that training mode changes, and cuDNN differentiates in no other.
-        self._module.train()
-
-    def reset(self, episodes: int) -> None:
-        self.hidden_state = np.zeros((episodes, self._width), np.float32)
+        self.module.train()
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            outputs, hidden_state = self._module(
-                self._encoded(inputs)[None], self._on_device(self.hidden_state[None, live])
-            )
-        self.hidden_state[live] = hidden_state[0].numpy()
-        return outputs[0].numpy()
+            hidden_state = self._on_device(self.hidden_state[live])
+            outputs, hidden_state = self.module(self._tensor(inputs), hidden_state)
+        self.hidden_state[live] = hidden_state.numpy()
+        return outputs.numpy()
 
     def _forward(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
     ) -> Tensor:
-        encoded, taken = self._encoded(inputs), self._on_device(mask)
+        module: Any = self.module
+        encoded, taken = module.encoder(self._tensor(inputs)), self._on_device(mask)
         padded = encoded.new_zeros(*mask.shape, encoded.shape[1])
         padded[taken] = encoded
         start = None if hidden_state is None else self._on_device(hidden_state[None])
-        return self._module(padded, start)[0][taken]
-
-    def _encoded(self, inputs: np.ndarray) -> Tensor:
-        return self._module.get_submodule("encoder")(self._tensor(inputs))
+        return module.unroll(padded, start)[0][taken]
 
     def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
         return [slice(None)]
@@ -184,12 +170,17 @@ class _Recurrent(nn.Module):
         self.encoder: Any = inputs() if callable(inputs) else nn.Identity()
         inputs = self.encoder.width if callable(inputs) else inputs
         self.memory = nn.GRU(inputs, hidden[0])
-        # The head also sees the input, so reacting needs no path through the memory.
+        # The last layers also see the input, so reacting needs no path through the GRU.
         self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
 
-    def forward(self, inputs: Tensor, hidden_state: Tensor | None) -> tuple[Tensor, Tensor]:
-        remembered, last = self.memory(inputs, hidden_state)
-        return self.head(torch.cat([remembered, inputs], dim=-1)), last
+    def forward(self, inputs: Tensor, hidden_state: Tensor) -> tuple[Tensor, Tensor]:
+        """Take one step of [N, ...] inputs. Return the outputs and the next hidden state."""
+        outputs, hidden_state = self.unroll(self.encoder(inputs)[None], hidden_state[None])
+        return outputs[0], hidden_state[0]
+
+    def unroll(self, inputs: Tensor, hidden_state: Tensor | None) -> tuple[Tensor, Tensor]:
+        states, last = self.memory(inputs, hidden_state)
+        return self.head(torch.cat([states, inputs], dim=-1)), last
 
 
 class Convolutional(nn.Module):
@@ -208,17 +199,24 @@ class Convolutional(nn.Module):
         return self.head(self.features(images).flatten(1))
 
 
-def encoded(encoder: Encoder, hidden: Sequence[int], outputs: int) -> nn.Module:
-    return nn.Sequential(encoder, _dense([encoder.width, *hidden], outputs, nn.ReLU))
-
-
-def user_network(
-    build: Callable[..., nn.Module],
-    name: str,
-    shape: tuple[int, ...],
-    outputs: int,
-    prepare: Prepare,
-) -> TorchNetwork:
+def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: int) -> TorchNetwork:
+    body, hidden = spec.config.body, spec.config.hidden
+    shape, prepare = preprocessor.shape, preprocessor.floats
+    if pictures := list(preprocessor.pictures.values()):
+        encoder = partial(Encoder, preprocessor.vector_widths(), pictures)
+        if body == "recurrent":
+            return RecurrentNetwork(encoder, hidden, outputs, prepare)
+        return TorchNetwork(lambda: _with_layers(encoder(), hidden, outputs), prepare)
+    if body == "recurrent":
+        return RecurrentNetwork(preprocessor.width, hidden, outputs)
+    if body == "cnn":
+        if len(shape) != 3:
+            raise InputError(
+                f'policy.body = "cnn" needs images, but observations have the shape {shape}. '
+                'Use "mlp".'
+            )
+        return TorchNetwork(lambda: Convolutional(shape, hidden, outputs), prepare)
+    build = import_callable(body, spec.folder)
     try:
         network = TorchNetwork(lambda: build(shape, outputs), prepare)
         found = network.step(np.zeros((2, *shape), np.float32), np.arange(2)).shape
@@ -226,10 +224,14 @@ def user_network(
             raise ValueError(f"it has no weights, or gave the shape {found} for two observations")
     except Exception as error:
         raise InputError(
-            f"Cannot use policy.body = {name!r}: {error}. Called with ({shape}, {outputs}), it "
+            f"Cannot use policy.body = {body!r}: {error}. Called with ({shape}, {outputs}), it "
             f"must return a torch module from [N, *{shape}] to [N, {outputs}]."
         ) from error
     return network
+
+
+def _with_layers(encoder: Encoder, hidden: Sequence[int], outputs: int) -> nn.Module:
+    return nn.Sequential(encoder, _dense([encoder.width, *hidden], outputs, nn.ReLU))
 
 
 def _dense(sizes: Sequence[int], outputs: int, activation: type[nn.Module]) -> nn.Sequential:

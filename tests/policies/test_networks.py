@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsys.core.statistics import deviation, merge_moments, moments_of
-from rlsys.policies.distributions import Categorical, Gaussian
+from rlsys.envs.observations import Observations
 from rlsys.policies.network import Perceptron, unflatten
 from rlsys.policies.population import Population
+from rlsys.policies.table import LookupTable
 from rlsys.policies.torch_networks import RecurrentNetwork
 
 
@@ -22,7 +23,7 @@ def size(network):
 
 @given(st.lists(st.integers(1, 6), max_size=3), st.sampled_from([1, 7, 2500]))
 def test_the_perceptrons_backward_pass_matches_autograd(hidden, rows):
-    network, inputs, slope = Perceptron(3, hidden, 2), noise(rows, 3), noise(rows, 2, seed=1)
+    network, inputs, upstream = Perceptron(3, hidden, 2), noise(rows, 3), noise(rows, 2, seed=1)
     weights = noise(size(network), seed=2)
     network.load(weights)
     leaves = [
@@ -31,53 +32,24 @@ def test_the_perceptrons_backward_pass_matches_autograd(hidden, rows):
     outputs = torch.tensor(inputs)
     for layer in range(len(hidden) + 1):
         outputs = (outputs.tanh() if layer else outputs) @ leaves[2 * layer] + leaves[2 * layer + 1]
-    expected = torch.autograd.grad(outputs, leaves, torch.tensor(slope))
-    found = network.gradients(inputs, None, [slope])[0]
+    expected = torch.autograd.grad(outputs, leaves, torch.tensor(upstream))
+    found = network.gradients(inputs, None, [upstream])[0]
     np.testing.assert_allclose(
         found, torch.cat([g.ravel() for g in expected]), rtol=1e-3, atol=1e-3
     )
 
 
-@pytest.mark.parametrize("kind", ["categorical", "gaussian"])
-def test_heads_match_torchs_distributions(kind):
-    outputs, luck = (
-        torch.tensor(noise(5, 3), requires_grad=True),
-        np.random.default_rng(1).random((5, 3)),
-    )
-    if kind == "categorical":
-        head, own = Categorical(spaces.Discrete(3)), torch.zeros(5, 0, requires_grad=True)
-        reference = torch.distributions.Categorical(logits=outputs)
-    else:
-        head = Gaussian(spaces.Box(-1, 1, (3,)), 0.3, learn_noise=True)
-        own = torch.full((5, 3), np.log(0.3), requires_grad=True)
-        reference = torch.distributions.Independent(
-            torch.distributions.Normal(outputs, own.exp()), 1
-        )
-    values = outputs.detach().numpy()
-    samples = head.sample(values, luck)
-    pairs = [
-        (
-            reference.log_prob(torch.tensor(samples)),
-            head.log_probability(values, samples),
-            head.score(values, samples),
-        ),
-        (reference.entropy(), *head.entropy(values)),
-    ]
-    for expected, found, slopes in pairs:
-        np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
-        wanted = torch.autograd.grad(
-            expected.sum(), [outputs, own], retain_graph=True, materialize_grads=True
-        )
-        for slope, other in zip(slopes, wanted, strict=True):
-            np.testing.assert_allclose(slope, other, atol=1e-4)
-
-
-def test_categorical_samples_follow_their_probabilities():
-    logits = np.tile(np.log([0.1, 0.3, 0.6]), (20_000, 1))
-    samples = Categorical(spaces.Discrete(3)).sample(
-        logits, np.random.default_rng(0).random(logits.shape)
-    )
-    np.testing.assert_allclose(np.bincount(samples) / len(samples), [0.1, 0.3, 0.6], atol=0.01)
+@pytest.mark.parametrize("space", [spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 2, (3,), int)])
+def test_the_tables_backward_pass_matches_autograd(space):
+    space.seed(0)
+    table, upstream = LookupTable(space, 2), noise(20, 2, seed=1)
+    inputs = Observations(space).stack([space.sample() for _ in range(20)]).astype(np.float32)
+    table.load(weights := noise(size(table)))
+    leaf = torch.tensor(weights, requires_grad=True)
+    outputs = table.on_tensors(unflatten(leaf, table.shapes), torch.tensor(inputs))
+    np.testing.assert_allclose(table.outputs(inputs, None), outputs.detach(), atol=1e-5)
+    (expected,) = torch.autograd.grad(outputs, leaf, torch.tensor(upstream))
+    np.testing.assert_allclose(table.gradients(inputs, None, [upstream])[0], expected, atol=1e-5)
 
 
 def test_a_recurrent_body_gives_the_same_outputs_step_by_step_as_for_whole_episodes():
