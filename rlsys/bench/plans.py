@@ -95,7 +95,7 @@ def main(
     examples: Path,
     out: Annotated[Path, typer.Option(help="A folder for each method's plans, as JSON.")],
     method: Annotated[list[str], typer.Option(help="Repeatable. nearest always runs.")],
-    tasks: Annotated[int | None, typer.Option(min=2, help="Use only the first so many.")] = None,
+    tasks: Annotated[int | None, typer.Option(min=2, help="Use only the first N tasks.")] = None,
     model: str | None = None,
 ) -> None:
     known = read_examples(examples)

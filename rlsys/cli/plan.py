@@ -50,7 +50,7 @@ def command(
     failed: Annotated[
         list[str] | None, typer.Option(help="A step that failed, to plan without. Repeatable.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Names the samples of the paper's methods.")] = 0,
+    seed: Annotated[int, typer.Option(help="Seed for the paper's methods.")] = 0,
     model: Model = None,
     encoder: Encoder = None,
     address: Annotated[

@@ -39,7 +39,7 @@ def fit(
     encoder: Annotated[
         str | None, typer.Option(help="A sentence encoder's name or folder. Default: MiniLM.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Names the randomness of the fit.")] = 0,
+    seed: Annotated[int, typer.Option(help="Seed of the fit.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Fit a reward model on your described clips, or else on captions made by rule.

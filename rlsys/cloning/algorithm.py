@@ -4,31 +4,37 @@ import logging
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from rlsys.algorithms.interface import (
+from rlsys.algorithms import (
+    Adam,
     Algorithm,
     AlgorithmConfig,
     Executor,
+    InputError,
     LearnerState,
     Metrics,
+    Parameters,
+    Shard,
     State,
+    Stream,
+    Task,
+    deviation,
+    masked_logits,
+    merge_moments,
+    moments_of,
+    robust_merge,
+    stream,
 )
-from rlsys.algorithms.optimizer import Adam
 from rlsys.cloning.demonstrations import Demonstration, demonstrations
 from rlsys.cloning.trust_region import ReferenceSteps
-from rlsys.core.data import Parameters
-from rlsys.core.errors import InputError
-from rlsys.core.robust import robust_merge
-from rlsys.core.scenarios import Shard, Stream, stream
-from rlsys.core.statistics import deviation, merge_moments, moments_of, no_moments
+from rlsys.core.statistics import no_moments
 from rlsys.envs.actions import Actions
-from rlsys.policies.distributions import Categorical, Gaussian, action_scale, masked_logits
+from rlsys.policies.distributions import Categorical, Gaussian, action_scale
 from rlsys.policies.network import Perceptron
-from rlsys.sampling.task import Task
 from rlsys.store.folder import without_secrets
 
 logger = logging.getLogger("rlsys")
@@ -39,44 +45,70 @@ POOL_BYTES = 128 * 2**20
 _FROZEN = 1e30
 # Demonstrations stay closer to their mean than a learner will, whose inputs must not be clipped.
 _ROOM = 4
-# What is left to explore with: a share of the demonstrated actions' spread, and of an even chance.
-# More noise than its own spread would let the leash pass large changes of a quiet action.
+# What is left to explore with: a share of the demonstrated actions' spread, and of a uniform
+# probability. More noise would let the trust region pass large changes of a quiet action.
 _LEAST_NOISE, _RARE_ACTIONS = 0.3, 0.01
 _FEWEST_SEQUENCES, _FEWEST_PASSES, _MOST_PASSES = 4, 2, 500
 
 
 class CloningConfig(AlgorithmConfig):
-    """A pass over demonstrations in each iteration, and then episodes that measure the clone."""
+    """Behaviour cloning. An iteration is one epoch, and then episodes that measure the clone."""
 
     dataset: str = Field(
         default="",
-        description="A dataset or a CSV or Parquet table, as a URI or a path from the current "
-        "folder, or `minari:ID`.",
+        description="Demonstrations: a dataset or a CSV or Parquet table, as a URI or a path from "
+        "the current folder, or `minari:ID`.",
     )
-    minibatch: int = Field(default=128, ge=1, description="Steps for each step of Adam.")
+    minibatch: int = Field(
+        default=128,
+        ge=1,
+        description="Minibatch size, in steps (`batch_size` in Stable-Baselines3).",
+    )
     learning_rate: float | None = Field(
         default=None,
         gt=0,
-        description="Adam's first step size. By default 0.01, and 0.002 for a torch body.",
+        description="Initial learning rate of Adam. By default 0.01, and 0.002 for a torch body.",
     )
     updates: int | None = Field(
         default=None,
         ge=1,
-        description="Over so many steps of Adam, their size falls to a 65th. By default 10,000, "
-        "and 1,500 for a torch body.",
+        description="Learning rate decay: the gradient steps over which the rate falls to 1/65. By "
+        "default 10,000, and 1,500 for a torch body.",
     )
     sequence: int = Field(
-        default=256, ge=1, description="Steps over which a recurrent policy is differentiated."
+        default=256,
+        ge=1,
+        description="Length of truncated backpropagation through time for a recurrent policy.",
     )
 
 
 class Steps(NamedTuple):
     features: np.ndarray
-    #: The head's samples that give the demonstrated actions.
+    #: The action distribution's samples that give the demonstrated actions.
     samples: np.ndarray
     allowed: np.ndarray
-    #: Whether each begins a sequence, with an empty memory.
+    #: Whether each begins a sequence, with an empty hidden state.
     starts: np.ndarray
+
+
+def cloning_loss(log_probabilities: Any, exploration_bonuses: Any) -> Any:
+    """The demonstrated actions' negative log-likelihood (Pomerleau, 1991), less a small bonus.
+
+    Continuous actions have a deviation of 1 in it, so their part is half the squared error.
+
+    Args:
+        exploration_bonuses: For each step, what a distribution's `exploration_gradient` is the
+            derivative of. It keeps options possible that were never demonstrated.
+    """
+    return -(log_probabilities + exploration_bonuses).mean()
+
+
+def cloning_gradient(distribution: Any, logits: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """The derivative of `cloning_loss` by the network's outputs."""
+    ascent = distribution.score(logits, samples)[0]
+    if not isinstance(distribution, Gaussian):
+        ascent += distribution.exploration_gradient(logits, _RARE_ACTIONS)
+    return (-ascent / len(logits)).astype(np.float32)
 
 
 class Cloning(Algorithm):
@@ -93,7 +125,7 @@ class Cloning(Algorithm):
         #: A dataset that fits one pool is read only once.
         self._whole: Steps | None = None
         quick = isinstance(self.policy.network, Perceptron)
-        self._rate = config.learning_rate or (0.01 if quick else 0.002)
+        self._learning_rate = config.learning_rate or (0.01 if quick else 0.002)
         self._updates = config.updates or (10_000 if quick else 1500)
 
     def first_state(self, parameters: Parameters) -> State:
@@ -136,36 +168,28 @@ class Cloning(Algorithm):
 
     def update(self, learner: LearnerState, state: State) -> tuple[State, Metrics]:
         """In the learner: make one pass, and leave the policy as much noise as its errors."""
-        policy, head, choices = self.policy, copy(self.policy.distribution), self._choices
+        policy, distribution, choices = self.policy, copy(self.policy.distribution), self._choices
         policy.load(state["policy"])
-        head.weights = np.zeros_like(head.weights)  # The loss of continuous actions is their error.
+        distribution.weights = np.zeros_like(distribution.weights)  # A standard deviation of 1.
         body, optimizer = state["policy"].weights[: policy.body_size], learner["optimizer"]
-        steps, agreed, squares = 0, 0, np.zeros(len(head.weights))
+        steps, agreed, squares = 0, 0, np.zeros(len(distribution.weights))
         optimizer.flush_denormals()
         generator = stream(self.task.seed, Stream.LEARNER, state["passes"])
         for pool, rows, mask in self._batches(generator):
-            if "leash" not in state:
-                state["leash"] = ReferenceSteps.of(
-                    pool.features[rows], mask, pool.allowed[rows]
-                ).to_bytes()
+            features, samples, allowed = pool.features[rows], pool.samples[rows], pool.allowed[rows]
+            if "leash" not in state:  # The stored name of the trust region's steps.
+                state["leash"] = ReferenceSteps.of(features, mask, allowed).to_bytes()
             policy.network.load(body)
-            outputs, backward = policy.network.differentiate(
-                policy.inputs(pool.features[rows]), mask
-            )
-            outputs, samples = masked_logits(outputs, pool.allowed[rows]), pool.samples[rows]
-            slopes = head.score(outputs, samples)[0]
-            if not isinstance(head, Gaussian):
-                slopes += head.exploration_gradient(outputs, _RARE_ACTIONS)
-            rate = self._rate / (1 + (4 * optimizer.steps / self._updates) ** 3)
-            gradient = backward((slopes / len(rows)).astype(np.float32))
-            body = optimizer.step(body, -gradient, rate)
-            errors = (head.mode(outputs) - samples).reshape(len(rows), -1)
+            outputs, backward = policy.network.differentiate(policy.inputs(features), mask)
+            logits = masked_logits(outputs, allowed)
+            gradient = backward(cloning_gradient(distribution, logits, samples))
+            learning_rate = self._learning_rate / (1 + (4 * optimizer.steps / self._updates) ** 3)
+            body = optimizer.step(body, gradient, learning_rate)
+            errors = (distribution.mode(logits) - samples).reshape(len(rows), -1)
             steps, agreed = steps + len(rows), agreed + int((errors[:, :choices] == 0).sum())
             squares += (errors[:, choices:] ** 2).sum(axis=0)
-        noise, config = (
-            np.full(len(squares), self.task.policy.config.noise),
-            self.task.policy.config,
-        )
+        config = self.task.policy.config
+        noise = np.full(len(squares), config.noise)
         if config.learn_noise:
             noise = np.minimum(noise, np.maximum(np.sqrt(squares / steps), state["least_noise"]))
         weights = np.concatenate([body, np.log(noise)], dtype=np.float32)

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from rlsys.cloning.algorithm import Cloning, CloningConfig
-from rlsys.cloning.demonstrations import is_dataset
 from rlsys.cloning.trust_region import ReferenceSteps, TrustRegion
 from rlsys.core.data import Parameters
 from rlsys.core.threads import single_threaded
@@ -21,12 +19,18 @@ _FILE = "cloning/leash.npy"
 
 
 class CloningFeature(Feature):
+    """Every run loads this class, so it imports the readers of demonstrations only on use."""
+
     _steps: bytes | None = None
 
     def reads(self, source: str) -> bool:
+        from rlsys.cloning.demonstrations import is_dataset
+
         return is_dataset(source)
 
     def first_parameters(self, source: str) -> Parameters:
+        from rlsys.cloning.algorithm import Cloning, CloningConfig
+
         logger.info(f"Cloning the behaviour in {without_secrets(source)}.")
         cloning = Cloning(CloningConfig(dataset=source), self.prepared.setup.task)
         with single_threaded():
@@ -45,7 +49,11 @@ class CloningFeature(Feature):
         return {_FILE: self._steps} if self._steps else {}
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
-        if _FILE not in files or not setup.kind.samples or issubclass(setup.kind, Cloning):
+        if _FILE not in files or not setup.kind.samples:
+            return setup
+        from rlsys.cloning.algorithm import Cloning
+
+        if issubclass(setup.kind, Cloning):
             return setup
         steps = ReferenceSteps.from_bytes(files[_FILE])
         wrapper = partial(TrustRegion, spec=setup.task.policy, steps=steps)

@@ -9,14 +9,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State, Wrapper
-from rlsys.core.data import Parameters, plain_copy
-from rlsys.policies.distributions import masked_logits
-from rlsys.policies.policy import Policy
+from rlsys.algorithms import Algorithm, Executor, Metrics, Parameters, Policy, State, masked_logits
+from rlsys.algorithms.interface import Wrapper
+from rlsys.core.data import plain_copy
 from rlsys.policies.spec import PolicySpec
 from rlsys.training.accounting import checked_state
 
-#: The most that an iteration may change the policy, in nats, and after how many it gets there.
+#: The most that an iteration may change the policy, as a KL, and the iterations of warm-up.
 MOST_CHANGE, WARM_UP = 0.02, 20
 _ROWS, _DRAWS, _TRIES = 128, 4, 8
 
@@ -61,10 +60,8 @@ class TrustRegion(Wrapper):
 
     def _within(self, old: Parameters, new: Parameters, iteration: int) -> Parameters:
         """Return the new weights, or a point on the way there whose KL is within the limit."""
-        limit, distribution = (
-            MOST_CHANGE * min(1, (iteration + 1) / WARM_UP) ** 2,
-            self._policy.distribution,
-        )
+        limit = MOST_CHANGE * min(1, (iteration + 1) / WARM_UP) ** 2
+        distribution = self._policy.distribution
         generator, before = np.random.default_rng(0), self._outputs(old)
         noise = generator.standard_normal if distribution.normal_noise else generator.random
         samples = distribution.sample(before, noise(before.shape))
@@ -72,12 +69,10 @@ class TrustRegion(Wrapper):
         for _ in range(_TRIES):
             found = distribution.log_probability(self._outputs(new), samples)
             # For a short step, the KL is half the mean square of this change.
-            if (
-                not (change := np.mean(np.square(found - old_log_probabilities, dtype=float)) / 2)
-                > limit
-            ):
+            kl = np.mean(np.square(found - old_log_probabilities, dtype=float)) / 2
+            if not kl > limit:
                 return new
-            share = np.float32(max(0.9 * (limit / change) ** 0.5, 0.05))
+            share = np.float32(max(0.9 * (limit / kl) ** 0.5, 0.05))
             new = new._replace(weights=old.weights + share * (new.weights - old.weights))
         return old
 

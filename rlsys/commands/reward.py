@@ -17,7 +17,7 @@ from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import load_job
 from rlsys.job.redaction import redacting_secrets
 from rlsys.language.clips import parse_actions, read_actions, read_clips
-from rlsys.language.fitting import fit_by_rule, fit_on_clips
+from rlsys.language.fitting import fit_model
 from rlsys.language.model import require_free
 from rlsys.language.preparing import prepare
 from rlsys.language.recording import play_actions
@@ -44,7 +44,7 @@ def fit_reward(
         raise InputError("Give both --actions and --descriptions, or neither.")
     require_within("--seed", seed, 0)
     require_free(out := Path(out))
-    unmatched: list[int] = []
+    clips, unmatched = None, list[int]()
     loaded = load_job(job, overrides)
     with (
         redacting_secrets([loaded]),
@@ -52,9 +52,7 @@ def fit_reward(
     ):
         if actions and descriptions:
             clips, unmatched = read_clips(actions, descriptions, action_names(env))
-            model = fit_on_clips(env, clips, encoder or DEFAULT_ENCODER, seed)
-        else:
-            model = fit_by_rule(env, encoder or DEFAULT_ENCODER, seed)
+        model = fit_model(env, clips, encoder or DEFAULT_ENCODER, seed)
     write_atomically(out, model.to_bytes())
     parts = model.card.potentials
     return {
@@ -100,7 +98,7 @@ def score_reward(
         else (load_job(job or "montezuma", overrides), [])
     )
     assert loaded.language
-    luck = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
+    episode_scenario = Scenario(loaded.seed, Purpose.EVALUATE, scenario)
     with (
         redacting_secrets([loaded]),
         closing(EnvFactory.of(loaded.env, loaded.folder).build()) as env,
@@ -116,11 +114,13 @@ def score_reward(
         played, events = np.array(taken, int), None
         if players:
             policy = players[0].build(env, loaded.env.id, loaded.evaluation.actions != "sampled")
-            episode = roll_out(env, policy, [luck], loaded.evaluation.horizon or env.horizon)
+            episode = roll_out(
+                env, policy, [episode_scenario], loaded.evaluation.horizon or env.horizon
+            )
             played, seen, _ = episode.language_inputs()
             played, events = played[:, 0], None if seen is None else seen[:, 0]
         elif play and taken and (env.event_names or reward.by_actions):
-            events = play_actions(env, taken, luck.reset_seed)
+            events = play_actions(env, taken, episode_scenario.reset_seed)
             played = played[: len(events)]
         elif env.event_names:
             events = intended_events(taken, names, env.event_names, loaded.env.events)

@@ -7,33 +7,41 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.algorithms.interface import Algorithm, Executor, Metrics, State
-from rlsys.core.data import Parameters, plain_copy
-from rlsys.core.errors import InputError
+from rlsys.algorithms import (
+    Algorithm,
+    Executor,
+    InputError,
+    Metrics,
+    Parameters,
+    Shard,
+    State,
+    Stream,
+    stream,
+)
 from rlsys.core.global_rngs import with_seeded_globals
-from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.envs.actions import Actions
 from rlsys.explore.archive import BEST, Archive, ArchiveUpdate
 from rlsys.explore.config import ExploreConfig
 from rlsys.explore.tries import ArchiveIndex, Explorer, ExploreShard, Start, compact
 from rlsys.explore.walker import Walker
+from rlsys.sampling.snapshots import saved_state
 from rlsys.sampling.statistics import EpisodeStatistics
 
-# A shard is sent a start for every so many of its steps. Most tries are longer.
+# A shard is sent one start for this many of its steps. Most tries are longer.
 _STEPS_PER_START = 12
-# Choosing and merging take time by the cell. So an iteration has a step for every so many cells.
+# Selecting and merging take time for each cell, so an iteration has a step for this many cells.
 _CELLS_PER_STEP = 8
-# How much more often the cell with the best score is chosen than one with none.
+# How much more often the cell with the best score is selected than a cell with no score.
 _SCORE_WEIGHT = 4.0
-# And how much less often, for each unit of worth under the most that its area has seen, and
-# for each by which that is under the most of any area.
+# Factors on a cell's weight: for each unit of worth under the most that its area has seen, and for
+# each unit by which its area's most is under that of the best area.
 _WORTH_FACTOR, _AREA_FACTOR = 0.25, 0.5
-# Among default cells, the longest path is chosen 1 + this squared times less than the start.
-_THRIFT = 4
+# Among default cells, the longest path is selected 1 + this squared times less than the start.
+_LENGTH_PENALTY = 4
 
 
 def selection_probabilities(archive: Archive) -> np.ndarray:
-    """Return the chance of each row to start a try.
+    """Return the probability that each row of the archive starts a try.
 
     Half goes to cells, by how seldom they were visited, their score and their worth. Half goes to
     areas, by how seldom they were visited, and within them in the same way.
@@ -77,11 +85,7 @@ class Explore(Algorithm):
         def begin() -> Archive:
             walker, actions = self._walker(), Actions(self.sampler.env.action_space)
             start = walker.begin()
-            saved = (
-                plain_copy(self.sampler.env.save(0), "What save() gave")
-                if self.sampler.env.restorable
-                else None
-            )
+            saved = saved_state(walker.env, 0) if walker.env.restorable else None
             like = np.zeros((0, *actions.shape), compact(actions))
             return Archive.begun(self._seed, self.config.bins, start, saved, like)
 
@@ -97,7 +101,7 @@ class Explore(Algorithm):
         table = archive.keys, archive.scores, archive.lengths
         known = ArchiveIndex(*table, archive.deeds, len(archive.tree), archive.first_save)
         found = on.map(
-            self.explore, known, self._expeditions(archive, state["named"], on.iteration)
+            self.explore, known, self._with_starts(archive, state["named"], on.iteration)
         )
         archive = archive.updated(on.gather(found))
         best = archive.deeds.get(BEST)
@@ -119,21 +123,21 @@ class Explore(Algorithm):
     def digest(self, state: State) -> str:
         return Archive.from_tree(state["archive"]).digest()
 
-    def explore(self, known: ArchiveIndex, expedition: ExploreShard) -> ArchiveUpdate:
+    def explore(self, known: ArchiveIndex, shard: ExploreShard) -> ArchiveUpdate:
         """On a worker: make tries."""
 
         def play() -> tuple[ArchiveUpdate, EpisodeStatistics]:
-            key = expedition.iteration, expedition.number
-            luck = stream(self.task.seed, Stream.POLICY, *key)
-            explorer = Explorer(self._walker(), known, self.config, self._horizon, luck)
-            return explorer.explore(expedition)
+            key = shard.iteration, shard.number
+            generator = stream(self.task.seed, Stream.POLICY, *key)
+            explorer = Explorer(self._walker(), known, self.config, self._horizon, generator)
+            return explorer.explore(shard)
 
         started = perf_counter()
         findings, statistics = with_seeded_globals(self._seed, play, self.sampler.env.isolate)
         self.sampler.add(replace(statistics, seconds={"simulator": perf_counter() - started}))
         return findings
 
-    def _expeditions(self, archive: Archive, named: bool, iteration: int) -> list[ExploreShard]:
+    def _with_starts(self, archive: Archive, named: bool, iteration: int) -> list[ExploreShard]:
         """Args: `named` says whether the environment names its cells."""
         shards, rollout = self.shards(iteration), self.task.rollout
         longer = 1 + len(archive.keys) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
@@ -141,7 +145,7 @@ class Explore(Algorithm):
         generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
         weights = selection_probabilities(archive)
         if not named:  # A short path is quick to replay, and leaves steps to go on with.
-            weights /= 1 + (_THRIFT * archive.lengths / (1 + archive.lengths.max())) ** 2
+            weights /= 1 + (_LENGTH_PENALTY * archive.lengths / (1 + archive.lengths.max())) ** 2
         rows = generator.choice(len(weights), sum(counts), p=weights / weights.sum())
 
         def start(row: int) -> Start:
@@ -158,7 +162,7 @@ class Explore(Algorithm):
 
     @property
     def _seed(self) -> int:
-        """That of every reset. Many simulators take no more than a C int."""
+        """The seed of every reset. Many simulators take no more than a C int."""
         return self.task.seed % 2**31
 
     @property

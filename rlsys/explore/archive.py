@@ -21,7 +21,7 @@ VERSION = 1
 BEST, WON = "get the best score", "finish the task"
 #: The leg of the path with no step.
 ROOT = -1
-#: A cell keeps a path for each of so many times of arrival, which come round in turn. With only
+#: A cell keeps a path for each of several times of arrival, which come round in turn. With only
 #: the quickest, exploring would always meet a moving hazard at the same moment.
 TIMINGS = 4
 _TIMING_STEPS = 8

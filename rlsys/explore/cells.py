@@ -18,11 +18,11 @@ from rlsys.envs.spaces import (
     picture_range,
 )
 
-# A picture is seen as so many blocks down and across, each of one of so many shades.
+# The blocks down and across to which an image is shrunk, and the grey levels of a block.
 _BLOCKS, _SHADES = (8, 11), 8
-# Numbers are cut into about so many cells in all, and each into at least two and at most 32.
+# The total number of cells that the bins aim for, and the fewest and most bins of one number.
 _VOLUME, _FEWEST_BINS, _MOST_BINS = 4096, 2, 32
-# A number without bounds is cut evenly in asinh, with its bins spread over so much.
+# A number without bounds is cut evenly in asinh, with its bins spread over this span.
 _USUAL_SPAN = 4.0
 
 

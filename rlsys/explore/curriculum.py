@@ -18,26 +18,27 @@ from rlsys.explore.route_env import (
     FURTHEST,
     GAINED,
     CurriculumStage,
+    Reached,
     RouteEnv,
 )
 from rlsys.job.route import RouteConfig
 from rlsys.sampling.guide import Guide, Shaping, Stretch
 from rlsys.sampling.statistics import EpisodeStatistics
 
-# So many starts are drawn for each iteration.
+# The number of start states that are drawn for each iteration.
 _DRAWS = 64
-# Failing costs at least so many waypoints, or the last ones before a death would pay for it.
+# The least cost of failing, in waypoints. With less, the last ones before a death would pay for it.
 _LEAST_COST = 2
-# A waypoint's record is of about its last so many attempts, and begins with this much failure.
-_MEMORY, _DOUBT = 50, 0.25
-# A waypoint is practised half as much if the policy fails so often on the way there. It falls with
-# the square, so that however long a route is, its far end takes little of the practice.
-_BEARABLE = 5
-# An episode starts up to so many waypoints before the one that it is meant to practise.
+# The attempts that a waypoint's record remembers, and the pseudo-count of failures it begins with.
+_MEMORY, _PRIOR_FAILURES = 50, 0.25
+# This many expected failures on the way to a waypoint halve its weight as a start. The weight falls
+# with their square, so the far end of a long route takes little of the training.
+_FAILURES_TO_HALVE = 5
+# The most waypoints by which an episode starts before the one that it is meant to train on.
 _RUN_UP = 10
 # The share of starts that are the route's own, where there is also one that the policy reached.
 _ORIGINAL = 0.4
-# And the share that are the beginning of a new life, the last before the waypoint.
+# The share of starts that are the beginning of the last new life before the waypoint.
 _NEW_LIVES = 0.15
 
 
@@ -46,7 +47,7 @@ class RouteCurriculum(Guide):
     route: Route
     config: RouteConfig
     seed: int
-    #: A cache of this process's.
+    #: A cache, in each process.
     stage: CurriculumStage = field(default_factory=CurriculumStage, compare=False)
     chooses_starts = True
 
@@ -54,10 +55,12 @@ class RouteCurriculum(Guide):
         return state["lessons"]
 
     def begin(self, starts: Any) -> None:
-        self.stage.begin(starts or self.first_state()["lessons"][0])
+        stage = self.stage
+        stage.draws, stage.heights, stage.costs = starts or self.first_state()["lessons"][0]
+        stage.reached = {}
 
     def counts(self) -> dict[str, Any]:
-        return self.stage.counts()
+        return {"reached": Reached(self.stage.reached)}
 
     def training_env(self, env: BatchEnv) -> BatchEnv:
         return RouteEnv(env, self.route, self.config, self.stage)
@@ -76,9 +79,10 @@ class RouteCurriculum(Guide):
         return Shaping(bonus, np.zeros(mask.shape), counts, np.zeros((mask.shape[1], 1)))
 
     def first_state(self) -> dict[str, Any]:
+        """Under "lessons" are the stages of this iteration and the next."""
         record = np.zeros((2, len(self.route)))
-        lessons = [self._lesson(record, {}, number) for number in (0, 1)]
-        return {"record": record, "reached": {}, "lessons": lessons, "drawn": 2}
+        stages = [self._draw_stage(record, {}, number) for number in (0, 1)]
+        return {"record": record, "reached": {}, "lessons": stages, "drawn": 2}
 
     def update(
         self, state: dict[str, Any], statistics: EpisodeStatistics
@@ -87,31 +91,33 @@ class RouteCurriculum(Guide):
         record = state["record"] + statistics.counts.get("record", 0)
         record *= _MEMORY / np.maximum(record.sum(axis=0), _MEMORY)
         reached = state["reached"] | getattr(statistics.counts.get("reached"), "starts", {})
-        lessons = [state["lessons"][1], self._lesson(record, reached, state["drawn"])]
+        stages = [state["lessons"][1], self._draw_stage(record, reached, state["drawn"])]
         passed, failed = record[:, :-1]
         tried = passed + failed
         failures = float(np.divide(failed, tried, np.ones(len(tried)), where=tried > 0).sum())
         state = {
             "record": record,
             "reached": reached,
-            "lessons": lessons,
+            "lessons": stages,
             "drawn": state["drawn"] + 1,
         }
         return state, {"route_failures": failures}
 
-    def _lesson(self, record: np.ndarray, reached: dict[int, Any], number: int) -> tuple[Any, ...]:
+    def _draw_stage(
+        self, record: np.ndarray, reached: dict[int, Any], number: int
+    ) -> tuple[Any, ...]:
         """Return the `draws`, `heights` and `costs` of a `CurriculumStage`."""
         passed, failed = record
-        failing = ((failed + _DOUBT) / (passed + failed + _DOUBT))[:-1]
-        luck = stream(self.seed, Stream.START, number)
-        wanting = failing / (1 + (failing.cumsum() / _BEARABLE) ** 2)
-        aims = luck.choice(len(failing), _DRAWS, p=wanting / wanting.sum())
+        failing = ((failed + _PRIOR_FAILURES) / (passed + failed + _PRIOR_FAILURES))[:-1]
+        generator = stream(self.seed, Stream.START, number)
+        weights = failing / (1 + (failing.cumsum() / _FAILURES_TO_HALVE) ** 2)
+        aims = generator.choice(len(failing), _DRAWS, p=weights / weights.sum())
         possible = np.array(sorted({0, *self.route.starts, *(at for at in reached if at >= 0)}))
-        wanted = np.maximum(aims - luck.integers(_RUN_UP + 1, size=_DRAWS), 0)
+        wanted = np.maximum(aims - generator.integers(_RUN_UP + 1, size=_DRAWS), 0)
         starts = possible[np.searchsorted(possible, wanted, "right") - 1].tolist()
         draws = [
             (at, None if original and at in self.route.starts else reached.get(at))
-            for at, original in zip(starts, luck.random(_DRAWS) < _ORIGINAL, strict=True)
+            for at, original in zip(starts, generator.random(_DRAWS) < _ORIGINAL, strict=True)
         ]
         lives = sorted(~key for key in reached if key < 0)
         for draw, aim in enumerate(aims[: int(_NEW_LIVES * _DRAWS)].tolist()):
@@ -120,5 +126,5 @@ class RouteCurriculum(Guide):
         # Getting past a hard place must pay well, or the policy would rather stand still.
         hardness = failed / (passed + failed + 1)
         heights = np.append(0, (1 + self.config.caution * hardness[:-1]).cumsum())
-        # Daring is needed to find a way past, and care once it is known.
+        # Failing is cheap until the policy has found a way past, and expensive afterwards.
         return draws, heights, _LEAST_COST + self.config.caution * passed / (passed + failed + 1)

@@ -2,16 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from safetensors import SafetensorError
-
+from rlsys.core.cache import cached
 from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError
-from rlsys.core.files import cache_folder, write_atomically
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.core.platform import describe_platform
 from rlsys.core.scenarios import Stream, stream
@@ -41,14 +39,14 @@ from rlsys.training.worker import TrainingWorker
 
 logger = logging.getLogger("rlsys")
 
-# So many steps are explored in this process, in about the time that workers take to start.
+# The steps that are explored in this process, in about the time that workers take to start.
 _ALONE_STEPS = 16_000
-# Exploring goes on after a find for this share of its steps, or at least so many. That makes the
+# Exploring goes on after a find for a share of its steps, and for a least number. That makes the
 # route more direct, and may show a way from there to the task's own end.
 _OVERTIME, _LEAST_OVERTIME = 0.5, 6000
-# It also ends once its steps have grown so many times, and its cells not by this share.
+# Exploring also ends once its steps have grown `_STAGNANT` times and its cells not by `_GROWTH`.
 _STAGNANT, _GROWTH = 4, 0.05
-_NEWS_STEPS = 50_000
+_LOG_EVERY_STEPS = 50_000
 _SHIPPED_STEPS = 60_000
 
 
@@ -102,12 +100,12 @@ def explored(
     setup, most = Setup(Explore, ExploreConfig(), task), steps
     state = first_checkpoint(setup, Policy(spec).initial(stream(job.seed, Stream.WEIGHTS)))
     cells = grown = 0
-    crew = PoolConfig(partial(TrainingWorker, setup), 0, job.runtime, on_cluster)
+    config = PoolConfig(partial(TrainingWorker, setup), 0, job.runtime, on_cluster)
     logger.info(f"Exploring {env_factory.id}, for at most {steps:,} steps.")
-    for hands, until in ((0, _ALONE_STEPS), (min(workers, rollout.lanes), steps)):
+    for count, until in ((0, _ALONE_STEPS), (min(workers, rollout.lanes), steps)):
         if state.steps >= most:
             break
-        with open_pool(replace(crew, workers=hands)) as pool, single_threaded():
+        with open_pool(replace(config, workers=count)) as pool, single_threaded():
             for iteration in Trainer(setup, pool, EvaluationConfig()).run(state, until):
                 before, state = state, iteration.state
                 archive = Archive.from_tree(state.learned["archive"])
@@ -116,9 +114,9 @@ def explored(
                     most = min(most, state.steps + overtime)
                 if archive.cells > cells * (1 + _GROWTH):
                     cells, grown = archive.cells, state.steps
-                elif state.steps > max(_STAGNANT * grown, _NEWS_STEPS):
+                elif state.steps > max(_STAGNANT * grown, _LOG_EVERY_STEPS):
                     most = state.steps
-                if state.steps // _NEWS_STEPS > before.steps // _NEWS_STEPS:
+                if state.steps // _LOG_EVERY_STEPS > before.steps // _LOG_EVERY_STEPS:
                     logger.info(f"{state.steps:,} steps: {archive}.")
                 if state.steps >= most:
                     break
@@ -131,11 +129,8 @@ def shipped_exploration(name: str) -> Exploration:
     job = load_job(name)
     env_factory = EnvFactory.of(job.env, job.folder)
     key = fingerprint([job.model_dump(), describe_platform(), VERSION, _SHIPPED_STEPS])
-    path = cache_folder("archives") / f"{key}.safetensors"
-    with suppress(OSError, ValueError, KeyError, SafetensorError):
-        return Exploration(Archive.from_bytes(path.read_bytes()), env_factory)
-    exploration = explored(job, env_factory, _SHIPPED_STEPS)
-    with suppress(OSError):  # A cache need not be writable.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, exploration.archive.to_bytes())
-    return exploration
+
+    def explore() -> bytes:
+        return explored(job, env_factory, _SHIPPED_STEPS).archive.to_bytes()
+
+    return Exploration(cached("archives", key, explore, Archive.from_bytes), env_factory)

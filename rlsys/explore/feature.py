@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.global_rngs import with_seeded_globals
-from rlsys.core.trees import tree_to_bytes
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.factory import EnvFactory
@@ -14,8 +12,8 @@ from rlsys.explore.archive import BEST, WON, Archive
 from rlsys.explore.cells import Cells
 from rlsys.explore.curriculum import RouteCurriculum
 from rlsys.explore.exploration import Exploration, explored
-from rlsys.explore.route import VERSION, Route
-from rlsys.explore.stored import ARCHIVE_FILE, ROUTE_FILE, route_from
+from rlsys.explore.route import Route
+from rlsys.explore.stored import ARCHIVE_FILE, ROUTE_FILE, route_from, route_of
 from rlsys.explore.world import ArchiveWorld
 from rlsys.job.route import RouteConfig
 from rlsys.job.schema import Job
@@ -24,6 +22,7 @@ from rlsys.planning.job_goal import answer_to, follows_route, no_plan, plan_file
 from rlsys.planning.request import Request
 from rlsys.planning.search import follow_routes
 from rlsys.planning.wording import plain
+from rlsys.store.run import Run
 from rlsys.training.features import Feature
 from rlsys.training.setup import Setup
 
@@ -39,7 +38,7 @@ class RouteFeature(Feature):
     def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
         if not self._search:
             return {}
-        self.prepared.close()  # A simulator may hold something that those who explore need.
+        self.prepared.close()  # A simulator may hold a resource that the exploring workers need.
         return self._search.resolve(workers, on_cluster)
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
@@ -48,9 +47,13 @@ class RouteFeature(Feature):
         job = self.prepared.job
         return setup.with_task(guide=RouteCurriculum(route, job.route or RouteConfig(), job.seed))
 
+    @staticmethod
+    def success_deed(run: Run) -> str | None:
+        return route.until if (route := route_of(run)) else None
+
 
 class RouteSearch:
-    """Constructing one checks it. The rest waits for `resolve`, by when Ray may be running."""
+    """The constructor checks the job. Exploring waits for `resolve`, when Ray may be running."""
 
     def __init__(self, job: Job, env_factory: EnvFactory, env: BatchEnv) -> None:
         self._job, self._env_factory, self._config = job, env_factory, job.route or RouteConfig()
@@ -89,12 +92,11 @@ class RouteSearch:
             return explored(self._job, self._env_factory, steps, found, workers, on_cluster)
 
         if self._sentence and not (self._exploration or self._deeds):
-            self._exploration = explore(set())  # Only that shows which deeds there are.
+            self._exploration = explore(set())  # Only exploring shows which deeds there are.
         goal = self._goal(use_ray=workers > 0)
         exploration = self._exploration or explore({*goal.steps} or {WON})
         route, steps = self._route(exploration, goal)
-        parts = {field.name: getattr(route, field.name) for field in fields(route)}
-        files = {ROUTE_FILE: tree_to_bytes(parts, VERSION)}
+        files = {ROUTE_FILE: route.to_bytes()}
         if not self._config.archive:
             files[ARCHIVE_FILE] = exploration.archive.to_bytes()
         return files | plan_file(self._sentence or steps[-1], steps)

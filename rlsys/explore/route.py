@@ -1,17 +1,18 @@
-"""A route: the cells along a path of actions, and the states from which practice can start."""
+"""A route: the cells along a path of actions, and the states from which training can start."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlsys.core.data import plain_copy
 from rlsys.core.errors import InputError
+from rlsys.core.trees import tree_to_bytes
 from rlsys.envs.cells import Cell
 from rlsys.explore.walker import Walker
+from rlsys.sampling.snapshots import saved_state, snapshot
 
 VERSION = 1
 #: A cell's identity, and how many rewards came before it, if they are rare.
@@ -21,8 +22,8 @@ Key = tuple[int, ...]
 _BEHIND, _AHEAD = 2, 6
 # Episodes start at the first of the steps that the path spends in a cell, or one of the last few.
 _MOMENTS = 2
-# Rewards tell the stages of a route apart if they come at most once in so many steps. One is taken
-# for the route's next within so many waypoints of it.
+# Rewards tell the parts of a route apart if they come at most once in `_RARE` steps. A reward is
+# taken for the route's next one within `_NEAR` waypoints of it.
 _RARE, _NEAR = 10, 16
 
 
@@ -80,12 +81,14 @@ def _start(walker: Walker, actions: np.ndarray, before: Any, cell: Cell) -> Any:
     """Args: `before` is what was saved one step earlier, if anything. Only a step is observed."""
     if not walker.env.restorable:
         return len(actions)
-    if before is not None:
+    if before is None:
+        reached = walker.replay(actions)
+    else:
         walker.restore(before)
-    reached = walker.replay(actions) if before is None else walker.step(actions[-1]).cell
+        reached = walker.step(actions[-1]).cell
     if reached and reached[:4] == cell[:4] and reached.steady:
-        return plain_copy(walker.env.save(0)), walker.observation.tobytes()
-    return None  # With other luck, the step went another way.
+        return snapshot(walker.env, 0, walker.observation)
+    return None  # With other random numbers, the step went another way.
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,8 @@ class Route:
     #: [waypoints, 5], their keys.
     keys: np.ndarray
     steady: np.ndarray
-    #: By waypoint, the moments at which practice can start: after so many of the actions, or else
-    #: as what the environment saved and its observation.
+    #: By waypoint, the moments at which training can start: each is a `snapshot`, or else the
+    #: number of the route's actions to replay.
     starts: dict[int, list[Any]]
     #: The deed with which an evaluation ends in success, where the task has none of its own.
     until: str | None
@@ -106,12 +109,12 @@ class Route:
 
     @classmethod
     def of(cls, explored: Walker, own: Walker, actions: np.ndarray, until: str | None) -> "Route":
-        """Args: `own` is the training's environment, which may differ in its luck and its looks."""
+        """Args: `own` is the training's environment, whose noise and observations may differ."""
         both = explored.env.restorable and own.env.restorable
         visits, saves = [], []
         for visit in retrace(explored if both else own, actions):
             visits.append(visit)
-            saves.append(plain_copy(explored.env.save(0)) if both else None)
+            saves.append(saved_state(explored.env, 0) if both else None)
         if not both and [v.key for v in retrace(explored, actions)] != [v.key for v in visits]:
             raise other_way()
         if visits[-1].rewards * _RARE > len(visits):
@@ -136,6 +139,11 @@ class Route:
         steady = np.array([visit.cell.steady for visit in waypoints])
         ended = visits[-1].ended
         return cls(explored.seed, explored.bins, actions, keys, steady, starts, until, ended)
+
+    def to_bytes(self) -> bytes:
+        return tree_to_bytes(
+            {each.name: getattr(self, each.name) for each in fields(self)}, VERSION
+        )
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -14,14 +14,16 @@ from rlsys.envs.cells import Cell
 from rlsys.explore.cells import Cells
 from rlsys.explore.route import Route
 from rlsys.job.route import RouteConfig
+from rlsys.sampling.snapshots import go_to, snapshot
 
 #: The columns of `info["events"]`: the furthest waypoint before the step and after it, the
 #: waypoints gained or given up, what the step costs in waypoints, and whether the episode fails.
 BEFORE, FURTHEST, GAINED, COST, FAILED = range(5)
 # The most waypoints that one step earns or forfeits, and what the route's end is worth in them.
 _LEAP, _FINISH = 12, 12
+# A state becomes a start once the episode has survived it by this many steps.
 _SURVIVAL = 3
-# One in so many lost episodes is played on, for at most so many steps, which are not counted.
+# One in `_RECOVERY` lost episodes is played on until its next life. Those steps are not counted.
 _RECOVERY, _RECOVERY_STEPS = 4, 40
 
 
@@ -37,7 +39,7 @@ class Reached:
 
 @dataclass
 class CurriculumStage:
-    """What a process's practice environments share for the length of one call."""
+    """One iteration's start states and rewards, which a process's `RouteEnv`s share."""
 
     #: The waypoints from which an episode draws its start, each with a state or None for the
     #: route's own.
@@ -46,13 +48,6 @@ class CurriculumStage:
     heights: Any = None
     costs: Any = None
     reached: dict[int, Any] = field(default_factory=dict)
-
-    def begin(self, lesson: tuple[Any, Any, Any] | None) -> None:
-        if lesson:
-            (self.draws, self.heights, self.costs), self.reached = lesson, {}
-
-    def counts(self) -> dict[str, Any]:
-        return {"reached": Reached(self.reached)}
 
 
 @dataclass
@@ -125,7 +120,12 @@ class RouteEnv(BatchWrapper):
         numbers, way = saved
         self._rows[row] = _Progress(*numbers)
         self._rows[row].actions = [] if self.env.restorable else list(way)
-        self._go(row, way)
+        rows = np.array([row])
+        seen = self.env.restart(rows, [self._rows[row].seed])
+        if self.env.restorable:
+            self.env.restore(row, plain_copy(way))
+        else:
+            go_to(self.env, rows, [way], seen)
 
     def _advance(
         self, progress: _Progress, cell: Cell, terminated: bool, won: bool
@@ -145,7 +145,7 @@ class RouteEnv(BatchWrapper):
         return (before, progress.furthest, gained, cost, failed), lost or at == end
 
     def _sample(self, row: int, cell: Cell, observation: np.ndarray) -> None:
-        """Save a state, and offer it as a start once it has proved not to be doomed."""
+        """Save a state, and offer it as a start once it has proved survivable."""
         progress = self._rows[row]
         if progress.offer:
             at, start, waited = progress.offer
@@ -155,8 +155,7 @@ class RouteEnv(BatchWrapper):
         elif cell.steady and progress.at >= progress.sampled:
             progress.sampled = len(self._route)
             if progress.rewards == self._route.keys[progress.at, -1]:
-                start = plain_copy(self.env.save(row)), observation.tobytes()
-                progress.offer = progress.at, start, 0
+                progress.offer = progress.at, snapshot(self.env, row, observation), 0
 
     def _recover(self, row: int, action: np.ndarray) -> None:
         """Wait for the next life, which may begin where the route never was, and offer that."""
@@ -169,33 +168,21 @@ class RouteEnv(BatchWrapper):
             sound = sound + 1 if cell.steady and not cell.lost else 0
             if sound == 2:
                 if (at := self._route.rejoined(cell, rewards)) is not None:
-                    start = plain_copy(self.env.save(row)), step.observations[0].tobytes()
-                    self._stage.reached[~at] = start
+                    self._stage.reached[~at] = snapshot(self.env, row, step.observations[0])
                 return
 
     def _start(self, row: int, seed: int) -> np.ndarray:
-        route, draws, luck = self._route, self._stage.draws, stream(seed, Stream.CANDIDATES)
-        at, start = draws[int(luck.integers(len(draws)))]
+        route, draws, generator = self._route, self._stage.draws, stream(seed, Stream.CANDIDATES)
+        at, start = draws[int(generator.integers(len(draws)))]
         if not start and at:
-            start = route.starts[at][luck.integers(len(route.starts[at]))]
+            start = route.starts[at][generator.integers(len(route.starts[at]))]
         free = self.env.restores_anywhere
-        sampled = at + int(luck.integers(1, self._config.span + 1)) if free else len(route)
-        own_luck = free or start is None
+        sampled = at + int(generator.integers(1, self._config.span + 1)) if free else len(route)
+        own_seed = free or start is None
         actions = list(route.actions[:start]) if isinstance(start, int) else []
         numbers = at, at, at, int(route.keys[at, -1]), 0, sampled, None
-        self._rows[row] = _Progress(seed if own_luck else route.seed, *numbers, actions)
-        if start is None or actions:
-            return self._go(row, actions, replay=True)
-        like = self._go(row, start[0])
-        return np.frombuffer(start[1], like.dtype).reshape(like.shape)
-
-    def _go(self, row: int, way: Any, *, replay: bool = False) -> np.ndarray:
-        """Bring a row to a saved state, or along actions. Return the last observation made."""
+        self._rows[row] = _Progress(seed if own_seed else route.seed, *numbers, actions)
         rows = np.array([row])
         seen = self.env.restart(rows, [self._rows[row].seed])
-        if self.env.restorable and not replay:
-            self.env.restore(row, plain_copy(way))
-            return seen
-        for action in way:
-            seen = self.env.step(np.array(action)[None], rows).observations
+        go_to(self.env, rows, [actions or start], seen)
         return seen

@@ -1,4 +1,4 @@
-"""A worker's part: tries from given cells, of which it keeps only what improves the archive."""
+"""A worker's random rollouts (tries) from given cells. It keeps what improves the archive."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,17 +29,18 @@ from rlsys.explore.archive import (
 )
 from rlsys.explore.config import ExploreConfig
 from rlsys.explore.walker import ROW, Walker
+from rlsys.sampling.snapshots import saved_state
 from rlsys.sampling.statistics import EpisodeStatistics
 
-# The chance that a try starts from a cell that this shard has just found, if there is one. Without
-# that, the frontier would move by one try in each iteration.
+# The probability that a try starts from a cell that this shard has just found, if there is one.
+# Otherwise the frontier would move by one try in each iteration.
 _FOLLOW_UP = 0.5
-# Among default cells, so does one whose path has shrunk to this share. Step limits are often tight.
+# A default cell counts as just found if its path has shrunk to this share: step limits are tight.
 _SHORTCUT = 0.9
-# So many actions are drawn at a time.
+# The number of actions that are drawn at a time.
 _BLOCK = 48
 # The share of tries among default cells that draw a new action at every step.
-_FICKLE = 0.5
+_UNREPEATED = 0.5
 _NO_RETURN = (
     "a path did not lead to its cell when its actions were played again, so the environment has "
     "randomness of its own"
@@ -75,7 +76,7 @@ class ExploreShard:
     starts: list[Start] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
-        return f"expedition {self.number}"
+        return f"exploring shard {self.number}"
 
 
 class _CellRecord(NamedTuple):
@@ -116,8 +117,8 @@ class Explorer:
         self._legs: list[Leg] = []
         self._visits: defaultdict[int, float] = defaultdict(float)
 
-    def explore(self, expedition: ExploreShard) -> tuple[ArchiveUpdate, EpisodeStatistics]:
-        left, starts, outcomes, astray = expedition.steps, cycle(expedition.starts), [], False
+    def explore(self, shard: ExploreShard) -> tuple[ArchiveUpdate, EpisodeStatistics]:
+        left, starts, outcomes, astray = shard.steps, cycle(shard.starts), [], False
         while left > 0:
             if self._new and self._generator.random() < _FOLLOW_UP:
                 start = self._found[self._new.pop()]
@@ -135,9 +136,9 @@ class Explorer:
         }
         deeds = {k: path for k, path in self._deeds.items() if path != self._known.deeds.get(k)}
         returns, lengths = np.array(outcomes).reshape(-1, 2).T
-        fault = self._walker.fault and f"{self._walker.fault} in {expedition}"
+        fault = self._walker.fault and f"{self._walker.fault} in {shard}"
         rest = EpisodeStatistics(
-            {"steps": expedition.steps}, fault=fault, broken=astray * _NO_RETURN or None
+            {"steps": shard.steps}, fault=fault, broken=astray * _NO_RETURN or None
         )
         statistics = EpisodeStatistics.of(returns, lengths, None).merge(rest)
         return ArchiveUpdate(self._legs, entries, deeds, dict(self._visits)), statistics
@@ -193,12 +194,12 @@ class Explorer:
         env, actions = self._walker.env, self._actions
         noise = self._generator.random((1, len(actions.low)))
         # Holding an action suits momentum and not turns, and nobody has said which this has.
-        fickle = not env.names_cells and self._generator.random() < _FICKLE
-        repeat = 0 if fickle else self._config.repeat
+        unrepeated = not env.names_cells and self._generator.random() < _UNREPEATED
+        repeat = 0 if unrepeated else self._config.repeat
         for done in range(0, count, _BLOCK):
-            luck = self._generator.random((min(_BLOCK, count - done), 1 + len(actions.low)))
-            changed = np.arange(1, len(luck) + 1) * (luck[:, 0] >= repeat)
-            noise = np.vstack([noise[-1], luck[:, 1:]])[np.maximum.accumulate(changed)]
+            uniforms = self._generator.random((min(_BLOCK, count - done), 1 + len(actions.low)))
+            changed = np.arange(1, len(uniforms) + 1) * (uniforms[:, 0] >= repeat)
+            noise = np.vstack([noise[-1], uniforms[:, 1:]])[np.maximum.accumulate(changed)]
             free = actions.uniform(noise, None)[0]
             if env.stride:
                 yield from free.tolist()
@@ -227,7 +228,7 @@ class Explorer:
             self._new.append(record.key + timing)
         record.scores[timing], record.lengths[timing] = path.score, path.length
         if env.restorable:
-            way = plain_copy(env.save(0), "What save() gave")
+            way = saved_state(env, 0)
         else:
             way = np.concatenate([start.way, np.array(taken, start.way.dtype)])
         self._found[record.key + timing] = Start(place_of(cell), path, way, False)

@@ -11,9 +11,9 @@ from rlsys.language.events import FAIL, is_approach, is_retreat, opposite
 from rlsys.planning.domain import Domain, Example, Plan, World
 from rlsys.planning.wording import plain
 
-# A direction is a step of a plan once it has led through so many waypoints.
+# A direction is a step of a plan once it has led through this many waypoints.
 _LEAST_WAY = 2
-# What happened earlier than so many steps before a waypoint did not lead there.
+# What happened more than this many steps before a waypoint did not lead there.
 _LATELY = 2
 
 

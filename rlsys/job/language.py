@@ -22,21 +22,22 @@ def check_instruction(text: str, what: str = "instruction") -> str:
 
 
 class LanguageConfig(Section):
-    """Rewards for following an instruction in English."""
+    """Reward shaping from an instruction in English."""
 
     instruction: str | None = Field(
         default=None,
-        description="What to do, in at most 2,000 characters. Default: the task's own instruction.",
+        description="The instruction, in at most 2,000 characters. Default: the task's own.",
     )
     goal: str | None = Field(
         default=None,
-        description="What to achieve. The planner finds a route to it in what exploring has seen, "
-        "or in `rlsys/Household-v0` an instruction.",
+        description="A goal in English. The planner finds a route to it in what exploring has "
+        "seen, or in `rlsys/Household-v0` an instruction.",
     )
     potential: Literal["ordered", "frequency", "novelty", "none"] = Field(
         default="ordered",
-        description="Progress through the instruction's steps, LEARN's match of action "
-        "frequencies, new events with no instruction, or no shaping.",
+        description="The shaping potential: `ordered` is progress through the instruction's steps, "
+        "`frequency` is LEARN's match of action frequencies, `novelty` pays for new events with no "
+        "instruction, and `none` turns shaping off.",
     )
     reader: str | None = Field(
         default=None,
@@ -47,39 +48,39 @@ class LanguageConfig(Section):
     model: str | None = Field(
         default=None,
         min_length=1,
-        description="For the frequency potential, a file from `rlsys reward fit`. Default: one "
-        "fitted on rule-captioned clips.",
+        description="Reward model of the frequency potential: a file from `rlsys reward fit`. "
+        "Default: one fitted on rule-captioned clips.",
     )
     credit: Literal["immediate", "published"] = Field(
         default="immediate",
-        description="Credit each action with the change of potential just after it, or add "
-        "LEARN's term to the task reward.",
+        description="Credit assignment: `immediate` credits each action with the change of "
+        "potential just after it, and `published` adds LEARN's shaping term to the task reward.",
     )
     scale: float = Field(
         default=0.5,
         ge=0,
         le=100,
-        description="Weight of shaping: against the task's advantage, both standardised, or for "
-        "the published credit in units of task reward.",
+        description="Shaping coefficient. Immediate credit is weighted against the task's "
+        "advantage, with both standardised. Published credit is in units of task reward.",
     )
     credit_discount: float = Field(
         default=0.8,
         ge=0,
         le=1,
-        description="How much of the next step's immediate credit an action shares.",
+        description="Discount factor for the immediate credit of later steps.",
     )
     curiosity: float = Field(
         default=0.2,
         ge=0,
         le=100,
-        description="What going further than before in any direction adds to the ordered "
-        "potential's immediate credit, where a direction that is asked for earns 1.",
+        description="Exploration bonus in the ordered potential's immediate credit, for going "
+        "further than before in any direction. A direction that is asked for earns 1.",
     )
     patience: int = Field(
         default=8000,
         ge=1,
         description="Steps without a new best mean potential that halve the weight of immediate "
-        "credit. Where the task pays nothing, it times the turns of an unguided learner.",
+        "credit. While the task pays nothing, this also times the guided and unguided turns.",
     )
 
     @field_validator("instruction", "goal")

@@ -1,4 +1,4 @@
-"""Captions made by rule: what a clip's events show, by their names or in a lesson's words."""
+"""Captions made by rule: what a clip's events show, by their names or in an example's words."""
 
 from collections.abc import Sequence
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
-from rlsys.lm.model import SEPARATOR, FewShotExample
+from rlsys.lm.model import SEPARATOR, Shot
 
 
 def spoken(name: str) -> str:
@@ -13,20 +13,20 @@ def spoken(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def examples_within(phrases: Collection[str]) -> list[FewShotExample]:
-    """Return the lessons whose answers need no other phrases."""
+def examples_within(phrases: Collection[str]) -> list[Shot]:
+    """Return the few-shot examples whose answers need no other phrases."""
     return [turn for turn in _read("") if set(turn.phrases) <= set(phrases)]
 
 
-def examples_in_form() -> list[FewShotExample]:
-    """Return lessons from a made-up world, which show how to answer in any."""
+def examples_in_form() -> list[Shot]:
+    """Return few-shot examples from a made-up world, which show how to answer in any."""
     return _read("* ")
 
 
-def examples_about(phrases: Sequence[str]) -> list[FewShotExample]:
+def examples_about(phrases: Sequence[str]) -> list[Shot]:
     """Return other wordings of those phrases that have a common form, such as "take the X"."""
     return [
-        FewShotExample(wording.replace("X", match.groupdict().get("thing", "")), [phrase])
+        Shot(wording.replace("X", match.groupdict().get("thing", "")), [phrase])
         for wording, (form,) in _read("+ ")
         for phrase in phrases
         if (match := re.fullmatch(form.replace("X", "(?P<thing>.+)"), phrase))
@@ -34,7 +34,7 @@ def examples_about(phrases: Sequence[str]) -> list[FewShotExample]:
 
 
 @cache
-def _read(mark: str) -> list[FewShotExample]:
+def _read(mark: str) -> list[Shot]:
     text = Path(__file__).with_name("lessons.txt").read_text("utf-8")
     pairs = re.findall(rf"^{re.escape(mark)}(\w.*) -> (.*)$", text, re.MULTILINE)
-    return [FewShotExample(wording, answer.split(f"{SEPARATOR} ")) for wording, answer in pairs]
+    return [Shot(wording, answer.split(f"{SEPARATOR} ")) for wording, answer in pairs]

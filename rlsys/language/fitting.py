@@ -28,27 +28,21 @@ def load_encoder(name: str) -> SentenceEncoder:
     return SentenceEncoder(name)
 
 
-def fit_on_clips(
-    env: BatchEnv, clips: Sequence[DescribedClip], encoder: str = DEFAULT_ENCODER, seed: int = 0
+def fit_model(
+    env: BatchEnv,
+    clips: Sequence[DescribedClip] | None = None,
+    encoder: str = DEFAULT_ENCODER,
+    seed: int = 0,
 ) -> RewardModel:
-    """Fit the frequency potential on a user's described clips."""
-    count = len(action_names(env))
-    loaded = load_encoder(encoder)
+    """Fit the frequency potential on described clips, or else on random play captioned by rule."""
+    data = "described clips from files" if clips else "random play captioned by rule"
+    count, names = len(action_names(env)), () if clips else event_names(env)
+    clips, loaded = clips or _record(env, seed), load_encoder(encoder)
     with single_threaded():
         weights, accuracy = fit_frequency(clips, count, loaded, seed)
-    facts = {"data": "described clips from files", "clips": len(clips), "accuracy": accuracy}
-    card = ModelCard(
-        encoder=encoder, action_count=count, event_names=(), potentials={"frequency": facts}
-    )
+    facts = {"frequency": {"data": data, "clips": len(clips), "accuracy": accuracy}}
+    card = ModelCard(encoder=encoder, action_count=count, event_names=names, potentials=facts)
     return RewardModel(card, weights)
-
-
-def fit_by_rule(env: BatchEnv, encoder: str = DEFAULT_ENCODER, seed: int = 0) -> RewardModel:
-    """Fit the frequency potential on random play, captioned by rule from its events."""
-    model = fit_on_clips(env, _record(env, seed), encoder, seed)
-    facts = model.card.potentials["frequency"] | {"data": "random play captioned by rule"}
-    known = {"event_names": event_names(env), "potentials": {"frequency": facts}}
-    return RewardModel(model.card.model_copy(update=known), model.weights)
 
 
 def default_model(env: BatchEnv) -> RewardModel:
@@ -64,7 +58,7 @@ def default_model(env: BatchEnv) -> RewardModel:
             return load_model(path)
         except InputError:
             logger.info("Fitting the default reward model on captions made by rule (once).")
-        model = fit_by_rule(env)
+        model = fit_model(env)
         write_atomically(path, model.to_bytes())
     return model
 

@@ -2,20 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rlsys.language.clips import DescribedClip
 from rlsys.language.history import History
-from rlsys.language.networks import Fitter, Weights, new_network, run_network
 from rlsys.lm.pretrained import SentenceEncoder
 
-_WIDTH = 48
-_UPDATES = 2000
-_BATCH = 64
+#: Named arrays. Layer i of the network `name` is "name.i.weight" [in, out] and "name.i.bias".
+Weights = dict[str, Any]
+
+_WIDTH, _UPDATES, _BATCH, _LEARNING_RATE = 48, 2000, 64, 0.005
+# The share of a sentence's embedding that dropout keeps.
 _KEPT = 0.8
 _TEST_PAIRS = 1000
+
+
+def new_network(name: str, sizes: list[int], generator: np.random.Generator) -> Weights:
+    weights = {}
+    for layer, (inputs, outputs) in enumerate(pairwise(sizes)):
+        matrix = generator.normal(0, inputs**-0.5, (inputs, outputs))
+        weights[f"{name}.{layer}.weight"] = matrix.astype(np.float32)
+        weights[f"{name}.{layer}.bias"] = np.zeros(outputs, np.float32)
+    return weights
+
+
+def run_network(weights: Weights, name: str, values: Any) -> Any:
+    """Apply a ReLU network, to torch tensors in fitting and to NumPy arrays on workers."""
+    layer = 0
+    while f"{name}.{layer}.weight" in weights:
+        if layer:
+            values = values.clip(0)
+        values = values @ weights[f"{name}.{layer}.weight"] + weights[f"{name}.{layer}.bias"]
+        layer += 1
+    return values
 
 
 class Pairs:
@@ -76,21 +98,23 @@ def fit_frequency(
     )
     train, test = np.flatnonzero(~tested), np.flatnonzero(tested)
     pairs = Pairs(clips, action_count)
-    fitter = Fitter(
-        new_network("actions", [action_count, _WIDTH, _WIDTH], generator)
-        | new_network("sentence", [embeddings.shape[1], _WIDTH], generator)
-        | new_network("joint", [_WIDTH, _WIDTH, 1], generator),
-        _UPDATES,
-        0.005,
-    )
+    first = new_network("actions", [action_count, _WIDTH, _WIDTH], generator)
+    first |= new_network("sentence", [embeddings.shape[1], _WIDTH], generator)
+    first |= new_network("joint", [_WIDTH, _WIDTH, 1], generator)
+    tensors = {name: torch.tensor(array, requires_grad=True) for name, array in first.items()}
+    optimizer = torch.optim.AdamW(tensors.values(), _LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, _UPDATES)
     for _ in range(_UPDATES):
         frequencies, rows, related = pairs.draw(train, _BATCH, generator)
         kept = generator.random((len(rows), embeddings.shape[1]), np.float32) < _KEPT
-        meant = run_network(
-            fitter.weights, "sentence", torch.from_numpy(embeddings[rows] * kept / _KEPT)
-        )
-        fitter.update(related_logit(fitter.weights, torch.from_numpy(frequencies), meant), related)
-    weights = fitter.result()
+        meant = run_network(tensors, "sentence", torch.from_numpy(embeddings[rows] * kept / _KEPT))
+        logits = related_logit(tensors, torch.from_numpy(frequencies), meant)
+        labels = torch.from_numpy(related.astype(np.float32))
+        optimizer.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
+        optimizer.step()
+        schedule.step()
+    weights = {name: tensor.detach().numpy() for name, tensor in tensors.items()}
     if not len(test):
         return weights, None
     frequencies, rows, related = pairs.draw(test, _TEST_PAIRS, generator)

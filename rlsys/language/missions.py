@@ -13,7 +13,7 @@ from rlsys.language.history import History
 from rlsys.language.ordered import OrderedPotential, Reading
 
 MAX_MISSIONS = 500
-# Episodes are started until so many in a row bring no new instruction, or there are so many.
+# The episodes in a row without a new instruction that end the search, and the most in all.
 _ENOUGH_REPEATS, _MOST_EPISODES = 300, 3000
 
 logger = logging.getLogger("rlsys")

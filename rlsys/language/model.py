@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from rlsys.core.errors import InputError
 from rlsys.core.files import MIB, what_is
-from rlsys.language.networks import Weights
+from rlsys.language.frequency import Weights
 
 FORMAT = 1
 MODEL_FILE_LIMIT = 64 * MIB

@@ -1,15 +1,15 @@
 """From a job's `[language]` to its reward. This is the only place where models read."""
 
-import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
+from rlsys.core.cache import cached
 from rlsys.core.errors import InputError
-from rlsys.core.files import cache_folder, write_atomically
 from rlsys.core.threads import single_threaded
+from rlsys.core.trees import tree_from_bytes, tree_to_bytes
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.events import TAG
@@ -143,15 +143,11 @@ def _open(model: str) -> Model:
 
 def _cached(inputs: object, read: Callable[[], LanguageReward]) -> LanguageReward:
     """A cached reading spares a repeated launch the seconds that a model takes."""
-    folder = cache_folder("readings") / cache_key(inputs)
-    with contextlib.suppress(OSError, InputError):
-        files = {path.name: path.read_bytes() for path in folder.iterdir()}
-        return LanguageReward.from_files(files)
-    reward = read()
-    with contextlib.suppress(OSError):  # A read-only cache costs time, and nothing else.
-        for name, data in reward.to_files().items():
-            write_atomically(folder / name, data)
-    return reward
+
+    def parse(data: bytes) -> LanguageReward:
+        return LanguageReward.from_files(tree_from_bytes(data, "cached reading", 1))
+
+    return cached("readings", cache_key(inputs), lambda: tree_to_bytes(read().to_files(), 1), parse)
 
 
 def _warn_of_lost_steps(reward: LanguageReward) -> None:

@@ -21,23 +21,24 @@ from rlsys.language.events import (
 from rlsys.language.few_shot import examples_about, examples_in_form, examples_within, spoken
 from rlsys.language.ordered import Reading
 from rlsys.language.steps import InstructionStep
-from rlsys.lm.model import FewShotExample, MenuPrompt, Model, written
+from rlsys.lm.model import MenuQuery, Model, Shot, written
 from rlsys.lm.pretrained import SentenceEncoder
 
 NOTHING, BACK, NEVER = "nothing", "go back", "never "
 
 _PREFACE = "Each request is rewritten with the steps that it asks for. The steps are: "
-# So many lessons are shown for every step, and then those that are most like it.
-_LESSONS, _HINTS, _MOST_LISTED = 20, 5, 60
-# Unless lessons teach this share of its events, an environment gets those of a made-up world.
+# The few-shot examples that every step is shown, the most similar ones after them, and the events
+# that the prompt lists.
+_EXAMPLES, _HINTS, _MOST_LISTED = 20, 5, 60
+# Unless examples teach this share of its events, an environment gets those of a made-up world.
 _AT_HOME = 0.8
-# The likeliest answer is too short, so each further event multiplies the chance by this.
+# The likeliest answer is too short, so each further event multiplies the probability by this.
 _STEP_BONUS = 2.0
-# An answer's merit is the logarithm of its chance, which is taken to be at least this much, plus
-# these multiples of the step's likeness to the answer itself and to the lessons of its events.
-_LEAST_CHANCE, _AS_ANSWER, _AS_LESSON = 0.01, 3.0, 7.0
+# An answer's merit is its log-probability, with a floor on the probability, plus these multiples
+# of the step's similarity to the answer itself and to the examples of its events.
+_LEAST_PROBABILITY, _AS_ANSWER, _AS_EXAMPLE = 0.01, 3.0, 7.0
 # The model says "nothing" far too readily, since that is short and always fits a little. So it is
-# not asked, and an answer needs this merit, and this multiple of the likeness to such lessons.
+# not asked, and an answer needs this merit, and this multiple of the likeness to such examples.
 _LEAST_MERIT, _AS_NOTHING = 0.0, 3.0
 _DONT = re.compile(r"^(?:don'?t|do not|never) ")
 _TOOL = re.compile(r"\b(?:uses?|using) (?:the|an?|your) (\w+(?: \w+)??)(?= to | on |$)")
@@ -62,20 +63,18 @@ class InstructionReader:
         self._taught = examples_within(menu)
         # An approach goes without saying, so the model is not asked to say it.
         shown = [
-            FewShotExample(wording, [p for p in phrases if not is_approach(p)] or list(phrases))
+            Shot(wording, [p for p in phrases if not is_approach(p)] or list(phrases))
             for wording, phrases in self._taught
         ]
-        self._hints = [*shown, *(FewShotExample(phrase, [phrase]) for phrase in asked)]
+        self._hints = [*shown, *(Shot(phrase, [phrase]) for phrase in asked)]
         covered = {phrase for turn in shown for phrase in turn.phrases} & {*asked}
         if len(covered) < _AT_HOME * len(asked):
             shown = examples_in_form()
             self._hints += examples_about(asked)
             single = [turn for turn in self._hints if len(turn.phrases) == 1]
-            self._hints += [
-                FewShotExample(f"don't {q}", [NEVER + p]) for q, (p,) in single if p in asked
-            ]
+            self._hints += [Shot(f"don't {q}", [NEVER + p]) for q, (p,) in single if p in asked]
         preface = f"{_PREFACE}{written(asked[:_MOST_LISTED])}."
-        self._quiz = MenuPrompt(preface, shown[:_LESSONS], (), "", menu, step_bonus=_STEP_BONUS)
+        self._query = MenuQuery(preface, shown[:_EXAMPLES], (), "", menu, step_bonus=_STEP_BONUS)
         self._answer = cache(self._ask)
 
     def read(self, clauses: Sequence[InstructionStep]) -> tuple[Reading, ...]:
@@ -107,27 +106,27 @@ class InstructionReader:
         if clause.forbids and banned:
             return (NEVER + banned,), 1.0
         barred = {*{True: self._asking, False: self._forbidding, None: []}[clause.forbids]}
-        barred |= {phrase for phrase in self._quiz.menu if lacks_its_side(phrase, clause.text)}
+        barred |= {phrase for phrase in self._query.menu if lacks_its_side(phrase, clause.text)}
         model, encoder = self._model(), self._encoder()
         with single_threaded():
             meaning = encoder.encode([clause.text])[0]
             likenesses = zip((self._hint_meanings @ meaning).tolist(), self._hints, strict=True)
             fitting = sorted(pair for pair in likenesses if barred.isdisjoint(pair[1].phrases))
-            quiz = self._quiz._replace(
+            query = self._query._replace(
                 question=clause.text,
                 hints=[hint for _, hint in fitting[-_HINTS:]],
                 barred=frozenset(barred),
                 accepts=lambda phrases: NOTHING not in phrases,
             )
-            chances = {tuple(hint.phrases): 0.0 for hint in quiz.hints}
-            chances |= {choice.phrases: choice.probability for choice in model.choose(quiz)}
-            answers = [answer for answer in chances if answer and NOTHING not in answer]
+            probabilities = {tuple(hint.phrases): 0.0 for hint in query.hints}
+            probabilities |= {choice.phrases: choice.probability for choice in model.choose(query)}
+            answers = [answer for answer in probabilities if answer and NOTHING not in answer]
             like = encoder.encode([", ".join(answer) for answer in answers]) @ meaning
         nearest = {phrase: likeness for likeness, hint in fitting for phrase in hint.phrases}
         merits: dict[tuple[str, ...], float] = {
-            answer: math.log(chances[answer] + _LEAST_CHANCE)
+            answer: math.log(probabilities[answer] + _LEAST_PROBABILITY)
             + _AS_ANSWER * likeness
-            + _AS_LESSON * fmean(nearest.get(phrase, 0) for phrase in answer)
+            + _AS_EXAMPLE * fmean(nearest.get(phrase, 0) for phrase in answer)
             for answer, likeness in zip(answers, like.tolist(), strict=True)
         }
         merits[()] = _LEAST_MERIT + _AS_NOTHING * nearest[NOTHING]
@@ -168,10 +167,10 @@ class InstructionReader:
         things = {_plain(n).partition(" ")[2]: n for n in self._names if is_approach(n)}
         near = []
         for event in step:
-            lessons = [turn.phrases for turn in self._taught if spoken(event) in turn.phrases]
-            usual = Counter(self._events[p] for each in lessons for p in each if is_approach(p))
+            examples = [turn.phrases for turn in self._taught if spoken(event) in turn.phrases]
+            usual = Counter(self._events[p] for each in examples for p in each if is_approach(p))
             near += [name for thing, name in things.items() if event == self._first_deed(thing)]
-            if usual.total() > len(lessons) / 2:
+            if usual.total() > len(examples) / 2:
                 said = [name for thing, name in things.items() if thing in text and name in usual]
                 near.append(said[0] if said else usual.most_common(1)[0][0])
         return list(dict.fromkeys([*step, *near]))

@@ -33,12 +33,12 @@ def record_clips(envs: Sequence[BatchEnv], action_count: int, seed: int) -> list
     """Play at random, holding each action for a while as people do, and caption that by rule."""
     generator = np.random.default_rng(seed)
     # Environments list their plainest actions first, and people use those most.
-    liking = 1 / (3 + np.arange(action_count))
+    preference = 1 / (3 + np.arange(action_count))
     clips: list[DescribedClip] = []
     for episode in range(_CLIPS):
         env = envs[episode % len(envs)]
         length = _CLIP_STEPS * _CLIPS_PER_EPISODE
-        held = generator.choice(action_count, length, p=liking / liking.sum())
+        held = generator.choice(action_count, length, p=preference / preference.sum())
         actions = np.repeat(held, generator.geometric(0.15, length))[:length]
         slips = generator.random(length) < 0.15
         actions[slips] = generator.integers(action_count, size=slips.sum())

@@ -13,17 +13,17 @@ from rlsys.sampling.statistics import EpisodeStatistics
 
 # Running means forget with this time constant, in steps or in episodes, whichever is longer.
 _MEMORY_STEPS, _MEMORY_EPISODES = 1500, 9
-# The mean potential must beat its record by this much to count as progress, and not as luck.
+# The mean potential must beat its record by this much to count as progress, and not as noise.
 _PROGRESS = 0.03
-# However long episodes are, patience lasts for at least so many, and so many more for each lane.
+# However long episodes are, patience lasts for a least number of them, and more for each lane.
 # A lane's episode spans many updates, so its end says little about the newest policy.
 _PATIENT_EPISODES, _PER_LANE = 48, 24
 # In units of patience: how long the guided learner may stall in its first turn, how many times as
 # long in each further one, and how long the unguided learner may go unpaid.
 _TURN, _LONGER, _REST = 0.45, 3.0, 1.0
-# It may go unpaid for this many times as long as it may stall.
-_ASTRAY = 2.5
-# A guided learner that succeeds this often keeps its turn. Less may be luck.
+# The guided learner may go unpaid for this many times as long as it may stall.
+_UNPAID = 2.5
+# A guided learner that succeeds this often keeps its turn. Less may be noise.
 _SUCCEEDING = 0.1
 
 
@@ -77,13 +77,13 @@ class LanguageShaper(Guide):
         """Both fall as the task starts to pay. The weight also falls when it leads nowhere new,
         while exploration outlasts such a stall, and so frees a policy that was misled.
         """
-        config, aside = self.config, state.get("turns", 0) % 2 == 1
+        config, unguided = self.config, state.get("turns", 0) % 2 == 1
         exploration = 0.0 if config.credit == "published" else config.scale * (1 - state["success"])
         quiet = min(state.get("quiet", 0), state["stalled"])
         stalled = (state["stalled"] - quiet) / config.patience
-        weight = 0.0 if aside else exploration * 0.5 ** (stalled * stalled)
-        overtaken = aside and state["success"] > _SUCCEEDING
-        return Guidance(weight, exploration, self.reward.notable_change, aside, overtaken)
+        weight = 0.0 if unguided else exploration * 0.5 ** (stalled * stalled)
+        overtaken = unguided and state["success"] > _SUCCEEDING
+        return Guidance(weight, exploration, self.reward.notable_change, unguided, overtaken)
 
     def update(
         self, state: dict[str, float], statistics: EpisodeStatistics
@@ -120,13 +120,13 @@ class LanguageShaper(Guide):
             state |= {"turns": state["turns"] + 1, "quiet": 0.0, "stalled": 0.0}
         return state, {"shaping": potential, **metrics}
 
-    def _turn_is_over(self, state: dict[str, float], aside: bool) -> bool:
+    def _turn_is_over(self, state: dict[str, float], unguided: bool) -> bool:
         """A learner keeps its turn for as long as the task's own reward teaches it anything."""
         config = self.config
-        if aside:
+        if unguided:
             return state["quiet"] > _REST * config.patience
         allowed = _TURN * _LONGER ** (state["turns"] // 2) * config.patience
         # Words can also lead on and on, to where nothing pays.
-        astray = state["quiet"] > _ASTRAY * allowed and state["success"] < _SUCCEEDING**2
+        unpaid = state["quiet"] > _UNPAID * allowed and state["success"] < _SUCCEEDING**2
         stalled = min(state["quiet"], state["stalled"]) > allowed
-        return config.credit == "immediate" and (stalled or astray)
+        return config.credit == "immediate" and (stalled or unpaid)

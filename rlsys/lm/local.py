@@ -15,21 +15,22 @@ from rlsys.lm.model import (
     Choice,
     Completer,
     Completion,
-    FewShotExample,
-    MenuPrompt,
+    MenuQuery,
+    Shot,
     written,
 )
-from rlsys.lm.pretrained import load_pretrained
+from rlsys.lm.pretrained import load_pretrained, quiet
 from rlsys.lm.readers import LogitReader, ReencodingReader, SharedCacheReader, Tokens
 
 _TOP_K = 50
-_LESSONS_KEPT = 4
+_PREFIXES_KEPT = 4
 _ANSWER_TOKENS, _DRAFTS = 80, 20
 
 
 class LocalModel:
-    """It keeps recent lessons and the last menu ready, which changes no answer."""
+    """It keeps recent prompt prefixes and the last menu ready, which changes no answer."""
 
+    @quiet()
     def __init__(self, name: str, device: str = "cpu") -> None:
         # 16 bits halve the time where the processor has them, and multiply it elsewhere.
         features = torch.cpu.get_capabilities()
@@ -44,61 +45,65 @@ class LocalModel:
         self._start = tuple(self._tokenizer("")["input_ids"][:1])
         self._require_causal(name)
         self.shares_cache = self._can_share_cache()
-        self._taught = lru_cache(_LESSONS_KEPT)(self._teach)
+        self._prefilled = lru_cache(_PREFIXES_KEPT)(self._prefill)
         self._menu: tuple[Sequence[str], dict[tuple[str, bool], Tokens], menu.Tree] = ((), {}, {})
 
     def reader(self) -> LogitReader:
         return (SharedCacheReader if self.shares_cache else ReencodingReader)(self._model)
 
-    def choose(self, quiz: MenuPrompt) -> list[Choice]:
-        (asked,) = self._continuations([f"\n{_script(quiz.hints)}Request: {quiz.question}\nSteps:"])
+    @quiet()
+    def choose(self, query: MenuQuery) -> list[Choice]:
+        (asked,) = self._continuations(
+            [f"\n{_script(query.hints)}Request: {query.question}\nSteps:"]
+        )
         asked = asked[-self.context // 2 :]
-        text = f"{quiz.preface}\n\n{_script(quiz.examples)}".rstrip()
-        lessons = self._prompt(text, len(asked) + _ANSWER_TOKENS)
-        if quiz.menu != self._menu[0]:
-            leaves = [(phrase, last) for phrase in quiz.menu for last in (False, True)]
+        text = f"{query.preface}\n\n{_script(query.examples)}".rstrip()
+        prefix = self._prompt(text, len(asked) + _ANSWER_TOKENS)
+        if query.menu != self._menu[0]:
+            leaves = [(phrase, last) for phrase in query.menu for last in (False, True)]
             texts = [f" {phrase}{chr(10) if last else SEPARATOR}" for phrase, last in leaves]
             endings = dict(zip(leaves, self._continuations(texts), strict=True))
-            self._menu = quiz.menu, endings, menu.grow_tree(endings)
+            self._menu = query.menu, endings, menu.grow_tree(endings)
         _, endings, whole = self._menu
         allowed = whole
-        if quiz.barred:
-            allowed = menu.grow_tree({k: v for k, v in endings.items() if k[0] not in quiz.barred})
+        if query.barred:
+            allowed = menu.grow_tree({k: v for k, v in endings.items() if k[0] not in query.barred})
         if not allowed:
             return []
-        firsts = [tokens[0] for tokens in self._continuations([f" {w}" for w in quiz.foreign])]
-        foreign, reader = dict(zip(firsts, quiz.foreign, strict=True)), self._taught(lessons)
+        firsts = [tokens[0] for tokens in self._continuations([f" {w}" for w in query.foreign])]
+        foreign, reader = dict(zip(firsts, query.foreign, strict=True)), self._prefilled(prefix)
         reader.forget_branches()
 
         def read(branches: Sequence[Tokens]) -> torch.Tensor:
-            return reader.read(lessons, [asked + branch for branch in branches])
+            return reader.read(prefix, [asked + branch for branch in branches])
 
-        words = set(re.findall(r"\w+", quiz.question.lower()))
-        shares = {p: len(words.intersection(p.split())) / (p.count(" ") + 3) for p in quiz.menu}
+        words = set(re.findall(r"\w+", query.question.lower()))
+        shares = {p: len(words.intersection(p.split())) / (p.count(" ") + 3) for p in query.menu}
         likely = sorted((p for p in shares if shares[p]), key=lambda p: -shares[p])[:_DRAFTS]
         drafts = [endings[phrase, True][:-1] for phrase in likely]
-        return menu.search(read, whole, allowed, foreign, quiz, drafts)
+        return menu.search(read, whole, allowed, foreign, query, drafts)
 
     def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
         return partial(self._sample, self.reader(), temperature, finished)
 
-    def _teach(self, lessons: Tokens) -> LogitReader:
+    def _prefill(self, prefix: Tokens) -> LogitReader:
         reader = self.reader()
-        reader.read(lessons, [()])
+        reader.read(prefix, [()])
         return reader
 
+    @quiet()
     def _sample(
         self,
         reader: LogitReader,
         temperature: float,
         finished: Callable[[str], bool],
         text: str,
-        luck: np.ndarray,
+        uniforms: np.ndarray,
     ) -> list[Completion]:
-        prompt = self._prompt(text, luck.shape[1])
-        tokens: list[Tokens] = [()] * len(luck)
-        texts, sums, live = [""] * len(luck), [0.0] * len(luck), list(range(len(luck)))
-        for draws in luck.T:
+        prompt = self._prompt(text, uniforms.shape[1])
+        tokens: list[Tokens] = [()] * len(uniforms)
+        texts, sums, live = [""] * len(uniforms), [0.0] * len(uniforms), list(range(len(uniforms)))
+        for draws in uniforms.T:
             log_probs = reader.read(prompt, [tokens[row] for row in live])
             for row, raw in zip(list(live), log_probs, strict=True):
                 token = _draw(raw, temperature, float(draws[row]))
@@ -109,7 +114,9 @@ class LocalModel:
                     live.remove(row)
             if not live:
                 break
-        return [Completion(texts[row], sums[row] / len(tokens[row])) for row in range(len(luck))]
+        return [
+            Completion(texts[row], sums[row] / len(tokens[row])) for row in range(len(uniforms))
+        ]
 
     def _prompt(self, text: str, room: int) -> Tokens:
         """Tokenize a prompt, dropping its beginning if needed to leave `room` for more tokens."""
@@ -146,15 +153,15 @@ class LocalModel:
             return False
 
 
-def _script(turns: Sequence[FewShotExample]) -> str:
+def _script(turns: Sequence[Shot]) -> str:
     return "".join(
         f"Request: {question}\nSteps: {written(phrases)}\n" for question, phrases in turns
     )
 
 
-def _draw(log_probs: torch.Tensor, temperature: float, luck: float) -> int:
-    """Nucleus sampling by inverting the distribution, so that `luck` alone decides the token."""
+def _draw(log_probs: torch.Tensor, temperature: float, uniform: float) -> int:
+    """Nucleus sampling by inverting the distribution, so that `uniform` alone decides the token."""
     best, tokens = log_probs.topk(min(_TOP_K, len(log_probs)))
     cumulative = (best.double() / temperature).softmax(dim=0).cumsum(dim=0).numpy()
     mass = cumulative[np.searchsorted(cumulative, TOP_P)]
-    return int(tokens[int(np.searchsorted(cumulative, luck * mass))])
+    return int(tokens[int(np.searchsorted(cumulative, uniform * mass))])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlsys.lm.model import Choice, MenuPrompt
+from rlsys.lm.model import Choice, MenuQuery
 from rlsys.lm.readers import Tokens
 
 #: A token leads to a further tree, or to a phrase and whether the list ends with it.
@@ -39,7 +39,7 @@ def search(
     menu: Tree,
     allowed: Tree,
     words: Mapping[int, str],
-    quiz: MenuPrompt,
+    query: MenuQuery,
     drafts: Sequence[Tokens],
 ) -> list[Choice]:
     """Return the likeliest answers. What the model would say beside the menu is lost to them.
@@ -61,16 +61,18 @@ def search(
             known |= zip(ahead, read(ahead).exp(), strict=True)
             if len(known) > _MOST_TOKENS * (1 if found else 2):
                 break
-        for token, choice in _next(paths.pop(0), known[path.tokens], words, quiz.least_probability):
+        for token, choice in _next(
+            paths.pop(0), known[path.tokens], words, query.least_probability
+        ):
             tokens, following = (*path.tokens, token), path.allowed[token]
             if isinstance(following, dict):
                 paths.append(_Path(choice, tokens, path.start, path.menu[token], following))
             elif following[0] not in choice.phrases:
                 choice = choice._replace(phrases=(*choice.phrases, following[0]))
                 if not following[1]:
-                    choice = choice._replace(probability=choice.probability * quiz.step_bonus)
+                    choice = choice._replace(probability=choice.probability * query.step_bonus)
                     paths.append(_Path(choice, tokens, len(tokens), menu, allowed))
-                elif quiz.accepts(choice.phrases):
+                elif query.accepts(choice.phrases):
                     found.append(choice)
         least = _LEAST_SHARE * max((choice.probability for choice in found), default=0)
         paths = [path for path in paths if path.choice.probability >= least]
@@ -79,17 +81,22 @@ def search(
 
 
 def _next(
-    path: _Path, chances: Any, words: Mapping[int, str], least: float
+    path: _Path, probabilities: Any, words: Mapping[int, str], least: float
 ) -> Iterator[tuple[int, Choice]]:
-    own = chances[list(path.allowed)]
-    # What is barred yields its chance to its likes: "eat apple" to "eat bread".
-    own = own * chances[list(path.menu)].sum() / own.sum().clamp(min=1e-30)
-    strays = ((float(chances[t]), word) for t, word in words.items() if t not in path.menu)
+    own = probabilities[list(path.allowed)]
+    # What is barred yields its probability to its likes: "eat apple" to "eat bread".
+    own = own * probabilities[list(path.menu)].sum() / own.sum().clamp(min=1e-30)
+    strays = ((float(probabilities[t]), word) for t, word in words.items() if t not in path.menu)
     pull, word = max(strays, default=(0.0, ""))
-    for token, chance in zip(path.allowed, own.tolist(), strict=True):
-        if path.choice.probability * chance >= least:
-            odds, stray = max((pull / chance, word), (path.choice.stray_odds, path.choice.stray))
-            yield token, Choice(path.choice.phrases, path.choice.probability * chance, stray, odds)
+    for token, probability in zip(path.allowed, own.tolist(), strict=True):
+        if path.choice.probability * probability >= least:
+            odds, stray = max(
+                (pull / probability, word), (path.choice.stray_odds, path.choice.stray)
+            )
+            yield (
+                token,
+                Choice(path.choice.phrases, path.choice.probability * probability, stray, odds),
+            )
 
 
 def _ahead(path: _Path, drafts: Sequence[Tokens]) -> list[Tokens]:

@@ -16,7 +16,9 @@ class Completion(NamedTuple):
     mean_log_prob: float
 
 
-class FewShotExample(NamedTuple):
+class Shot(NamedTuple):
+    """A few-shot example: a question and its answer."""
+
     question: str
     phrases: Sequence[str]
 
@@ -31,35 +33,35 @@ class Choice(NamedTuple):
     stray_odds: float = 0.0
 
 
-class MenuPrompt(NamedTuple):
+class MenuQuery(NamedTuple):
     """A question whose answer is a list of phrases from a menu."""
 
     preface: str
-    #: Questions with their answers, which stay the same from quiz to quiz.
-    examples: Sequence[FewShotExample]
-    #: More of them, chosen for this question.
-    hints: Sequence[FewShotExample]
+    #: Questions with their answers, which stay the same from query to query.
+    examples: Sequence[Shot]
+    #: More examples, chosen for this question.
+    hints: Sequence[Shot]
     question: str
     menu: Sequence[str]
     #: The question's words that the menu lacks. A model's wish to copy one is telling.
     foreign: Sequence[str] = ()
-    #: An answer is given up under this chance.
+    #: An answer is given up under this probability.
     least_probability: float = 0.001
-    #: Multiplies the chance for each further phrase. Where many answers are good, the likeliest
-    #: is too short.
+    #: Multiplies the probability for each further phrase. Where many answers are good, the
+    #: likeliest is too short.
     step_bonus: float = 1.0
     #: Phrases of the menu that this answer may not have.
     barred: frozenset[str] = frozenset()
     accepts: Callable[[tuple[str, ...]], bool] = bool
 
 
-#: Continues a prompt once for each row of luck, [samples, most tokens] uniform on [0, 1).
+#: Continues a prompt once for each row of random numbers, [samples, most tokens] uniform on [0, 1).
 Completer = Callable[[str, np.ndarray], list[Completion]]
 
 
 class Model(Protocol):
-    def choose(self, quiz: MenuPrompt) -> list[Choice]:
-        """Return the likeliest answers that the quiz accepts, the best first."""
+    def choose(self, query: MenuQuery) -> list[Choice]:
+        """Return the likeliest answers that the query accepts, the best first."""
 
     def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
         """Return a sampler for one piece of work. `finished` says that a text needs no more."""

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,26 @@ _HUB_WAITS_S = (0, 1, 4)
 _REMEDY = "Check the name, or give a folder that holds the model with safetensors weights."
 
 
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence `transformers`. Its switches are for the user's whole process, so put them back."""
+    from huggingface_hub import utils as hub
+    from transformers import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    hub_bars = not hub.are_progress_bars_disabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()  # This also sets the hub's switch.
+        (hub.enable_progress_bars if hub_bars else hub.disable_progress_bars)()
+
+
+@quiet()
 def load_pretrained(
     auto_class: str, name: str, device: str = "cpu", narrow: bool = False
 ) -> tuple[Any, Any]:
@@ -42,8 +62,6 @@ def load_pretrained(
     import torch
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     folder = Path(name).expanduser()
     source = str(folder) if folder.is_dir() else name
 
@@ -176,6 +194,7 @@ class SentenceEncoder:
         self.name, self.pooling = name, pooling
         self._tokenizer, self._model = load_pretrained("AutoModel", name, device)
 
+    @quiet()
     def encode(self, sentences: Sequence[str], batch_size: int = 256) -> np.ndarray:
         """Return [len(sentences), width] float32."""
         import torch

@@ -12,7 +12,7 @@ import numpy as np
 import openai
 
 from rlsys.core.errors import InputError, RunError, suggest
-from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Completer, Completion, MenuPrompt, written
+from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Completer, Completion, MenuQuery, written
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES, _TIMEOUT_S, _CONNECT_TIMEOUT_S = 2, 120.0, 10.0
@@ -53,15 +53,15 @@ class ServedModel:
                 )
             (self._name,) = names
 
-    def choose(self, quiz: MenuPrompt) -> list[Choice]:
-        barred = f" (Not: {written(sorted(quiz.barred))}.)" if 0 < len(quiz.barred) <= 40 else ""
+    def choose(self, query: MenuQuery) -> list[Choice]:
+        barred = f" (Not: {written(sorted(query.barred))}.)" if 0 < len(query.barred) <= 40 else ""
         messages: list[Any] = []
-        for question, phrases in (*quiz.examples, *quiz.hints):
+        for question, phrases in (*query.examples, *query.hints):
             messages.append({"role": "user", "content": question})
             messages.append({"role": "assistant", "content": written(phrases)})
-        messages.append({"role": "user", "content": quiz.question + barred})
+        messages.append({"role": "user", "content": query.question + barred})
         # Some chat templates refuse a system message.
-        messages[0]["content"] = f"{quiz.preface}\n\n{_RULES}\n\n{messages[0]['content']}"
+        messages[0]["content"] = f"{query.preface}\n\n{_RULES}\n\n{messages[0]['content']}"
         votes: Counter[tuple[str, ...]] = Counter()
         for seed, (temperature, weight) in enumerate(_VOTES):
             with self._errors(RunError):
@@ -73,28 +73,28 @@ class ServedModel:
                     max_tokens=_ANSWER_TOKENS,
                 )
                 votes.update({_phrases(reply.choices[0].message.content or ""): weight})
-        known = {_letters(phrase): phrase for phrase in quiz.menu}
+        known = {_letters(phrase): phrase for phrase in query.menu}
         choices = []
         for said, weight in votes.most_common():
             stray = next((phrase for phrase in said if _letters(phrase) not in known), "")
             phrases = () if stray else tuple(known[_letters(phrase)] for phrase in said)
             if stray and weight > 0.5:
                 return [Choice((), weight, stray[:100])]
-            if phrases and quiz.barred.isdisjoint(phrases) and quiz.accepts(phrases):
+            if phrases and query.barred.isdisjoint(phrases) and query.accepts(phrases):
                 choices.append(Choice(phrases, weight))
         # One sample is too little to go by.
         return choices if sum(choice.probability for choice in choices) >= 0.5 else []
 
     def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
-        def one(prompt: str, luck: np.ndarray) -> Completion:
+        def one(prompt: str, uniforms: np.ndarray) -> Completion:
             with self._errors(RunError):
                 (choice,) = self._client.completions.create(
                     model=self._name,
                     prompt=prompt,
-                    max_tokens=len(luck),
+                    max_tokens=len(uniforms),
                     temperature=temperature,
                     top_p=TOP_P,
-                    seed=int(luck[0] * 2**31),
+                    seed=int(uniforms[0] * 2**31),
                     logprobs=1,
                 ).choices
                 # llama.cpp words them as for a chat.
@@ -117,7 +117,7 @@ class ServedModel:
                     break
             return Completion(text, float(np.mean(log_probs or [0])))
 
-        return lambda prompt, luck: [one(prompt, row) for row in luck]
+        return lambda prompt, uniforms: [one(prompt, row) for row in uniforms]
 
     @contextmanager
     def _errors(self, unreachable: type[Exception]) -> Iterator[None]:

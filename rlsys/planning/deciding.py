@@ -12,11 +12,11 @@ from rlsys.planning.domain import Plan
 from rlsys.planning.goal import NoPlan
 from rlsys.planning.wording import DETERMINER, is_taking, split
 
-# A reading's chance is multiplied by e for each sixth of cosine similarity to the clause.
+# A reading's probability is multiplied by e for each sixth of cosine similarity to the clause.
 _LIKENESS = 6.0
-# A reading needs this chance, or less as it is more like the clause than `_LIKE`. A hint leaves
-# the model more to choose from.
-_LEAST_CHANCE, _LEAST_FOR_HINT, _LIKE = 0.04, 0.02, 0.65
+# A reading needs this probability, or less as it is more like the clause than `_LIKE`. A hint
+# leaves the model more to choose from.
+_LEAST_PROBABILITY, _LEAST_FOR_HINT, _LIKE = 0.04, 0.02, 0.65
 # Where many readings are right, each has little of it.
 _LEAST_IF_OPEN = 0.0002
 # An archive has so few goals that even a guess has much of it.
@@ -44,12 +44,12 @@ def decide(
         is_open_ended: Whether the domain's own examples give a task several goals.
     """
     text = clause.text
-    chances: Counter[Plan] = Counter()
+    probabilities: Counter[Plan] = Counter()
     for choice in (choice for choice in choices if choice.phrases):
-        chances.update({choice.phrases: choice.probability})
-    meaning, *rows = encoder.encode([text, *(", ".join(steps) for steps in chances)])
-    like = {steps: float(row @ meaning) for steps, row in zip(chances, rows, strict=True)}
-    weights = {steps: p * math.exp(_LIKENESS * like[steps]) for steps, p in chances.items()}
+        probabilities.update({choice.phrases: choice.probability})
+    meaning, *rows = encoder.encode([text, *(", ".join(steps) for steps in probabilities)])
+    like = {steps: float(row @ meaning) for steps, row in zip(probabilities, rows, strict=True)}
+    weights = {steps: p * math.exp(_LIKENESS * like[steps]) for steps, p in probabilities.items()}
     ranked = sorted(weights, key=lambda steps: -weights[steps])
     best = ranked[0] if ranked else ()
 
@@ -58,8 +58,10 @@ def decide(
     if own.stray and (not best or (is_noun and own.stray_odds > _STRAY_ODDS)):
         raise NoPlan(f"It needs {own.stray!r}, which this domain lacks.")
     shown = " or ".join(repr(written(steps)) for steps in ranked[:3])
-    support = sum(chances[steps] for steps in ranked if {*best} <= {*steps} or _alike(best, steps))
-    least = _LEAST_CHANCE if clause.command else _LEAST_FOR_HINT
+    support = sum(
+        probabilities[steps] for steps in ranked if {*best} <= {*steps} or _alike(best, steps)
+    )
+    least = _LEAST_PROBABILITY if clause.command else _LEAST_FOR_HINT
     least = _LEAST_OF_FEW if has_routes else _LEAST_IF_OPEN if is_open_ended else least
     if support < least * math.exp(-_LIKENESS * max(like.get(best, 0) - _LIKE, 0)):
         lacking = " or ".join(map(repr, foreign))

@@ -109,7 +109,7 @@ def _json_list(text: str, source: str) -> list[Any] | None:
         body = text[start.start() :].rstrip().removesuffix("```")
         value = json.loads("\n" * text.count("\n", 0, start.start()) + body)
     except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"The {source} is not valid JSON: {error}. Mend it there.") from None
+        raise InputError(f"The {source} is not valid JSON: {error}. Fix it there.") from None
     if not isinstance(value, list):
         raise InputError(f"The {source} is a JSON object. It must be a list, in square brackets.")
     return value

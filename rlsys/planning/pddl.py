@@ -113,7 +113,7 @@ def _parse(parser: Any, path: str | Path, kind: str = "problem") -> Any:
         sys.tracebacklimit = depth  # It leaves this at 0, which would hide every later traceback.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(
-            f"Cannot read {path} as a PDDL {kind}: {cause} Mend it, or check that the domain and "
+            f"Cannot read {path} as a PDDL {kind}: {cause} Fix it, or check that the domain and "
             "the problem are not swapped."
         ) from None
 

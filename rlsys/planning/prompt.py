@@ -5,21 +5,21 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from rlsys.lm.model import FewShotExample, MenuPrompt
+from rlsys.lm.model import MenuQuery, Shot
 from rlsys.planning.domain import Domain
 from rlsys.planning.goal import goal_of
 from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.lists import shipped_examples
 from rlsys.planning.wording import exchange, split
 
-_MOST_LISTED, _MOST_LESSONS, _MOST_FORMS, _HINTS = 400, 90, 16, 6
+_MOST_LISTED, _MOST_EXAMPLES, _MOST_FORMS, _HINTS = 400, 90, 16, 6
 _COMPARED, _DISPUTED_TASKS, _DISPUTED_SHARE = 3, 10, 0.2
 _OPEN_ENDED: dict[str, Any] = {"least_probability": 5e-5, "step_bonus": 3.0}
 _INSTRUCTION = "A robot turns each request into the fewest steps that fulfil it."
 
 
 class Prompter:
-    """Its lessons are the domain's examples, cut down to their goals."""
+    """The few-shot examples are the domain's examples, cut down to their goals."""
 
     def __init__(self, domain: Domain, library: ExampleLibrary) -> None:
         self._library, world = library, domain.world
@@ -27,48 +27,38 @@ class Prompter:
         routes = sorted({name for name, _ in world.routes(world.start, frozenset())})
         self.menu = routes or sorted([*filter(world.can_happen, domain.actions), *world.shorthands])
         tasks = [] if routes else list(library.plans)
-        many = len(tasks) > _MOST_LESSONS
+        many = len(tasks) > _MOST_EXAMPLES
         self._hints = _HINTS * many
         turns = self._turns([] if many else tasks)
-        # Each kind of step that no example has as its point gets a lesson in its own words.
+        # Each kind of step that no example has as its point gets a example in its own words.
         taught = {split(step)[0] for turn in turns for step in turn.phrases}
         others = {split(step)[0]: step for step in self.menu if split(step)[0] not in taught}
-        plain = [FewShotExample(_spelled_out(step), (step,)) for step in others.values()][
-            :_MOST_FORMS
-        ]
-        self._lessons = plain + turns
+        plain = [Shot(_spelled_out(step), (step,)) for step in others.values()][:_MOST_FORMS]
+        self._examples = plain + turns
         if routes:
-            self._lessons = [
-                FewShotExample(task.capitalize(), s) for task, s in shipped_examples("deeds")
-            ]
+            self._examples = [Shot(task.capitalize(), s) for task, s in shipped_examples("deeds")]
         disputed = sum(
             len({goal_of(domain, task, plan) for plan in [*library.plans[task]][:_COMPARED]}) > 1
             for task in tasks
         )
         #: Whether the examples themselves often give one task several goals. Then many readings
-        #: are right, and none has much of the model's chance.
+        #: are right, and none has much of the model's probability.
         self.is_open_ended = disputed >= max(_DISPUTED_TASKS, _DISPUTED_SHARE * len(tasks))
         self._preface = _INSTRUCTION + _listed(self.menu)
 
-    def quiz(
-        self, request: str, earlier: Sequence[FewShotExample], foreign: Sequence[str]
-    ) -> MenuPrompt:
+    def query(self, request: str, earlier: Sequence[Shot], foreign: Sequence[str]) -> MenuQuery:
         nearest = self._library.nearest(request, self._hints) if self._hints else []
         hints = [
             *self._turns(nearest[::-1]),
-            *(FewShotExample(q.capitalize(), a) for q, a in earlier),
+            *(Shot(q.capitalize(), a) for q, a in earlier),
         ]
-        quiz = MenuPrompt(
-            self._preface, self._lessons, hints, request.capitalize(), self.menu, foreign
+        query = MenuQuery(
+            self._preface, self._examples, hints, request.capitalize(), self.menu, foreign
         )
-        return quiz._replace(**_OPEN_ENDED) if self.is_open_ended else quiz
+        return query._replace(**_OPEN_ENDED) if self.is_open_ended else query
 
-    def _turns(self, tasks: Iterable[str]) -> list[FewShotExample]:
-        return [
-            FewShotExample(task.capitalize(), s)
-            for task in tasks
-            if (s := self.goal_of(task).steps)
-        ]
+    def _turns(self, tasks: Iterable[str]) -> list[Shot]:
+        return [Shot(task.capitalize(), s) for task in tasks if (s := self.goal_of(task).steps)]
 
 
 def _spelled_out(step: str) -> str:

@@ -39,9 +39,9 @@ def translator(encoder: CachingEncoder, actions: Sequence[str], banned: Plan) ->
 
 def vanilla(model: Model, example: Example | None, request: Request) -> Plan:
     """Write k whole plans in free text, and keep the one of the best mean log-probability P."""
-    luck = np.random.default_rng(request.seed).random((SAMPLES, _PLAN_TOKENS))
+    uniforms = np.random.default_rng(request.seed).random((SAMPLES, _PLAN_TOKENS))
     sample = model.sampler(TEMPERATURE, _leaves_the_plan)
-    samples = sample(_prompt(example, request.task, request.done), luck)
+    samples = sample(_prompt(example, request.task, request.done), uniforms)
     plans = [(sample.mean_log_prob, _written_steps(sample.text)) for sample in samples]
     return max(plans, key=lambda plan: (bool(plan[1]), plan[0]))[1]
 
@@ -57,9 +57,9 @@ def corrected(
     model: Model, translate: Translator, example: Example | None, request: Request
 ) -> Plan:
     """Choose each action by C + β·P, and let the model go on from it, not from its own words."""
-    luck = np.random.default_rng(request.seed).random((MOST_STEPS, SAMPLES, STEP_TOKENS))
+    uniforms = np.random.default_rng(request.seed).random((MOST_STEPS, SAMPLES, STEP_TOKENS))
     steps, sample = request.done, model.sampler(TEMPERATURE, lambda text: "\n" in text)
-    for draws in luck:
+    for draws in uniforms:
         drawn = sample(_prompt(example, request.task, steps), draws)
         samples = [(line, p) for text, p in drawn if (line := _first_line(text))]
         if 2 * len(samples) <= SAMPLES:

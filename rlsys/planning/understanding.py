@@ -7,7 +7,7 @@ from itertools import dropwhile
 from typing import Any
 
 from rlsys.lm.embeddings import CachingEncoder
-from rlsys.lm.model import Choice, FewShotExample, Model
+from rlsys.lm.model import Choice, Model, Shot
 from rlsys.planning.clauses import Clause, clauses_of
 from rlsys.planning.deciding import decide
 from rlsys.planning.domain import Domain, Plan
@@ -49,7 +49,7 @@ class Interpreter:
         bans = {text: self._plain_bans(lexicon.resolved(text, asked), asked) for text in unwanted}
         goal = Goal((), tuple(ban for found in bans.values() for ban in found), is_ordered)
 
-        earlier: list[FewShotExample] = []
+        earlier: list[Shot] = []
         for clause in wanted:
             is_last = len(earlier) == len(wanted) - 1
             # In "wash and dry the cup", the first verb shares the second's thing.
@@ -60,7 +60,7 @@ class Interpreter:
             # In "put the bread in the toaster and toast it", the second clause repeats the first.
             new = tuple(dropwhile((earlier[-1].phrases if earlier else ()).__contains__, steps))
             goal = goal._replace(steps=goal.steps + new)
-            earlier.append(FewShotExample(clause.text, steps))
+            earlier.append(Shot(clause.text, steps))
             with contextlib.suppress(NoPlan):
                 state = self.domain.run(shortest_plan(self.domain, state, Goal(new)), state)
 
@@ -78,7 +78,7 @@ class Interpreter:
     def _read(
         self,
         clause: Clause,
-        earlier: Sequence[FewShotExample],
+        earlier: Sequence[Shot],
         goal: Goal,
         avoiding: Goal,
         state: Any,
@@ -108,19 +108,21 @@ class Interpreter:
         known = self._meant(self._lexicon.known(clause.command))
         if known and (named or not avoiding.forbidden or accepts(known)):
             return tuple(filter(allows, known)) or known
-        quiz = self._prompter.quiz(clause.text, earlier, self._lexicon.foreign(clause.text))
-        barred = {phrase for phrase in quiz.menu if not allows(phrase)}
+        query = self._prompter.query(clause.text, earlier, self._lexicon.foreign(clause.text))
+        barred = {phrase for phrase in query.menu if not allows(phrase)}
         if not named and PRONOUN.search(clause.command):
-            barred |= _apart_from(quiz.menu, things_in(goal.steps))
+            barred |= _apart_from(query.menu, things_in(goal.steps))
         choices = []
         for choice in self._model().choose(
-            quiz._replace(barred=frozenset(barred), accepts=accepts)
+            query._replace(barred=frozenset(barred), accepts=accepts)
         ):
             idle = not clause.command and all(self._world.is_moot(state, s) for s in choice.phrases)
             idle |= bool(earlier) and {*choice.phrases} <= {*earlier[-1].phrases}
             more = 0 if is_last else max(len(choice.phrases) - listed, 0)
-            chance = choice.probability * (_IDLE if idle else 1) * _MORE**more
-            choices.append(choice._replace(phrases=self._meant(choice.phrases), probability=chance))
+            probability = choice.probability * (_IDLE if idle else 1) * _MORE**more
+            choices.append(
+                choice._replace(phrases=self._meant(choice.phrases), probability=probability)
+            )
         return self._decide(clause, choices)
 
     def _plain_bans(self, text: str, asked: Sequence[str]) -> Plan:
@@ -137,12 +139,12 @@ class Interpreter:
             return (verb,)
         return tuple(USE + thing for thing in things if thing not in asked)
 
-    def _read_ban(self, text: str, earlier: Sequence[FewShotExample], goal: Goal) -> str:
+    def _read_ban(self, text: str, earlier: Sequence[Shot], goal: Goal) -> str:
         things = self._lexicon.named(text) or things_in(goal.steps) * bool(PRONOUN.search(text))
-        quiz = self._prompter.quiz(text, earlier, self._lexicon.foreign(text))
-        barred = frozenset(_apart_from(quiz.menu, things))
-        quiz = quiz._replace(barred=barred, accepts=lambda steps: steps != goal.steps[:1])
-        return self._decide(Clause(text, text), self._model().choose(quiz))[-1]
+        query = self._prompter.query(text, earlier, self._lexicon.foreign(text))
+        barred = frozenset(_apart_from(query.menu, things))
+        query = query._replace(barred=barred, accepts=lambda steps: steps != goal.steps[:1])
+        return self._decide(Clause(text, text), self._model().choose(query))[-1]
 
     def _decide(self, clause: Clause, choices: Sequence[Choice]) -> Plan:
         foreign = self._lexicon.foreign(clause.command)

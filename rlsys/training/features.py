@@ -1,22 +1,25 @@
 """How features plug into training. The core knows them by their lines in `CATALOGUE` alone."""
 
 from collections.abc import Mapping
-from importlib import import_module
+from functools import reduce
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from rlsys.core.data import Parameters
+from rlsys.job.schema import Job
 from rlsys.store.run import Run
 from rlsys.training.setup import Setup
 
 if TYPE_CHECKING:
     from rlsys.training.preparation import Preparation
 
+#: Each feature, and the job's keys that ask for it. A feature with no keys is always loaded.
 #: Their wrappers go around the algorithm in this order, innermost first.
-CATALOGUE = (
-    "rlsys.cloning.feature:CloningFeature",
-    "rlsys.explore.feature:RouteFeature",
-    "rlsys.language.feature:LanguageFeature",
-)
+CATALOGUE = {
+    "rlsys.cloning.feature:CloningFeature": (),
+    "rlsys.explore.feature:RouteFeature": ("route", "language.goal"),
+    "rlsys.language.feature:LanguageFeature": ("language",),
+}
 
 
 class Feature:
@@ -50,7 +53,27 @@ class Feature:
         """Add its guide or its wrapper, if the run has its files."""
         return setup
 
+    @staticmethod
+    def success_deed(run: Run) -> str | None:
+        """Return the deed at which an evaluation of the run ends in success, if it has one."""
+        return None
+
+
+def features_of(job: Job) -> list[type[Feature]]:
+    """Import the features that a job asks for, and no others."""
+
+    def is_set(key: str) -> bool:
+        return (
+            reduce(lambda table, name: getattr(table, name, None), key.split("."), job) is not None
+        )
+
+    homes = [home for home, keys in CATALOGUE.items() if not keys or any(map(is_set, keys))]
+    return [resolve_name(home) for home in homes]
+
 
 def features(prepared: "Preparation") -> list[Feature]:
-    homes = (reference.split(":") for reference in CATALOGUE)
-    return [getattr(import_module(module), name)(prepared) for module, name in homes]
+    return [kind(prepared) for kind in features_of(prepared.job)]
+
+
+def success_deed(run: Run) -> str | None:
+    return next(filter(None, (kind.success_deed(run) for kind in features_of(run.job))), None)

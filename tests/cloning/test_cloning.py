@@ -1,7 +1,9 @@
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from kinds.experts import follow
 from kinds.shaped import Shaped
@@ -10,6 +12,7 @@ from tiny_runs import replays, resumes_alike, tiny
 import rlsys
 from rlsys.cloning import algorithm as cloning
 from rlsys.cloning import trust_region
+from rlsys.policies.distributions import Categorical, Composite, Gaussian, masked_logits
 from rlsys.store.run import Run
 
 GREEDY = {"evaluation.actions": "greedy", "evaluation.scenarios": 8, "evaluation.horizon": 200}
@@ -96,3 +99,67 @@ def test_demonstrations_that_do_not_fit_are_refused_before_any_work(pole, tmp_pa
     with pytest.raises(rlsys.InputError, match=r"algorithm\.dataset"):
         start("cartpole", {"algorithm.name": "cloning"})
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("options", "numbers"), [(4, 0), (0, 2), (4, 2)])
+def test_the_gradient_is_the_autograd_gradient_of_the_loss(options, numbers):
+    generator, choice, box = np.random.default_rng(0), spaces.Discrete(4), spaces.Box(-1, 1, (2,))
+    outputs = generator.normal(0, 4, (32, options + numbers)).astype(np.float32)
+    picked, levels = generator.integers(3, size=32), generator.uniform(-1, 1, (32, 2))
+    allowed = np.ones((32, options), bool)
+    allowed[::2, 3:] = False
+    distribution, samples = {
+        (4, 0): (Categorical(choice), picked),
+        (0, 2): (Gaussian(box, 1.0, True), levels),
+        (4, 2): (Composite(spaces.Tuple([choice, box]), 1.0, True), np.c_[picked, levels]),
+    }[options, numbers]
+
+    leaf = torch.tensor(outputs, dtype=torch.float64, requires_grad=True)
+    means, log_probabilities, bonuses = leaf[:, options:], 0, 0
+    if options:
+        log_p = leaf[:, :options].masked_fill(~torch.tensor(allowed), -1e12).log_softmax(1)
+        rare = (log_p.exp() < 0.01 / options) & torch.tensor(allowed)
+        assert rare.any()
+        log_probabilities += log_p[range(32), picked]
+        bonuses += 2 * 0.01 / options * (log_p * rare).sum(1)
+    if numbers:
+        log_probabilities += -((means - torch.tensor(levels)) ** 2).sum(1) / 2
+    if options and numbers:
+        bonuses -= ((means - means.clamp(-1.2, 1.2)) ** 2).sum(1) / 2
+    cloning.cloning_loss(log_probabilities, bonuses).backward()
+    found = cloning.cloning_gradient(distribution, masked_logits(outputs, allowed), samples)
+    np.testing.assert_allclose(found, leaf.grad, atol=1e-6)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "reinforce", "kinds.pushing:Pushing"])
+def test_the_trust_region_never_blends_alternating_learners(algorithm, tmp_path, monkeypatch):
+    data = collected(tmp_path / "data", "random", "courier", 2, language=None)
+    steps, iterate = [], trust_region.TrustRegion.iterate
+
+    def recorded(self, state, on):
+        inner, old, wanted = self.inner.iterate, state["policy"].weights.copy(), []
+        self.inner.iterate = lambda *given: wanted.append(inner(*given)) or wanted[0]
+        state, metrics = iterate(self, state, on)
+        del self.inner.iterate
+        steps.append(
+            (on.learner.name, old, wanted[0][0]["policy"].weights, state["policy"].weights)
+        )
+        return state, metrics
+
+    monkeypatch.setattr(trust_region.TrustRegion, "iterate", recorded)
+    monkeypatch.setattr(trust_region, "MOST_CHANGE", 1e-4)
+    monkeypatch.setattr(cloning, "_MOST_PASSES", 2)
+    keys = {"algorithm": {"name": algorithm}, "steps": 4000, "rollout.horizon": 6}
+    keys |= {"rollout.lanes": 8, "rollout.segment": 16}
+    keys |= {"language.patience": 50, "language.instruction": "move left"}
+    rlsys.train("courier", keys, workers=0, out=tmp_path / "run", init_from=data)
+
+    assert len([name for name, _ in groupby(step[0] for step in steps)]) >= 3
+    clone, latest, scaled = steps[0][1], {}, set()
+    for name, old, wanted, new in steps:
+        # Each learner goes on from its own last weights, part of the way to its own update.
+        np.testing.assert_array_equal(old, latest.get(name, clone))
+        share = np.linalg.norm(new - old) / (np.linalg.norm(wanted - old) or 1)
+        np.testing.assert_allclose(new, old + share * (wanted - old), atol=1e-5)
+        latest[name], scaled = new, scaled | ({name} if share < 0.9 else set())
+    assert scaled and len(latest) == 2

@@ -42,7 +42,7 @@ def test_restoring_and_replaying_find_the_same_whatever_the_workers(vault, tmp_p
     assert restored["digest"] != explore(vault(slip=0.2), tmp_path / "other", seed=1)["digest"]
 
 
-def test_masks_are_heeded_and_luck_of_its_own_is_owned_up_to(vault, tmp_path):
+def test_masks_are_respected_and_unseeded_randomness_is_reported(vault, tmp_path):
     assert explore(vault(masked=True), tmp_path / "masked")["success"]
     found = explore(vault("Vault", slip=0.5, restless=True), tmp_path / "restless", steps=400)
     assert not found["reproducible"]

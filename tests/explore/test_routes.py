@@ -138,10 +138,12 @@ def test_a_route_knows_where_its_rewards_are_due_and_where_a_new_life_rejoins_it
 
 
 def test_practice_starts_just_before_the_waypoint_where_it_fails(vault, tmp_path):
-    route = Run.open(train(vault(length=24), tmp_path / "run", steps=1).run).route()
-    coach, record = RouteCurriculum(route, RouteConfig(), 0), np.zeros((2, len(route)))
+    route = route_of(Run.open(train(vault(length=24), tmp_path / "run", steps=1).run))
+    curriculum, record = RouteCurriculum(route, RouteConfig(), 0), np.zeros((2, len(route)))
     record[0], record[:, 30] = 50, (0, 50)
-    state, metrics = coach.update(coach.first_state(), EpisodeStatistics({"record": record}))
+    state, metrics = curriculum.update(
+        curriculum.first_state(), EpisodeStatistics({"record": record})
+    )
     draws, heights, costs = state["lessons"][1]
     assert np.mean([20 <= at <= 30 for at, _ in draws]) > 0.7
     assert (metrics["route_failures"], costs[30]) == (1, 2) and costs[29] > 7

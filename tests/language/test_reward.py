@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -221,10 +222,20 @@ def test_an_instruction_teaches_the_courier_what_the_task_reward_does_not(tmp_pa
     assert successes("ordered") > 300
 
 
-def test_the_frequency_potential_is_learned_from(tmp_path):
-    keys = {"steps": 6000, "language": {"potential": "frequency", "model": str(SAMPLE)}}
-    first, *_, last = Run.open(rlsys.train("courier", keys, workers=0, out=tmp_path).run).metrics()
-    assert last["shaping"] > first["shaping"] + 1
+def test_the_frequency_potential_teaches_the_courier_too(tmp_path):
+    def train(name, steps, **language):
+        language |= {"potential": "frequency", "model": str(SAMPLE)}
+        keys = {"steps": steps} | {f"language.{key}": value for key, value in language.items()}
+        return rlsys.train("courier", keys, workers=0, out=tmp_path / name)
+
+    assert train("guided alone", 40_000, patience=10**6).successes > 100
+    # By default an unguided learner has a turn of some 10,000 steps before the first success.
+    run = train("default", 50_000)
+    rows = Run.open(run.run).metrics()
+    unguided = sum(b["steps"] - a["steps"] for a, b in pairwise(rows) if not b["shaping_weight"])
+    assert run.successes > 100 and 8000 < unguided < 11_000
+    early = [row["shaping"] for row in rows if row["steps"] <= 6000]
+    assert early[-1] > early[0] + 1
 
 
 def test_an_instruction_teaches_montezuma(tmp_path):

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 from rlsys.core.errors import InputError
 from rlsys.lm.local import LocalModel
-from rlsys.lm.model import FewShotExample, MenuPrompt
-from rlsys.lm.pretrained import DEFAULT_ENCODER, load_pretrained
+from rlsys.lm.model import MenuQuery, Shot
+from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.lm.readers import ReencodingReader, SharedCacheReader
-from rlsys.planning.request import DEFAULT_MODEL
 
 
 def tiny_llama():
@@ -36,10 +35,16 @@ def tokens(least):
     return st.lists(st.integers(1, 3), min_size=least, max_size=4).map(tuple)
 
 
+@pytest.fixture(scope="module")
+def plain():
+    return tiny_llama()
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(tokens(1), st.lists(tokens(0), min_size=1, max_size=4)), max_size=5))
-def test_the_shared_cache_gives_what_each_text_gives_alone_whatever_was_read_before(reads):
-    plain = tiny_llama()
+@given(
+    reads=st.lists(st.tuples(tokens(1), st.lists(tokens(0), min_size=1, max_size=4)), max_size=5)
+)
+def test_the_shared_cache_gives_what_each_text_gives_alone_whatever_was_read_before(plain, reads):
     reader = SharedCacheReader(plain)
     for prompt, branches in reads + reads[-1:]:
         expected = torch.stack([alone(plain, prompt + branch) for branch in branches])
@@ -47,9 +52,9 @@ def test_the_shared_cache_gives_what_each_text_gives_alone_whatever_was_read_bef
 
 
 @pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
+def tiny(tmp_path_factory, planner):
     """Return a function that loads a random model of a kind, with a real tokenizer."""
-    tokenizer = load_pretrained("AutoModelForCausalLM", DEFAULT_MODEL, narrow=True)[0]
+    tokenizer = planner.model._tokenizer
 
     def load(model):
         folder = tmp_path_factory.mktemp("model")
@@ -64,8 +69,8 @@ def tiny(tmp_path_factory):
 def test_log_probabilities_of_samples_are_raw_whatever_the_temperature(tiny):
     plain = tiny_llama()
     model, tokenizer = tiny(plain)
-    luck = np.linspace(0, 0.9, 4)[:, None]
-    samples = model.sampler(0.7, lambda text: False)("Step 1:", luck)
+    uniforms = np.linspace(0, 0.9, 4)[:, None]
+    samples = model.sampler(0.7, lambda text: False)("Step 1:", uniforms)
 
     log_probs = alone(plain, tokenizer("Step 1:")["input_ids"]).topk(50)
     texts = tokenizer.batch_decode(log_probs.indices[:, None])
@@ -81,9 +86,9 @@ def test_a_model_that_ignores_the_tree_mask_is_reencoded(tiny):
     assert len(model.sampler(1.0, lambda text: False)("a", np.full((2, 3), 0.5))) == 2
 
 
-QUIZ = MenuPrompt(
+QUERY = MenuQuery(
     "Steps: eat pie, eat fig, drink tea.",
-    [FewShotExample("Have some tea", ["drink tea"]), FewShotExample("Have some pie", ["eat pie"])],
+    [Shot("Have some tea", ["drink tea"]), Shot("Have some pie", ["eat pie"])],
     [],
     "Have a fig",
     ["eat pie", "eat fig", "drink tea"],
@@ -93,12 +98,12 @@ QUIZ = MenuPrompt(
 def test_choices_keep_to_the_menu_and_do_not_depend_on_earlier_questions(planner):
     model = planner.model
     assert model.shares_cache
-    first = model.choose(QUIZ)
+    first = model.choose(QUERY)
     assert first[0].phrases == ("eat fig",)
-    assert model.choose(QUIZ._replace(barred=frozenset({"eat fig"})))[0].phrases == ("eat pie",)
-    lacking = model.choose(QUIZ._replace(question="Have a plum", foreign=["plum"]))[0]
+    assert model.choose(QUERY._replace(barred=frozenset({"eat fig"})))[0].phrases == ("eat pie",)
+    lacking = model.choose(QUERY._replace(question="Have a plum", foreign=["plum"]))[0]
     assert (lacking.stray, lacking.stray_odds > 1) == ("plum", True)
-    assert model.choose(QUIZ) == first
+    assert model.choose(QUERY) == first
 
 
 def test_an_encoder_is_refused_as_the_language_model():

@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub.constants
@@ -33,6 +34,27 @@ def test_a_downloaded_model_loads_without_trying_the_network(planner, request):
     attempts = request.getfixturevalue("no_network")
     np.testing.assert_allclose(SentenceEncoder().encode(["open the door"]), expected, atol=1e-5)
     assert not attempts
+
+
+@pytest.mark.parametrize("bars", [False, True])
+def test_the_users_logging_of_transformers_is_left_as_it_was(bars, planner, request):
+    from transformers import logging
+
+    planner.encoder.encode(["downloaded"])
+    request.getfixturevalue("no_network")
+
+    def switches():
+        hub_is_quiet = huggingface_hub.utils.are_progress_bars_disabled()
+        return logging.get_verbosity(), logging.is_progress_bar_enabled(), hub_is_quiet
+
+    request.addfinalizer(partial(logging.set_verbosity, logging.get_verbosity()))
+    logging.set_verbosity_info()
+    (logging.enable_progress_bar if bars else logging.disable_progress_bar)()
+    before = switches()
+    with pytest.raises(InputError):
+        load_pretrained("AutoModel", "nobody/never-downloaded")
+    SentenceEncoder().encode(["open the door"])
+    assert switches() == before
 
 
 def test_a_missing_network_is_named_without_retries(no_network):
