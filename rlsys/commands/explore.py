@@ -8,8 +8,8 @@ import numpy as np
 
 from rlsys.commands.train import carry_out
 from rlsys.envs.actions import Actions
-from rlsys.explore.archive import WON
-from rlsys.explore.stored import archive_of
+from rlsys.exploring.archive import WON
+from rlsys.exploring.stored import archive_of
 from rlsys.job.load import load_job
 from rlsys.job.schema import Job, RolloutConfig
 from rlsys.store.run import Run

@@ -107,7 +107,7 @@ def _domain(name: str, files: list[Path | None]) -> Domain:
             f"The steps of {name} are those of its routes. Drop --actions, --examples and "
             "--problem, or use --domain none."
         )
-    from rlsys.explore.exploration import Exploration, shipped_exploration
+    from rlsys.exploring.exploration import Exploration, shipped_exploration
 
     return (
         (shipped_exploration(EXPLORED[key]) if key in EXPLORED else Exploration.open(name))

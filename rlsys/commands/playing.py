@@ -20,7 +20,7 @@ from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
 from rlsys.execution.config import PoolConfig, count_workers
 from rlsys.execution.opening import open_pool
-from rlsys.explore.stored import archive_of, route_of
+from rlsys.exploring.stored import archive_of, route_of
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import MAX_EPISODES, Job

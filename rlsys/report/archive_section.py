@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlsys.explore.archive import Archive
+from rlsys.exploring.archive import Archive
 from rlsys.report.blocks import Block, Facts, PageSection, Plots, TableBlock, Text
 from rlsys.report.plots import Map
 

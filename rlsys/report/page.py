@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 import rlsys
 from rlsys.core.errors import InputError
-from rlsys.explore.stored import archive_of
+from rlsys.exploring.stored import archive_of
 from rlsys.report.archive_section import archive_section
 from rlsys.report.blocks import Movies, PageSection, Plots
 from rlsys.report.curves import Record

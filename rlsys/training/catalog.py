@@ -19,7 +19,7 @@ BUILT_IN = {
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
     "cloning": "rlsys.cloning.algorithm:Cloning",
     "qlearning": "rlsys.algorithms.qlearning:QLearning",
-    "explore": "rlsys.explore.algorithm:Explore",
+    "explore": "rlsys.exploring.algorithm:Explore",
 }
 
 

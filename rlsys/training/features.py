@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 #: Their wrappers go around the algorithm in this order, innermost first.
 CATALOGUE = {
     "rlsys.cloning.feature:CloningFeature": (),
-    "rlsys.explore.feature:RouteFeature": ("route", "language.goal"),
+    "rlsys.exploring.feature:RouteFeature": ("route", "language.goal"),
     "rlsys.language.feature:LanguageFeature": ("language",),
 }
 

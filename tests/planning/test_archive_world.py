@@ -4,9 +4,9 @@ import pytest
 from rlsys.envs.cells import Cell
 from rlsys.envs.montezuma.cells import DEED_NAMES
 from rlsys.envs.montezuma.events import EVENT_NAMES
-from rlsys.explore.archive import BEST
-from rlsys.explore.route import Visit
-from rlsys.explore.world import ArchiveWorld, worded_route
+from rlsys.exploring.archive import BEST
+from rlsys.exploring.route import Visit
+from rlsys.exploring.world import ArchiveWorld, worded_route
 from rlsys.planning.request import Request
 
 

@@ -6,9 +6,9 @@ from tiny_runs import replays, resumes_alike
 
 import rlsys
 from rlsys.envs.cells import Cell
-from rlsys.explore.curriculum import RouteCurriculum
-from rlsys.explore.route import Route
-from rlsys.explore.stored import archive_of, route_of
+from rlsys.exploring.curriculum import RouteCurriculum
+from rlsys.exploring.route import Route
+from rlsys.exploring.stored import archive_of, route_of
 from rlsys.job.route import RouteConfig
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.store.run import Run

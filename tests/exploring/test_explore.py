@@ -8,7 +8,7 @@ from tiny_runs import replays
 
 import rlsys
 from rlsys.envs.montezuma import emulator
-from rlsys.explore.stored import archive_of
+from rlsys.exploring.stored import archive_of
 from rlsys.store.run import Run
 
 

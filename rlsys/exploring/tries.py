@@ -11,7 +11,7 @@ import numpy as np
 from rlsys.core.data import plain_copy
 from rlsys.envs.actions import Actions
 from rlsys.envs.cells import Cell
-from rlsys.explore.archive import (
+from rlsys.exploring.archive import (
     BEST,
     TIMINGS,
     WON,
@@ -27,8 +27,8 @@ from rlsys.explore.archive import (
     place_of,
     timing_of,
 )
-from rlsys.explore.config import ExploreConfig
-from rlsys.explore.walker import ROW, Walker
+from rlsys.exploring.config import ExploreConfig
+from rlsys.exploring.walker import ROW, Walker
 from rlsys.sampling.snapshots import saved_state
 from rlsys.sampling.statistics import EpisodeStatistics
 

@@ -20,10 +20,10 @@ from rlsys.algorithms import (
 )
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.envs.actions import Actions
-from rlsys.explore.archive import BEST, Archive, ArchiveUpdate
-from rlsys.explore.config import ExploreConfig
-from rlsys.explore.tries import ArchiveIndex, Explorer, ExploreShard, Start, compact
-from rlsys.explore.walker import Walker
+from rlsys.exploring.archive import BEST, Archive, ArchiveUpdate
+from rlsys.exploring.config import ExploreConfig
+from rlsys.exploring.tries import ArchiveIndex, Explorer, ExploreShard, Start, compact
+from rlsys.exploring.walker import Walker
 from rlsys.sampling.snapshots import saved_state
 from rlsys.sampling.statistics import EpisodeStatistics
 

@@ -8,13 +8,13 @@ from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.factory import EnvFactory
-from rlsys.explore.archive import BEST, WON, Archive
-from rlsys.explore.cells import Cells
-from rlsys.explore.curriculum import RouteCurriculum
-from rlsys.explore.exploration import Exploration, explored
-from rlsys.explore.route import Route
-from rlsys.explore.stored import ARCHIVE_FILE, ROUTE_FILE, route_from, route_of
-from rlsys.explore.world import ArchiveWorld
+from rlsys.exploring.archive import BEST, WON, Archive
+from rlsys.exploring.cells import Cells
+from rlsys.exploring.curriculum import RouteCurriculum
+from rlsys.exploring.exploration import Exploration, explored
+from rlsys.exploring.route import Route
+from rlsys.exploring.stored import ARCHIVE_FILE, ROUTE_FILE, route_from, route_of
+from rlsys.exploring.world import ArchiveWorld
 from rlsys.job.route import RouteConfig
 from rlsys.job.schema import Job
 from rlsys.planning.goal import Goal, NoPlan

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsys.explore.route import Visit, without_loops
+from rlsys.exploring.route import Visit, without_loops
 from rlsys.language.events import FAIL, is_approach, is_retreat, opposite
 from rlsys.planning.domain import Domain, Example, Plan, World
 from rlsys.planning.wording import plain

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rlsys.core.errors import InputError
 from rlsys.envs.cells import Cell, as_cell
 from rlsys.envs.observations import Observations
-from rlsys.explore.algorithm import selection_probabilities
-from rlsys.explore.archive import (
+from rlsys.exploring.algorithm import selection_probabilities
+from rlsys.exploring.archive import (
     Archive,
     ArchiveEntry,
     ArchiveUpdate,
@@ -22,8 +22,8 @@ from rlsys.explore.archive import (
     key_of,
     timing_of,
 )
-from rlsys.explore.cells import CoarseView
-from rlsys.explore.route import Visit, without_loops
+from rlsys.exploring.cells import CoarseView
+from rlsys.exploring.route import Visit, without_loops
 
 # A try: the row that it starts from, its actions, and the cell and the score at its end.
 TRY = st.tuples(

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.cells import Cell
-from rlsys.explore.cells import Cells
+from rlsys.exploring.cells import Cells
 from rlsys.policies.controller import Decision
 from rlsys.sampling.stepping import Stepper
 

@@ -11,7 +11,7 @@ import numpy as np
 from rlsys.core.errors import InputError
 from rlsys.core.trees import tree_to_bytes
 from rlsys.envs.cells import Cell
-from rlsys.explore.walker import Walker
+from rlsys.exploring.walker import Walker
 from rlsys.sampling.snapshots import saved_state, snapshot
 
 VERSION = 1

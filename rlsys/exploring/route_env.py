@@ -11,8 +11,8 @@ from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.batch import BatchEnv, Step
 from rlsys.envs.batch_wrapper import BatchWrapper
 from rlsys.envs.cells import Cell
-from rlsys.explore.cells import Cells
-from rlsys.explore.route import Route
+from rlsys.exploring.cells import Cells
+from rlsys.exploring.route import Route
 from rlsys.job.route import RouteConfig
 from rlsys.sampling.snapshots import go_to, snapshot
 

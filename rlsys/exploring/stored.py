@@ -1,8 +1,8 @@
 """The archive and the route that a run holds."""
 
 from rlsys.core.trees import tree_from_bytes
-from rlsys.explore.archive import Archive
-from rlsys.explore.route import VERSION, Route
+from rlsys.exploring.archive import Archive
+from rlsys.exploring.route import VERSION, Route
 from rlsys.store.run import Run
 
 ARCHIVE_FILE, ROUTE_FILE = "route/archive.safetensors", "route/route.safetensors"

@@ -18,13 +18,13 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.factory import EnvFactory
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.opening import open_pool
-from rlsys.explore.algorithm import Explore
-from rlsys.explore.archive import BEST, VERSION, WON, Archive
-from rlsys.explore.config import ExploreConfig
-from rlsys.explore.route import retrace
-from rlsys.explore.stored import archive_of
-from rlsys.explore.walker import Walker
-from rlsys.explore.world import ArchiveWorld, WordedRoute, worded_route
+from rlsys.exploring.algorithm import Explore
+from rlsys.exploring.archive import BEST, VERSION, WON, Archive
+from rlsys.exploring.config import ExploreConfig
+from rlsys.exploring.route import retrace
+from rlsys.exploring.stored import archive_of
+from rlsys.exploring.walker import Walker
+from rlsys.exploring.world import ArchiveWorld, WordedRoute, worded_route
 from rlsys.job.load import load_job
 from rlsys.job.policy import PolicyConfig
 from rlsys.job.schema import EvaluationConfig, Job, RolloutConfig

@@ -10,8 +10,8 @@ import numpy as np
 from rlsys.core.scenarios import Stream, stream
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.batch_wrapper import until
-from rlsys.explore.route import Route
-from rlsys.explore.route_env import (
+from rlsys.exploring.route import Route
+from rlsys.exploring.route_env import (
     BEFORE,
     COST,
     FAILED,
