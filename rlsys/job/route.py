@@ -30,7 +30,7 @@ class RouteConfig(Section):
     stop_at_failures: float | None = Field(
         default=None,
         ge=0,
-        description="Early stopping: training ends once the metric `route_failures` is at most this.",
+        description="Early stopping once the metric `route_failures` is at most this.",
     )
     scale: float = Field(default=0.2, ge=0, description="Shaping reward for each waypoint gained.")
     caution: float = Field(

@@ -134,16 +134,15 @@ def test_the_gradient_is_the_autograd_gradient_of_the_loss(options, numbers):
 @pytest.mark.parametrize("algorithm", ["ppo", "reinforce", "kinds.pushing:Pushing"])
 def test_the_trust_region_never_blends_alternating_learners(algorithm, tmp_path, monkeypatch):
     data = collected(tmp_path / "data", "random", "courier", 2, language=None)
-    steps, iterate = [], trust_region.TrustRegion.iterate
+    steps, iterate = {}, trust_region.TrustRegion.iterate
 
     def recorded(self, state, on):
         inner, old, wanted = self.inner.iterate, state["policy"].weights.copy(), []
         self.inner.iterate = lambda *given: wanted.append(inner(*given)) or wanted[0]
         state, metrics = iterate(self, state, on)
         del self.inner.iterate
-        steps.append(
-            (on.learner.name, old, wanted[0][0]["policy"].weights, state["policy"].weights)
-        )
+        weights = wanted[0][0]["policy"].weights, state["policy"].weights
+        steps[on.iteration] = on.learner.name, old, *weights  # An audit may repeat an iteration.
         return state, metrics
 
     monkeypatch.setattr(trust_region.TrustRegion, "iterate", recorded)
@@ -154,9 +153,9 @@ def test_the_trust_region_never_blends_alternating_learners(algorithm, tmp_path,
     keys |= {"language.patience": 50, "language.instruction": "move left"}
     rlsys.train("courier", keys, workers=0, out=tmp_path / "run", init_from=data)
 
-    assert len([name for name, _ in groupby(step[0] for step in steps)]) >= 3
+    assert len([name for name, _ in groupby(step[0] for step in steps.values())]) >= 3
     clone, latest, scaled = steps[0][1], {}, set()
-    for name, old, wanted, new in steps:
+    for name, old, wanted, new in steps.values():
         # Each learner goes on from its own last weights, part of the way to its own update.
         np.testing.assert_array_equal(old, latest.get(name, clone))
         share = np.linalg.norm(new - old) / (np.linalg.norm(wanted - old) or 1)

@@ -6,13 +6,13 @@ import rlsys
 
 
 class Pushing(rlsys.Algorithm):
-    """It raises its weights while it is guided, and lowers them while it is not."""
+    """It moves its weights one way while it is guided, and the opposite way while it is not."""
 
     shapes = True
 
     def iterate(self, state, on):
         on.map(self.measure, policy := state["policy"], self.shards(on.iteration))
-        push = np.linspace(0, 1 if on.guidance.weight else -1, len(policy.weights), dtype="f")
+        push = np.sin(np.arange(len(policy.weights), dtype="f")) * (1 if on.guidance.weight else -1)
         return {"policy": policy._replace(weights=policy.weights + push)}, {}
 
     def measure(self, parameters, shard):
