@@ -37,13 +37,15 @@ def go_to(
                 env.restore(int(rows[at]), plain_copy(past[0]))
                 seen[at : at + 1] = np.frombuffer(past[1], seen.dtype).reshape(seen[:1].shape)
         return returns, ended
-    lengths = np.array([0 if past is None else len(past) for past in pasts])
-    for t in range(lengths.max()):
-        if not len(going := np.flatnonzero((lengths > t) & ~ended)):
-            break
-        step = env.step(np.stack([pasts[at][t] for at in going]), rows[going])
-        seen[going], ended[going] = step.observations, step.terminated
-        ended[going] |= step.info.get("truncated", False)
+    lengths, t = np.array([0 if past is None else len(past) for past in pasts]), 0
+    while len(going := np.flatnonzero((lengths > t) & ~ended)):
+        # The same rows go on until one has no actions left, or ends.
+        live, end = rows[going], lengths[going].min()
+        for actions in np.stack([pasts[at][t:end] for at in going], axis=1).copy():
+            step, t = env.step(actions, live), t + 1
+            returns[going] += step.rewards
+            if np.count_nonzero(over := step.terminated | step.info.get("truncated", False)):
+                break
+        seen[going], ended[going] = step.observations, over
         ended = anyone(ended & np.logical_not(idle), env.agents)
-        returns[going] += step.rewards
     return returns, ended
