@@ -44,7 +44,7 @@ _HOMES = {
     "fit_reward": "commands.reward",
     "score_reward": "commands.reward",
     "rollouts": "commands.rollouts",
-    "TrainResult": "commands.train",
+    "TrainResult": "commands.training_run",
     "train": "commands.train",
     "verify": "commands.verify",
     "Parameters": "core.data",
@@ -94,8 +94,8 @@ if TYPE_CHECKING:
     from rlsys.commands.reward import score_reward as score_reward
     from rlsys.commands.rollouts import rollouts as rollouts
     from rlsys.commands.sweep import sweep as sweep
-    from rlsys.commands.train import TrainResult as TrainResult
     from rlsys.commands.train import train as train
+    from rlsys.commands.training_run import TrainResult as TrainResult
     from rlsys.commands.verify import verify as verify
     from rlsys.core.chunk import Chunk as Chunk
     from rlsys.core.data import Parameters as Parameters

@@ -1,7 +1,12 @@
-"""How what earlier versions stored is read as today's formats."""
+"""How what earlier versions stored is read as today's formats. No other module knows the old ones.
 
-from collections.abc import Mapping
+Each migration runs when the stored data is opened, and leaves today's data as it is.
+"""
+
+import json
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +26,67 @@ Tree = dict[str, Any]
 
 # A checkpoint of format 2 was a list of these.
 _FIELDS_2 = "parameters learned shaping iteration steps episodes successes dropped cut empty"
+# The jobs of 0.1.0 had the keys of both its algorithms, and so has each run's job.toml.
+_ALGORITHM_KEYS_0_1 = (
+    "estimator discount baseline gae_lambda standardize entropy shaping_entropy learning_rate "
+    "momentum value_learning_rate decay_steps scenarios population step_size diagonal_above"
+)
+
+
+def manifest_content(kind: str, content: Tree) -> Tree:
+    """Give a manifest's content the entries that later versions added."""
+    if kind == "sweep":
+        return {"code": {}, "extended": {}} | content
+    if kind == "dataset":
+        # Format 1 gave the first shard's numbers a column each, and its files stay as they are.
+        columns = dict.fromkeys(content.get("info_keys", ()), ("float32", None))
+        added: Tree = {"fixed_info": columns, "info": {}, "shaped": False, "single_shards": 0}
+        added |= {"routes": False, "until": None, "identity": None, "code": None}
+        parts = {name: {"cut": 0} | counts for name, counts in content["parts"].items()}
+        return added | content | {"parts": parts}
+    if kind != "run":
+        return content
+    # 0.1.0 chose its best policy on the evaluation scenarios themselves.
+    evaluation, platform = content["job"]["evaluation"], content["promise"]["platform"] or {}
+    chosen = platform.get("rlsys") == "0.1.0" and evaluation["every"]
+    added = {"best_chosen_on": evaluation["scenarios"] if chosen else 0, "missing": []}
+    added |= {"learns": True, "maximises": content.get("learns", True)}
+    added |= {"code": None, "ended": None, "simulator_steps": 0}
+    # Format 1 repeated these two from the list of files.
+    content = {key: value for key, value in content.items() if key not in ("metrics", "logs")}
+    return added | content | {"checkpoints": [{"chunks": {}} | c for c in content["checkpoints"]]}
+
+
+def unstamped_parts(content: Tree) -> range:
+    """Return the parts that a killed driver of format 1 may have left with no sign of a dataset."""
+    return range(0 if content["identity"] else ceil(content["episodes"] / content["part_episodes"]))
+
+
+def unlisted_sweep_files(
+    version: int, read: Callable[[str], bytes | None], to_parquet: Callable[[Any], bytes]
+) -> dict[str, bytes]:
+    """Format 1 listed no files. Its result is known by its form, and its table by the result."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    found = {}
+    with suppress(ValueError, LookupError, TypeError, pa.ArrowException, OSError):
+        if version == 1 and (result := json.loads(read("result.json") or b""))["kind"] == "sweep":
+            found["result.json"] = json.dumps(result, indent=1).encode()
+            stored, due = read("results.parquet") or b"", to_parquet(result["rows"])
+            if pq.read_table(pa.BufferReader(stored)) == pq.read_table(pa.BufferReader(due)):
+                found["results.parquet"] = stored
+    return found
+
+
+def result(stored: Tree) -> Tree:
+    """In 0.1.0 a race ended at a cost a step, and a scaling benchmark fitted only the overhead."""
+    if stored["kind"] == "race" and "target_cost" in stored:
+        return stored | {"measure": "cost", "target": stored["target_cost"], "unit": " a step"}
+    if stored["kind"] == "scaling" and "per_shard_s" in (model := stored.get("model", {})):
+        costs = {"overhead_s": {"fixed": model["fixed_s"], "shards": model["per_shard_s"]}}
+        return stored | {"model": model | {"costs": costs}}
+    return stored
 
 
 def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
@@ -29,20 +95,22 @@ def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
     env = {"preprocess": False, "masks": False, "revision": 1, **tables["env"]}
     policy = {"encoders": False, **tables.get("policy", {})}
     job = build_job({**tables, "env": env, "policy": policy}, folder)
-    job._inherited = frozenset(job.algorithm.settings)
+    job._inherited = frozenset(f"algorithm.{key}" for key in job.algorithm.settings)
     return job
 
 
 def as_begun(stored: Any, folder: Path) -> Job:
     """Return a `Stored`'s job, with the step limit that 0.1.0 gave an environment without one."""
-    if stored.made_by == "0.1.0":
-        with suppress(InputError):  # Whatever needs the environment will say what is wrong.
-            env_factory = EnvFactory.of(stored.job.env, folder)
-            if not env_factory.find_spec().max_episode_steps and not env_factory.built_in:
-                with closing(env_factory.build()) as env:
-                    if env.horizon == LAST_RESORT:
-                        limit = {"max_episode_steps": 1000}
-                        return with_defaults(stored.job, {"env": {"options": limit}})
+    if stored.made_by != "0.1.0":
+        return stored.job
+    stored.job._inherited |= {f"algorithm.{key}" for key in _ALGORITHM_KEYS_0_1.split()}
+    with suppress(InputError):  # Whatever needs the environment will say what is wrong.
+        env_factory = EnvFactory.of(stored.job.env, folder)
+        if not env_factory.find_spec().max_episode_steps and not env_factory.built_in:
+            with closing(env_factory.build()) as env:
+                if env.horizon == LAST_RESORT:
+                    limit = {"max_episode_steps": 1000}
+                    return with_defaults(stored.job, {"env": {"options": limit}})
     return stored.job
 
 

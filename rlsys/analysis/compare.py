@@ -1,4 +1,4 @@
-"""Two policies on the same scenarios. Their luck cancels, so far fewer episodes are needed."""
+"""Two policies on the same scenarios. Shared noise cancels, so far fewer episodes are needed."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _SHOWN = 5
 
 
 def compare_in(evaluators: EvaluationPool, count: int) -> dict[str, Any]:
-    """Play the arena's two matches on so many scenarios."""
+    """Play both evaluations on `count` scenarios."""
     a, b = (evaluators.episodes(which, 0, count) for which in (0, 1))
     sides = {"a": evaluators.summarise(0, a), "b": evaluators.summarise(1, b)}
     warnings = [warning for side in sides.values() for warning in side["warnings"]]

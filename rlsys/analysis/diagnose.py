@@ -106,7 +106,7 @@ def _decide(
 ) -> dict[str, Any]:
     """Add scenarios until the policy's score less the expert's is shown above or below the bar.
 
-    Each of the three checks may look so often, and Bonferroni's correction covers them all.
+    Bonferroni's correction covers all three checks, at every one of the `counts`.
     """
     alpha = ALPHA / (3 * len(counts))
     for count in counts:

@@ -1,28 +1,28 @@
 """A policy's value on scenarios that training never sees."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.sampling import SamplingTrial
 from rlsys.core.intervals import RATE, mean_interval
 from rlsys.core.scenarios import Shard
 from rlsys.envs.batch import LAST_RESORT
 from rlsys.execution.pool import Pool, Work
+from rlsys.sampling.action_choice import ActionChoice
 from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.evaluator import Evaluation, PlayRequest
 from rlsys.sampling.players import Learned
 
 logger = logging.getLogger("rlsys")
 
-# An episode is extreme at so many deviations of the others from their mean.
+# An episode is extreme if it lies this many standard deviations from the others' mean.
 _EXTREME = 6
 
 
 class EvaluationPool:
-    """Workers that hold some matches, which calls name by their position."""
+    """Workers that hold some evaluations, which calls name by their position."""
 
     def __init__(self, pool: Pool, evaluations: Sequence[Evaluation]) -> None:
         self.pool, self.evaluations = pool, evaluations
@@ -31,26 +31,27 @@ class EvaluationPool:
         self._first = max(evaluation.player.chosen_on for evaluation in evaluations)
 
     def greedy(self, which: int) -> bool:
-        """Whether a player takes its most likely actions. If its job leaves that open, scenarios
-        that no result comes from decide, once for all its matches.
-        """
-        evaluation, name = self.evaluations[which], self.evaluations[which].player.name
+        """Whether a player takes its most likely actions, chosen once for all its evaluations."""
+        evaluation = self.evaluations[which]
+        name = evaluation.player.name
         if evaluation.greedy is None and name not in self._greedy:
-            trial = SamplingTrial(evaluation)
-            for greedy, shards in trial.wanted():
-                trial.add(greedy, self.play(PlayRequest(which, greedy), shards))
-            self._greedy[name] = trial.greedy
-            if not trial.greedy:
+            choice = ActionChoice(lambda way, shards: self._parts(PlayRequest(which, way), shards))
+            self._greedy[name] = choice.decide(evaluation.choice_rounds())
+            if not self._greedy[name]:
+                greedy, sampled = (choice.episodes(way).returns.mean() for way in (True, False))
                 logger.warning(
-                    f"{name} is judged with sampled actions, which return "
-                    f"{trial.played(False).returns.mean():.4g} where its most likely ones return "
-                    f"{trial.played(True).returns.mean():.4g}. To act so, load it with sample=True."
+                    f"{name} is evaluated with sampled actions, which return "
+                    f"{sampled:.4g} where its most likely ones return {greedy:.4g}. To act so, "
+                    "load it with sample=True."
                 )
         return self._greedy[name] if evaluation.greedy is None else evaluation.greedy
 
     def play(self, request: PlayRequest, shards: Sequence[Shard]) -> Episodes:
+        return Episodes.join(list(self._parts(request, shards)))
+
+    def _parts(self, request: PlayRequest, shards: Sequence[Shard]) -> Iterable[Episodes]:
         label = f"the evaluation of {self.evaluations[request.which].player.name}"
-        return Episodes.join(list(self.pool.stream(Work("summarise", request, shards, label))))
+        return self.pool.stream(Work("summarise", request, shards, label))
 
     def episodes(self, which: int, first: int, count: int, *, detail: bool = False) -> Episodes:
         evaluation = self.evaluations[which]
@@ -62,8 +63,8 @@ class EvaluationPool:
 
     def summarise(self, which: int, episodes: Episodes) -> dict[str, Any]:
         player = self.evaluations[which].player
-        doubts = few_decide(episodes.returns, player.name), cut_short(episodes.cut)
-        warnings = list(filter(None, doubts))
+        found = outlier_warning(episodes.returns, player.name), cut_short(episodes.cut)
+        warnings = list(filter(None, found))
         for warning in warnings:
             logger.warning(warning)
         checkpoint: dict[str, Any] = dict.fromkeys(("iteration", "steps", "digest"))
@@ -87,7 +88,7 @@ class EvaluationPool:
         }
 
 
-def few_decide(returns: np.ndarray, name: str) -> str | None:
+def outlier_warning(returns: np.ndarray, name: str) -> str | None:
     """Say so if up to a tenth of the episodes lie far out, and move the mean by over a tenth."""
     ordered = returns[np.argsort(np.abs(returns - np.median(returns)))]
     usual = ordered[: -max(1, len(returns) // 10)]

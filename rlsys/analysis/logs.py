@@ -1,4 +1,4 @@
-"""Flights that exist only as logs: any folder of Parquet files with a dataset's columns."""
+"""Episodes that exist only as logs: any folder of Parquet files with a dataset's columns."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -75,7 +75,7 @@ class Logs:
             totals["is_success"] = np.bincount(
                 self._episode[last], self._rows[name][last].astype(float), size
             )
-        # Logs without seeds met luck of their own, so they pair with nothing.
+        # Logs without seeds had random numbers of their own, so they pair with nothing.
         seeds = np.full(size, -1)
         if "seed" in self._rows:
             seeds[self._episode] = self._rows["seed"]

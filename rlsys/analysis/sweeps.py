@@ -38,10 +38,8 @@ def summarise(
 
 
 def summary_of(result: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Summarise a stored result anew if it has no means, since its intervals were too narrow."""
+    """Summarise a stored result from its rows, with this version's intervals."""
     summary, rows = result["summary"], result["rows"]
-    if "mean" in summary[0]:
-        return summary
     keys, labels = summary[0]["settings"], takewhile("seed".__ne__, rows[0])
     return summarise(rows, result["metric"], list(keys), [key for key in labels if key not in keys])
 
@@ -66,7 +64,7 @@ def task_means(scores: Scores) -> dict[Any, float]:
 def seed_means(scores: Scores) -> dict[Hashable, float]:
     """Return the mean over the tasks for each seed that has them all.
 
-    These are the independent samples. The runs of one seed are not, as they share their luck.
+    These are the independent samples. The runs of one seed are not, as they share random numbers.
     """
     tasks = list(scores.values())
     whole = [seed for seed in tasks[0] if all(seed in task for task in tasks)]

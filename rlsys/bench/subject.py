@@ -12,7 +12,7 @@ import psutil
 
 from rlsys.bench.bare import bare_speed
 from rlsys.collection.collector import Collector, Part
-from rlsys.commands.collect import shards_per_part
+from rlsys.collection.driver import shards_per_part
 from rlsys.commands.playing import as_trained
 from rlsys.core.platform import peak_bytes
 from rlsys.core.scenarios import Purpose, split

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import rlsys
-from rlsys.cli.options import Address, Settings, complete_job, overrides_of
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
 
 
@@ -14,13 +14,13 @@ def command(
         list[str] | None,
         typer.Argument(
             help="Jobs, or ids of environments for PPO. Default: the shipped ones.",
-            autocompletion=complete_job,
+            autocompletion=options.complete_job,
         ),
     ] = None,
     scaling: Annotated[
         bool, typer.Option("--scaling", help="Measure scaling over worker counts, up to --workers.")
     ] = False,
-    chaos: Annotated[int, typer.Option(metavar="N", help="Strike one run with N faults.")] = 0,
+    chaos: Annotated[int, typer.Option(metavar="N", help="Inject N faults into one run.")] = 0,
     race: Annotated[
         bool, typer.Option("--race", help="Time a job from launch to a target return.")
     ] = False,
@@ -35,41 +35,27 @@ def command(
     target: Annotated[
         float | None, typer.Option(help="The return that ends a race. Default: the task's own.")
     ] = None,
-    limit: Annotated[float, typer.Option(help="Seconds after which a racer is stopped.")] = 300.0,
+    limit: Annotated[
+        float, typer.Option(help="Seconds after which a contender is stopped.")
+    ] = 300.0,
     margin: Annotated[
-        float, typer.Option(help="Stop a racing peer at so many times our own time.")
+        float, typer.Option(help="Stop a racing peer at this multiple of rlsys's time.")
     ] = 10.0,
     seconds: Annotated[float, typer.Option(help="Length of each measurement.")] = 3.0,
-    repeats: Annotated[int, typer.Option(help="Turns that each contender gets.")] = 3,
+    repeats: Annotated[int, typer.Option(help="Measurements of each contender.")] = 3,
     out: Annotated[str | None, typer.Option(help="A folder for result.json and a plot.")] = None,
-    settings: Settings = None,
+    settings: options.Settings = None,
     workers: Annotated[
         int | None, typer.Option(help="Rollout actors. Default: 2, or 32 with --scaling.")
     ] = None,
-    address: Address = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Measure speed against the bare simulator and peers, scaling, or the cost of faults.
 
     Example: rlsys bench bench-helicopter --out results/bench
     """
-    result = rlsys.benchmark(
-        job,
-        overrides_of(settings),
-        scaling=scaling,
-        chaos=chaos,
-        race=race,
-        rllib=rllib,
-        only=only,
-        target=target,
-        limit=limit,
-        margin=margin,
-        seconds=seconds,
-        repeats=repeats,
-        out=out,
-        workers=workers,
-        address=address,
-    )
+    result = rlsys.benchmark(**options.arguments(locals()))
     emit(result, _TEXTS[result["kind"]](result), as_json)
     if result.get("same_digest") is False:
         raise typer.Exit(1)
@@ -89,7 +75,7 @@ def _speed(result: dict[str, Any]) -> str:
         learned = "no episode ended" if first is None else f"from {first:.4g} to {last:.4g}"
         parts.append(
             f"{table((row['job'], 'median', 'lowest', 'highest'), lines)}\nTime: {split}.\n"
-            f"Memory: {memory}.\nReturn: {learned} in {steps:,} steps.{_ways(row['peers'])}"
+            f"Memory: {memory}.\nReturn: {learned} in {steps:,} steps.{_fastest(row['peers'])}"
         )
     return "\n\n".join(parts)
 
@@ -126,12 +112,12 @@ def _race(result: dict[str, Any]) -> str:
         f"({s['low']:.2f} to {s['high']:.2f})."
         for name, s in result["ratios"].items()
     )
-    return table((f"to {result['target']:g}", *keys), rows) + ratios + _ways(result["peers"])
+    return table((f"to {result['target']:g}", *keys), rows) + ratios + _fastest(result["peers"])
 
 
-def _ways(peers: dict[str, Any]) -> str:
+def _fastest(peers: dict[str, Any]) -> str:
     return "".join(
-        f"\nThe fastest way of {who}: {', '.join(f'{k} {n}' for k, n in found['way'].items())}."
+        f"\nFastest for {who}: {', '.join(f'{k} {n}' for k, n in found['way'].items())}."
         for who, found in peers.items()
     )
 

@@ -5,44 +5,26 @@ from typing import Annotated
 import typer
 
 import rlsys
-from rlsys.cli.options import (
-    POLICY_HELP,
-    Address,
-    JobOption,
-    ResultOut,
-    Scenarios,
-    Settings,
-    Workers,
-    overrides_of,
-)
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
 
 
 def command(
-    a: Annotated[str, typer.Argument(help=POLICY_HELP)],
+    a: Annotated[str, typer.Argument(help=options.POLICY_HELP)],
     b: Annotated[str, typer.Argument(help="The policy to compare it with.")],
-    job: JobOption = None,
-    scenarios: Scenarios = None,
-    out: ResultOut = None,
-    settings: Settings = None,
-    workers: Workers = None,
-    address: Address = None,
+    job: options.JobOption = None,
+    scenarios: options.Scenarios = None,
+    out: options.ResultOut = None,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Play two policies on the same scenarios, and report A's return less B's.
 
     Example: rlsys compare lqr stock --job helicopter
     """
-    result = rlsys.compare(
-        a,
-        b,
-        job,
-        overrides_of(settings),
-        scenarios=scenarios,
-        out=out,
-        workers=workers,
-        address=address,
-    )
+    result = rlsys.compare(**options.arguments(locals()))
     names = result["policies"]
     rows = [
         (f"A: {names[0]}", result["a"]["return"], result["a"]["interval"]),

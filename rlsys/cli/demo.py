@@ -5,27 +5,24 @@ from typing import Annotated
 import typer
 
 import rlsys
-from rlsys.cli.options import Settings, Workers, overrides_of
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
+from rlsys.report.progress import Progress
 
 
 def command(
     out: Annotated[str | None, typer.Option(help="Default: a new folder under runs/.")] = None,
-    settings: Settings = None,
-    workers: Workers = None,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
     as_json: Json = False,
 ) -> None:
     """Train a helicopter and Montezuma's Revenge, beside their baselines, and write a report.
 
     Example: rlsys demo
     """
-    from rlsys.report.progress import Progress
-
     with Progress() as progress:
         result = rlsys.demo(
-            overrides_of(settings),
-            out=out,
-            workers=workers,
+            **options.arguments(locals()),
             on_iteration=lambda job, metrics: progress.trained(job.steps, metrics),
             on_trained=progress.next_stage,
         )

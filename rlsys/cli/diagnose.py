@@ -5,33 +5,25 @@ from typing import Annotated, Any, Literal
 import typer
 
 import rlsys
-from rlsys.cli.options import (
-    Address,
-    JobOption,
-    PolicyArgument,
-    ResultOut,
-    Settings,
-    Workers,
-    overrides_of,
-)
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
 
 
 def command(
-    policy: PolicyArgument,
+    policy: options.PolicyArgument,
     more_real: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     expert: Annotated[
-        str | None, typer.Option(help="A policy that does well, or a dataset of its real flights.")
+        str | None, typer.Option(help="A policy that does well, or a dataset of its real episodes.")
     ] = None,
     real: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="How the real environment differs from the job's."),
     ] = None,
     policy_logs: Annotated[
-        str | None, typer.Option(help="A dataset of the policy's real flights.")
+        str | None, typer.Option(help="A dataset of the policy's real episodes.")
     ] = None,
     expert_logs: Annotated[
-        str | None, typer.Option(help="A dataset of the expert's real flights.")
+        str | None, typer.Option(help="A dataset of the expert's real episodes.")
     ] = None,
     measure: Annotated[
         str | None,
@@ -45,36 +37,23 @@ def command(
     ] = None,
     margin: Annotated[
         float | None,
-        typer.Option(help="How far under the expert's score is still well. Default: 10% of it."),
+        typer.Option(help="How far under the expert's score is still good. Default: 10% of it."),
     ] = None,
-    max_scenarios: Annotated[int, typer.Option(help="Where to give up undecided.")] = 1024,
-    job: JobOption = None,
-    out: ResultOut = None,
-    settings: Settings = None,
-    workers: Workers = None,
-    address: Address = None,
+    max_scenarios: Annotated[int, typer.Option(help="The most scenarios for one check.")] = 1024,
+    job: options.JobOption = None,
+    out: options.ResultOut = None,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Find whether a bad policy is the fault of the simulator, the reward or the algorithm.
 
     Example: rlsys diagnose runs/hover --expert stock --real env.options.delay=2
     """
-    result = rlsys.diagnose(
-        policy,
-        job,
-        overrides_of(settings),
-        expert=expert,
-        real=overrides_of([*(real or ()), *(more_real or ())]),
-        policy_logs=policy_logs,
-        expert_logs=expert_logs,
-        measure=measure,
-        aggregate=aggregate,
-        margin=margin,
-        max_scenarios=max_scenarios,
-        out=out,
-        workers=workers,
-        address=address,
-    )
+    given = options.arguments(locals())
+    given["real"] = options.overrides_of([*(real or ()), *(given.pop("more_real") or ())])
+    result = rlsys.diagnose(**given)
     emit(result, _explain(result), as_json)
 
 

@@ -1,34 +1,24 @@
 """`rlsys evaluate`."""
 
 import rlsys
-from rlsys.cli.options import (
-    Address,
-    JobOption,
-    PolicyArgument,
-    Scenarios,
-    Settings,
-    Workers,
-    overrides_of,
-)
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
 
 
 def command(
-    policy: PolicyArgument,
-    job: JobOption = None,
-    scenarios: Scenarios = None,
-    settings: Settings = None,
-    workers: Workers = None,
-    address: Address = None,
+    policy: options.PolicyArgument,
+    job: options.JobOption = None,
+    scenarios: options.Scenarios = None,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Measure a policy on scenarios that training never sees.
 
     Example: rlsys evaluate lqr --job helicopter --scenarios 64
     """
-    result = rlsys.evaluate(
-        policy, job, overrides_of(settings), scenarios=scenarios, workers=workers, address=address
-    )
+    result = rlsys.evaluate(**options.arguments(locals()))
     names = {"return": "mean return", "interval": "95% interval"}
     rows = [(names.get(key, key.replace("_", " ")), value) for key, value in result.items()]
     rows = [row for row in rows if row[0] != "warnings"]  # They have been logged.

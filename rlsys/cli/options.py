@@ -51,6 +51,12 @@ Resume = Annotated[
 ]
 
 
+def arguments(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Turn a command's parameters into the arguments of its function, which has the same names."""
+    given = {k: v for k, v in parameters.items() if k not in ("settings", "as_json", "progress")}
+    return {**given, "overrides": overrides_of(parameters["settings"])}
+
+
 def overrides_of(settings: list[str] | None) -> dict[str, Any]:
     from rlsys.job.load import parse_overrides
 

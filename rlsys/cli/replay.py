@@ -5,21 +5,13 @@ from typing import Annotated
 import typer
 
 import rlsys
-from rlsys.cli.options import (
-    Address,
-    JobOption,
-    PolicyArgument,
-    Scenarios,
-    Settings,
-    Workers,
-    overrides_of,
-)
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
 
 
 def command(
-    policy: PolicyArgument,
-    job: JobOption = None,
+    policy: options.PolicyArgument,
+    job: options.JobOption = None,
     scenario: Annotated[
         str | None,
         typer.Option(metavar="N|best|worst", help="The episode to show. Default: the first."),
@@ -34,31 +26,17 @@ def command(
     start: Annotated[int, typer.Option(help="The first step to show.")] = 0,
     stop: Annotated[int | None, typer.Option(help="The last step to show.")] = None,
     frames: Annotated[int, typer.Option(help="The most frames. More steps are sped up.")] = 300,
-    scenarios: Scenarios = None,
-    settings: Settings = None,
-    workers: Workers = None,
-    address: Address = None,
+    scenarios: options.Scenarios = None,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Compute an episode again from its scenario, as a GIF or an MP4.
 
     Example: rlsys replay runs/hover --scenario worst --beside stock --out hover.gif
     """
-    made = rlsys.replay(
-        policy,
-        job,
-        overrides_of(settings),
-        scenario=scenario,
-        beside=beside,
-        training=training,
-        scenarios=scenarios,
-        start=start,
-        stop=stop,
-        frames=frames,
-        out=out,
-        workers=workers,
-        address=address,
-    )
+    made = rlsys.replay(**options.arguments(locals()))
     columns = ("policy", "return", "length", "success")
     sides = filter(None, [made.summary, made.summary["beside"]])
     rows = table(columns, ([side[key] for key in columns] for side in sides))

@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 import rlsys
-from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, overrides_of
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
+from rlsys.report.progress import Progress
 
 
 def command(
-    job: JobArgument,
+    job: options.JobArgument,
     out: Annotated[str, typer.Option(help="The sweep's folder or URI.")],
     grid: Annotated[
         list[str] | None, typer.Option(metavar="KEY=[A,B]", help="A key and its values to try.")
@@ -27,32 +28,22 @@ def command(
         list[str] | None,
         typer.Option(metavar="KEY", help="A key of the grid, such as a task, to summarise over."),
     ] = None,
-    resume: Resume = False,
-    settings: Settings = None,
-    workers: Workers = None,
-    address: Address = None,
+    resume: options.Resume = False,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Train a grid of settings and seeds, and summarise it.
 
     Example: rlsys sweep cartpole --grid algorithm.learning_rate=[0.003,0.01] --out sweeps/rate
     """
-    from rlsys.report.progress import Progress
-
     with Progress("trials") as progress:
-        result = rlsys.sweep(
-            job,
-            overrides_of(settings),
-            out=out,
-            grid=overrides_of(grid),
-            seeds=seeds,
-            metric=metric,
-            across=across or (),
-            resume=resume,
-            workers=workers,
-            address=address,
-            on_progress=progress.update,
-        )
+        given = options.arguments(locals()) | {
+            "grid": options.overrides_of(grid),
+            "across": across or (),
+        }
+        result = rlsys.sweep(**given, on_progress=progress.update)
     summary = result["summary"]
     header = (*summary[0]["settings"], "runs", f"mean {metric}", "95% interval", "IQM")
     rows = [

@@ -6,16 +6,17 @@ from typing import Annotated
 import typer
 
 import rlsys
-from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, overrides_of
+from rlsys.cli import options
 from rlsys.cli.output import Json, emit
+from rlsys.report.progress import Progress
 
 
 def command(
-    job: JobArgument,
+    job: options.JobArgument,
     out: Annotated[
         str | None, typer.Option(help="The run's folder or URI. Default: a new one under runs/.")
     ] = None,
-    resume: Resume = False,
+    resume: options.Resume = False,
     init_from: Annotated[
         str | None,
         typer.Option(
@@ -23,26 +24,18 @@ def command(
             "or minari:ID to clone."
         ),
     ] = None,
-    settings: Settings = None,
-    workers: Workers = None,
-    address: Address = None,
+    settings: options.Settings = None,
+    workers: options.Workers = None,
+    address: options.Address = None,
     as_json: Json = False,
 ) -> None:
     """Train a policy.
 
     Example: rlsys train helicopter --set seed=1 --out runs/hover
     """
-    from rlsys.report.progress import Progress
-
     with Progress() as progress:
         result = rlsys.train(
-            job,
-            overrides_of(settings),
-            workers=workers,
-            out=out,
-            resume=resume,
-            init_from=init_from,
-            address=address,
+            **options.arguments(locals()),
             on_iteration=lambda job, metrics: progress.trained(job.steps, metrics),
         )
     lines = [

@@ -43,10 +43,10 @@ if TYPE_CHECKING:
 MAX_WIDENINGS = 5
 
 
-def restless_info() -> RunError:
+def unstable_info() -> RunError:
     return RunError(
         "The environment's info has new entries each time that an episode is played, so the "
-        "dataset's columns never settle. Give the entries names that don't depend on chance."
+        "dataset's columns never settle. Give the entries names that don't depend on random draws."
     )
 
 
@@ -136,16 +136,16 @@ class Collector(Evaluator):
         for _ in range(MAX_WIDENINGS):
             if written := (yield from self._write(part, None)):
                 return written
-        raise restless_info()
+        raise unstable_info()
 
-    def write_narrow(self, layout: Layout, part: Part) -> Generator[None, None, Written | None]:
-        """Write a part with just these columns, to match the files of format 1 beside it."""
+    def write_fixed(self, layout: Layout, part: Part) -> Generator[None, None, Written | None]:
+        """Write a part with just these columns, for a dataset whose columns cannot widen."""
         return (yield from self._write(part, layout))
 
-    def _write(self, part: Part, narrow: Layout | None) -> Generator[None, None, Written | None]:
+    def _write(self, part: Part, fixed: Layout | None) -> Generator[None, None, Written | None]:
         """Return None if the part outgrew the columns that its first episodes needed."""
         counts, name = {"episodes": 0, "steps": 0, "dropped": 0, "cut": 0}, part_name(part.index)
-        layout, fits, size, started = narrow, True, 0, perf_counter()
+        layout, fits, size, started = fixed, True, 0, perf_counter()
         with closing(PartWriter(self._shapes)) as writer:
             for shard in self._shards(part):
                 rollout = self.finite(shard, "the collection", packing(self._shapes))
@@ -156,7 +156,7 @@ class Collector(Evaluator):
                 needed = self._widened(rollout)
                 layout = layout or needed
                 # Once the layout is outgrown, the rest is played only to see what else it needs.
-                fits = needed == layout or bool(narrow)
+                fits = needed == layout or bool(fixed)
                 if fits and rollout.scenarios:
                     size += writer.add(self._columns(rollout, layout))
                 yield
@@ -194,12 +194,10 @@ class Collector(Evaluator):
         def differing(rollout: Rollout, stored: Columns) -> list[str]:
             if len(rollout.rewards) != len(stored["t"]):
                 return ["t"]
-            unused = np.zeros(len(rollout.rewards))
             wider = widest(layout, layout_of(rollout.info)) if self._shapes else layout
-            found = to_columns(rollout, unused, unused, wider, self._shapes)
+            found = to_columns(rollout, wider, self._shapes)
             if self._env.event_names:
                 found.pop(f"{INFO}events", None)
-            del found["action_logp"], found["language_rewards"]
             return [name for name in found if not _same(found[name], stored.get(name))]
 
         chosen = np.unique(indices[indices >= shard.first])[-audit.scenarios :]
@@ -232,8 +230,10 @@ class Collector(Evaluator):
         if self._language:
             potentials = self._language.potentials(*rollout.language_inputs())
             shaping = (self._discount * potentials[1:] - potentials[:-1])[rollout.mask]
-        log_probabilities = self._controller.log_probability(rollout.decision)
-        return to_columns(rollout, log_probabilities, shaping, layout, self._shapes)
+        log_probs = self._controller.log_probability(rollout.decision)
+        return to_columns(
+            rollout, layout, self._shapes, action_logp=log_probs, language_rewards=shaping
+        )
 
 
 def _same(found: np.ndarray, stored: np.ndarray | None) -> bool:

@@ -21,8 +21,8 @@ from rlsys.store.pictures import Shapes
 class DatasetReplayer:
     def __init__(self, evaluation: Evaluation, folder: Folder, content: dict[str, Any]) -> None:
         """Args: `content` is that of the dataset's manifest."""
-        self._evaluation, self._routes = evaluation, content.get("routes", False)
-        self._env = until(evaluation.env_factory.build(), content.get("until"))
+        self._evaluation, self._routes = evaluation, content["routes"]
+        self._env = until(evaluation.env_factory.build(), content["until"])
         self._folder = folder
 
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
@@ -53,8 +53,7 @@ class DatasetReplayer:
             self._evaluation.horizon or self._env.horizon,
             pack=packing(shapes),
         )
-        unused = np.zeros(len(rollout.rewards))
-        found = to_columns(rollout, unused, unused, {}, shapes)
+        found = to_columns(rollout, {}, shapes)
         for column in stored:
             if not np.array_equal(found[column], stored[column]):
                 return len(indices), (

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlsys.commands.forecast import forecast, pace
+from rlsys.commands.forecast import forecast, measure_speed
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.threads import single_threaded
 from rlsys.envs.spaces import outline
@@ -21,23 +21,23 @@ def check(
     """Check a job's environment, and estimate what training will need. Nothing is stored.
 
     Args:
-        workers: For how many to estimate. The trial itself runs in this process.
+        workers: The number to estimate for. The test run itself is in this process.
     """
     loaded = load_job(job, overrides)
     with redacting_secrets([loaded]), closing(Preparation(loaded)) as prepared:
         prepared.start_from()
-        prepared.close()  # The trial's copy may need what this one holds.
+        prepared.close()  # The test run's copy may need what this one holds.
         found, spec = prepared.findings, prepared.policy.spec
         workers = count_workers(workers, None, len(prepared.algorithm.shards(0)))
         try:
             with single_threaded():
-                speed = pace(prepared)
+                speed = measure_speed(prepared)
             needs = forecast(prepared, speed, workers)
         except (InputError, RunError):
             raise
         except Exception as error:
             raise RunError(
-                f"The trial of {loaded.env.id} raised {type(error).__name__}: {error}. To see "
+                f"The test run of {loaded.env.id} raised {type(error).__name__}: {error}. To see "
                 "where, train the job with --workers 0."
             ) from error
     faults = {

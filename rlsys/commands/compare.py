@@ -6,7 +6,7 @@ from typing import Any
 
 from rlsys.analysis.compare import compare_in
 from rlsys.commands.launch import result_folder
-from rlsys.commands.playing import check_count, evaluated, find_players, playing
+from rlsys.commands.playing import count_scenarios, evaluated, find_players, playing
 from rlsys.store.results import stamped, write_result
 
 
@@ -23,8 +23,7 @@ def compare(
 ) -> dict[str, Any]:
     """Play two policies on the same scenarios. The `difference` is a's return less b's."""
     loaded, players = find_players([a, b], job, overrides)
-    count = loaded.evaluation.scenarios if scenarios is None else scenarios
-    count = check_count("--scenarios", count, 2)
+    count = count_scenarios(loaded, scenarios)
     evaluations, folder = [evaluated(loaded, player) for player in players], result_folder(out)
     with playing([loaded], evaluations, count, workers, address) as evaluators:
         found = compare_in(evaluators, count)

@@ -41,10 +41,10 @@ def diagnose(
     """Find whether a bad policy is the fault of the simulator, the reward or the algorithm.
 
     Args:
-        expert: A policy that does well, or a dataset of its real flights.
+        expert: A policy that does well, or a dataset of its real episodes.
         real: Overrides that make the job's environment the real one.
         measure: The `info` entry by whose sum or mean an episode does well.
-        margin: How far under the expert's score is still well. By default a tenth of it.
+        margin: How far under the expert's score is still good. By default a tenth of it.
     """
     folder, real = result_folder(out), dict(real or {})
     if expert and expert not in BUILT_IN and not expert_logs and holds_logs(str(expert)):
@@ -64,10 +64,10 @@ def diagnose(
     training_horizon = simulator.rollout.horizon or env.horizon
     simulator = with_overrides(simulator, as_logged)
     if not expert:
-        # The expert's rewards are known only for flights as long as the logs.
+        # The expert's rewards are known only for episodes as long as the logs.
         training_horizon = simulator.evaluation.horizon or env.horizon
     jobs = {
-        # A change of seed would give the real environment other luck, and spoil the pairing.
+        # Another seed would give the real environment other random numbers, and end the pairing.
         "real": with_overrides(simulator, {**real, "seed": simulator.seed}),
         "simulator": simulator,
         "training": with_overrides(simulator, {"evaluation.horizon": training_horizon}),
@@ -105,7 +105,7 @@ def diagnose(
 
 
 def _align(logs: list[Logs | None], measure: str | None) -> dict[str, Any]:
-    """Cut the logs to one length, and return the settings that make other flights like them."""
+    """Cut the logs to one length, and return the settings that make other episodes like them."""
     present, settings = list(filter(None, logs)), {}
     for logged in present:
         known = {REWARD, *logged.episodes(0).totals}

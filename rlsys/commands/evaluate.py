@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlsys.commands.playing import check_count, evaluated, find_players, playing
-from rlsys.core.errors import InputError
+from rlsys.commands.playing import count_scenarios, evaluated, find_players, playing
+from rlsys.job.schema import no_policy
 from rlsys.sampling.players import Routes
 
 
@@ -26,11 +26,11 @@ def evaluate(
     """
     loaded, (player,) = find_players([policy], job, overrides)
     if isinstance(player, Routes):
-        raise InputError(
-            f"{player.name} holds routes, which work under one seed and so say nothing of unseen "
-            "scenarios. Watch one with `rlsys replay`, or train along one with route.archive."
+        raise no_policy(
+            player.name,
+            "It holds routes, which work under one seed and so say nothing of unseen scenarios. "
+            "Watch one with `rlsys replay`, or train along one with route.archive.",
         )
-    count = loaded.evaluation.scenarios if scenarios is None else scenarios
-    count = check_count("--scenarios", count, 2)
+    count = count_scenarios(loaded, scenarios)
     with playing([loaded], [evaluated(loaded, player)], count, workers, address) as evaluators:
         return evaluators.summarise(0, evaluators.episodes(0, 0, count))

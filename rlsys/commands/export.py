@@ -10,7 +10,6 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 import rlsys
-from rlsys.analysis.sampling import TRIAL_SCENARIOS
 from rlsys.cloning.demonstrations import is_dataset
 from rlsys.cloning.table_files import table_files
 from rlsys.commands.playing import evaluated, find_players, playing
@@ -25,6 +24,8 @@ from rlsys.job.redaction import redacting_secrets
 from rlsys.job.secrets import masked
 from rlsys.policies.scripted import RandomController
 from rlsys.report.destination import MARK, check_destination, save
+from rlsys.sampling.action_choice import fixed_choice
+from rlsys.sampling.evaluator import CHOICE_SCENARIOS
 from rlsys.sampling.players import Learned
 from rlsys.sampling.rollout import roll_out
 from rlsys.store.dataset import Dataset
@@ -90,7 +91,7 @@ def export(
             "one. Drop --no-masks, and give the model a mask of all ones to allow every action."
         )
     if masks is None:
-        # A policy of format 2, which is not `robust`, did not record whether it saw masks.
+        # Only a `robust` policy has recorded whether it saw masks.
         masks = needs_masks and (spec.masked or _has_masks(run, required=not spec.robust))
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It reports to its makers otherwise.
     from rlsys.exchange.onnx_model import onnx_model
@@ -125,12 +126,12 @@ def _how_to_act(source: str | Path, sample: bool | None, workers: int) -> tuple[
 def _evaluation_samples(source: str | Path, workers: int) -> bool:
     job, (player,) = find_players([source], None, None)
     assert isinstance(player, Learned)
-    # These need no environment.
-    if job.evaluation.actions != "auto" or player.spec.deterministic:
-        return job.evaluation.actions == "sampled" and not player.spec.deterministic
+    samples = not player.spec.deterministic
+    if (greedy := fixed_choice(job.evaluation.actions, samples)) is not None:
+        return samples and not greedy  # This needs no environment.
     with redacting_secrets([job]):
         evaluation = evaluated(job, player)
-        with playing([job], [evaluation], TRIAL_SCENARIOS, workers, None) as evaluators:
+        with playing([job], [evaluation], CHOICE_SCENARIOS, workers, None) as evaluators:
             return not evaluators.greedy(0)
 
 

@@ -1,4 +1,4 @@
-"""What a job will cost, from a trial of one short shard in this process."""
+"""What a job will cost, from a test run of one short shard in this process."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from rlsys.commands.launch import running
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.batch import LAST_RESORT
-from rlsys.execution.config import PoolConfig
-from rlsys.execution.opening import open_pool
 from rlsys.job.schema import EvaluationConfig
 from rlsys.sampling.rollout import roll_out
 from rlsys.training.preparation import Preparation
@@ -20,26 +19,26 @@ from rlsys.training.setup import Setup
 from rlsys.training.trainer import Trainer, first_checkpoint
 from rlsys.training.worker import TrainingWorker
 
-_TRIAL_S = 0.2
-# A step is held as it was played, as it is packed, and as the body's input.
+_TEST_RUN_S = 0.2
+# A step is held as it was played, as it is packed, and as the network's input.
 _COPIES = 3
 
 
-class Pace(NamedTuple):
+class Speed(NamedTuple):
     #: The simulator's seconds for each step and for each reset.
     step_s: float
     reset_s: float
-    #: The steps of an episode, as far as a trial can tell.
+    #: The steps of an episode, as far as a test run can tell.
     length: float
     step_bytes: float
-    #: How many steps of a shard a trial can afford.
+    #: How many steps of a shard a test run can afford.
     steps: int
     #: The longest episode that is to be expected.
     longest: int
     masks: bool
 
 
-def pace(prepared: Preparation) -> Pace:
+def measure_speed(prepared: Preparation) -> Speed:
     """Play the first policy for longer and longer, until that has taken a moment."""
     job, clock = prepared.job, {"last": 0.0, "resets": 0.0}
 
@@ -59,9 +58,9 @@ def pace(prepared: Preparation) -> Pace:
                 algorithm.sampler.env, algorithm.policy, scenarios, steps, watch=watch
             )
             taken = perf_counter() - started - clock["resets"]
-            if steps == limit or played.lengths.max() < steps or taken > _TRIAL_S:
+            if steps == limit or played.lengths.max() < steps or taken > _TEST_RUN_S:
                 break
-            steps *= min(64, ceil(1.5 * _TRIAL_S / taken))
+            steps *= min(64, ceil(1.5 * _TEST_RUN_S / taken))
     arrays = played.observations, played.rewards, *played.decision
     count, size = len(played.rewards), sum(a.nbytes for a in arrays if a is not None)
     # Without a limit of its own, an environment is taken to end its episodes as it did here.
@@ -73,10 +72,10 @@ def pace(prepared: Preparation) -> Pace:
     times = (played.seconds["simulator"] - resetting) / count, resetting / len(played.lengths)
     finished = int((played.terminated | (played.lengths < steps)).sum())
     length = min(limit, count / finished) if finished else limit
-    return Pace(*times, length, size / count, steps, longest, masks)
+    return Speed(*times, length, size / count, steps, longest, masks)
 
 
-def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]:
+def forecast(prepared: Preparation, found: Speed, workers: int) -> dict[str, Any]:
     job, rollout, shards = prepared.job, prepared.job.rollout, prepared.algorithm.shards(0)
     size = min(rollout.shard_size, 64)
     small = {"episodes": min(rollout.episodes, size), "lanes": min(rollout.lanes, size), "lag": 0}
@@ -85,7 +84,7 @@ def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]
         small["horizon"] = found.steps
     task = replace(prepared.setup.task, rollout=rollout.model_copy(update=small))
     playing, learning, resets = _per_step(replace(prepared.setup, task=task), prepared)
-    # A trial's episodes are cut short, or have not ended yet.
+    # A test run's episodes are cut short, or have not ended yet.
     playing = max(playing - resets * found.reset_s, found.step_s) + found.reset_s / found.length
     playing *= ceil(len(shards) / max(workers, 1)) / len(shards)
     overlaps = rollout.lag and workers
@@ -106,7 +105,7 @@ def forecast(prepared: Preparation, found: Pace, workers: int) -> dict[str, Any]
 
 def _per_step(setup: Setup, prepared: Preparation) -> tuple[float, float, float]:
     """Return the workers' seconds, the learner's and the resets, once all has been loaded."""
-    with open_pool(PoolConfig(partial(TrainingWorker, setup), 0, prepared.job.runtime)) as pool:
+    with running(partial(TrainingWorker, setup), [prepared.job]) as pool:
         iterations = Trainer(setup, pool, EvaluationConfig()).run(
             first_checkpoint(setup, prepared.parameters), 2**62
         )

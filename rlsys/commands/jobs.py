@@ -18,10 +18,25 @@ from rlsys.training.catalog import BUILT_IN, find_algorithm, name_of, settled
 _INTRODUCTION = """\
 # Job reference
 
-A job is a TOML file. Only `env.id` is required, and an unknown key is an error. `rlsys jobs NAME`
-prints a job with all its defaults, and `--set KEY=VALUE` overrides one dotted key, with VALUE read
-as TOML or else as text. A job file may have up to 1 MiB and nest 16 deep. `make reference` writes
-this page from the schema.
+A job is a TOML file that holds everything that decides a run's results. This page lists its keys,
+and the [glossary](glossary.md) explains lanes, shards, segments and scenarios.
+
+```toml
+steps = 50_000
+
+[env]
+id = "CartPole-v1"
+```
+
+```sh
+rlsys train job.toml --set algorithm.learning_rate=3e-4
+rlsys jobs job.toml                      # prints the job with all its defaults
+```
+
+Only `env.id` is required, and an unknown key is an error. `--set KEY=VALUE` overrides one dotted
+key, with VALUE read as TOML or else as text. If `--set` names another algorithm, the file's keys
+that the new algorithm does not use are ignored. A job file may have up to 1 MiB and nest 16 deep.
+`make reference` writes this page from the schema.
 """
 
 

@@ -1,18 +1,22 @@
-"""Opening the pool and the learner that a command asked for, with Ray or without."""
+"""Starting the workers that a command asked for, with Ray or without."""
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rlsys.core.errors import InputError
 from rlsys.core.signals import interruptible
+from rlsys.execution.config import PoolConfig
 from rlsys.execution.connect import SUBMITTED, connect
+from rlsys.execution.opening import open_pool
+from rlsys.execution.pool import Pool
+from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
 from rlsys.repro.portably import require_kernels
 from rlsys.store.folder import Folder
-from rlsys.store.ledger import Ledger
 from rlsys.store.results import require_free
 
 
@@ -24,6 +28,25 @@ def session(
     require_kernels(jobs)
     with connect(address, workers, jobs, list(references)) if workers else interruptible():
         yield
+
+
+@contextmanager
+def running(
+    factory: Callable[[], Any],
+    jobs: Sequence[Job],
+    workers: int = 0,
+    address: str | None = None,
+    references: Iterable[str] = (),
+    **options: Any,
+) -> Iterator[Pool]:
+    """Start Ray if need be, and workers that `factory` builds. `options` are a `PoolConfig`'s."""
+    config = PoolConfig(factory, workers, jobs[0].runtime, bool(address), **options)
+    with (
+        redacting_secrets(jobs),
+        session(workers, address, jobs, references),
+        open_pool(config) as pool,
+    ):
+        yield pool
 
 
 def require_lasting(folder: Folder) -> None:
@@ -47,13 +70,6 @@ def vanishing_out(name: str) -> InputError:
         f"--out {name} would vanish with the job's working folder. Give a URI such as "
         "s3://bucket/folder, or an absolute path on storage that every node mounts."
     )
-
-
-def require_shared(ledger: Ledger, address: str | None, job: Job) -> None:
-    if address:
-        from rlsys.execution.placement import require_reachable
-
-        require_reachable(ledger.folder, ledger.claim, job.runtime.placement_timeout_s)
 
 
 def command_line(*words: object) -> str:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.evaluate import EvaluationPool
-from rlsys.analysis.sampling import TRIAL_SCENARIOS
-from rlsys.commands.launch import session
+from rlsys.commands.launch import running
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.files import what_is
 from rlsys.core.scenarios import Purpose
@@ -18,16 +17,15 @@ from rlsys.core.threads import single_threaded
 from rlsys.envs.actions import Actions
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
-from rlsys.execution.config import PoolConfig, count_workers
-from rlsys.execution.opening import open_pool
+from rlsys.execution.config import count_workers
 from rlsys.exploring.stored import archive_of, route_of
 from rlsys.job.load import load_job, with_overrides
-from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.migrations import as_begun
 from rlsys.repro.env_check import checked, is_stock, other_order
 from rlsys.repro.portably import require_kernels
-from rlsys.sampling.evaluator import Evaluation, Evaluator, PlayRequest
+from rlsys.sampling.action_choice import fixed_choice
+from rlsys.sampling.evaluator import CHOICE_SCENARIOS, Evaluation, Evaluator, PlayRequest
 from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
@@ -84,9 +82,7 @@ def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
     if not run.learns:
         return _routes(without_secrets(name), run, job)
     which = split_checkpoint(name)[1]
-    # That version chose its best policy on the evaluation scenarios themselves.
-    chosen = run.made_by == "0.1.0" and run.job.evaluation.every and which != "last"
-    chosen_on = run.job.evaluation.scenarios if chosen else 0
+    chosen_on = 0 if which == "last" else run.content["best_chosen_on"]
     route = route_of(run) if job.env.id == run.job.env.id else None
     policy, until = run.policy(which), route.until if route else None
     trained = run.iteration(which), run.steps(which)
@@ -97,9 +93,7 @@ def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
 
 def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:
     stored = run.steps() or 0
-    if stored >= run.job.steps or run.content.get("ended"):
-        return None
-    if "ended" not in run.content and Target(run.job, run.metrics()).reached:
+    if stored >= run.job.steps or run.content["ended"] or Target(run.job, run.metrics()).reached:
         return None
     return (
         f"The run {run.folder} did not finish: it has stored {stored:,} of its {run.job.steps:,} "
@@ -132,17 +126,20 @@ def _routes(name: str, run: Run, job: Job) -> Routes:
 
 def evaluated(job: Job, player: Player) -> Evaluation:
     """Return a player in a job's environment, as the job evaluates it."""
-    draws = isinstance(player, Learned) and not player.spec.deterministic
-    greedy = {"auto": None if draws else True, "greedy": True, "sampled": False}
+    samples = isinstance(player, Learned) and not player.spec.deterministic
     env_factory, config = checked(EnvFactory.of(job.env, job.folder)), job.evaluation
-    return Evaluation(
-        env_factory, player, job.seed, job.rollout, config.horizon, greedy[config.actions]
-    )
+    greedy = fixed_choice(config.actions, samples)
+    return Evaluation(env_factory, player, job.seed, job.rollout, config.horizon, greedy)
 
 
 def as_trained(job: Job, player: Player, greedy: bool = False) -> Evaluation:
     """Return a player in episodes as long as those of training."""
     return replace(evaluated(job, player), horizon=job.rollout.horizon, greedy=greedy)
+
+
+def count_scenarios(job: Job, scenarios: int | None, least: int = 2) -> int:
+    count = job.evaluation.scenarios if scenarios is None else scenarios
+    return check_count("--scenarios", count, least)
 
 
 def check_count(option: str, count: int, least: int) -> int:
@@ -156,14 +153,11 @@ def check_evaluations(evaluations: Sequence[Evaluation]) -> None:
 
 
 def is_brief(evaluations: Sequence[Evaluation], scenarios: int) -> bool:
-    """Time a few steps, to say whether this process should play so many scenarios by itself.
+    """Time a few steps, to say whether this process should play the scenarios by itself.
 
     A user's code might hang or crash, and so gets workers however little there is to do.
     """
-    if not all(
-        is_stock(evaluation.env_factory) and ":" not in evaluation.player.reference
-        for evaluation in evaluations
-    ):
+    if not all(is_stock(e.env_factory) and ":" not in e.player.reference for e in evaluations):
         return False
     seconds = 0.0
     with closing(Evaluator(evaluations)) as worker, single_threaded():
@@ -174,10 +168,19 @@ def is_brief(evaluations: Sequence[Evaluation], scenarios: int) -> bool:
             shard = evaluation.shards(0, _TIMED_EPISODES, Purpose.PROBE)[0]
             # The first try may have had to load something, and any to wait for a core.
             tries = (worker.play(request, shard, False) for _ in range(3))
-            episodes = scenarios + 2 * TRIAL_SCENARIOS * (evaluation.greedy is None)
+            episodes = scenarios + 2 * CHOICE_SCENARIOS * (evaluation.greedy is None)
             step_s = min(sum(each.seconds.values()) / len(each.rewards) for each in tries)
             seconds += step_s * episodes * (evaluation.horizon or env.horizon)
     return seconds < _BRIEF_S
+
+
+def choose_workers(
+    evaluations: Sequence[Evaluation], scenarios: int, workers: int | None, address: str | None
+) -> int:
+    """Check the user's count of workers, or choose one, which is 0 for brief work."""
+    if workers is None and not address and is_brief(evaluations, scenarios):
+        return 0
+    return count_workers(workers, address, sum(len(e.shards(0, scenarios)) for e in evaluations))
 
 
 @contextmanager
@@ -188,20 +191,14 @@ def playing(
     workers: int | None,
     address: str | None,
 ) -> Iterator[EvaluationPool]:
-    """Check the matches of some jobs, and start workers that can play any of them."""
+    """Check the evaluations of some jobs, and start workers that can play any of them."""
     check_evaluations(evaluations)
-    shards = sum(len(evaluation.shards(0, scenarios)) for evaluation in evaluations)
-    if workers is None and not address and is_brief(evaluations, scenarios):
-        workers = 0
-    workers = count_workers(workers, address, shards)
+    workers = choose_workers(evaluations, scenarios, workers, address)
     if not workers and (
         cause := next(filter(None, (other_order(m.env_factory) for m in evaluations)), "")
     ):
         logging.getLogger("rlsys").warning(f"This is not reproducible: {cause}.")
     names = [evaluation.player.reference for evaluation in evaluations]
-    advice = "repeat the command with --workers 0"
-    crew = PoolConfig(
-        partial(Evaluator, evaluations), workers, jobs[0].runtime, bool(address), advice
-    )
-    with redacting_secrets(jobs), session(workers, address, jobs, names), open_pool(crew) as pool:
+    factory, advice = partial(Evaluator, evaluations), "repeat the command with --workers 0"
+    with running(factory, jobs, workers, address, names, reproduce=advice) as pool:
         yield EvaluationPool(pool, evaluations)

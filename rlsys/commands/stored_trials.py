@@ -12,10 +12,10 @@ from typing import Any
 
 import rlsys
 from rlsys.core.errors import InputError
-from rlsys.job.load import differences, dotted
+from rlsys.job.changes import differences, require_same_results
+from rlsys.job.load import dotted
 from rlsys.job.schema import Job
 from rlsys.store.folder import Folder, below
-from rlsys.store.resume import require_same_results
 from rlsys.store.run import Run
 
 logger = logging.getLogger("rlsys")
@@ -102,9 +102,7 @@ class StoredTrials:
         if same := self._by_job.get(own := trial_name(job, model)):
             return same
         if own in self.names and own in self.jobs:  # Its name is taken, by its own extension.
-            require_same_results(
-                Folder(below(self._folder.location, f"{TRIALS}/{own}")), self.jobs[own], job
-            )
+            require_same_results(below(self._folder.name, f"{TRIALS}/{own}"), self.jobs[own], job)
             return own
         found = list(self._extensible(job, model, swept))
         return max(found, key=lambda name: self.jobs[name].steps, default=None)

@@ -6,39 +6,37 @@ have on many.
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.sweeps import summarise
-from rlsys.commands.launch import require_lasting, require_shared, session
+from rlsys.commands.output import Output
 from rlsys.commands.stored_trials import TRIALS
 from rlsys.commands.sweep_plan import GridPoint, plan_trials
-from rlsys.commands.sweep_trial import TOLD, TrialWorker, failed
+from rlsys.commands.sweep_trial import REPORTED, Trial, TrialWorker, failed
 from rlsys.core.errors import InputError, suggest
-from rlsys.execution.config import PoolConfig, count_workers
-from rlsys.execution.opening import open_pool
+from rlsys.execution.config import count_workers
 from rlsys.execution.pool import Work
 from rlsys.job.data_files import DataFiles
 from rlsys.job.load import load_job, with_overrides
-from rlsys.job.redaction import redacting_secrets
+from rlsys.job.schema import no_policy
 from rlsys.job.secrets import scrubbed
+from rlsys.migrations import unlisted_sweep_files
 from rlsys.repro.portably import require_portable
-from rlsys.store.folder import Folder, below
-from rlsys.store.ledger import Ledger, holds_results
-from rlsys.store.manifest import Manifest, latest
+from rlsys.store.folder import Folder, below, entry_of
+from rlsys.store.manifest import Manifest
 from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
-from rlsys.store.resume import code_changed
-from rlsys.store.sweep_table import TABLE, to_parquet, unlisted_results
+from rlsys.store.sweep_table import TABLE, to_parquet
 from rlsys.training.preparation import Preparation, own_code
 
 logger = logging.getLogger("rlsys")
 
 MAX_TRIALS = 100_000
 METRICS = ("return", "successes", "evaluation_return", "evaluation_success_rate")
-_COLUMNS = ("run", "error", *TOLD, *METRICS)
+_COLUMNS = ("run", "error", *REPORTED, *METRICS)
 
 
 def _grid_points(grid: Mapping[str, Any]) -> list[GridPoint]:
@@ -83,9 +81,8 @@ def sweep(
             raise InputError(f"The sweep has no {name!r}. {suggest(name, known)}")
     _require_few(len(cells) * seeds)
     workers = count_workers(workers, address, len(cells) * seeds)
-    require_lasting(folder)
-    resuming = holds_results(folder, "sweep", resume)
-    manifest = latest(folder, "sweep") if resuming else Manifest("sweep", {}, {"done": {}})
+    output = Output(folder, "sweep", resume)
+    manifest = output.earlier or Manifest("sweep", {}, {"done": {}, "code": {}, "extended": {}})
     jobs, code, evaluate = [], dict[str, str](), metric.startswith("evaluation")
     varied = [with_overrides(base, cell.overrides) for cell in cells]
     with DataFiles(*varied) as data:
@@ -94,35 +91,30 @@ def sweep(
                 require_portable(prepared.job, prepared.algorithm.gpus)
                 prepared.start_from()
                 if evaluate and not prepared.algorithm.learns:
-                    kind = prepared.job.algorithm.name
-                    raise InputError(f"{kind} makes no policy to evaluate. Choose another metric.")
+                    raise no_policy(prepared.job.algorithm.name, "Choose another metric.")
             jobs.append(prepared.job)
             code |= own_code(prepared.job)
-    data.compare(manifest.content, str(folder))
-    # Another grid may need other modules, so only those that both have are compared.
-    known = manifest.content.get("code", {})
-    code_changed(code | known, known | code, folder, base)
-    manifest.content["code"] = known | code
-    planned = plan_trials(folder, manifest.content, base, cells, jobs, seeds)
-    done = manifest.content["done"]
-    trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
-    with ExitStack() as stack:
-        stack.enter_context(redacting_secrets(jobs))
-        ledger = Ledger(folder, data)
-        stack.callback(ledger.release)
-        if manifest.version == 1:
-            manifest.files |= unlisted_results(folder)
-            ledger.adopt(manifest.files)
+    with output:
+        # Another grid may need other modules, so only those that both have are compared.
+        known = manifest.content["code"]
+        manifest.content["code"] = code | known
+        output.check_inputs(jobs, data, known | code)
+        output.record_inputs(manifest.content)
+        planned = plan_trials(folder, manifest.content, base, cells, jobs, seeds)
+        done = manifest.content["done"]
+        trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
+        output.claim()
+        ledger = output.ledger
+        unlisted = unlisted_sweep_files(manifest.version, folder.read, to_parquet)
+        manifest.files |= {name: entry_of(file) for name, file in unlisted.items()}
+        ledger.adopt(manifest.files)
         if blocked := [name for name in (TABLE, RESULT) if not ledger.may_write(name)]:
             raise InputError(folder.in_the_way(blocked[0]))
         before = read_result(folder.location) or {}
         ledger.commit(manifest, keep=2)
         workers = min(workers, len(trials))
-        stack.enter_context(session(workers, address, jobs))
-        require_shared(ledger, address if workers else None, base)
-        pool = stack.enter_context(
-            open_pool(PoolConfig(TrialWorker, workers, base.runtime, bool(address)))
-        )
+        output.connect(workers, address)
+        pool = output.start_workers(TrialWorker)
         work = Work(
             "run", evaluate, list(trials.values()), "the sweep", writes=True, on_failure=failed
         )
@@ -140,17 +132,7 @@ def sweep(
             if on_progress:
                 on_progress(count, len(trials))
         ledger.commit(manifest, keep=2)
-        rows = [
-            {**cell.labels, "seed": each.job.seed}
-            | {
-                key: value
-                for key, value in dict.fromkeys(_COLUMNS).items()
-                if key not in cell.labels
-            }
-            | {"run": f"{TRIALS}/{each.name}"}
-            | {k: v for k, v in done[each.name].items() if k not in cell.labels}
-            for cell, each in planned
-        ]
+        rows = [_row(cell, trial, done[trial.name]) for cell, trial in planned]
         keys = [key for key in cells[0].labels if key not in across]
         result = stamped(
             "sweep",
@@ -166,6 +148,12 @@ def sweep(
         )
         ledger.commit(manifest, {TABLE: to_parquet(rows), RESULT: result_to_bytes(result)}, keep=2)
     return result
+
+
+def _row(point: GridPoint, trial: Trial, outcome: Mapping[str, Any]) -> dict[str, Any]:
+    columns = {**dict.fromkeys(_COLUMNS), "run": f"{TRIALS}/{trial.name}", **outcome}
+    rest = {key: value for key, value in columns.items() if key not in point.labels}
+    return {**point.labels, "seed": trial.job.seed, **rest}
 
 
 def _earlier_rows(

@@ -15,9 +15,9 @@ from rlsys.commands.stored_trials import (
 )
 from rlsys.commands.sweep_trial import Trial
 from rlsys.core.errors import InputError
+from rlsys.job.changes import described
 from rlsys.job.load import dotted, with_overrides
 from rlsys.job.schema import Job
-from rlsys.job.secrets import scrubbed
 from rlsys.migrations import stored_job
 from rlsys.store.folder import Folder, below
 from rlsys.training.catalog import settled
@@ -53,7 +53,7 @@ def plan_trials(
     stated = {key for key, _ in dotted(base.model_dump(exclude_unset=True))}
     models, each_seed = list(map(model_hash, jobs)), list(map(seeded, jobs))
     wanted = {trial_name(one, m) for m, own in zip(models, each_seed, strict=True) for one in own}
-    stored = StoredTrials(folder, content.setdefault("extended", {}), wanted)
+    stored = StoredTrials(folder, content["extended"], wanted)
     planned = []
     for cell, job, model, own in zip(cells, jobs, models, each_seed, strict=True):
         swept = frozenset(cell.overrides)
@@ -98,7 +98,7 @@ def _account_for_the_rest(
     new, (cell, first) = names - stored.names - done.keys(), planned[0]
     changes = [
         [
-            scrubbed(f"{key} (from {old!r} to {now!r})", stored.jobs[name].env.arguments)
+            described(stored.jobs[name], key, old, now)
             for key, (old, now) in changed_keys(stored.jobs[name], first.job).items()
             if is_under(key, stated | {"steps"}) and not is_under(key, [*cell.overrides, "seed"])
         ]

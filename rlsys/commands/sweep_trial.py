@@ -1,24 +1,24 @@
 """One trial of a sweep: a whole run on one worker, and its row of the table."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rlsys.analysis.sampling import SamplingTrial
 from rlsys.commands.playing import evaluated, find_players
 from rlsys.commands.train import TrainOptions, training
 from rlsys.core.scenarios import Shard
 from rlsys.job.schema import Job
+from rlsys.sampling.action_choice import ActionChoice
 from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.evaluator import Evaluation, Evaluator, PlayRequest
 from rlsys.store.folder import Folder
 from rlsys.store.run import Run
 
 #: What a row takes from a run's result as it is.
-TOLD = ("digest", "reproducible", "steps", "episodes")
+REPORTED = ("digest", "reproducible", "steps", "episodes")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class TrialWorker:
             run = Run.open(trial.folder)
             returns = [row["return"] for row in run.metrics() if row["return"] is not None]
             last = returns[-1 - len(returns) // 10 :]
-            row = {key: getattr(result, key) for key in (*TOLD, "successes")}
+            row = {key: getattr(result, key) for key in (*REPORTED, "successes")}
             row["return"] = float(np.mean(last)) if last else None
             if evaluate:
                 job, (player,) = find_players([trial.folder], None, None)
@@ -54,23 +54,20 @@ class TrialWorker:
 
 
 def _evaluate(evaluation: Evaluation, job: Job) -> Generator[None, None, Episodes]:
-    """As `rlsys evaluate` does, but showing signs of life after each shard."""
+    """As `rlsys evaluate` does, but sending a heartbeat after each shard."""
 
-    def play(greedy: bool | None, shards: Sequence[Shard]) -> Generator[None, None, Episodes]:
-        parts = []
-        for shard in shards:
-            parts.append(worker.summarise(PlayRequest(0, greedy), shard))
-            yield
-        return Episodes.join(parts)
+    def play(greedy: bool, shards: Sequence[Shard]) -> Iterator[Episodes]:
+        return (worker.summarise(PlayRequest(0, greedy), shard) for shard in shards)
 
     with closing(Evaluator([evaluation])) as worker:
+        choice, parts = ActionChoice(play), []
         if (greedy := evaluation.greedy) is None:
-            trial = SamplingTrial(evaluation)
-            for way, shards in trial.wanted():
-                trial.add(way, (yield from play(way, shards)))
-            greedy = trial.greedy
-        episodes = yield from play(greedy, evaluation.shards(0, job.evaluation.scenarios))
-    return episodes.checked(evaluation.rollout.non_finite, "the evaluation")
+            yield from choice.steps(evaluation.choice_rounds())
+            greedy = choice.greedy
+        for part in play(greedy, evaluation.shards(0, job.evaluation.scenarios)):
+            parts.append(part)
+            yield
+    return Episodes.join(parts).checked(job.rollout.non_finite, "the evaluation")
 
 
 def failed(cause: str) -> dict[str, Any]:

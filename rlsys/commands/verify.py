@@ -11,14 +11,13 @@ import numpy as np
 
 import rlsys
 from rlsys.collection.dataset_replay import DatasetReplayer
-from rlsys.commands.launch import session
+from rlsys.commands.launch import running
 from rlsys.commands.playing import as_trained, check_evaluations
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.threads import single_threaded
 from rlsys.envs.factory import EnvFactory
-from rlsys.execution.config import PoolConfig, count_workers
-from rlsys.execution.opening import open_pool
+from rlsys.execution.config import count_workers
 from rlsys.execution.pool import Work
 from rlsys.job.load import with_overrides
 from rlsys.job.redaction import redacting_secrets
@@ -77,14 +76,10 @@ def verify(
         notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
     replayed = 0
     if same_version and not problems and _can_replay(job, isinstance(stored, Run), notes):
-        with redacting_secrets([job]), session(workers, address, [job]):
-            crew = partial(
-                PoolConfig, workers=workers, config=job.runtime, on_cluster=bool(address)
-            )
-            if isinstance(stored, Run):
-                replayed, mismatches = _replay_run(stored, job, crew)
-            else:
-                replayed, mismatches = _replay_dataset(stored, job, crew)
+        if isinstance(stored, Run):
+            replayed, mismatches = _replay_run(stored, job, workers, address)
+        else:
+            replayed, mismatches = _replay_dataset(stored, job, workers, address)
         if (
             mismatches
             and not workers
@@ -93,7 +88,7 @@ def verify(
             notes.append(f"The replay cannot give the same bits here: {cause}.")
         # Where other bits are to be expected, they are no sign of damage.
         (notes if notes else problems).extend(mismatches)
-    notes += manifest.content.get("missing", [])
+    notes += stored.missing if isinstance(stored, Run) else []
     counts = {"files": len(manifest.files), "replayed": replayed}
     return {"ok": not problems, **counts, "problems": problems, "notes": notes}
 
@@ -120,15 +115,15 @@ def _dataset_problems(dataset: Dataset) -> list[str]:
     ]
 
 
-def _replay_run(run: Run, job: Job, crew: partial[PoolConfig]) -> tuple[int, list[str]]:
+def _replay_run(run: Run, job: Job, workers: int, address: str | None) -> tuple[int, list[str]]:
     """Play and learn the iteration after the last checkpoint but one, and compare its metrics."""
     if len(run.content["checkpoints"]) < 2:
         return 0, []
     state = run.state(-2)
-    with closing(Preparation(job)) as prepared:
+    with redacting_secrets([job]), closing(Preparation(job)) as prepared:
         setup = prepared.restore(run)
-    team = crew(partial(TrainingWorker, setup), learner_gpus=prepared.algorithm.gpus)
-    with open_pool(team) as pool, single_threaded():
+    worker, gpus = partial(TrainingWorker, setup), prepared.algorithm.gpus
+    with running(worker, [job], workers, address, learner_gpus=gpus) as pool, single_threaded():
         found = next(Trainer(setup, pool, EvaluationConfig()).run(state, state.steps + 1)).metrics
     stored = next((row for row in run.metrics() if row["iteration"] == found["iteration"]), None)
     if stored is None:
@@ -141,15 +136,13 @@ def _replay_run(run: Run, job: Job, crew: partial[PoolConfig]) -> tuple[int, lis
     ][:1]
 
 
-def _replay_dataset(dataset: Dataset, job: Job, crew: partial[PoolConfig]) -> tuple[int, list[str]]:
+def _replay_dataset(
+    dataset: Dataset, job: Job, workers: int, address: str | None
+) -> tuple[int, list[str]]:
     names = sorted(name for name in dataset.manifest.files if name.endswith(".parquet"))
     picks = np.unique(np.linspace(0, len(names) - 1, min(_SAMPLED_FILES, len(names)), dtype=int))
-    factory = partial(
-        DatasetReplayer,
-        as_trained(job, Scripted("random", job.folder)),
-        dataset.folder,
-        dataset.content,
-    )
-    with open_pool(crew(factory)) as pool:
+    evaluation = as_trained(job, Scripted("random", job.folder))
+    worker = partial(DatasetReplayer, evaluation, dataset.folder, dataset.content)
+    with running(worker, [job], workers, address) as pool:
         results = pool.map(Work("replay", None, [names[pick] for pick in picks], "the replay"))
     return sum(count for count, _ in results), [fault for _, fault in results if fault]

@@ -19,7 +19,7 @@ from typing import Any
 from rlsys.core.errors import InputError
 from rlsys.job.modules import import_module, is_own, locate, search_beside
 
-WAYS_ON = (
+REMEDIES = (
     "Undo the change, or start a new --out with --init-from, or add "
     "--set runtime.accept_changed_code=true if it is meant."
 )
@@ -57,14 +57,19 @@ def code_hashes(
     return dict(sorted(hashes.items()))
 
 
-def require_same_code(stored: dict[str, str] | None, found: dict[str, str], where: str) -> None:
-    """Refuse to continue with changed code. None stands for a run that stored no hashes."""
-    if stored is not None and stored != found:
+def code_changed(
+    stored: dict[str, str] | None, found: dict[str, str], where: object, accept: bool
+) -> bool:
+    """Refuse changed code, unless the job accepts it. None stands for no stored hashes."""
+    if stored is None or stored == found:
+        return False
+    if not accept:
         changed = sorted(name for name in stored | found if stored.get(name) != found.get(name))
         raise InputError(
             f"Cannot resume {where}: the code of {', '.join(changed)} has changed since it was "
-            f"stored, so old and new results would be mixed. {WAYS_ON}"
+            f"stored, so old and new results would be mixed. {REMEDIES}"
         )
+    return True
 
 
 def source_hash(source: bytes) -> str:

@@ -17,7 +17,7 @@ from typing import Any, Self, TypedDict
 from rlsys.core.errors import InputError
 from rlsys.core.files import MIB
 from rlsys.core.opened_files import opened_files
-from rlsys.job.code import WAYS_ON, source_hash
+from rlsys.job.code import REMEDIES, source_hash
 from rlsys.job.schema import Job
 from rlsys.job.secrets import leaves, masked
 
@@ -94,7 +94,7 @@ class DataFiles:
             more = f" and {len(changed) - 6:,} more" if len(changed) > 6 else ""
             raise InputError(
                 f"Cannot resume {where}: the data in {', '.join(changed[:6])}{more} has changed "
-                f"since it was stored, so old and new results would be mixed. {WAYS_ON}"
+                f"since it was stored, so old and new results would be mixed. {REMEDIES}"
             )
         return bool(changed)
 

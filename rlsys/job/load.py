@@ -92,9 +92,11 @@ def build_job(
         raise explained(error) from None
     job._folder = folder
     refuse_passwords(job.model_dump(include={"algorithm", "route"}))
-    given = tables.get("algorithm")
+    given = tables.get("algorithm", {})
     if isinstance(given, dict) and given.get("name") != job.algorithm.name:
-        job._inherited = frozenset(k for k in given if f"algorithm.{k}" not in (overrides or {}))
+        written = {f"algorithm.{key}" for key in given} | {key for key, _ in dotted(tables)}
+        overridden = {key for key, _ in dotted(overrides or {})}
+        job._inherited = frozenset(written - overridden - set(overrides or ()))
     return job
 
 
@@ -111,7 +113,7 @@ def continuing(job: Job, stored: Job) -> Job:
     if re.sub(r"-v\d+$", "", stored.env.id) == job.env.id:  # The version is left unset.
         job = with_overrides(job, {"env.id": stored.env.id})
     filled = with_defaults(job, stored.model_dump(exclude={"runtime"}))
-    filled._inherited |= stored._inherited - job.algorithm.settings.keys()
+    filled._inherited |= stored._inherited
     return filled
 
 
@@ -165,12 +167,6 @@ def dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from dotted(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
-
-
-def differences(first: Job, second: Job) -> dict[str, tuple[Any, Any]]:
-    """Return both values of every key in which two jobs differ."""
-    a, b = dict(dotted(first.model_dump())), dict(dotted(second.model_dump()))
-    return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
 
 
 def sections() -> dict[str, type[Section]]:

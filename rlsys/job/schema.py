@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PrivateAttr
 
+from rlsys.core.errors import InputError
 from rlsys.job.env import EnvConfig
 from rlsys.job.language import LanguageConfig
 from rlsys.job.policy import PolicyConfig
@@ -18,6 +19,12 @@ MAX_EPISODES = 10_000_000
 MAX_SHARD_SIZE = 65_536
 
 
+def no_policy(who: object, remedy: str = "") -> InputError:
+    """Refuse what needs a policy of an algorithm, or of its run, that learns none."""
+    remedy = remedy or "Train one along a route of its archive, with --set route.archive=FOLDER."
+    return InputError(f"{who} has no policy to evaluate or load. {remedy}")
+
+
 class RolloutConfig(Section):
     """How training episodes are collected."""
 
@@ -25,49 +32,52 @@ class RolloutConfig(Section):
         default=32,
         ge=1,
         le=MAX_EPISODES,
-        description="Episodes per iteration, for an algorithm that plays whole ones.",
+        description="Batch size in episodes per iteration, for an algorithm that plays whole "
+        "episodes, such as REINFORCE.",
     )
     lanes: int = Field(
         default=64,
         ge=1,
         le=MAX_EPISODES,
-        description="Environments that run side by side, for an algorithm that plays segments.",
+        description="Number of parallel environments, for an algorithm that plays segments, such "
+        "as PPO (`n_envs` in Stable-Baselines3).",
     )
     segment: int = Field(
         default=64,
         ge=1,
         le=MAX_HORIZON,
-        description="Steps of each lane in an iteration. PPO grows to this from 32.",
+        description="Rollout length: the steps of each lane in an iteration. PPO's segments grow "
+        "to this from `algorithm.first_segment` (`n_steps` in Stable-Baselines3).",
     )
     shard_size: int = Field(
         default=8,
         ge=1,
         le=MAX_SHARD_SIZE,
-        description="Episodes or lanes that one worker steps as a batch.",
+        description="Inference batch size: the episodes or lanes that a worker steps together.",
     )
     horizon: int | None = Field(
         default=None,
         ge=1,
         le=MAX_HORIZON,
-        description="Step limit of a training episode. By default the environment's, or 100,000 "
-        "if it has none.",
+        description="Time limit of a training episode, in steps. By default it is the "
+        "environment's own limit, or 100,000 for an environment that has none.",
     )
     stagger: bool = Field(
         default=True,
-        description="Cut the lanes' first episodes at evenly spread lengths, and don't count them, "
-        "so that lanes do not all show the same phase of a task at once.",
+        description="Staggered resets: the lanes' first episodes are truncated at evenly spread "
+        "lengths and not counted, so that the lanes are not all in the same phase of a task.",
     )
     lag: int = Field(
         default=0,
         ge=0,
         le=1,
-        description="With 1, an iteration is played with the weights of one update earlier, so "
-        "workers need not wait for the learner.",
+        description="Policy lag: with 1, each iteration is played with the weights of one update "
+        "earlier, so that workers need not wait for the learner.",
     )
     non_finite: Literal["stop", "drop"] = Field(
         default="stop",
-        description="Whether a non-finite value or a diverged simulator stops the run, or its "
-        "episode is dropped and counted.",
+        description="What a NaN, an infinity or a diverged simulator does: it stops the run, or "
+        "its episode is dropped and counted (`VecCheckNan` in Stable-Baselines3 only stops).",
     )
 
 
@@ -79,7 +89,8 @@ class AlgorithmSection(Section):
     name: str | None = Field(
         default=None,
         min_length=1,
-        description="One of those below, by default the first, or `module:Class` for your own.",
+        description="The algorithm: one of those below, or `module:Class` for your own. The "
+        "default is `ppo`.",
     )
 
     @property
@@ -91,20 +102,28 @@ class EvaluationConfig(Section):
     """How a policy is measured, on scenarios that training never sees."""
 
     scenarios: int = Field(
-        default=100, ge=2, le=MAX_EPISODES, description="Episodes per evaluation."
+        default=100,
+        ge=2,
+        le=MAX_EPISODES,
+        description="Number of evaluation episodes (`n_eval_episodes` in Stable-Baselines3).",
     )
     horizon: int | None = Field(
-        default=None, ge=1, le=MAX_HORIZON, description="Step limit. By default the environment's."
+        default=None,
+        ge=1,
+        le=MAX_HORIZON,
+        description="Time limit of an evaluation episode, in steps. By default the environment's.",
     )
     actions: Literal["auto", "greedy", "sampled"] = Field(
         default="auto",
-        description="Take the most likely action, or sample as in training. `auto` samples only "
-        "if that is clearly better on up to 32 other scenarios.",
+        description="Whether evaluation takes the most likely action or samples as in training. "
+        "`auto` samples only if that is clearly better on up to 32 other scenarios "
+        "(`deterministic` in Stable-Baselines3).",
     )
     every: int = Field(
         default=0,
         ge=0,
-        description="Evaluate after every so many iterations of training. 0 is never.",
+        description="Evaluation interval during training, in iterations. 0 turns it off "
+        "(`eval_freq` in Stable-Baselines3, which counts steps).",
     )
 
 
@@ -112,17 +131,27 @@ class RuntimeConfig(Section):
     """How the job is run. Nothing here changes a result, and all of it may differ on resume."""
 
     shard_timeout_s: float = Field(
-        default=600.0, gt=0, description="A worker that takes longer over one shard is replaced."
+        default=600.0,
+        gt=0,
+        description="Timeout of one shard, in seconds. A worker that exceeds it is replaced.",
     )
     max_attempts: int = Field(
-        default=5, ge=1, description="Failures of one shard after which the run stops."
+        default=5,
+        ge=1,
+        description="Retry limit: the run stops once one shard has failed this often.",
     )
     placement_timeout_s: float = Field(
-        default=60.0, gt=0, description="How long to wait while no worker at all can be placed."
+        default=60.0,
+        gt=0,
+        description="Seconds to wait for a cluster on which no worker at all can be placed.",
     )
-    checkpoint_every_s: float = Field(default=30.0, ge=0, description="Time between checkpoints.")
+    checkpoint_every_s: float = Field(
+        default=30.0,
+        ge=0,
+        description="Checkpoint interval, in seconds (`save_freq` in Stable-Baselines3, in steps).",
+    )
     keep_checkpoints: int = Field(
-        default=3, ge=2, description="Recent checkpoints to keep, beside the best."
+        default=3, ge=2, description="Number of recent checkpoints to keep, beside the best."
     )
     accept_changed_code: bool = Field(
         default=False,
@@ -130,13 +159,14 @@ class RuntimeConfig(Section):
         "changed. The result is then not reproducible.",
     )
     trackers: list[Literal["mlflow", "wandb"]] = Field(
-        default=[], description="Who gets the job, the metrics and the digest: `mlflow`, `wandb`."
+        default=[],
+        description="Experiment trackers that get the job, metrics and digest: `mlflow`, `wandb`.",
     )
     cpus_per_worker: float = Field(default=1.0, gt=0, description="CPUs that each worker reserves.")
     resources: dict[str, Annotated[float, Field(gt=0)]] = Field(
         default={},
-        description="What else each worker reserves on a cluster: `memory` in bytes, `GPU`, or "
-        "custom Ray resources.",
+        description="Other resources that each worker reserves on a cluster: `memory` in bytes, "
+        "`GPU`, or custom Ray resources.",
     )
     pip: list[str] = Field(
         default=[], description="Packages to install on the cluster for this job."
@@ -149,11 +179,17 @@ class RuntimeConfig(Section):
 class Job(Section):
     """Everything that decides a run's results, and how to run it."""
 
-    seed: int = Field(default=0, ge=0, lt=2**63, description="Names all the randomness of the run.")
+    seed: int = Field(
+        default=0,
+        ge=0,
+        lt=2**63,
+        description="Random seed of the whole run (`seed` in Stable-Baselines3).",
+    )
     steps: int = Field(
         default=200_000,
         ge=1,
-        description="Training stops with the iteration that reaches this many environment steps.",
+        description="Total environment steps. Training stops with the iteration that reaches this "
+        "count (`total_timesteps` in Stable-Baselines3).",
     )
     portable: bool = Field(
         default=False,
@@ -161,8 +197,9 @@ class Job(Section):
     )
     stop_at_return: float | None = Field(
         default=None,
-        description="Training also ends with the first iteration whose recent episodes average "
-        "this: those of the latest iterations that hold 32, or `rollout.lanes` if that is more.",
+        description="Early stopping: training ends once the mean return of recent episodes reaches "
+        "this value. They are those of the latest iterations that hold 32 episodes, or "
+        "`rollout.lanes` if that is more (`StopTrainingOnRewardThreshold` in Stable-Baselines3).",
     )
     env: EnvConfig
     policy: PolicyConfig = PolicyConfig()
@@ -174,13 +211,17 @@ class Job(Section):
     runtime: RuntimeConfig = RuntimeConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
-    #: Keys of [algorithm] that were written for another algorithm than the one now named.
+    #: Dotted keys that were written for another algorithm than the one now named.
     _inherited: frozenset[str] = PrivateAttr(default=frozenset())
 
     @property
     def folder(self) -> Path:
         """Where the job file lies, and so where the user's modules are looked for."""
         return self._folder
+
+    def inherits(self, key: str) -> bool:
+        """Whether a dotted key was written for another algorithm, and so may go unused."""
+        return key in self._inherited
 
     @property
     def references(self) -> list[str]:

@@ -105,11 +105,8 @@ def _race(result: Result) -> list[Plot]:
         for index, (who, runs) in enumerate(result["runs"].items())
         for run in runs
     ]
-    if "target" in result:
-        title = f"From launch to a return of {result['target']:g}"
-    else:  # As 0.1.0 stored it.
-        title = f"From launch to a cost of {result['target_cost']:g} a step"
-    return [Points(title, "seconds", points, from_zero=True)]
+    target = f"{result.get('measure', 'return')} of {result['target']:g}{result.get('unit', '')}"
+    return [Points(f"From launch to a {target}", "seconds", points, from_zero=True)]
 
 
 def _diagnosis(result: Result) -> list[Plot]:

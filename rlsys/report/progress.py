@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _YEAR_S = 365 * 24 * 3600
 _LINE_EVERY_S, _BAR_EVERY_S = 5.0, 0.2
-#: After so long a silence, it says that the work goes on.
+#: After this many seconds without progress, a line says that the work goes on.
 HEARTBEAT_S = 8.0
 
 

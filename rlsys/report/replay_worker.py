@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class ReplaySide:
     """One side of a replay."""
 
-    #: The position of the match.
+    #: The position of the evaluation.
     which: int
     shard: Shard
     scenario: int
@@ -55,8 +55,7 @@ class ReplayWorker(Evaluator):
             raise InputError(
                 f"{evaluation.env_factory.id} cannot be drawn ({type(cause).__name__}: {cause}). "
                 'It must take render_mode="rgb_array" and return an RGB array from render(), and '
-                "what it "
-                "draws with must be installed."
+                "what it draws with must be installed."
             ) from None
 
     def measure(self, language: "LanguageReward | None", side: ReplaySide) -> ShownEpisode:
@@ -112,7 +111,7 @@ class ReplayWorker(Evaluator):
                 keep_observations=False,
                 watch=watch,
             )
-            # An environment with luck of its own may have ended sooner this time.
+            # An environment with randomness of its own may have ended sooner this time.
             for step in sorted(wanted):
                 keep(step)
         return float(rollout.returns.reshape(-1, env.agents)[side.row].mean())

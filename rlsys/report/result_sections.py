@@ -67,7 +67,7 @@ def _bench(result: Result, plots: Plots) -> Iterator[Block]:
         {"job": "job", "ratio": "speeds", "median": "median", "low": "lowest", "high": "highest"},
     )
     for row in jobs:
-        yield from _ways(row)
+        yield from _peer_configurations(row)
     phases = [*jobs[0]["time_split"]]
     yield Shares(
         phases, [(row["job"], [float(row["time_split"][p]) for p in phases]) for row in jobs]
@@ -117,6 +117,7 @@ def _chaos(result: Result, plots: Plots) -> Iterator[Block]:
 
 
 def _race(result: Result, plots: Plots) -> Iterator[Block]:
+    measure = result.get("measure", "return")
     yield plots
     yield _table(
         [{"who": who, **run} for who, runs in result["runs"].items() for run in runs],
@@ -126,7 +127,7 @@ def _race(result: Result, plots: Plots) -> Iterator[Block]:
             "first_iteration_s": "first iteration, s",
             "seconds": "target reached, s",
             "steps": "steps",
-            **({"return": "return"} if "target" in result else {"cost": "cost a step"}),
+            measure: measure + result.get("unit", ""),
         },
     )
     if ratios := result.get("ratios"):
@@ -134,13 +135,15 @@ def _race(result: Result, plots: Plots) -> Iterator[Block]:
             [{"ratio": name + ", at least" * s["at_least"], **s} for name, s in ratios.items()],
             {"ratio": "times", "median": "median", "low": "lowest", "high": "highest"},
         )
-    yield from _ways(result)
+    yield from _peer_configurations(result)
 
 
-def _ways(measured: Result) -> Iterator[Block]:
+def _peer_configurations(measured: Result) -> Iterator[Block]:
     for who, found in measured.get("peers", {}).items():
         columns = {key: key for key in found["way"]} | {"steps_per_s": "steps/s"}
-        yield _table(found["tried"], columns, f"The ways that {who} tried on {measured['job']}")
+        yield _table(
+            found["tried"], columns, f"The configurations that {who} tried on {measured['job']}"
+        )
 
 
 def _diagnosis(result: Result, plots: Plots) -> Iterator[Block]:

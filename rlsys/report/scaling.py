@@ -30,6 +30,7 @@ _WHO = {
     "blocks_cpu_s": "the blocks' actors",
     "workers_cpu_s": "the workers",
     "learner_s": "the learner",
+    "overhead_s": "the overhead",
 }
 
 
@@ -39,11 +40,6 @@ def jobs_of(result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 def findings(job: Mapping[str, Any]) -> Iterator[str]:
     model = job["model"]
-    if "per_shard_s" in model:  # As 0.1.0 stored it.
-        yield (
-            f"In the model, an iteration costs its shards' time, {_ms(model['fixed_s'])}, and "
-            f"{_ms(model['per_shard_s'])} a shard."
-        )
     for name, terms in model.get("costs", {}).items():
         if parts := [f"{_ms(cost)} {_UNITS[term]}" for term, cost in terms.items() if cost]:
             yield f"Fitted for {_WHO[name]}: {', '.join(parts)}."

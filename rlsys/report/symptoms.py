@@ -62,7 +62,7 @@ def _useless_critic(record: Record) -> str | None:
     if explained is None or explained >= 0.1 or alike or _succeeds(record):
         return None
     return (
-        f"The value explains next to nothing of the returns (explained variance {explained:.2f}), "
+        f"The critic explains next to nothing of the returns (explained variance {explained:.2f}), "
         "so updates are mostly noise. If observations hide what decides the reward, try "
         'policy.body = "recurrent". Otherwise lower algorithm.discount.'
     )

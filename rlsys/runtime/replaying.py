@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.cluster.private import environment
-from rlsys.commands.launch import session
+from rlsys.commands.launch import running
 from rlsys.commands.playing import (
     as_trained,
-    check_count,
     check_evaluations,
+    count_scenarios,
     evaluated,
     find_players,
     open_run,
@@ -27,11 +27,10 @@ from rlsys.core.errors import InputError, RunError, require_within
 from rlsys.core.platform import describe_platform, platform_differences
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.factory import EnvFactory
-from rlsys.execution.config import PoolConfig, count_workers
-from rlsys.execution.opening import open_pool
-from rlsys.execution.pool import Work
+from rlsys.execution.config import count_workers
+from rlsys.execution.pool import Pool, Work
 from rlsys.job.redaction import redacting_secrets
-from rlsys.job.schema import Job, RuntimeConfig
+from rlsys.job.schema import Job
 from rlsys.language.feature import stored_reward
 from rlsys.report.destination import check_destination, save
 from rlsys.report.frames import FrameSchedule, ShownEpisode, compose
@@ -39,7 +38,7 @@ from rlsys.report.movie import SUFFIXES, encode
 from rlsys.report.opengl import opengl_settings
 from rlsys.report.replay_worker import ReplaySide, ReplayWorker
 from rlsys.repro.env_check import checked
-from rlsys.sampling.evaluator import Evaluation, PlayRequest
+from rlsys.sampling.evaluator import PlayRequest
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.preparation import Preparation
 
@@ -104,8 +103,7 @@ def replay(
     if training:
         shards, among = _training_episodes(loaded, runs[0], policy, scenarios)
     else:
-        count = loaded.evaluation.scenarios if scenarios is None else scenarios
-        shards = evaluations[0].shards(0, check_count("--scenarios", count, 1))
+        shards = evaluations[0].shards(0, count_scenarios(loaded, scenarios, 1))
         among = "evaluation"
     wanted = _check_scenario(scenario, shards, among)
     count_workers(workers, address, len(shards))
@@ -116,7 +114,7 @@ def replay(
         redacting_secrets([loaded]),
         environment(headless | opengl_settings(evaluations[0].env_factory)),
     ):
-        with session(0, None, []), open_pool(_here(evaluations[:1])) as pool:
+        with running(partial(ReplayWorker, evaluations[:1]), [loaded]) as pool:
             (fps,) = pool.map(Work("frame_rate", None, [0], "the replay"))
         language = _language(loaded, runs)
         if not isinstance(wanted, str) and not address:
@@ -131,7 +129,8 @@ def replay(
         shard = next(shard for shard in shards if number < shard.first + shard.count)
         sides = [ReplaySide(side, shard, number) for side in range(len(evaluations))]
         suffix = path.suffix.lower() if path else ".gif"
-        episodes, movie = _movie(evaluations, sides, language, (start, stop, frames, fps), suffix)
+        with running(partial(ReplayWorker, evaluations), [loaded]) as pool:
+            episodes, movie = _movie(pool, sides, language, (start, stop, frames, fps), suffix)
     if path:
         save(path, movie)
     rank = f", the {wanted}" if isinstance(wanted, str) else ""
@@ -223,12 +222,8 @@ def _extreme(which: str, evaluators: EvaluationPool, shards: Sequence[Shard]) ->
     return int(episodes.scenarios[merits.index(max(merits) if which == "best" else min(merits))])
 
 
-def _here(evaluations: Sequence[Evaluation]) -> PoolConfig:
-    return PoolConfig(partial(ReplayWorker, evaluations), 0, RuntimeConfig())
-
-
 def _movie(
-    evaluations: Sequence[Evaluation],
+    pool: Pool,
     sides: Sequence[ReplaySide],
     language: "LanguageReward | None",
     window: tuple[int, int | None, int, float],
@@ -236,11 +231,7 @@ def _movie(
 ) -> tuple[list[ShownEpisode], bytes]:
     """Play twice, since only the episodes' lengths tell which steps to draw."""
     start, stop, frames, fps = window
-    with (
-        session(0, None, []),
-        open_pool(_here(evaluations)) as pool,
-        tempfile.TemporaryDirectory(prefix="rlsys-replay-") as name,
-    ):
+    with tempfile.TemporaryDirectory(prefix="rlsys-replay-") as name:
         episodes: list[ShownEpisode] = pool.map(Work("measure", language, sides, "the replay"))
         longest = max(episode.length for episode in episodes)
         if start >= longest:

@@ -1,4 +1,4 @@
-"""A player in an environment, and the worker that plays such matches."""
+"""An evaluation, which is a policy in an environment, and the worker that plays evaluations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,9 @@ from rlsys.policies.controller import Controller
 from rlsys.sampling.episodes import Episodes, non_finite
 from rlsys.sampling.players import Player, Routes
 from rlsys.sampling.rollout import Pack, Rollout, roll_out
+
+#: The scenarios that choose between greedy and sampled actions, and those of a first round.
+CHOICE_SCENARIOS, _FIRST_ROUND = 32, 8
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,18 @@ class Evaluation:
     def shards(self, first: int, count: int, purpose: Purpose = Purpose.EVALUATE) -> Shards:
         return split(self.seed, purpose, first, count, self.rollout.shard_size)
 
+    def choice_rounds(self) -> list[Shards]:
+        """Return the rounds of an `ActionChoice`, on scenarios that no result comes from."""
+        spans = (0, _FIRST_ROUND), (_FIRST_ROUND, CHOICE_SCENARIOS - _FIRST_ROUND)
+        return [self.shards(*span, Purpose.SELECT) for span in spans]
+
 
 class PlayRequest(NamedTuple):
     """What a call asks of an `Evaluator`."""
 
-    #: The position of the match.
+    #: The position of the evaluation.
     which: int = 0
-    #: In place of the match's own choice.
+    #: In place of the evaluation's own choice.
     greedy: bool | None = None
     #: Whether all of `info` is wanted.
     detail: bool = False
@@ -66,7 +74,7 @@ class Episode:
     actions: np.ndarray
     #: [T], the task's alone.
     rewards: np.ndarray
-    #: [T], of each action. 0 for a policy that leaves nothing to chance.
+    #: [T], of each action. 0 for a policy that is deterministic.
     log_probabilities: np.ndarray
     #: [T, ...] for each entry of the environment's `info`.
     info: dict[str, np.ndarray]
@@ -126,7 +134,7 @@ class Evaluator:
         )
 
     def finite(self, shard: Shard, where: str, pack: Pack | None = None) -> Rollout:
-        """Play the first match in detail. Leave out what is not finite, if the job allows that."""
+        """Play the first evaluation in detail, without non-finite episodes if the job allows."""
         played = self.play(PlayRequest(detail=True), shard, pack=pack)
         if (fault := played.first_fault()) and self.evaluations[0].rollout.non_finite == "stop":
             raise non_finite(fault, where)
@@ -135,7 +143,7 @@ class Evaluator:
     def episodes(self, _: None, shard: Shard) -> list[Episode]:
         rollout = self.finite(shard, "the rollouts")
         return list(
-            _apart(rollout, self.controller(PlayRequest()).log_probability(rollout.decision))
+            _split(rollout, self.controller(PlayRequest()).log_probability(rollout.decision))
         )
 
     def summarise(self, request: PlayRequest, shard: Shard) -> Episodes:
@@ -152,7 +160,7 @@ class Evaluator:
             env.close()
 
 
-def _apart(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]:
+def _split(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]:
     places, count = rollout.padded(np.arange(len(rollout.rewards))), len(rollout.scenarios)
     for row, (scenario, length) in enumerate(zip(rollout.scenarios, rollout.lengths, strict=True)):
         steps = places[:length, row]

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -15,7 +14,6 @@ from rlsys.envs.observations import numbers, texts
 from rlsys.sampling.rollout import Rollout
 from rlsys.store.folder import Folder, StorageError
 from rlsys.store.info_columns import Layout, info_column
-from rlsys.store.manifest import latest
 from rlsys.store.pictures import Packer, Shapes, named
 from rlsys.store.run import Stored
 
@@ -60,10 +58,7 @@ def _stamp(identity: str, name: str, rows: int, schema: pa.Schema) -> bytes:
 
 
 class Dataset(Stored):
-    @classmethod
-    def open(cls, location: str | Path) -> "Dataset":
-        folder = Folder(location)
-        return cls(folder, latest(folder, "dataset"))
+    kind = "dataset"
 
 
 def required(shapes: Shapes | None) -> list[str]:
@@ -78,13 +73,13 @@ def packing(shapes: Shapes | None) -> Packer | None:
 
 
 def to_columns(
-    rollout: Rollout,
-    log_probabilities: np.ndarray,
-    language_rewards: np.ndarray,
-    layout: Layout,
-    shapes: Shapes | None,
+    rollout: Rollout, layout: Layout, shapes: Shapes | None, **per_step: np.ndarray
 ) -> Columns:
-    """Turn steps packed by time into rows sorted by episode. Pictures come from a `Packer`."""
+    """Turn steps packed by time into rows sorted by episode. Pictures come from a `Packer`.
+
+    Args:
+        per_step: More columns of floats, packed as the rollout's rewards are.
+    """
     episodes, t = rollout.mask.T.nonzero()
     order = rollout.padded(np.arange(len(t)))[t, episodes]
     count = len(rollout.scenarios)
@@ -119,8 +114,7 @@ def to_columns(
         "truncateds": last & ~terminated,
         "scenario": indices,
         "seed": np.array([scenario.reset_seed for scenario in rollout.scenarios])[episodes],
-        "action_logp": log_probabilities[order].astype(np.float32),
-        "language_rewards": language_rewards[order].astype(np.float32),
+        **{name: values[order].astype(np.float32) for name, values in per_step.items()},
         **more,
         **{
             INFO + key: info_column(rollout.info.get(key), len(t), *column)[order]

@@ -39,7 +39,7 @@ def info_column(values: np.ndarray | None, rows: int, kind: str, width: int | No
     """Return an entry's values as their column holds them, with 0 or "" where there are none."""
     shape = rows, 1 if width is None else width
     column = np.full(shape, "", object) if kind == "text" else np.zeros(shape, kind)
-    # Only a column of format 1, which cannot widen, meets values that it has no place for.
+    # Only a column of `fixed_info`, which cannot widen, meets values that it has no place for.
     if values is not None and (kind in _TYPES or (values.ndim == 1 and values.dtype != object)):
         values = values.reshape(rows, -1)
         column[:, : values.shape[1]] = (

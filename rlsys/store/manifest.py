@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from rlsys import migrations
 from rlsys.core.errors import InputError
 from rlsys.core.versions import require_version
 from rlsys.store.folder import Entry, Folder
@@ -84,7 +85,7 @@ def manifests(folder: Folder, under: str = MANIFESTS) -> Iterator[tuple[str, Man
 
 
 def latest(folder: Folder, kind: str | None = None) -> Manifest:
-    """Return the newest readable manifest, which must be of the given kind."""
+    """Return the newest readable manifest, which must be of the given kind, in today's format."""
     manifest = next((manifest for _, manifest in manifests(folder) if manifest), None)
     if manifest is None and tagged(folder, MANIFESTS):
         raise DamageError(f"Every manifest in {folder}/{MANIFESTS} is damaged. Restore one.")
@@ -92,6 +93,7 @@ def latest(folder: Folder, kind: str | None = None) -> Manifest:
         raise not_stored(folder, kind or "run or dataset")
     if kind and manifest.kind != kind:
         raise InputError(f"{folder} holds a {manifest.kind}, not a {kind}. Name a {kind}'s folder.")
+    manifest.content = migrations.manifest_content(manifest.kind, manifest.content)
     return manifest
 
 

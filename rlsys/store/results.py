@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rlsys import migrations
 from rlsys.core.errors import InputError
 from rlsys.core.versions import require_version
 from rlsys.store.folder import Folder, StorageError, is_uri
@@ -54,6 +55,7 @@ def read_result(location: str | Path) -> dict[str, Any] | None:
         result = json.loads(data)
         if result["kind"] not in KINDS:
             raise KeyError
+        result = migrations.result(result)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(
             f"{location} is not a result of rlsys. Give what sweep, bench, compare or diagnose "

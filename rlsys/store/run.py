@@ -6,11 +6,11 @@ import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
-from rlsys.job.schema import Job
+from rlsys.job.schema import Job, no_policy
 from rlsys.migrations import stored_job
 from rlsys.policies.spec import PolicySpec
 from rlsys.store.checkpoint import Checkpoint, policy_from_bytes, state_from_bytes
@@ -32,6 +32,8 @@ def split_checkpoint(name: str | Path) -> tuple[str, str]:
 class Stored:
     """A run or a dataset, as one manifest describes it."""
 
+    kind: ClassVar[str]
+
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -39,6 +41,11 @@ class Stored:
         self.job: Job = stored_job(self.content["job"], Path(self.content["job_folder"]))
         #: Files that were read to be checked, each kept until it is first asked for.
         self.checked: dict[str, bytes] = {}
+
+    @classmethod
+    def open(cls, location: str | Path) -> Self:
+        folder = Folder(location)
+        return cls(folder, latest(folder, cls.kind))
 
     @property
     def platform(self) -> dict[str, str]:
@@ -64,10 +71,7 @@ class Stored:
 
 
 class Run(Stored):
-    @classmethod
-    def open(cls, location: str | Path) -> "Run":
-        folder = Folder(location)
-        return cls(folder, latest(folder, "run"))
+    kind = "run"
 
     def checkpoints(self) -> dict[int, str]:
         """Return the policy file of each kept checkpoint, by its iteration."""
@@ -81,7 +85,7 @@ class Run(Stored):
         return named[which]["iteration"] if which in named else int(which)
 
     def steps(self, which: str = "last") -> int | None:
-        """Return a checkpoint's steps. An old run that has lost history may not know them."""
+        """Return a checkpoint's steps. Where history is lost, they may be unknown."""
         iteration = self.iteration(which)
         for entry in filter(None, [*self.content["checkpoints"], self.content["best"]]):
             if entry["iteration"] == iteration and "steps" in entry:
@@ -93,10 +97,7 @@ class Run(Stored):
 
     def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
         if not self.learns:
-            raise InputError(
-                f"{self.folder} holds an archive, and no policy. Train one along a route of it, "
-                "with --set route.archive=FOLDER."
-            )
+            raise no_policy(self.folder)
         kept, iteration = self.checkpoints(), self.iteration(which)
         if iteration not in kept:
             raise InputError(
@@ -115,17 +116,17 @@ class Run(Stored):
     @property
     def learns(self) -> bool:
         """Whether its algorithm trains the policy at all."""
-        return self.content.get("learns", True)
+        return self.content["learns"]
 
     @property
     def maximises(self) -> bool:
         """Whether training's returns are expected to rise."""
-        return self.content.get("maximises", self.learns)
+        return self.content["maximises"]
 
     def state(self, position: int = -1) -> Checkpoint:
         entry = self.content["checkpoints"][position]
         state = state_from_bytes(self.read(entry["learner"]), self.job.algorithm.name)
-        state.chunks.update({k: partial(self.read, v) for k, v in entry.get("chunks", {}).items()})
+        state.chunks.update({k: partial(self.read, v) for k, v in entry["chunks"].items()})
         return state
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -145,7 +146,7 @@ class Run(Stored):
     @property
     def missing(self) -> list[str]:
         """Sentences on the history that is known to be lost, which reading it may add to."""
-        return self.content.setdefault("missing", [])
+        return self.content["missing"]
 
     def _logged(self, key: str) -> list[Any]:
         return [row for data in self._history(LOGS) for row in json.loads(data)[key]]

@@ -27,20 +27,30 @@ _CLAIM_CHECK_S = 2.0
 
 
 class EventLog(logging.Handler):
-    """Keeps the log's messages until a checkpoint stores them."""
+    """Keeps the log's messages until a checkpoint stores them. It listens until it is closed."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self.events: list[dict[str, Any]] = []
+        # A library with a handler of its own would lose the warnings that Python prints by default.
+        self._handlers = [self] if logger.hasHandlers() else [self, logging.lastResort or self]
+        for handler in self._handlers:
+            logger.addHandler(handler)
+
+    def close(self) -> None:
+        for handler in self._handlers:
+            logger.removeHandler(handler)
+        super().close()
 
     def emit(self, record: logging.LogRecord) -> None:
         fault = getattr(record, "fault", False)
         self.events.append({"time": record.created, "message": record.getMessage(), "fault": fault})
 
 
-def first_manifest(content: dict[str, Any]) -> Manifest:
-    lists: dict[str, Any] = {"checkpoints": [], "missing": []}
-    return Manifest("run", {}, {**content, **lists, "best": None, "promise": new_promise()})
+def first_manifest(init_from: dict[str, str] | None, learns: bool) -> Manifest:
+    content: dict[str, Any] = {"init_from": init_from, "learns": learns, "promise": new_promise()}
+    content |= {"checkpoints": [], "missing": [], "best": None, "ended": None, "code": None}
+    return Manifest("run", {}, content | {"simulator_steps": 0})
 
 
 class RunWriter:
@@ -66,7 +76,6 @@ class RunWriter:
             name = f"job-{ledger.tag}.toml" if "job" in self.content else "job.toml"
             self._unwritten[name] = as_toml(job).encode()
         self.content.update(job=job.model_dump(), job_folder=str(job.folder))
-        self.content.setdefault("missing", [])
         #: The last commit.
         self._stored = Manifest("run", manifest.files, dict(manifest.content))
         #: The iterations since the last checkpoint, each with its policy if it is the best so far.
@@ -97,7 +106,7 @@ class RunWriter:
         """Store a state, and what was recorded up to it. If this fails, the last one stands."""
         state = state if state.iteration <= self._recorded else self._state
         due = [each for each in self._unstored if each[1]["iteration"] <= state.iteration]
-        same_end = self.content.get("ended") == self._stored.content.get("ended")
+        same_end = self.content["ended"] == self._stored.content["ended"]
         if self._commits and same_end and not (due or self._event_log.events):
             return
         self._join_history()
@@ -133,7 +142,7 @@ class RunWriter:
         self._store(Manifest("run", files, content), new)
         self.content.update(content)
         # The driver need not hold what is stored.
-        for chunk, name in kept[-1].get("chunks", {}).items():
+        for chunk, name in kept[-1]["chunks"].items():
             state.chunks[chunk] = partial(self._read, name)
         self._state, self._unwritten = state, {}
         del self._unstored[: len(due)], self._event_log.events[: len(events)]
@@ -143,7 +152,7 @@ class RunWriter:
     def _add_state(self, files: dict[str, bytes], state: Checkpoint) -> dict[str, Any]:
         """Add the files that are new, and return the checkpoint's entry in the manifest."""
         tag, earlier = self._ledger.tag, self.content["checkpoints"]
-        stored = {k: name for entry in earlier for k, name in entry.get("chunks", {}).items()}
+        stored = {k: name for entry in earlier for k, name in entry["chunks"].items()}
         chunks = {
             k: stored.get(k, f"checkpoints/chunk-{k[:32]}-{tag}.safetensors") for k in state.chunks
         }

@@ -1,7 +1,6 @@
 """From `algorithm.name` to a class, and to a job in which nothing is left to defaults."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,7 +9,7 @@ from rlsys.algorithms.interface import Algorithm, AlgorithmConfig
 from rlsys.core.errors import InputError, suggest
 from rlsys.job.load import build_job, explained, with_defaults
 from rlsys.job.modules import import_callable
-from rlsys.job.schema import Job
+from rlsys.job.schema import Job, no_policy
 
 #: The first is the default.
 BUILT_IN = {
@@ -53,23 +52,18 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
     if job.route and not kind.shapes:
         raise InputError(f"{name} takes no shaping, so it cannot follow a route. Remove [route].")
     if job.evaluation.every and not kind.learns:
-        raise InputError(f"{name} has no policy to evaluate. Remove evaluation.every.")
+        raise no_policy(name, "Remove evaluation.every.")
     if job.rollout.lag and not kind.lags:
         raise InputError(f"{name} cannot lag. Set rollout.lag = 0.")
     settings = {
         key: value
         for key, value in job.algorithm.settings.items()
-        if key in kind.Config.model_fields or not _is_idle(job, name, key)
+        if key in kind.Config.model_fields or not job.inherits(f"algorithm.{key}")
     }
     config = config_of(kind, settings).model_dump(mode="json")
-    return build_job({**job.model_dump(), "algorithm": {"name": name, **config}}, job.folder)
-
-
-def tolerant(job: Job) -> Job:
-    """Let a job keep the keys of every built-in algorithm, as 0.1.0 did."""
-    kinds = (find_algorithm(name, job.folder) for name in BUILT_IN)
-    job._inherited |= {key for kind in kinds for key in kind.Config.model_fields}
-    return job
+    full = build_job({**job.model_dump(), "algorithm": {"name": name, **config}}, job.folder)
+    full._inherited = job._inherited
+    return full
 
 
 def config_of(kind: type[Algorithm], settings: dict[str, object]) -> AlgorithmConfig:
@@ -78,15 +72,3 @@ def config_of(kind: type[Algorithm], settings: dict[str, object]) -> AlgorithmCo
         return kind.Config.model_validate_json(json.dumps(settings, default=str))
     except ValidationError as error:
         raise explained(error, "algorithm", kind.Config.model_fields) from None
-
-
-def _is_idle(job: Job, name: str, key: str) -> bool:
-    """Whether a key that the algorithm lacks asks nothing of it, being another's and untouched."""
-    if key in job._inherited:
-        return True
-    for other in BUILT_IN if name in BUILT_IN else ():
-        with suppress(KeyError):
-            default = find_algorithm(other, job.folder).Config.model_fields[key].default
-            if job.algorithm.settings[key] == default:
-                return True
-    return False

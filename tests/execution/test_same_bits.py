@@ -128,7 +128,7 @@ def test_blocks_and_the_death_of_their_actor_change_no_bit(name, ray, monkeypatc
 
 
 def test_datasets_and_rollouts_are_the_same_on_workers(ray, job_file, monkeypatch, tmp_path):
-    monkeypatch.setattr("rlsys.commands.collect._PART_BYTES", 1)
+    monkeypatch.setattr("rlsys.collection.driver._PART_BYTES", 1)
     run = rlsys.train(job_file(noisy=True), {"steps": 1}, workers=0, out=tmp_path / "run").run
     for workers in (0, 2):
         rlsys.collect(run, episodes=15, out=tmp_path / str(workers), workers=workers)

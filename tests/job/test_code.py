@@ -5,7 +5,7 @@ import types
 import pytest
 
 from rlsys import InputError
-from rlsys.job.code import code_hashes, require_same_code
+from rlsys.job.code import code_changed, code_hashes
 from rlsys.job.modules import import_module
 
 WORLD = """
@@ -54,13 +54,13 @@ def test_only_a_change_of_meaning_changes_a_hash(project):
     sys.path.remove(str(folder))
     retyped = '\ufeff"""Words."""\n# More.' + WORLD.replace("return 1", "return (1)  # One.")
     folder = project({**FILES, "world.py": retyped.replace("\n", "\r\n")}, "moved")
-    require_same_code(stored, code_hashes(["world:World-v0"], folder), "runs/a")
+    code_changed(stored, code_hashes(["world:World-v0"], folder), "runs/a", accept=False)
 
     project({"world.py": WORLD.replace("return 1", "return 1.0"), "lazy.py": ""}, "moved")
     found = code_hashes(["world:World-v0"], folder)
     with pytest.raises(InputError, match=r"runs/a: the code of lazy, world has .*--init-from"):
-        require_same_code(stored, found, "runs/a")
-    require_same_code(None, found, "runs/a")
+        code_changed(stored, found, "runs/a", accept=False)
+    code_changed(None, found, "runs/a", accept=False)
 
 
 def test_a_library_on_the_path_is_not_the_users_but_an_editable_package_is(project):

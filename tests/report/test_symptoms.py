@@ -18,7 +18,7 @@ HEALTHY = {"return": RISING, "return_std": 9, "entropy": 0.4, "explained_varianc
         ({}, {}, None),
         ({"entropy": 0.01}, {}, "entropy has collapsed"),
         ({"entropy": 0.01, "success_rate": 1}, {}, None),
-        ({"explained_variance": -0.1}, {}, "value explains next to nothing"),
+        ({"explained_variance": -0.1}, {}, "critic explains next to nothing"),
         ({"explained_variance": -0.1, "return_std": 0}, {}, None),
         ({"return": -200, "return_std": 0}, {}, "Every episode returned -200"),
         ({"return": np.nan}, {}, "No episode has ended"),

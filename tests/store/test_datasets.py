@@ -12,7 +12,7 @@ from rlsys.core.scenarios import Purpose
 
 @pytest.fixture(autouse=True)
 def a_file_a_shard(monkeypatch):
-    monkeypatch.setattr("rlsys.commands.collect._PART_BYTES", 1)
+    monkeypatch.setattr("rlsys.collection.driver._PART_BYTES", 1)
 
 
 def collect(job, out, policy="random", episodes=9, **options):

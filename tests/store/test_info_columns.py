@@ -54,7 +54,7 @@ def test_every_entry_gets_an_exact_column_however_the_parts_are_cut(
 ):
     tables = []
     for shards in (1, 3, 4):
-        monkeypatch.setattr("rlsys.commands.collect.shards_per_part", lambda *_, n=shards: n)
+        monkeypatch.setattr("rlsys.collection.driver.shards_per_part", lambda *_, n=shards: n)
         out = tmp_path / str(shards)
         rlsys.collect("random", job_file(), episodes=8, out=out, workers=0)
         assert len({str(pq.read_schema(path)) for path in out.glob("*.parquet")}) == 1

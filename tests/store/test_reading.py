@@ -58,12 +58,12 @@ def test_each_frame_is_stored_once(parts, tmp_path):
     assert 1 < result["bytes"] / (FRAME * (result["steps"] + 4 * 10)) < 1.1
 
 
-def test_a_dataset_begun_with_plain_pictures_is_mended_and_read_with_them(tmp_path, monkeypatch):
+def test_a_dataset_begun_with_plain_pictures_is_repaired_and_read_with_them(tmp_path, monkeypatch):
     with monkeypatch.context() as before:
         manifest = rlsys.store.manifest.Manifest
 
         def unshaped(kind, files, content):
-            return manifest(kind, files, {k: v for k, v in content.items() if k != "shaped"})
+            return manifest(kind, files, content | {"shaped": False})
 
         before.setattr("rlsys.commands.collect.Manifest", unshaped)
         collect(film(), tmp_path)
