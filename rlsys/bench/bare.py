@@ -16,9 +16,9 @@ Stepper = Callable[[], tuple[int, float]]
 _RECORDED_EPISODES, _RECORDED_STEPS = 8, 500
 
 
-def bare_speed(match: Evaluation, seconds: float, position: int) -> float:
+def bare_speed(evaluation: Evaluation, seconds: float, position: int) -> float:
     """Return the steps per second of a job's simulator in this process, one of several."""
-    step = _stepper(match, seconds, position)
+    step = _stepper(evaluation, seconds, position)
     steps, counted, end = 0, 0.0, perf_counter() + seconds
     while not steps or perf_counter() < end:
         taken, spent = step()
@@ -26,17 +26,17 @@ def bare_speed(match: Evaluation, seconds: float, position: int) -> float:
     return steps / counted
 
 
-def _stepper(match: Evaluation, seconds: float, position: int) -> Stepper:
-    env_factory = match.env_factory
+def _stepper(evaluation: Evaluation, seconds: float, position: int) -> Stepper:
+    env_factory = evaluation.env_factory
     if env_factory.id == "rlsys/Helicopter-v0":
         from rlsys.envs.helicopter.simulator import bare_stepper as helicopters
 
-        return _timed(helicopters(match.rollout.shard_size))
+        return _timed(helicopters(evaluation.rollout.shard_size))
     if env_factory.id == "rlsys/Montezuma-v0":
         from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
         return _timed(emulator(str(env_factory.options.get("observation", "ram"))))
-    return _replayed(match, seconds / 2, position * _RECORDED_EPISODES)
+    return _replayed(evaluation, seconds / 2, position * _RECORDED_EPISODES)
 
 
 def _timed(step: Callable[[], int]) -> Stepper:
@@ -47,15 +47,15 @@ def _timed(step: Callable[[], int]) -> Stepper:
     return timed
 
 
-def _replayed(match: Evaluation, recording_s: float, first: int) -> Stepper:
+def _replayed(evaluation: Evaluation, recording_s: float, first: int) -> Stepper:
     """Repeat the policy's own episodes, since the cost of contacts depends on how it moves.
 
     A MuJoCo task is stepped by `mj_step` alone, and any other by its `step`. Resets don't count.
     """
-    batch, controller = match.build()
+    batch, controller = evaluation.build()
     recorded, end = [], perf_counter() + recording_s
-    horizon = min(match.horizon or batch.horizon, _RECORDED_STEPS)
-    for scenario in Shard(match.seed, Purpose.EVALUATE, first, _RECORDED_EPISODES).scenarios():
+    horizon = min(evaluation.horizon or batch.horizon, _RECORDED_STEPS)
+    for scenario in Shard(evaluation.seed, Purpose.EVALUATE, first, _RECORDED_EPISODES).scenarios():
         rollout = roll_out(batch, controller, [scenario], horizon, keep_observations=False)
         actions = rollout.padded(rollout.decision.actions)[: rollout.lengths[0], 0]
         recorded.append((scenario.reset_seed, actions))
@@ -63,7 +63,7 @@ def _replayed(match: Evaluation, recording_s: float, first: int) -> Stepper:
             break
     batch.close()
     episodes = cycle(recorded)
-    plain: Any = match.env_factory.build(plain=True)
+    plain: Any = evaluation.env_factory.build(plain=True)
     env = plain.copies[0]
     advance = env.step
     if hasattr(env, "data") and hasattr(env, "frame_skip"):

@@ -37,31 +37,31 @@ _PATIENCE_S = 180
 def run_chaos(
     name: str, overrides: Mapping[str, Any], *, faults: int, workers: int
 ) -> dict[str, Any]:
-    """Train until so many faults have struck, then train as far again in peace."""
-    dice = random.Random(load_job(name, overrides).seed)
+    """Train until the given number of faults have struck, then train as far again without any."""
+    rng = random.Random(load_job(name, overrides).seed)
     struck: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(prefix="rlsys-chaos-") as scratch:
         settings = {**_RUNTIME, **overrides}
-        stormy = _Driver(name, {**settings, "steps": 2**62}, Path(scratch, "stormy"), workers)
+        faulty = _Driver(name, {**settings, "steps": 2**62}, Path(scratch, "faulty"), workers)
         started = time.monotonic()
         try:
             for count in range(1, faults + 1):
-                (fault,) = dice.choices(list(_ODDS), list(_ODDS.values()))
-                stormy.await_progress()
-                time.sleep(dice.uniform(0, 0.2))
-                stormy.strike(fault, dice)
+                (fault,) = rng.choices(list(_ODDS), list(_ODDS.values()))
+                faulty.await_progress()
+                time.sleep(rng.uniform(0, 0.2))
+                faulty.strike(fault, rng)
                 struck[fault] += 1
                 if count % 10 == 0:
                     logger.info(f"{count} of {faults} faults.")
-            stormy.await_progress()
+            faulty.await_progress()
         finally:
-            stormy.stop()
-        stormy_s = time.monotonic() - started
-        state = Run.open(stormy.out).state()
+            faulty.stop()
+        faulty_s = time.monotonic() - started
+        state = Run.open(faulty.out).state()
         started = time.monotonic()
-        calm = _Driver(name, {**settings, "steps": state.steps}, Path(scratch, "calm"), workers)
-        undisturbed = json.loads(calm.process.communicate()[0])["digest"]
-        calm_s = time.monotonic() - started
+        clean = _Driver(name, {**settings, "steps": state.steps}, Path(scratch, "clean"), workers)
+        undisturbed = json.loads(clean.process.communicate()[0])["digest"]
+        undisturbed_s = time.monotonic() - started
     digest = state.parameters.digest()
     outcome = {
         "digest": digest,
@@ -69,9 +69,9 @@ def run_chaos(
         "same_digest": digest == undisturbed,
     }
     times = {
-        "seconds": stormy_s,
-        "undisturbed_seconds": calm_s,
-        "lost_per_fault_s": (stormy_s - calm_s) / faults,
+        "seconds": faulty_s,
+        "undisturbed_seconds": undisturbed_s,
+        "lost_per_fault_s": (faulty_s - undisturbed_s) / faults,
     }
     counts = {
         "job": name,
@@ -97,7 +97,7 @@ class _Driver:
         before = self._newest()
         self._await(lambda: self._newest() != before)
 
-    def strike(self, fault: str, dice: random.Random) -> None:
+    def strike(self, fault: str, rng: random.Random) -> None:
         if fault == "killed driver":
             self.process.kill()
             self.process.communicate()
@@ -105,7 +105,7 @@ class _Driver:
             self._start()
             return
         title = "ray::LearnerActor" if fault == "killed learner" else "ray::RolloutActor"
-        victim = dice.choice(self._await(lambda: self._actors(title)))
+        victim = rng.choice(self._await(lambda: self._actors(title)))
         with contextlib.suppress(psutil.NoSuchProcess):
             if fault == "frozen worker":
                 victim.suspend()

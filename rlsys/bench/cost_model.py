@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
-from rlsys.execution.block_pool import teams_of
+from rlsys.execution.block_pool import worker_groups
 
 PROJECTED_WORKERS = (100, 300, 1000)
 #: For each figure of a measured point, the counts that it is taken to be linear in. A waiting
@@ -122,18 +122,18 @@ def _fit(points: Sequence[Point], lag: bool, cores: int | None) -> Model:
 
 
 def _counts(workers: int, shards: int, blocks: bool) -> dict[str, float]:
-    teams = teams_of(workers)
-    direct = len(teams) == 1 or not blocks
+    groups = worker_groups(workers)
+    direct = len(groups) == 1 or not blocks
     return {
         "fixed": 1,
         "rounds": ceil(shards / workers),
         "shards": shards,
         "direct_shards": shards * direct,
-        "blocks": 0 if direct else len(teams),
+        "blocks": 0 if direct else len(groups),
         "block_shards": 0 if direct else shards,
-        "largest_block": max(map(len, teams)) / workers,
+        "largest_block": max(map(len, groups)) / workers,
     }
 
 
 def _has_blocks(points: Sequence[Point]) -> bool:
-    return any(len(teams_of(point["workers"])) > 1 for point in points)
+    return any(len(worker_groups(point["workers"])) > 1 for point in points)

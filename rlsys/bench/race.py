@@ -1,13 +1,9 @@
 """Wall time from launch to a target return, for rlsys and for its peers.
 
-Each contender is a fresh process. Its policy is judged as it trains, with the clock stopped.
+Each contender is a fresh process. Its policy is evaluated as it trains, with the clock stopped.
 """
 
-import json
 import logging
-import pickle
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Generator, Iterator
@@ -21,6 +17,7 @@ import psutil
 
 from rlsys.bench.peers import harness
 from rlsys.bench.peers.settings import Settings, is_ppo, like_ours, tuned_for
+from rlsys.core.child import call_in_child
 from rlsys.core.errors import InputError, RunError
 from rlsys.job.schema import Job
 
@@ -29,18 +26,18 @@ logger = logging.getLogger("rlsys")
 TUNED = "-tuned"
 #: A good hover's cost a step, which is the helicopter's target where none is given.
 _HOVER_COST = 0.025
-#: The time grows by this factor from one judgement to the next.
+#: The time grows by this factor from one evaluation to the next.
 _PACE = 1.04
-#: So many episodes are played first, and the others only if those leave hope.
+#: This many episodes are played first, and the others only if the target is within reach.
 _FIRST_LOOK = 4
-_TRIAL_SEGMENT = 128
+_SHORT_SEGMENT = 128
 
 #: After each iteration: the steps so far, and what makes a controller of the policy.
 Progress = Generator[tuple[int, Callable[[], Any]], None, None]
 
 
 @dataclass(frozen=True)
-class Entry:
+class Contender:
     job: Job
     workers: int
     target: float
@@ -76,12 +73,14 @@ def run_race(
     ways = _ways(job, settings, seconds, workers)
     runs: dict[str, list[dict[str, Any]]] = {who: [] for who in ("rlsys", *settings)}
     for seed in range(job.seed, job.seed + repeats):
-        entry = Entry(with_overrides(job, {"seed": seed, "steps": 2**62}), workers, target, limit_s)
-        runs["rlsys"].append(ours := _launch("rlsys", entry))
-        entry = replace(entry, limit_s=min(limit_s, margin * ours["stopped_s"]))
+        contender = Contender(
+            with_overrides(job, {"seed": seed, "steps": 2**62}), workers, target, limit_s
+        )
+        runs["rlsys"].append(ours := _launch("rlsys", contender))
+        contender = replace(contender, limit_s=min(limit_s, margin * ours["stopped_s"]))
         for who, own in settings.items():
             peer = who.removesuffix(TUNED), own, ways[who]["way"]
-            runs[who].append(_launch(who, replace(entry, peer=peer)))
+            runs[who].append(_launch(who, replace(contender, peer=peer)))
     ratios = {}
     for who in settings if all(run["seconds"] for run in runs["rlsys"]) else ():
         theirs, own_s = ([run["stopped_s"] for run in runs[each]] for each in (who, "rlsys"))
@@ -125,19 +124,17 @@ def _ways(job: Job, settings: dict[str, Settings], seconds: float, workers: int)
     with session(workers * any(who.startswith("rllib") for who in settings), None, [job]):
         for who, own in settings.items():
             short = replace(
-                own, batch=min(own.batch, max(own.minibatch, own.lanes * _TRIAL_SEGMENT))
+                own, batch=min(own.batch, max(own.minibatch, own.lanes * _SHORT_SEGMENT))
             )
             with closing(harness.start(who.removesuffix(TUNED), job, short, workers or 1)) as peer:
                 ways[who] = harness.fastest_way(peer, seconds)
     return ways
 
 
-def _launch(who: str, entry: Entry) -> dict[str, Any]:
-    command = [sys.executable, "-m", "rlsys.bench.race", str(time.time())]
-    done = subprocess.run(command, input=pickle.dumps(entry), capture_output=True)
-    if done.returncode:
-        raise RunError(f"The race of {who} failed:\n{done.stderr[-3000:].decode(errors='replace')}")
-    run = {"seed": entry.job.seed, **json.loads(done.stdout.splitlines()[-1])}
+def _launch(who: str, contender: Contender) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="rlsys-race-") as scratch:
+        race = partial(_race, contender, scratch, time.time())
+        run = {"seed": contender.job.seed, **call_in_child(race, f"The race of {who}")}
     logger.info(
         f"{who}, seed {run['seed']}: {'reached' if run['seconds'] else 'short of'} the target "
         f"after {run['stopped_s']:.1f} s and {run['steps']:,} steps, at {run['return']:.4g}."
@@ -145,7 +142,13 @@ def _launch(who: str, entry: Entry) -> dict[str, Any]:
     return run
 
 
-def _ours(entry: Entry) -> Progress:
+def _race(contender: Contender, scratch: str, launched: float) -> dict[str, Any]:
+    progress = _theirs(contender, *contender.peer) if contender.peer else _ours(contender, scratch)
+    with closing(progress):
+        return finish(contender, progress, launched)
+
+
+def _ours(contender: Contender, scratch: str) -> Progress:
     from rlsys.commands.train import TrainOptions, training
     from rlsys.envs.factory import EnvFactory
     from rlsys.policies.policy import Policy
@@ -158,24 +161,21 @@ def _ours(entry: Entry) -> Progress:
         policy.load(parameters)
         return policy
 
-    job = entry.job
-    with (
-        tempfile.TemporaryDirectory(prefix="rlsys-race-") as scratch,
-        closing(training(job, Folder(scratch), TrainOptions(entry.workers))) as iterations,
-    ):
+    job = contender.job
+    with closing(training(job, Folder(scratch), TrainOptions(contender.workers))) as iterations:
         for iteration in iterations:
             yield iteration.state.steps, partial(controller, iteration.state.parameters)
 
 
-def _theirs(entry: Entry, name: str, settings: Settings, way: harness.Way) -> Progress:
+def _theirs(contender: Contender, name: str, settings: Settings, way: harness.Way) -> Progress:
     from rlsys.core.threads import single_threaded
     from rlsys.execution.connect import connect
     from rlsys.policies.scripted import BatchFunction
 
     with ExitStack() as stack:
         if name == "rllib":
-            stack.enter_context(connect(None, entry.workers))
-        peer = harness.start(name, entry.job, settings, entry.workers or 1)
+            stack.enter_context(connect(None, contender.workers))
+        peer = harness.start(name, contender.job, settings, contender.workers or 1)
         stack.enter_context(closing(peer))
         stack.enter_context(single_threaded())
         peer.use(way)
@@ -184,17 +184,20 @@ def _theirs(entry: Entry, name: str, settings: Settings, way: harness.Way) -> Pr
             yield peer.steps, lambda: BatchFunction(peer.greedy())
 
 
-def finish(entry: Entry, progress: Iterator[Any], launched: float) -> dict[str, Any]:
+def finish(contender: Contender, progress: Iterator[Any], launched: float) -> dict[str, Any]:
     """Train until a policy meets the target, or until the limit, which leaves `seconds` None."""
-    left_out, judged_at, first_s = 0.0, 0.0, None
+    left_out, evaluated_at, first_s = 0.0, 0.0, None
     for steps, controller in progress:
         elapsed = time.time() - launched - left_out
-        first_s, late = first_s or elapsed, elapsed > entry.limit_s
-        if late or elapsed >= _PACE * judged_at:
-            judged_at, before = elapsed, _cpu_seconds()
-            mean = judge(entry.job, controller(), entry.target)
-            if late or mean >= entry.target:
-                times = {"seconds": elapsed if mean >= entry.target else None, "stopped_s": elapsed}
+        first_s, late = first_s or elapsed, elapsed > contender.limit_s
+        if late or elapsed >= _PACE * evaluated_at:
+            evaluated_at, before = elapsed, _cpu_seconds()
+            mean = mean_return(contender.job, controller(), contender.target)
+            if late or mean >= contender.target:
+                times = {
+                    "seconds": elapsed if mean >= contender.target else None,
+                    "stopped_s": elapsed,
+                }
                 return {**times, "first_iteration_s": first_s, "steps": steps, "return": mean}
             # Workers that play ahead do so meanwhile, and that is no free time.
             busy = [now - before.get(pid, 0) for pid, now in _cpu_seconds().items()]
@@ -202,7 +205,7 @@ def finish(entry: Entry, progress: Iterator[Any], launched: float) -> dict[str, 
     raise RunError("Training ended before the race did.")
 
 
-def judge(job: Job, controller: Any, target: float) -> float:
+def mean_return(job: Job, controller: Any, target: float) -> float:
     """Return the mean on the job's evaluation scenarios, or on a few that are far from `target`."""
     from rlsys.core.scenarios import Purpose, Shard
     from rlsys.envs.factory import EnvFactory
@@ -227,10 +230,3 @@ def _cpu_seconds() -> dict[int, float]:
         with suppress(psutil.Error):
             found[child.pid] = sum(child.cpu_times()[:2])
     return found
-
-
-if __name__ == "__main__":
-    _entry = pickle.load(sys.stdin.buffer)
-    with closing(_theirs(_entry, *_entry.peer) if _entry.peer else _ours(_entry)) as _progress:
-        _result = finish(_entry, _progress, float(sys.argv[1]))
-    print(f"\n{json.dumps(_result)}")

@@ -52,8 +52,8 @@ def measure_scaling(
                 for kind, shards in sizes.items()
             }
             factory = partial(_Changing, subjects[name, "weak"].setup)
-            crew = PoolConfig(factory, count, jobs[name].runtime, bool(address), learner=True)
-            with open_pool(crew) as pool:
+            config = PoolConfig(factory, count, jobs[name].runtime, bool(address), learner=True)
+            with open_pool(config) as pool:
                 pool.wait_for_workers(count)
                 for (each, kind), subject in subjects.items():
                     found = _measure(pool, subject, seconds, _ITERATIONS if kind == "weak" else 1)

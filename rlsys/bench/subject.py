@@ -78,7 +78,7 @@ class Subject:
             return {"bare": self._bare(pool, seconds), **plays}
 
         job, size = self.job, self.job.rollout.shard_size
-        with self._pool(partial(_ScratchCollector, self._match(), self._language)) as pool:
+        with self._pool(partial(_ScratchCollector, self._evaluation(), self._language)) as pool:
             shards = split(job.seed, Purpose.COLLECT, 0, 2 * size * pool.size, size)
             sample = min(pool.map(Work("sample", None, shards, "the benchmark")))
             each = max(1, round(seconds / sample.seconds))
@@ -89,7 +89,7 @@ class Subject:
             yield turn
 
     def _bare(self, pool: Pool, seconds: float) -> float:
-        request = self._match(), seconds
+        request = self._evaluation(), seconds
         return sum(pool.map(Work("bare", request, range(pool.size), "the benchmark")))
 
     @contextmanager
@@ -133,7 +133,7 @@ class Subject:
         driver = psutil.Process().memory_info().rss
         return {"worker": self.worker_bytes / 2**20, "driver": driver / 2**20}
 
-    def _match(self) -> Evaluation:
+    def _evaluation(self) -> Evaluation:
         player = Learned("the policy", self.setup.task.policy, self.state.parameters)
         return as_trained(self.job, player)
 
@@ -142,9 +142,9 @@ class Subject:
 
 
 @contextmanager
-def _ready(crew: PoolConfig) -> Iterator[Pool]:
-    with open_pool(crew) as pool:
-        pool.wait_for_workers(crew.workers)
+def _ready(config: PoolConfig) -> Iterator[Pool]:
+    with open_pool(config) as pool:
+        pool.wait_for_workers(config.workers)
         yield pool
 
 
@@ -160,8 +160,8 @@ class _BareOrTraining(_Bare, TrainingWorker):
 class _ScratchCollector(_Bare, Collector):
     """Writes to the worker's own temporary folder, and removes each file at once."""
 
-    def __init__(self, match: Evaluation, language: Any) -> None:
-        super().__init__(match, language, Folder(tempfile.gettempdir()), None)
+    def __init__(self, evaluation: Evaluation, language: Any) -> None:
+        super().__init__(evaluation, language, Folder(tempfile.gettempdir()), None)
 
     def collect_and_count(self, info_keys: Layout, part: Part) -> Generator[None, None, int]:
         with tempfile.TemporaryDirectory(prefix="rlsys-bench-") as scratch:

@@ -11,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 from rlsys.cluster import janitor
 from rlsys.core.hash_seed import FIXED_ORDER
@@ -65,10 +66,12 @@ def private_settings(token: str = _TOKEN) -> Iterator[Path]:
     }
     # In a session of its own, it outlasts a signal that is sent to our whole process group.
     command = [sys.executable, "-P", janitor.__file__, str(folder)]
+    # Ray reads LOOPBACK_ONLY when it is imported, which the calling program may have done already.
+    constants = sys.modules.get("ray._private.ray_constants")
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher,
         environment(settings),
-        _loopback_even_if_imported(),
+        patch.object(constants, "ENABLE_RAY_CLUSTER", False) if constants else nullcontext(),
     ):
         try:
             yield folder
@@ -84,20 +87,6 @@ def restore_home() -> None:
     """Give an actor the user's caches and credentials back."""
     if home := os.environ.get(REAL_HOME):
         os.environ["HOME"] = home
-
-
-@contextmanager
-def _loopback_even_if_imported() -> Iterator[None]:
-    """Ray reads that setting when it is imported, which the calling program may have done."""
-    constants = sys.modules.get("ray._private.ray_constants")
-    before = vars(constants)["ENABLE_RAY_CLUSTER"] if constants else None
-    if constants:
-        vars(constants)["ENABLE_RAY_CLUSTER"] = False
-    try:
-        yield
-    finally:
-        if constants:
-            vars(constants)["ENABLE_RAY_CLUSTER"] = before
 
 
 def _assign(values: Mapping[str, str | None]) -> None:

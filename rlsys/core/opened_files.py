@@ -1,4 +1,4 @@
-"""Which files Python code opens, in this process and in those that it forks."""
+"""Which files Python code opens, in this process and in its children."""
 
 import functools
 import os
@@ -31,6 +31,18 @@ def opened_files() -> Iterator[set[tuple[Path, bool]]]:
         log.seek(0)
         for entry in log.read().split(b"\0")[:-1]:
             opened.add((Path(os.fsdecode(entry[1:])), entry.startswith(b"w")))
+
+
+def open_logs() -> list[int]:
+    """Return the descriptors that a child needs for `write_to_logs`."""
+    return list(_logs)
+
+
+def write_to_logs(logs: list[int]) -> None:
+    """Note what this child opens in its parent's logs, as a fork does by itself."""
+    for log in logs:
+        _install_hook()
+        _logs.setdefault(log, set())
 
 
 @functools.cache  # Python cannot remove a hook.

@@ -1,4 +1,4 @@
-"""Pegasus (Ng and Jordan, 2000): all the luck of an episode is fixed before it is played."""
+"""Pegasus (Ng and Jordan, 2000): all the randomness of an episode is fixed before it is played."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -59,7 +59,7 @@ def _first_reset_seed(seed: int) -> int:
 
 @dataclass(frozen=True)
 class Scenario:
-    """The name of one episode's luck."""
+    """The name of one episode's randomness."""
 
     seed: int
     purpose: Purpose
@@ -151,7 +151,7 @@ class Noise:
     def restart(
         self, rows: Iterable[int], generators: Iterable[np.random.Generator], steps: int = 0
     ) -> None:
-        """Give rows their new episodes' generators, of which so many steps are drawn already."""
+        """Give rows their new episodes' generators, from which `steps` steps are drawn already."""
         for row, generator in zip(rows, generators, strict=True):
             self._fills[row] = generator.standard_normal if self._normal else generator.random
             for _ in range(1 + steps // self._steps):

@@ -1,21 +1,22 @@
-"""The process that keeps one tracker up to date: `python -m rlsys.exchange.trackers NAME`.
+"""MLflow and Weights & Biases, and the loop of the child process that keeps one up to date.
 
 A row that is played again after a crash has the same values, so each is sent only once.
 """
 
-import json
 import os
 import re
-import signal
-import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from threading import Event, Thread
-from typing import Any, TextIO
+from typing import Any
 
 Row = dict[str, Any]
 
-_ROWS_AT_ONCE, _EVERY_S, _LONGEST_PAUSE_S, _ORPHAN_S = 200, 1.0, 30.0, 10
+#: The answer that everything has arrived.
+COMPLETE = None
+_ROWS_AT_ONCE, _EVERY_S, _LONGEST_PAUSE_S = 200, 1.0, 30.0
 _PROBE_EVERY_S, _PROBE_TIMEOUT_S = 10.0, 5.0
 #: When a row came from the driver, under the name that W&B has for that.
 _TIME = "_timestamp"
@@ -113,32 +114,30 @@ class WeightsAndBiases:
                     answer.raise_for_status()
 
 
-def serve(kind: Any, given: TextIO, answers: TextIO) -> bool:
-    """Send what the driver gives until it ends or dies, and say whether all arrived."""
-    about, rows, ended = json.loads(given.readline()), list[Row](), Event()
+TRACKERS = {"mlflow": MLflow, "wandb": WeightsAndBiases}
+
+
+def serve(new_tracker: Callable[[], Any], pipe: Connection) -> None:
+    """Send the driver's rows until it ends or dies. Answer each try, and `COMPLETE` at the end."""
+    rows, ended = list[Row](), Event()
     ending: Row = {"status": "KILLED", "result": {}}
 
     def listen() -> None:
-        for line in given:
-            if not line.endswith("\n"):
-                break
-            if "row" not in (message := json.loads(line)):
-                ending.update(message)
-                ended.set()
-            else:
+        with suppress(EOFError, OSError):
+            while "row" in (message := pipe.recv()):
                 rows.append({**message["row"], _TIME: time.time()})
+            ending.update(message)
         ended.set()
-        signal.alarm(_ORPHAN_S)  # The driver is gone, and cannot end this process.
 
-    def answer(text: str) -> None:
+    def answer(error: str | None) -> None:
         with suppress(OSError):
-            print(text, file=answers, flush=True)
+            pipe.send(error)
 
     Thread(target=listen, daemon=True).start()
     tracker, pause = None, _EVERY_S
     while True:
         try:
-            tracker = tracker or kind(**about)
+            tracker = tracker or new_tracker()
             last = ended.is_set()
             for left in range(len(rows), 0, -_ROWS_AT_ONCE):
                 tracker.log(batch := rows[: min(left, _ROWS_AT_ONCE)])
@@ -146,13 +145,14 @@ def serve(kind: Any, given: TextIO, answers: TextIO) -> bool:
                 answer("")
             if last:
                 tracker.finish(**ending)
-                return True
+                answer(COMPLETE)
+                return
             pause = _EVERY_S
         except Exception as error:
             cause = re.sub(r"(?<=://)[^/\s]*@", "", f"{type(error).__name__}: {error}")
             answer(" ".join(cause.split())[:300])
             if ended.is_set():
-                return False
+                return
             tracker, pause = None, min(2 * pause, _LONGEST_PAUSE_S)
         ended.wait(pause)
 
@@ -164,10 +164,3 @@ def _name(folder: str) -> str:
 def _key(name: str) -> str:
     """Return a name that MLflow accepts."""
     return re.sub(r"[^\w\-. /]|^[./]|[./]$|(?<=[./])[./]", "_", name)[:250] or "_"
-
-
-if __name__ == "__main__":
-    _answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # The libraries print too.
-    _kind = {"mlflow": MLflow, "wandb": WeightsAndBiases}[sys.argv[1]]
-    sys.exit(not serve(_kind, os.fdopen(os.dup(0)), _answers))

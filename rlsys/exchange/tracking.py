@@ -4,19 +4,18 @@ Each runs in a process of its own. So its library takes no time from the driver,
 the global generators, and may hang or crash.
 """
 
-import json
 import logging
 import os
-import signal
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from queue import SimpleQueue
-from threading import Event, Thread
+from threading import Thread
 from time import monotonic
 from typing import Any
 
+from rlsys.core.child import Child
+from rlsys.exchange.trackers import COMPLETE, TRACKERS, serve
 from rlsys.job.describe import toml_value
 from rlsys.job.load import dotted
 from rlsys.job.schema import Job
@@ -24,8 +23,10 @@ from rlsys.job.secrets import masked
 
 logger = logging.getLogger("rlsys")
 
-#: At the end, a tracker is left once it has sent nothing for so long.
+#: At the end, a tracker is abandoned once it has sent nothing for this long.
 PATIENCE_S, _HURRIED_S = 20.0, 2.0
+#: How long a tracker may go on sending after its driver was killed.
+_OUTLIVES_S = 10.0
 #: A user's own settings come first.
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -38,7 +39,7 @@ _ENVIRONMENT = {
 class Trackers(AbstractContextManager):
     def __init__(self, job: Job, folder: str) -> None:
         self._job, self._folder = job, folder
-        self._couriers: list[_Courier] = []
+        self._processes: list[_TrackerProcess] = []
         #: What the run came to, once it has finished.
         self.result: dict[str, Any] = {}
 
@@ -46,24 +47,24 @@ class Trackers(AbstractContextManager):
         """Args: `identity` is stored with the run, so that a resume finds the tracked one."""
         about = {"identity": identity, "folder": self._folder, "settings": _settings(self._job)}
         for name in dict.fromkeys(self._job.runtime.trackers):
-            self._couriers.append(_Courier(name, about))
+            self._processes.append(_TrackerProcess(name, about))
         for row in earlier:
             self.log(row)
 
     def log(self, row: Mapping[str, Any]) -> None:
-        for courier in self._couriers:
-            courier.send({"row": row})
+        for process in self._processes:
+            process.send({"row": dict(row)})
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         status = "FINISHED" if not kind else "FAILED" if issubclass(kind, Exception) else "KILLED"
         try:
-            for courier in self._couriers:
-                courier.end({"status": status, "result": self.result})
-            for courier in self._couriers:
-                courier.wait(_HURRIED_S if status == "KILLED" else PATIENCE_S)
+            for process in self._processes:
+                process.end({"status": status, "result": self.result})
+            for process in self._processes:
+                process.wait(_HURRIED_S if status == "KILLED" else PATIENCE_S)
         finally:
-            for courier in self._couriers:
-                courier.close()
+            for process in self._processes:
+                process.close()
 
 
 def _settings(job: Job) -> dict[str, Any]:
@@ -78,61 +79,57 @@ def _settings(job: Job) -> dict[str, Any]:
     }
 
 
-class _Courier:
-    """Lines of JSON go to the process. It answers each try with its error, if any."""
+class _TrackerProcess:
+    """A tracker's child process. It answers each try with its error, or with an empty text."""
 
     def __init__(self, name: str, about: dict[str, Any]) -> None:
-        self._name, self._lines = name, SimpleQueue[str | None]()
-        self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rlsys.exchange.trackers", name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**_ENVIRONMENT, **os.environ},
-            text=True,
-            start_new_session=True,
-        )
-        self._heard, self._down, self._over = monotonic(), False, Event()
-        self._answered = False
-        for work in (self._write, self._read):
-            Thread(target=work, daemon=True).start()
-        self.send(about)
+        self._name, self._outbox = name, SimpleQueue[Mapping[str, Any] | None]()
+        feed = partial(serve, partial(TRACKERS[name], **about))
+        self._child = Child(feed, {**_ENVIRONMENT, **os.environ}, outlives_s=_OUTLIVES_S)
+        self._answered_at, self._answered = monotonic(), False
+        self._down = self._complete = False
+        self._threads = [Thread(target=work, daemon=True) for work in (self._read, self._write)]
+        for thread in self._threads:
+            thread.start()
 
-    def send(self, message: Mapping[str, Any]) -> None:
-        self._lines.put(json.dumps(message) + "\n")
+    def send(self, message: Mapping[str, Any] | None) -> None:
+        self._outbox.put(message)
 
     def end(self, message: Mapping[str, Any]) -> None:
-        # One that has yet to answer at all has had the whole run to do so.
-        self._heard = monotonic() if self._answered else self._heard
+        # A tracker that has not answered at all has had the whole run to do so.
+        self._answered_at = monotonic() if self._answered else self._answered_at
         self.send(message)
 
     def wait(self, patience_s: float) -> None:
-        """One that is down gets only a moment for a last try."""
-        while not self._over.wait(0.05):
-            if monotonic() - self._heard > (1 if self._down else patience_s):
-                return
+        """A tracker that is down gets only a moment for a last try."""
+        reader = self._threads[0]
+        while reader.is_alive() and monotonic() - self._answered_at < (
+            1 if self._down else patience_s
+        ):
+            reader.join(0.05)
 
     def close(self) -> None:
-        self._lines.put(None)
-        if not self._over.is_set():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        if self._process.wait():
+        with self._child:
+            self._child.kill()
+            self.send(None)
+            for thread in self._threads:
+                thread.join(_HURRIED_S)
+        if not self._complete:
             logger.warning(
                 f"{self._name} has not got all of this run. Once it is up, run the same command "
                 "with --resume, which sends the rest."
             )
 
     def _write(self) -> None:
-        with suppress(OSError), self._process.stdin as pipe:
-            for line in iter(self._lines.get, None):
-                pipe.write(line)
-                pipe.flush()
+        with suppress(OSError):
+            for message in iter(self._outbox.get, None):
+                self._child.pipe.send(message)
 
     def _read(self) -> None:
-        with self._process.stdout as pipe:
-            for error in map(str.strip, pipe):
+        with suppress(EOFError, OSError):
+            while True:
+                error = self._child.receive()
                 if error and not self._down:
                     logger.warning(f"{self._name} is not tracking, and training goes on: {error}")
-                self._heard, self._down, self._answered = monotonic(), bool(error), True
-        self._over.set()
+                self._answered_at, self._answered = monotonic(), True
+                self._down, self._complete = bool(error), error is COMPLETE

@@ -19,14 +19,14 @@ from rlsys.envs.counting import simulator_steps
 from rlsys.execution.calls import CallSet
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import TICK_S, Dispatcher
-from rlsys.execution.host import settle_in
+from rlsys.execution.host import adopt_parent
 from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import RayPool
 from rlsys.execution.sums import Node, Sums
 
 #: The actor reports at least this often, by which the driver knows that it is not frozen.
 HEARTBEAT_S = 5.0
-#: How often it looks around while all its workers are well. Waking costs as much as a shard.
+#: How often the actor polls while all its workers are well. Waking costs as much as a shard.
 _CALM_TICK_S = 0.3
 
 
@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
     probe: str | None
 
 
-class Message(NamedTuple):
+class LogLine(NamedTuple):
     """A line for the driver's log."""
 
     level: int
@@ -46,25 +46,25 @@ class Message(NamedTuple):
     fault: bool
 
 
-class Standing(NamedTuple):
+class GroupStatus(NamedTuple):
     ready: int
-    hired: int
-    #: Why none of its workers has had a place for too long.
-    stranded: str | None = None
+    started: int
+    #: The error, if none of its workers could be placed in time.
+    unplaced: str | None = None
 
 
-class Report(NamedTuple):
+class BlockReport(NamedTuple):
     """Goes with every answer, so that no result counts before what led to it is known."""
 
     #: All that has happened since the count of events that the driver named.
-    events: list[Arrival | Message]
+    events: list[Arrival | LogLine]
     peak_bytes: int
     cpu_s: dict[str, float]
     #: All the simulator steps of its workers.
     steps: int
     #: Why the actor has given up, such as that none of its workers can start.
     failure: Exception | None
-    #: The actor's `Standing`, a block's notes, or the error that a block ended in.
+    #: The actor's `GroupStatus`, a block's notes, or the error that a block ended in.
     answer: Any
 
 
@@ -72,11 +72,11 @@ class _Cancelled(RunError):
     """Ends a thread whose answer the driver no longer waits for."""
 
 
-class _TakingTurns(Dispatcher):
+class _SharedDispatcher(Dispatcher):
     """Each of the driver's requests has a thread. One runs at a time, until it waits for news."""
 
-    def __init__(self, crew: PoolConfig, numbers: range, turn: threading.Lock) -> None:
-        super().__init__(crew, numbers)
+    def __init__(self, config: PoolConfig, numbers: range, turn: threading.Lock) -> None:
+        super().__init__(config, numbers)
         self._turn = turn
         self.failure: Exception | None = None
 
@@ -98,41 +98,43 @@ class _TakingTurns(Dispatcher):
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, events: list[Arrival | Message]) -> None:
+    def __init__(self, events: list[Arrival | LogLine]) -> None:
         super().__init__()
         self._events = events
 
     def emit(self, record: logging.LogRecord) -> None:
         fault = getattr(record, "fault", False)
-        self._events.append(Message(record.levelno, record.getMessage(), fault))
+        self._events.append(LogLine(record.levelno, record.getMessage(), fault))
 
 
 class BlockActor:
-    """`heard` counts the events that the driver has. A `ticket` names a request to cancel."""
+    """`received` counts the events that the driver has. A `ticket` names a request to cancel."""
 
     #: Later blocks wait in line, but never hold up a request of the group "control".
     THREADS: ClassVar = {"max_concurrency": 4, "concurrency_groups": {"control": 3}}
 
-    def __init__(self, search_path: list[str], name: str, crew: PoolConfig, numbers: range) -> None:
-        settle_in(search_path)
+    def __init__(
+        self, search_path: list[str], name: str, config: PoolConfig, numbers: range
+    ) -> None:
+        adopt_parent(search_path)
         self._limits = ExitStack()
         self._limits.enter_context(single_threaded())
-        self._events: list[Arrival | Message] = []
+        self._events: list[Arrival | LogLine] = []
         logger = logging.getLogger("rlsys")
         logger.addHandler(_Forwarder(self._events))
         logger.propagate = False
-        if crew.on_worker:  # Its sums are part of the result, so it is compared like a worker.
+        if config.on_worker:  # Its sums are part of the result, so it is compared like a worker.
             self._arrive(name, describe_platform(), None)
-            crew = replace(crew, on_worker=self._arrive)
+            config = replace(config, on_worker=self._arrive)
         self._turn = threading.Lock()
-        self._dispatcher = _TakingTurns(crew, numbers, self._turn)
-        self._pool = RayPool(crew, self._dispatcher)
+        self._dispatcher = _SharedDispatcher(config, numbers, self._turn)
+        self._pool = RayPool(config, self._dispatcher)
         self._playing: dict[int, CallSet] = {}
         self._cancelled: set[int] = set()
         self._answered_at = 0.0
 
     @ray.method(concurrency_group="control")
-    def watch(self, heard: int, known: Standing | None) -> Report:
+    def watch(self, received: int, known: GroupStatus | None) -> BlockReport:
         """Look after the workers between blocks. Answer when there is news, or after a while."""
         dispatcher, self._answered_at = self._dispatcher, monotonic()
         while True:
@@ -140,42 +142,44 @@ class BlockActor:
                 if not self._playing:
                     with suppress(RunError, InputError):  # The report has it.
                         dispatcher.pump(0)
-                standing = Standing(dispatcher.ready, dispatcher.hired, dispatcher.staff.stranded)
-                report = self._report(heard, standing)
+                status = GroupStatus(
+                    dispatcher.ready, dispatcher.started, dispatcher.actors.unplaced
+                )
+                report = self._report(received, status)
             due = monotonic() - self._answered_at > HEARTBEAT_S
-            if standing != known or report.events or report.failure or due:
+            if status != known or report.events or report.failure or due:
                 return report
-            sleep(_CALM_TICK_S if standing.ready == standing.hired else TICK_S)
+            sleep(_CALM_TICK_S if status.ready == status.started else TICK_S)
 
     @ray.method(num_returns=2)
     def play(
-        self, heard: int, ticket: int, work: Work, first: int, count: int
-    ) -> tuple[Report, Sums | None]:
+        self, received: int, ticket: int, work: Work, first: int, count: int
+    ) -> tuple[BlockReport, Sums | None]:
         """Do the work, whose items are those from `first` on of `count` in all."""
         with self._turn:
             try:
                 if ticket in self._cancelled:
                     raise _Cancelled
-                batch = self._playing[ticket] = self._pool.submit(work)
+                handle = self._playing[ticket] = self._pool.submit(work)
 
                 def leaves() -> Iterator[tuple[Node, Any]]:
-                    return (((0, first + p), value) for p, value in self._pool.completed(batch))
+                    return (((0, first + p), value) for p, value in self._pool.completed(handle))
 
                 value = _sum(leaves, count) if work.summed else Sums(count, dict(leaves()))
-                notes = [batch.results[position].note for position in range(len(work.items))]
+                notes = [handle.results[position].note for position in range(len(work.items))]
                 self._answered_at = monotonic()
-                return self._report(heard, [combine(notes)] if work.brief else notes), value
+                return self._report(received, [combine(notes)] if work.brief else notes), value
             except (RunError, InputError) as error:
-                return self._report(heard, error), None
+                return self._report(received, error), None
             finally:
                 self._drop(ticket)
 
     @ray.method(num_returns=2)
-    def add(self, heard: int, played: Sums) -> tuple[Report, Sums]:
+    def add(self, received: int, played: Sums) -> tuple[BlockReport, Sums]:
         """Sum a block that was played before its sum was known to be wanted."""
         with self._turn:
             value = _sum(lambda: map(deepcopy, played.nodes.items()), played.count)
-            return self._report(heard, None), value
+            return self._report(received, None), value
 
     @ray.method(concurrency_group="control")
     def cancel(self, ticket: int) -> None:
@@ -191,20 +195,22 @@ class BlockActor:
 
     def _drop(self, ticket: int) -> bool:
         """Take back what is left of a block, and stop the thread that waits for it."""
-        if (batch := self._playing.pop(ticket, None)) and len(batch.results) < len(
-            batch.work.items
+        if (handle := self._playing.pop(ticket, None)) and len(handle.results) < len(
+            handle.work.items
         ):
-            self._pool.cancel(batch)
-            batch.errors[-1] = _Cancelled()
-        return batch is not None
+            self._pool.cancel(handle)
+            handle.errors[-1] = _Cancelled()
+        return handle is not None
 
     def _arrive(self, name: str, platform: dict[str, str], probe: str | None) -> None:
         self._events.append(Arrival(name, platform, probe))
 
-    def _report(self, heard: int, answer: Any) -> Report:
+    def _report(self, received: int, answer: Any) -> BlockReport:
         dispatcher = self._dispatcher
         spent = dispatcher.peak_bytes, {**dispatcher.cpu_s, "blocks": process_time()}
-        return Report(self._events[heard:], *spent, simulator_steps(), dispatcher.failure, answer)
+        return BlockReport(
+            self._events[received:], *spent, simulator_steps(), dispatcher.failure, answer
+        )
 
 
 def _sum(leaves: Callable[[], Iterable[tuple[Node, Any]]], count: int | None) -> Sums:

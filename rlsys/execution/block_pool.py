@@ -19,8 +19,8 @@ from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import RayPool, share
 from rlsys.execution.sums import Sums
 
-#: The fewest workers in a full team. Like all such sizes, it is a power of two.
-SMALLEST_TEAM = 16
+#: The fewest workers in a full group. Like all such sizes, it is a power of two.
+SMALLEST_GROUP = 16
 #: Blocks are cut anew only if that saves this share of the time, since it moves sticky work.
 _WORTH_MOVING = 0.1
 #: How long the first blocks wait for one more worker, so that they are not all cut for the first.
@@ -32,27 +32,27 @@ _PACKED_BYTES = 2**15
 Cut = dict[range, range]
 
 
-def teams_of(workers: int) -> list[range]:
-    """Give each actor about the square root of the workers, so that it and the driver do alike.
+def worker_groups(workers: int) -> list[range]:
+    """Give each actor about the square root of the workers, to match the driver's load.
 
-    The last has those left over, unless they are few. With only one team there are no blocks.
+    The last group has the workers left over, unless they are few. One group needs no blocks.
     """
-    size = max(SMALLEST_TEAM, 2 ** round(log2(workers) / 2))
-    firsts = [1, *range(1 + size, workers - SMALLEST_TEAM // 2 + 2, size)]
+    size = max(SMALLEST_GROUP, 2 ** round(log2(workers) / 2))
+    firsts = [1, *range(1 + size, workers - SMALLEST_GROUP // 2 + 2, size)]
     return [range(*ends) for ends in pairwise([*firsts, workers + 1])]
 
 
-def pool_for(crew: PoolConfig) -> RayPool:
+def pool_for(config: PoolConfig) -> RayPool:
     """Blocks are for training, on a cluster that has the nodes to spread their actors over."""
-    if not crew.learner or len(teams := teams_of(crew.workers)) == 1:
-        return RayPool(crew)
-    if crew.on_cluster and placement.workers_that_fit(crew) < len(teams[0]):
-        return RayPool(crew)
-    return BlockPool(crew, teams)
+    if not config.learner or len(groups := worker_groups(config.workers)) == 1:
+        return RayPool(config)
+    if config.on_cluster and placement.workers_that_fit(config) < len(groups[0]):
+        return RayPool(config)
+    return BlockPool(config, groups)
 
 
 def cut(count: int, capacities: dict[range, int], before: Cut | None = None) -> Cut:
-    """Share out so many positions in proportion to the ready workers, unless `before` will do."""
+    """Share out `count` positions in proportion to the ready workers, unless `before` will do."""
 
     def rounds(spans: Cut) -> float:
         return max(
@@ -62,24 +62,24 @@ def cut(count: int, capacities: dict[range, int], before: Cut | None = None) -> 
 
     total = sum(capacities.values())
     ends = [count * so_far // total for so_far in accumulate(capacities.values(), initial=0)]
-    spans = {team: range(a, b) for team, (a, b) in zip(capacities, pairwise(ends), strict=True)}
-    spans = {team: span for team, span in spans.items() if span}
+    spans = {group: range(a, b) for group, (a, b) in zip(capacities, pairwise(ends), strict=True)}
+    spans = {group: span for group, span in spans.items() if span}
     return before if before and rounds(spans) >= (1 - _WORTH_MOVING) * rounds(before) else spans
 
 
 class BlockPool(RayPool):
-    """A call of its batches is a whole block, whose value is a `Sums`. None may write files."""
+    """A call of its handles is a whole block, whose value is a `Sums`. None may write files."""
 
     _dispatcher: BlockDispatcher
 
-    def __init__(self, crew: PoolConfig, teams: list[range]) -> None:
-        super().__init__(crew, BlockDispatcher(crew, teams))
+    def __init__(self, config: PoolConfig, groups: list[range]) -> None:
+        super().__init__(config, BlockDispatcher(config, groups))
         self._sticky: dict[int, Cut] = {}
 
     def wait_for_workers(self, count: int) -> None:
         super().wait_for_workers(count)
         ready, since = self.size, monotonic()
-        while self.size < self._dispatcher.hired and monotonic() - since < _GATHERING_S:
+        while self.size < self._dispatcher.started and monotonic() - since < _GATHERING_S:
             self._dispatcher.pump()
             if self.size > ready:
                 ready, since = self.size, monotonic()
@@ -87,45 +87,45 @@ class BlockPool(RayPool):
     def submit(self, work: Work) -> CallSet:
         count, before = len(work.items), self._sticky if work.sticky else {}
         spans = before[count] = cut(count, self._dispatcher.capacities(), before.get(count))
-        blocks = [Block(work, span, team) for team, span in spans.items()]
+        blocks = [Block(work, span, group) for group, span in spans.items()]
         whole = Work(work.method, _packed(work.shared), blocks, work.label, summed=work.summed)
         return self._start(share(whole))
 
-    def cancel(self, batch: CallSet | Reduced) -> None:
-        super().cancel(batch)
+    def cancel(self, handle: CallSet | Reduced) -> None:
+        super().cancel(handle)
         self._dispatcher.withdraw()
 
-    def reduce(self, batch: CallSet | Reduced) -> Reduced:
-        if isinstance(batch, Reduced):
-            return batch
-        if batch.work.summed:
-            return Reduced(batch, batch)
-        each = [range(position, position + 1) for position in range(len(batch.work.items))]
-        sums = CallSet(Work("merge", None, each, batch.work.label), None, Kind.MERGE, (batch,))
-        return Reduced(batch, self._start(sums))
+    def reduce(self, handle: CallSet | Reduced) -> Reduced:
+        if isinstance(handle, Reduced):
+            return handle
+        if handle.work.summed:
+            return Reduced(handle, handle)
+        each = [range(position, position + 1) for position in range(len(handle.work.items))]
+        sums = CallSet(Work("merge", None, each, handle.work.label), None, Kind.MERGE, (handle,))
+        return Reduced(handle, self._start(sums))
 
-    def notes(self, batch: CallSet | Reduced) -> list[Any]:
-        return [note for block in super().notes(batch) for note in block]
+    def notes(self, handle: CallSet | Reduced) -> list[Any]:
+        return [note for block in super().notes(handle) for note in block]
 
-    def gather(self, batch: CallSet | Reduced) -> list[Any]:
-        if isinstance(batch, Reduced):
-            parts = super().gather(batch.top)
+    def gather(self, handle: CallSet | Reduced) -> list[Any]:
+        if isinstance(handle, Reduced):
+            parts = super().gather(handle.top)
             return [combine([*parts, Sums(parts[0].count)]).total]
-        if batch.kind is Kind.LEARN:
-            return super().gather(batch)
-        return [value for block in super().gather(self._listed(batch)) for value in block.leaves()]
+        if handle.kind is Kind.LEARN:
+            return super().gather(handle)
+        return [value for block in super().gather(self._listed(handle)) for value in block.leaves()]
 
-    def completed(self, batch: CallSet | Reduced) -> Iterator[tuple[int, Any]]:
-        if isinstance(batch, Reduced):
-            yield from enumerate(self.gather(batch))
+    def completed(self, handle: CallSet | Reduced) -> Iterator[tuple[int, Any]]:
+        if isinstance(handle, Reduced):
+            yield from enumerate(self.gather(handle))
             return
-        for _, block in super().completed(self._listed(batch)):
+        for _, block in super().completed(self._listed(handle)):
             yield from ((position, value) for (_, position), value in block.nodes.items())
 
     def learn(
-        self, method: str, shared: Any, batches: Sequence[Any], label: str, stateful: bool = False
+        self, method: str, shared: Any, handles: Sequence[Any], label: str, stateful: bool = False
     ) -> Any:
-        inputs = [each if isinstance(each, Reduced) else self._listed(each) for each in batches]
+        inputs = [each if isinstance(each, Reduced) else self._listed(each) for each in handles]
         return super().learn(method, shared, inputs, label, stateful)
 
     def stream(self, work: Work) -> Iterator[Any]:
@@ -134,11 +134,11 @@ class BlockPool(RayPool):
             yield from self.map(replace(work, items=items, sticky=False))
             first += len(items)
 
-    def _listed(self, batch: CallSet) -> CallSet:
+    def _listed(self, handle: CallSet) -> CallSet:
         """If only their sum was kept, the values have to be made again."""
-        if not batch.work.summed:
-            return batch
-        return self.submit(replace(batch.work.items[0].work, summed=False))
+        if not handle.work.summed:
+            return handle
+        return self.submit(replace(handle.work.items[0].work, summed=False))
 
 
 def _packed(shared: Any) -> Any:

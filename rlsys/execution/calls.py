@@ -32,28 +32,28 @@ class Call(NamedTuple):
 
     rank: int
     position: int
-    batch: "CallSet"
+    handle: "CallSet"
 
     @property
     def wanted(self) -> bool:
-        return self.position in self.batch.pending
+        return self.position in self.handle.pending
 
     @property
     def result(self) -> Result | None:
-        return self.batch.results.get(self.position)
+        return self.handle.results.get(self.position)
 
     def inputs(self) -> list["Call"]:
         """The calls whose results this one takes."""
-        batch = self.batch
-        if batch.kind is Kind.MERGE:
-            return [batch.sources[0].call(p) for p in batch.work.items[self.position]]
-        return [call for source in batch.sources for call in source.calls()]
+        handle = self.handle
+        if handle.kind is Kind.MERGE:
+            return [handle.sources[0].call(p) for p in handle.work.items[self.position]]
+        return [call for source in handle.sources for call in source.calls()]
 
     def __str__(self) -> str:
-        batch, work = self.batch, self.batch.work
-        if batch.kind is Kind.LEARN:
+        handle, work = self.handle, self.handle.work
+        if handle.kind is Kind.LEARN:
             return work.label
-        item = "a merge" if batch.kind is Kind.MERGE else work.items[self.position]
+        item = "a merge" if handle.kind is Kind.MERGE else work.items[self.position]
         return f"{item} of {work.label}"
 
 
@@ -69,7 +69,7 @@ class CallSet:
     pending: set[int] = field(default_factory=set)
     results: dict[int, Result] = field(default_factory=dict)
     errors: dict[int, Exception] = field(default_factory=dict)
-    #: The calls of other batches that wait for a position of this one.
+    #: The calls of other handles that wait for a position of this one.
     waiters: dict[int, list[Call]] = field(default_factory=dict)
     #: Each is told the position of every new result.
     readers: list[deque[int]] = field(default_factory=list)
@@ -79,7 +79,7 @@ class CallSet:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=64))
 
     def call(self, position: int) -> Call:
-        # Merges go first, since somebody is waiting for them, and then the oldest work.
+        # Merges go first, since their results are awaited, and then the oldest work.
         return Call(-self.serial if self.sources else self.serial, position, self)
 
     def calls(self) -> Iterator[Call]:

@@ -1,4 +1,4 @@
-"""What a command asks of the runtime."""
+"""The settings of a pool of workers, and the checks of what a user asks for."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class PoolConfig:
     factory: Callable[[], Any]
     #: 0 means one worker in this process.
     workers: int
-    config: RuntimeConfig
+    runtime: RuntimeConfig
     on_cluster: bool = False
     #: The command that repeats a failure with `--workers 0`.
     reproduce: str | None = None

@@ -5,10 +5,13 @@ import ipaddress
 import logging
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from rlsys.cluster.private import LOOPBACK_ONLY, environment, private_settings
@@ -91,6 +94,26 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+@contextmanager
+def lean_start() -> Iterator[None]:
+    """Start Ray without the processes that only serve a dashboard or an autoscaler.
+
+    The others get sessions of their own. A signal to the whole process group then reaches only the
+    driver, which still has a learner to take its last checkpoint from. Ray has no options for this.
+    """
+    from ray._private import node, services
+
+    changes = [
+        (node.Node, "start_monitor", lambda *_, **__: None),
+        (node.Node, "start_api_server", lambda *_, **__: None),
+        (services, "ConsolePopen", partial(subprocess.Popen, start_new_session=True)),
+    ]
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(patch.object(*change, create=True))
+        yield
+
+
 def _is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
@@ -99,7 +122,8 @@ def _start_private(stack: ExitStack, cpus: int) -> None:
     folder = stack.enter_context(private_settings())
     # Idle thread pools would only slow the start of Ray's processes.
     one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with environment({"HOME": str(folder), **one_thread, **import_path.for_workers()}):
+    variables = {"HOME": str(folder), **one_thread, **import_path.for_workers()}
+    with environment(variables), lean_start():
         _init(
             stack,
             address="local",

@@ -1,4 +1,4 @@
-"""The driver's loop: it keeps actors fed from the schedule, and makes up for their faults."""
+"""The driver's loop: it sends the scheduler's calls to actors, and recovers from their faults."""
 
 import logging
 import statistics
@@ -13,11 +13,12 @@ from ray.exceptions import ObjectLostError, RayError, RayTaskError, RuntimeEnvSe
 from rlsys.core.errors import LearnerLostError, RunError
 from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
-from rlsys.execution.actor_group import FAULT, MIN_START_TIMEOUT_S, ActorGroup, Fault, Member, Phase
+from rlsys.execution.actor_group import ActorGroup, GroupMember, Phase
 from rlsys.execution.calls import Call, Kind, Result
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.host import Receipt
-from rlsys.execution.schedule import LEARNER, Schedule
+from rlsys.execution.schedule import LEARNER, Scheduler
+from rlsys.execution.supervisor import FAULT, MIN_START_TIMEOUT_S, Fault
 
 logger = logging.getLogger("rlsys")
 
@@ -27,39 +28,39 @@ _STRAGGLING, _STRAGGLING_S = 3.0, 1.0
 
 
 class Dispatcher:
-    """Args: `numbers` are those of its workers, if it has only some of the crew's."""
+    """Args: `numbers` are those of its workers, if it has only some of the pool's."""
 
-    def __init__(self, crew: PoolConfig, numbers: range | None = None) -> None:
-        self._crew = crew
-        self.schedule = Schedule()
-        self.staff = ActorGroup(crew, numbers)
+    def __init__(self, config: PoolConfig, numbers: range | None = None) -> None:
+        self._config = config
+        self.scheduler = Scheduler()
+        self.actors = ActorGroup(config, numbers)
         self.peak_bytes = 0
         self.cpu_s: dict[str, float] = defaultdict(float)
-        self._idle: dict[int, Member] = {}
+        self._idle: dict[int, GroupMember] = {}
         self._checked_at = monotonic()
 
     @property
     def ready(self) -> int:
-        return self.schedule.workers
+        return self.scheduler.workers
 
     @property
-    def hired(self) -> int:
-        return self.staff.workers
+    def started(self) -> int:
+        return self.actors.workers
 
     def pump(self, timeout_s: float = TICK_S) -> None:
-        """Wait a moment for news, and act on it."""
+        """Wait a moment for answers, and act on them."""
         self.dispatch()
         for receipt in self._wait(self._receipts(), timeout_s):
-            self._heed(receipt)
+            self._receive(receipt)
             self.dispatch()
         if monotonic() - self._checked_at >= TICK_S:
             self._watch()
 
     def dispatch(self) -> None:
-        schedule = self.schedule
-        while schedule.woken or (schedule.common and self._idle):
-            number = schedule.woken.pop() if schedule.woken else next(iter(self._idle))
-            member = self.staff.members.get(number)
+        scheduler = self.scheduler
+        while scheduler.woken or (scheduler.common and self._idle):
+            number = scheduler.woken.pop() if scheduler.woken else next(iter(self._idle))
+            member = self.actors.members.get(number)
             if member and member.phase is Phase.READY:
                 self._feed(member)
 
@@ -75,22 +76,26 @@ class Dispatcher:
                 which = f"The results of {lost[0]} and {len(lost) - 1} more were"
             logger.warning(f"{which} lost. Playing that again.", extra=FAULT)
         for call in lost:
-            batch, position = call.batch, call.position
-            batch.results.pop(position, None)
-            batch.losses[position] += 1
-            if batch.losses[position] > self._crew.config.max_attempts:
-                batch.errors[position] = RunError(
-                    f"The result of {call} was lost {batch.losses[position]} times before it could "
-                    "be read. Nodes are failing, or cannot reach each other's object stores. "
+            handle, position = call.handle, call.position
+            handle.results.pop(position, None)
+            handle.losses[position] += 1
+            if handle.losses[position] > self._config.runtime.max_attempts:
+                handle.errors[position] = RunError(
+                    f"The result of {call} was lost {handle.losses[position]} times before it "
+                    "could be read. Nodes are failing, or cannot reach each other's object stores. "
                     "Check the cluster, or raise runtime.max_attempts."
                 )
-        self.schedule.want(lost)
+        self.scheduler.want(lost)
+
+    def need_learner(self) -> None:
+        if LEARNER not in self.actors.members:
+            self.actors.start(LEARNER)
 
     def close(self) -> None:
-        self.staff.close()
+        self.actors.close()
 
     def _receipts(self) -> list[Any]:
-        return list(self.staff.awaited)
+        return list(self.actors.awaited)
 
     def _wait(self, receipts: list[Any], timeout_s: float) -> list[Any]:
         ready, rest = ray.wait(receipts, timeout=timeout_s)
@@ -98,40 +103,40 @@ class Dispatcher:
             ready += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
         return ready
 
-    def _heed(self, receipt: Any) -> None:
-        if member := self.staff.awaited.get(receipt):
-            self._hear(member)
+    def _receive(self, receipt: Any) -> None:
+        if member := self.actors.awaited.get(receipt):
+            self._on_answer(member)
 
-    def _feed(self, member: Member) -> None:
-        if not member.flights:
-            if call := self.schedule.take(member.number):
+    def _feed(self, member: GroupMember) -> None:
+        if not member.requests:
+            if call := self.scheduler.take(member.key):
                 self._send(member, call)
-            elif member.number != LEARNER:
-                self._idle[member.number] = member
+            elif member.key != LEARNER:
+                self._idle[member.key] = member
         # One more sticky call waits at the actor, so that it never waits for the driver.
         running = member.call
-        if running and len(member.flights) == 1 and running.batch.work.sticky:
-            troubled = running.position in running.batch.failures or member.growth.is_leak
+        if running and len(member.requests) == 1 and running.handle.work.sticky:
+            troubled = running.position in running.handle.failures or member.growth.is_leak
             if not (troubled or member.proceeding) and (
-                call := self.schedule.take(member.number, ahead=True)
+                call := self.scheduler.take(member.key, ahead=True)
             ):
                 self._send(member, call)
 
-    def _send(self, member: Member, call: Call) -> None:
-        batch, work = call.batch, call.batch.work
-        self._idle.pop(member.number, None)
-        arguments = [] if batch.kind is Kind.MERGE else [work.items[call.position]]
+    def _send(self, member: GroupMember, call: Call) -> None:
+        handle, work = call.handle, call.handle.work
+        self._idle.pop(member.key, None)
+        arguments = [] if handle.kind is Kind.MERGE else [work.items[call.position]]
         arguments += [source.result.reference for source in call.inputs() if source.result]
-        method = member.actor.learn if batch.kind is Kind.LEARN else member.actor.call
+        method = member.actor.learn if handle.kind is Kind.LEARN else member.actor.call
         with memory.reporting_shortage(f"Sending {work.label}"):
-            self.staff.expect(member, call, method.remote(work.method, batch.shared, *arguments))
+            self.actors.expect(member, call, method.remote(work.method, handle.shared, *arguments))
 
-    def _hear(self, member: Member) -> None:
+    def _on_answer(self, member: GroupMember) -> None:
         call = member.call
         try:
-            receipt: Receipt = ray.get(member.flights[0].receipt)
+            receipt: Receipt = ray.get(member.requests[0].receipt)
         except RayError as error:
-            self._hear_from_ray(member, error)
+            self._on_error(member, error)
             return
         count_steps(receipt.steps)
         if receipt.shortage:
@@ -140,50 +145,46 @@ class Dispatcher:
             cause = receipt.trace or str(receipt.fatal)
             self._fail(member, Fault(f"raised {cause.splitlines()[-1]}", cause, reported=True))
         elif not call:
-            self.staff.land(member)
-            self.staff.promote(member, receipt.note, self.schedule.workers)
-            if member.phase is Phase.READY and member.number != LEARNER:
-                self.schedule.join(member.number)
+            self.actors.answered(member)
+            self.actors.advance(member, receipt.note, self.scheduler.workers)
+            if member.phase is Phase.READY and member.key != LEARNER:
+                self.scheduler.join(member.key)
         elif not receipt.done:
-            self._offer_again(self.staff.recall(member)[1:])
+            self._offer_again(self.actors.withdraw(member)[1:])
             member.proceeding = True
-            self.staff.expect(member, call, member.actor.proceed.remote())
+            self.actors.expect(member, call, member.actor.proceed.remote())
         else:
             self._finish(member, call, receipt)
-        self.schedule.woken.add(member.number)
+        self.scheduler.woken.add(member.key)
 
-    def _finish(self, member: Member, call: Call, receipt: Receipt) -> None:
-        work = call.batch.work
-        call.batch.durations.append(monotonic() - member.since)
+    def _finish(self, member: GroupMember, call: Call, receipt: Receipt) -> None:
+        work = call.handle.work
+        call.handle.durations.append(monotonic() - member.since)
         member.proceeding = False
-        value = self.staff.land(member).value
-        self.schedule.settle(call, receipt.fatal or Result(value, receipt.note, member.node))
+        value = self.actors.answered(member).value
+        self.scheduler.settle(call, receipt.fatal or Result(value, receipt.note, member.node))
         if receipt.fatal:
             return
-        who = "learner" if member.number == LEARNER else "workers"
+        who = "learner" if member.key == LEARNER else "workers"
         self.cpu_s[who] += receipt.cpu_s - member.cpu_s
         member.cpu_s = receipt.cpu_s
-        if member.number != LEARNER:
+        if member.key != LEARNER:
             self.peak_bytes = max(self.peak_bytes, receipt.peak_bytes)
-        # What a learner keeps may grow for as long as it likes.
-        task = work.method, call.position if work.sticky else None
-        if work.stateful or task not in member.known:
-            member.known.add(task)
-            member.growth = memory.Growth()
-        member.growth.record(receipt.held_bytes)
-        if member.growth.is_leak and not member.flights:
+        kind = work.method, call.position if work.sticky else None
+        member.growth.record(receipt.held_bytes, kind, work.stateful)
+        if member.growth.is_leak and not member.requests:
             first, last = (member.growth.levels[end] / 2**20 for end in (0, -1))
             news = f"{member.name} keeps growing in memory, from {first:,.0f} to {last:,.0f} MiB."
             logger.warning(f"{news} Replacing it.", extra=FAULT)
-            self._replace(member, gently=True)
+            self._replace(member, gracefully=True)
 
-    def _hear_from_ray(self, member: Member, error: RayError) -> None:
+    def _on_error(self, member: GroupMember, error: RayError) -> None:
         call = member.call
         if isinstance(_cause(error), RuntimeEnvSetupError) and not call:
-            self.staff.start_elsewhere(member, str(error))
+            self.actors.start_elsewhere(member, str(error))
         elif call and (lost := lost_input(call, error)):
-            self.staff.land(member)
-            self.schedule.woken.add(member.number)
+            self.actors.answered(member)
+            self.scheduler.woken.add(member.key)
             self._restore_inputs(call, lost)
         else:
             self._fail(member, fault_of(error, member.node))
@@ -193,86 +194,91 @@ class Dispatcher:
             self.play_again(call.inputs(), error)
             self._offer_again([call])
 
-    def _fail(self, member: Member, fault: Fault) -> None:
+    def _fail(self, member: GroupMember, fault: Fault) -> None:
         call = member.call
         if not call:
-            self.staff.start_again(member, fault)
+            self.actors.stop(member, gracefully=True)
+            # The learner waits until it is needed, so that workers report a fault that all share.
+            if self.actors.may_start_again(member, fault) and member.key != LEARNER:
+                self.actors.start(member.key)
             return
-        again = not call.wanted or self._blame(call, member.node, fault)
-        if member.number == LEARNER:
+        again = not call.wanted or self._count_failure(call, member.node, fault)
+        if member.key == LEARNER:
             news = f"The learner failed on {call}: it {fault.what}. Restarting it."
         else:
             news = f"{member.name} {fault.what} on {call}. Replacing it."
         if again or call.result:
             logger.warning(news, extra=FAULT)
-        # One that may still be writing must be gone before another starts on its files.
-        self._replace(member, gently=fault.reported or not call.batch.work.writes)
+        # A worker that may still be writing must be gone before another starts on its files.
+        self._replace(member, gracefully=fault.reported or not call.handle.work.writes)
 
-    def _blame(self, call: Call, node: str, fault: Fault) -> bool:
+    def _count_failure(self, call: Call, node: str, fault: Fault) -> bool:
         """Count a failure against a call. Return whether it gets another try."""
-        batch, limit = call.batch, self._crew.config.max_attempts
-        if batch.work.stateful:  # Only the caller can restore the state, and it counts the tries.
-            self.schedule.settle(call, LearnerLostError(fault.cause))
+        handle, limit = call.handle, self._config.runtime.max_attempts
+        if handle.work.stateful:  # Only the caller can restore the state, and it counts the tries.
+            self.scheduler.settle(call, LearnerLostError(fault.cause))
             return True
         # Silence may be the loss of its node, or of one that it was fetching from.
         suspects = set()
         if not fault.reported:
             holders = {source.result.node for source in call.inputs() if source.result}
             suspects = {node, *(holders and holders & placement.live_nodes().keys())}
-        failures = batch.failures.setdefault(call.position, [])
+        failures = handle.failures.setdefault(call.position, [])
         failures.append(suspects)
         if not placement.exhausted(failures, limit):
             return True
-        if batch.work.on_failure:
-            self.schedule.settle(call, Result(ray.put(batch.work.on_failure(fault.cause))))
+        if handle.work.on_failure:
+            self.scheduler.settle(call, Result(ray.put(handle.work.on_failure(fault.cause))))
             return False
         what = f"Playing {call} failed {limit} times"
-        if batch.kind is Kind.LEARN:
+        if handle.kind is Kind.LEARN:
             what = f"The learner failed {limit} times on {call}"
-        self.schedule.settle(call, RunError(self._crew.failure(f"{what}, last with", fault.cause)))
+        self.scheduler.settle(
+            call, RunError(self._config.failure(f"{what}, last with", fault.cause))
+        )
         return False
 
-    def _replace(self, member: Member, *, gently: bool) -> None:
-        calls = self.staff.recall(member)
-        self.staff.dismiss(member, gently=gently)
-        if member.number != LEARNER:
-            self.schedule.leave(member.number)
-        self.staff.hire(member.number, member.false_starts)
+    def _replace(self, member: GroupMember, *, gracefully: bool) -> None:
+        calls = self.actors.withdraw(member)
+        self.actors.restart(member, gracefully=gracefully)
+        if member.key != LEARNER:
+            self.scheduler.leave(member.key)
         self._offer_again(calls)
 
     def _offer_again(self, calls: Sequence[Call]) -> None:
         for call in calls:
-            if call.wanted and not any(m.call == call for m in self.staff.awaited.values()):
-                self.schedule.offer(call)
+            if call.wanted and not any(m.call == call for m in self.actors.awaited.values()):
+                self.scheduler.offer(call)
 
     def _watch(self) -> None:
         """Enforce the time limits, and set idle workers on shards that straggle."""
         self._checked_at = now = monotonic()
-        for member in list(self.staff.awaited.values()):
-            limit = self._crew.config.shard_timeout_s
+        for member in list(self.actors.awaited.values()):
+            limit = self._config.runtime.shard_timeout_s
             if member.phase is Phase.BUILDING:
                 limit = max(limit, MIN_START_TIMEOUT_S)
             overdue = member.phase is not Phase.PLACING and now - member.since > limit
             # The driver itself may have been busy, or suspended, while the answer waited.
-            if overdue and not ray.wait([member.flights[0].receipt], timeout=0)[0]:
+            if overdue and not ray.wait([member.requests[0].receipt], timeout=0)[0]:
                 cause = f"{member.name} gave no answer in {limit:g} s. If it is slow and not "
                 cause += "stuck, raise runtime.shard_timeout_s."
                 self._fail(member, Fault(f"timed out after {limit:g} s", cause))
         self.dispatch()
-        self.staff.watch(now)
+        self.actors.reap()
+        self.actors.require_placement(now)
         if self._idle:
             self._copy_stragglers(now)
 
     def _copy_stragglers(self, now: float) -> None:
-        running = [(m.since, m.call) for m in self.staff.awaited.values() if m.call]
+        running = [(m.since, m.call) for m in self.actors.awaited.values() if m.call]
         copies = Counter(call for _, call in running)
         for since, call in sorted(running):
-            batch, work = call.batch, call.batch.work
+            handle, work = call.handle, call.handle.work
             if not self._idle or now - since < _STRAGGLING_S:
                 return
-            if work.writes or work.sticky or not batch.durations or batch.kind is Kind.LEARN:
+            if work.writes or work.sticky or not handle.durations or handle.kind is Kind.LEARN:
                 continue
-            slow = now - since > _STRAGGLING * statistics.median(batch.durations)
+            slow = now - since > _STRAGGLING * statistics.median(handle.durations)
             if slow and call.wanted and copies[call] == 1 and all(s.result for s in call.inputs()):
                 self._send(next(iter(self._idle.values())), call)
 
@@ -291,7 +297,7 @@ def fault_of(error: RayError, node: str) -> Fault:
 
 def lost_input(call: Call, error: RayError) -> ObjectLostError | None:
     cause = _cause(error)
-    return cause if isinstance(cause, ObjectLostError) and call.batch.sources else None
+    return cause if isinstance(cause, ObjectLostError) and call.handle.sources else None
 
 
 def _cause(error: RayError) -> BaseException:

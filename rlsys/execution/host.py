@@ -62,7 +62,7 @@ class _Interrupted(BaseException):
 
 class Host:
     def __init__(self, search_path: list[str]) -> None:
-        settle_in(search_path)
+        adopt_parent(search_path)
         self._held: Any = None
         self._running: Generator[None, None, Any] | None = None
         self._busy = self._broken = False
@@ -176,7 +176,7 @@ class LearnerActor(Host):
     pass
 
 
-def settle_in(search_path: list[str]) -> None:
+def adopt_parent(search_path: list[str]) -> None:
     """Give a new actor's process the user's home, and the modules of the one that started it."""
     restore_home()
     sys.path += [place for place in search_path if place not in sys.path]
@@ -185,12 +185,11 @@ def settle_in(search_path: list[str]) -> None:
 def interrupt(pids: Sequence[int]) -> None:
     """Have hosts on this node give up their calls, which Ray cannot cancel once they run."""
     for pid in pids:
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal.SIGUSR1)
 
 
 def start_actor(kind: type, *arguments: Any, **options: Any) -> Any:
-    """Ray never restarts it: its owner does, knowing what the old one was doing."""
     if is_portable():
         options["runtime_env"] = {"env_vars": VARIABLES}
     return _remote(kind).options(**options).remote(sys.path, *arguments)

@@ -4,20 +4,21 @@ import os
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from rlsys.cluster.private import environment, private_settings
 from rlsys.core.signals import uninterrupted
+from rlsys.execution.connect import lean_start
 from rlsys.execution.jobs_api import TIME_TO_STOP
 
 _OBJECT_STORE_BYTES = 512 * 2**20
 
 
 class LocalCluster:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, jobs_api: bool) -> None:
+        self._folder, self._jobs_api = folder, jobs_api
         self.jobs_url: str | None = None
         with self._starting({}):
             from ray.cluster_utils import Cluster
@@ -28,19 +29,19 @@ class LocalCluster:
     def address(self) -> str:
         return self.ray.address
 
-    def start_head(self, cpus: int, jobs_api: bool, port: int) -> None:
+    def start_head(self, cpus: int, port: int) -> None:
         port = port or _free_port()
         self._add(
             cpus,
             {},
-            include_dashboard=jobs_api,
+            include_dashboard=self._jobs_api,
             dashboard_host="127.0.0.1",
             dashboard_port=port,
             temp_dir=str(self._folder / "ray"),
         )
         # Without this note, a job would join whichever Ray on this machine it found first.
         (self._folder / "ray" / "ray_current_cluster").write_text(self.address)
-        self.jobs_url = f"http://127.0.0.1:{port}" if jobs_api else None
+        self.jobs_url = f"http://127.0.0.1:{port}" if self._jobs_api else None
 
     def add_node(
         self, cpus: int, variables: Mapping[str, str], resources: Mapping[str, float] | None
@@ -54,7 +55,7 @@ class LocalCluster:
         self.ray.remove_node(node, allow_graceful=False)
 
     def _add(self, cpus: int, variables: Mapping[str, str], **options: Any) -> Any:
-        with self._starting(variables):
+        with self._starting(variables), nullcontext() if self._jobs_api else lean_start():
             return self.ray.add_node(
                 num_cpus=cpus,
                 node_ip_address="127.0.0.1",
@@ -75,9 +76,9 @@ def local_cluster(
 ) -> Iterator[LocalCluster]:
     """Start a head with the first count of CPUs, and one more node for each other count."""
     with private_settings(token) as folder:
-        cluster = LocalCluster(folder)
+        cluster = LocalCluster(folder, jobs_api)
         try:
-            cluster.start_head(cpus[0], jobs_api, port)
+            cluster.start_head(cpus[0], port)
             for count in cpus[1:]:
                 cluster.add_node(count, {}, None)
             yield cluster

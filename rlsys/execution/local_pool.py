@@ -26,15 +26,15 @@ class _CallSet:
 class LocalPool(Pool):
     """Makes each call when its result is first read. The one worker is also the learner."""
 
-    def __init__(self, crew: PoolConfig, stack: contextlib.ExitStack) -> None:
+    def __init__(self, config: PoolConfig, stack: contextlib.ExitStack) -> None:
         with reporting_shortage("Starting the worker"):
-            self._worker = stack.enter_context(contextlib.closing(crew.factory()))
+            self._worker = stack.enter_context(contextlib.closing(config.factory()))
         stack.enter_context(single_threaded())
-        if crew.on_worker:
+        if config.on_worker:
             probe = None
             with contextlib.suppress(Exception):  # A real shard will report it better.
                 probe = self._worker.probe()
-            crew.on_worker("This process", describe_platform(), probe)
+            config.on_worker("This process", describe_platform(), probe)
 
     @property
     def size(self) -> int:
@@ -43,33 +43,33 @@ class LocalPool(Pool):
     def submit(self, work: Work) -> _CallSet:
         return _CallSet(work)
 
-    def cancel(self, batch: _CallSet) -> None:
+    def cancel(self, handle: _CallSet) -> None:
         """Nothing is ever queued."""
 
-    def reduce(self, batch: _CallSet) -> _CallSet:
-        return replace(batch, reduced=True)
+    def reduce(self, handle: _CallSet) -> _CallSet:
+        return replace(handle, reduced=True)
 
-    def notes(self, batch: _CallSet) -> list[Any]:
-        return [deepcopy(reply.note) for reply in self._replies(batch)]
+    def notes(self, handle: _CallSet) -> list[Any]:
+        return [deepcopy(reply.note) for reply in self._replies(handle)]
 
-    def completed(self, batch: _CallSet) -> Iterator[tuple[int, Any]]:
-        values = (reply.value for reply in self._replies(batch))
-        with reporting_shortage(f"Reading the results of {batch.work.label}"):
-            yield from enumerate(map(deepcopy, [combine([*values])] if batch.reduced else values))
+    def completed(self, handle: _CallSet) -> Iterator[tuple[int, Any]]:
+        values = (reply.value for reply in self._replies(handle))
+        with reporting_shortage(f"Reading the results of {handle.work.label}"):
+            yield from enumerate(map(deepcopy, [combine([*values])] if handle.reduced else values))
 
     def learn(
         self,
         method: str,
         shared: Any,
-        batches: Sequence[_CallSet],
+        handles: Sequence[_CallSet],
         label: str,
         stateful: bool = False,
     ) -> Any:
         doing, inputs = f"The learner failed on {label}", []
-        for batch in batches:
-            values = [reply.value for reply in self._replies(batch)]
+        for handle in handles:
+            values = [reply.value for reply in self._replies(handle)]
             inputs.append(
-                self._call(doing, "merge", None, *values).value if batch.reduced else values
+                self._call(doing, "merge", None, *values).value if handle.reduced else values
             )
         return self._call(doing, method, shared, *inputs).value
 
@@ -77,11 +77,11 @@ class LocalPool(Pool):
         for position in range(len(work.items)):
             yield self._play(work, position).value
 
-    def _replies(self, batch: _CallSet) -> Iterator[Reply]:
-        for position in range(len(batch.work.items)):
-            if position not in batch.replies:
-                batch.replies[position] = self._play(batch.work, position)
-            yield batch.replies[position]
+    def _replies(self, handle: _CallSet) -> Iterator[Reply]:
+        for position in range(len(handle.work.items)):
+            if position not in handle.replies:
+                handle.replies[position] = self._play(handle.work, position)
+            yield handle.replies[position]
 
     def _play(self, work: Work, position: int) -> Reply:
         item = work.items[position]

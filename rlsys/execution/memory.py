@@ -64,8 +64,16 @@ class Growth:
         self._recent: deque[int] = deque(maxlen=3)
         #: The levels that it has climbed through, and not come down from.
         self.levels: list[int] = []
+        self._kinds: set[object] = set()
+        self._stateful = False
 
-    def record(self, held: int) -> None:
+    def record(self, held: int, kind: object = None, stateful: bool = False) -> None:
+        """A new `kind` of call may fill a cache. State, like a replay buffer, may grow."""
+        self._stateful |= stateful
+        if self._stateful or kind not in self._kinds:
+            self._kinds.add(kind)
+            self._recent.clear()
+            self.levels.clear()
         self._recent.append(held)
         if len(self._recent) < 3:
             return

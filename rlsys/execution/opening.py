@@ -9,14 +9,14 @@ from rlsys.execution.pool import Pool
 
 
 @contextmanager
-def open_pool(crew: PoolConfig) -> Iterator[Pool]:
+def open_pool(config: PoolConfig) -> Iterator[Pool]:
     """Start the workers, for which Ray must be running."""
     with ExitStack() as stack:
-        if crew.workers == 0:
-            yield LocalPool(crew, stack)
+        if config.workers == 0:
+            yield LocalPool(config, stack)
             return
         from rlsys.execution.block_pool import pool_for
 
-        pool = pool_for(crew)
+        pool = pool_for(config)
         stack.callback(pool.close)
         yield pool

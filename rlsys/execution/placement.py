@@ -20,20 +20,20 @@ from rlsys.store.folder import Folder
 _VERDICT_S, _POLL_S = 90.0, 0.2
 
 
-def demands(crew: PoolConfig) -> dict[str, float]:
+def demands(config: PoolConfig) -> dict[str, float]:
     """What each worker reserves. A private Ray has one CPU for each, and nothing else."""
-    if not crew.on_cluster:
+    if not config.on_cluster:
         return {"CPU": 1}
-    return {"CPU": crew.config.cpus_per_worker, **crew.config.resources}
+    return {"CPU": config.runtime.cpus_per_worker, **config.runtime.resources}
 
 
-def workers_that_fit(crew: PoolConfig) -> int:
-    in_nodes = sum(_room(crew, node["Resources"]) for node in _nodes())
-    return min(_room(crew, ray.available_resources()), in_nodes)
+def workers_that_fit(config: PoolConfig) -> int:
+    in_nodes = sum(_room(config, node["Resources"]) for node in _nodes())
+    return min(_room(config, ray.available_resources()), in_nodes)
 
 
-def describe_shortage(crew: PoolConfig) -> str:
-    wanted, nodes, free = demands(crew), _nodes(), ray.available_resources()
+def describe_shortage(config: PoolConfig) -> str:
+    wanted, nodes, free = demands(config), _nodes(), ray.available_resources()
     asked = ", ".join(f"{amount:g} {name}" for name, amount in wanted.items())
     exists = "; ".join(
         f"{sum(sizes):g} {name}, of which {free.get(name, 0):g} free and at most "
@@ -42,36 +42,38 @@ def describe_shortage(crew: PoolConfig) -> str:
         for sizes in [[node["Resources"].get(name, 0) for node in nodes]]
     )
     return (
-        f"Asked for {crew.workers} rollout workers with {asked} each, and the cluster's "
+        f"Asked for {config.workers} rollout workers with {asked} each, and the cluster's "
         f"{len(nodes)} node(s) have {exists}"
     )
 
 
-def for_worker(crew: PoolConfig, shunned: Set[str]) -> dict[str, Any]:
+def for_worker(config: PoolConfig, avoided: Set[str]) -> dict[str, Any]:
     """Return the options of a worker's actor."""
-    resources = demands(crew)
+    resources = demands(config)
     amounts = {"num_cpus": resources.pop("CPU"), "num_gpus": resources.pop("GPU", 0)}
     amounts |= {"memory": resources.pop("memory")} if "memory" in resources else {}
-    return {**amounts, "resources": resources, **_away_from(shunned), **_in_order()}
+    return {**amounts, "resources": resources, **_away_from(avoided), **_in_order()}
 
 
-def for_learner(crew: PoolConfig, shunned: Set[str]) -> dict[str, Any]:
+def for_learner(config: PoolConfig, avoided: Set[str]) -> dict[str, Any]:
     """It reserves no CPU. If it can it stays with the driver, whose node is the last to go."""
     options = {"num_cpus": 0, **_in_order()}
-    if crew.learner_gpus or _here() in shunned:
-        return {**options, "num_gpus": crew.learner_gpus, **_away_from(shunned)}
+    if config.learner_gpus or _here() in avoided:
+        return {**options, "num_gpus": config.learner_gpus, **_away_from(avoided)}
     # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
     here = NodeAffinitySchedulingStrategy(_here(), soft=False)
     return {**options, "scheduling_strategy": here}
 
 
-def for_block(crew: PoolConfig, shunned: Set[str], taken: list[str]) -> tuple[str, dict[str, Any]]:
+def for_block(
+    config: PoolConfig, avoided: Set[str], taken: list[str]
+) -> tuple[str, dict[str, Any]]:
     """Return the node of a block's actor, and its options, given the nodes of the others.
 
     They are spread over the nodes that suit workers, and so have the same arithmetic.
     """
-    rooms = {n["NodeID"]: _room(crew, n["Resources"]) for n in _nodes()}
-    able = sorted(rooms.keys() - shunned) or [_here()]
+    rooms = {n["NodeID"]: _room(config, n["Resources"]) for n in _nodes()}
+    able = sorted(rooms.keys() - avoided) or [_here()]
     node = max(able, key=lambda node: (rooms[node] / (1 + taken.count(node)), node == _here()))
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     return node, {"num_cpus": 0, "scheduling_strategy": there, **_in_order()}
@@ -81,10 +83,10 @@ def has_gpus(count: float) -> bool:
     return any(node["Resources"].get("GPU", 0) >= count for node in _nodes())
 
 
-def require_learner_gpus(crew: PoolConfig) -> None:
-    if crew.learner_gpus and not crew.on_cluster and not has_gpus(crew.learner_gpus):
+def require_learner_gpus(config: PoolConfig) -> None:
+    if config.learner_gpus and not config.on_cluster and not has_gpus(config.learner_gpus):
         raise InputError(
-            f"The learner asks for {crew.learner_gpus:g} GPU, which this machine does not have. "
+            f"The learner asks for {config.learner_gpus:g} GPU, which this machine does not have. "
             "Learn on the CPU, or check the driver and CUDA_VISIBLE_DEVICES."
         )
 
@@ -165,13 +167,21 @@ def ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
     return _apply.options(scheduling_strategy=there).remote(function, *arguments)
 
 
+def do_on(node: str, function: Callable[..., Any], *arguments: Any) -> None:
+    """Like `ask`, but on this node it spares the start of a process."""
+    if node == _here():
+        function(*arguments)
+    else:
+        ask(node, function, *arguments)
+
+
 @ray.remote(num_cpus=0, max_retries=0)
 def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _room(crew: PoolConfig, resources: dict[str, float]) -> int:
-    wanted = demands(crew)
+def _room(config: PoolConfig, resources: dict[str, float]) -> int:
+    wanted = demands(config)
     return int(min(resources.get(name, 0) / amount + 1e-9 for name, amount in wanted.items()))
 
 

@@ -1,4 +1,4 @@
-"""How work is handed to workers, wherever they run. `execution` supplies the implementations."""
+"""The interface by which work is handed to workers, wherever they run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -47,9 +47,9 @@ class Reply(NamedTuple):
 
 
 class Pool(ABC):
-    """A batch is a handle on results, which last as long as it does and can be read many times.
+    """`submit` returns a handle on results, which last as long as it and can be read many times.
 
-    A call's failure is raised when its batch is read. What the driver reads is its own copy.
+    A call's failure is raised when its handle is read. What the driver reads is its own copy.
     """
 
     #: Whether the workers are other processes.
@@ -71,39 +71,39 @@ class Pool(ABC):
         return {}
 
     def wait_for_workers(self, count: int) -> None:  # noqa: B027 (a local worker is ready)
-        """Return once so many workers are ready, or all of them."""
+        """Return once `count` workers are ready, or all of them."""
 
     @abstractmethod
     def submit(self, work: Work) -> Any:
-        """Queue the work behind what is there, and return its batch."""
+        """Queue the work behind what is there, and return its handle."""
 
     @abstractmethod
-    def cancel(self, batch: Any) -> None:
-        """Drop the calls that have not started. Reading the batch would queue them again."""
+    def cancel(self, handle: Any) -> None:
+        """Drop the calls that have not started. Reading the handle would queue them again."""
 
     @abstractmethod
-    def reduce(self, batch: Any) -> Any:
-        """Return a batch whose one value is the fixed tree over these values, with their notes.
+    def reduce(self, handle: Any) -> Any:
+        """Return a handle whose one value is the fixed tree over these values, with their notes.
 
         Workers and the learner combine their parts of the tree with `merge(None, *values)`.
         """
 
     @abstractmethod
-    def notes(self, batch: Any) -> list[Any]:
+    def notes(self, handle: Any) -> list[Any]:
         """Return the note of each item's `Reply`, or None for a plain result. Fetch no value."""
 
     @abstractmethod
-    def completed(self, batch: Any) -> Iterator[tuple[int, Any]]:
+    def completed(self, handle: Any) -> Iterator[tuple[int, Any]]:
         """Yield (item's position, value) as the calls finish."""
 
     @abstractmethod
     def learn(
-        self, method: str, shared: Any, batches: Sequence[Any], label: str, stateful: bool = False
+        self, method: str, shared: Any, handles: Sequence[Any], label: str, stateful: bool = False
     ) -> Any:
         """Return the learner's `method(shared, *inputs)`, a pure call unless it is `stateful`.
 
         If the learner's process fails in a stateful call, that raises `LearnerLostError`.
-        Each input is the list of a batch's values, or the one value of a reduced batch.
+        Each input is the list of a handle's values, or the one value of a reduced handle.
         """
 
     @abstractmethod
@@ -113,9 +113,9 @@ class Pool(ABC):
         Closing or dropping the iterator cancels the rest.
         """
 
-    def gather(self, batch: Any) -> list[Any]:
+    def gather(self, handle: Any) -> list[Any]:
         """Return the values in the order of the items."""
-        return [value for _, value in sorted(self.completed(batch), key=lambda pair: pair[0])]
+        return [value for _, value in sorted(self.completed(handle), key=lambda pair: pair[0])]
 
     def map(self, work: Work) -> list[Any]:
         return self.gather(self.submit(work))

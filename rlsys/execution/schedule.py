@@ -9,11 +9,11 @@ from rlsys.execution.calls import Call, CallSet, Kind, Result
 LEARNER = 0
 
 
-class Schedule:
+class Scheduler:
     def __init__(self) -> None:
         #: The calls that any worker may take.
         self.common: list[Call] = []
-        #: Those who have been given calls of their own, and may not know yet.
+        #: The workers that have new calls of their own, which may not have been sent yet.
         self.woken: set[int] = set()
         self._own: dict[int, list[Call]] = {LEARNER: []}
         #: The worker of each sticky position, and the calls that have none.
@@ -37,23 +37,23 @@ class Schedule:
     def want(self, calls: Iterable[Call]) -> None:
         """See that the calls are made, unless they have been or are about to be."""
         for call in calls:
-            if not (call.wanted or call.result or call.position in call.batch.errors):
-                call.batch.pending.add(call.position)
+            if not (call.wanted or call.result or call.position in call.handle.errors):
+                call.handle.pending.add(call.position)
                 self.offer(call)
 
     def offer(self, call: Call) -> None:
         """Queue a wanted call, as soon as its inputs are there."""
-        batch = call.batch
+        handle = call.handle
         if self._must_wait(call):
             return
-        if batch.kind is Kind.LEARN:
+        if handle.kind is Kind.LEARN:
             self._give(LEARNER, call)
-        elif not batch.work.sticky:
+        elif not handle.work.sticky:
             heappush(self.common, call)
-        elif self.workers and len(batch.work.items) == self._positions:
+        elif self.workers and len(handle.work.items) == self._positions:
             self._give(self._owners[call.position], call)
         else:
-            self._positions = len(batch.work.items)
+            self._positions = len(handle.work.items)
             self._ownerless.append(call)
             self._balance()
 
@@ -66,43 +66,45 @@ class Schedule:
         while True:
             own_first = worker == LEARNER or not self.common or (own and own[0] < self.common[0])
             queue = own if own_first else self.common
-            if not queue or (ahead and (not own_first or own[0].position in own[0].batch.failures)):
+            if not queue or (
+                ahead and (not own_first or own[0].position in own[0].handle.failures)
+            ):
                 return None
             call = heappop(queue)
             if call.wanted and not self._must_wait(call):
                 return call
 
     def settle(self, call: Call, outcome: Result | Exception) -> None:
-        batch, position = call.batch, call.position
+        handle, position = call.handle, call.position
         if not call.wanted:
             return
-        batch.pending.remove(position)
+        handle.pending.remove(position)
         if isinstance(outcome, Exception):
-            batch.errors[position] = outcome
+            handle.errors[position] = outcome
             return
-        batch.results[position] = outcome
-        for reader in batch.readers:
+        handle.results[position] = outcome
+        for reader in handle.readers:
             reader.append(position)
-        for waiter in batch.waiters.pop(position, ()):
+        for waiter in handle.waiters.pop(position, ()):
             if waiter.wanted:
                 self.offer(waiter)
 
-    def cancel(self, batch: CallSet) -> None:
-        batch.pending.clear()
+    def cancel(self, handle: CallSet) -> None:
+        handle.pending.clear()
         for queue in (self.common, self._ownerless, *self._own.values()):
-            queue[:] = [call for call in queue if call.batch is not batch]
+            queue[:] = [call for call in queue if call.handle is not handle]
             heapify(queue)
-        waiters, batch.waiters = batch.waiters, {}
-        for dependent in {call.batch for calls in waiters.values() for call in calls}:
+        waiters, handle.waiters = handle.waiters, {}
+        for dependent in {call.handle for calls in waiters.values() for call in calls}:
             self.cancel(dependent)
 
     def _must_wait(self, call: Call) -> bool:
-        if not call.batch.sources:
+        if not call.handle.sources:
             return False
         if missing := [source for source in call.inputs() if not source.result]:
             self.want(missing)
             last = missing[-1]
-            last.batch.waiters.setdefault(last.position, []).append(call)
+            last.handle.waiters.setdefault(last.position, []).append(call)
         return bool(missing)
 
     def _give(self, worker: int, call: Call) -> None:

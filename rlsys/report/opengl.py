@@ -1,21 +1,15 @@
 """Finding an OpenGL with which MuJoCo can draw. A bad one may abort, so a child tries it."""
 
 import os
-import subprocess
 import sys
 from contextlib import closing, suppress
 from functools import cache
 from typing import cast
 
-from rlsys.core.errors import InputError
+from rlsys.core.child import call_in_child
+from rlsys.core.errors import InputError, RunError
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.factory import EnvFactory
-
-_TRIAL = """
-import mujoco
-with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8):
-    pass
-"""
 
 
 def opengl_settings(env_factory: EnvFactory) -> dict[str, str]:
@@ -40,10 +34,12 @@ def opengl_settings(env_factory: EnvFactory) -> dict[str, str]:
 
 @cache
 def _works(backend: str) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        variables = {**os.environ, "MUJOCO_GL": backend}
-        command = [sys.executable, "-P", "-c", _TRIAL]
-        return not subprocess.run(
-            command, env=variables, capture_output=True, timeout=60
-        ).returncode
+    def draw() -> None:
+        import mujoco
+
+        mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8).close()
+
+    with suppress(RunError):
+        call_in_child(draw, "Drawing", {**os.environ, "MUJOCO_GL": backend}, timeout_s=60)
+        return True
     return False

@@ -7,30 +7,28 @@ the driver's own copy is as new as the workers'.
 import contextlib
 import json
 import logging
-import multiprocessing
 import os
 import signal
 import sys
-import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from math import inf
 from multiprocessing.connection import Connection
+from pickle import PicklingError
 from time import perf_counter
-from typing import Any, NoReturn
+from typing import Any
 
-import cloudpickle
-
+from rlsys.core.child import Child
 from rlsys.core.errors import InputError
 from rlsys.core.hash_seed import HASH_SEED, has_fixed_order
+from rlsys.core.opened_files import open_logs, write_to_logs
 from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import count_steps
 from rlsys.envs.factory import EnvFactory
 from rlsys.job.secrets import scrubbed
-from rlsys.repro.env_trial import BeforeCall, Findings, examine, probe_ranges
+from rlsys.repro.env_examination import BeforeCall, EnvFindings, examine, probe_ranges
 
 logger = logging.getLogger("rlsys")
 
@@ -38,7 +36,9 @@ logger = logging.getLogger("rlsys")
 LIMIT_S = 30.0
 # Nothing is known yet of how long the first copy takes to open, so it gets this many limits.
 _OPENING = 10
-_HUNG = "hung"
+# The time that a fork and a new Python each get for their first message.
+_FORK_START_S, _START_S = 5.0, 120.0
+_HUNG, _CRASHED, _NOT_STARTED = "hung", "crashed", "could not start"
 # The short trial decides how the environment is used, so its length never follows the clock.
 _SHORT_STEPS = 24
 # Where a step is faster than `_FAST_S`, a long trial follows, of about `_TRIAL_S` for each copy.
@@ -53,23 +53,17 @@ OTHER_ORDER = (
     f"{HASH_SEED}=0, or sort the set"
 )
 _STOCK = ("gymnasium.envs.", "gymnasium.wrappers", "ale_py.", "rlsys.")
-_ANEW = """
-import pickle, sys
-sys.path[:] = sys.argv[2:]
-from rlsys.repro.env_check import Connection, _report
-_report(*pickle.load(sys.stdin.buffer), Connection(int(sys.argv[1])))
-"""
 
 
-_known: dict[tuple[int, str], tuple[object, Findings]] = {}
+_known: dict[tuple[int, str], tuple[object, EnvFindings]] = {}
 _follows_order: dict[tuple[int, str], bool] = {}
 
 
-def check_env(env_factory: EnvFactory) -> Findings:
+def check_env(env_factory: EnvFactory) -> EnvFindings:
     """Refuse an environment that cannot be used, and say how another must be."""
     spec = env_factory.find_spec()
     if env_factory.built_in:
-        return Findings()
+        return EnvFindings()
     if (key := _key(env_factory)) not in _known:
         found = _examined(env_factory, _SHORT_STEPS)
         steps = min(_STEPS, int(_TRIAL_S / found.step_s))
@@ -116,7 +110,10 @@ def other_order(env_factory: EnvFactory) -> str | None:
     def anew(hash_seed: int) -> tuple[int, ...]:
         with contextlib.suppress(InputError):
             work = partial(_first_stage, steps=len(found.trace))
-            theirs, _ = _in_child(env_factory, work, hash_seed)
+            variables = os.environ | {HASH_SEED: str(hash_seed)}
+            theirs, _ = _attempt(
+                env_factory, work, (_START_S, _OPENING * LIMIT_S), variables=variables
+            )
             return theirs.trace if theirs else ()
         return ()
 
@@ -143,15 +140,16 @@ def _key(env_factory: EnvFactory) -> tuple[int, str]:
     return id(env_factory.find_spec()), json.dumps(settings, sort_keys=True)
 
 
-def _examined(env_factory: EnvFactory, steps: int) -> Findings:
+def _examined(env_factory: EnvFactory, steps: int) -> EnvFindings:
     """Run one trial. A call that hangs may only be slow, so a timeout decides no batch shape."""
     env_factory = replace(env_factory, exclusive=bool(env_factory.stated_exclusive))
-    work = partial(examine, steps=steps)
-    found, fault = _in_child(env_factory, work)
-    if fault and fault != _HUNG:  # What struck once may not strike again.
-        found, fault = _in_child(env_factory, work)
-    found = found or Findings()
-    if fault == _HUNG and env_factory.stated_exclusive is None and env_factory.revision > 1:
+    found, fault = _in_child(env_factory, partial(examine, steps=steps))
+    found = found or EnvFindings()
+    if (
+        fault in (_HUNG, _NOT_STARTED)
+        and env_factory.stated_exclusive is None
+        and env_factory.revision > 1
+    ):
         when = "with a second copy open" if found.paired else "in a child process"
         raise InputError(
             f"A call of {env_factory.id} took over {LIMIT_S:g} s {when}, so the check cannot tell "
@@ -173,7 +171,7 @@ def _examined(env_factory: EnvFactory, steps: int) -> Findings:
     )
 
 
-def _examined_longer(env_factory: EnvFactory, short: Findings, steps: int) -> Findings:
+def _examined_longer(env_factory: EnvFactory, short: EnvFindings, steps: int) -> EnvFindings:
     """The clock chose this trial's length, so it may refuse or warn, but changes no bit."""
     alone = True if short.exclusive else env_factory.stated_exclusive
     # A job of revision 1 may have been found exclusive by a long trial, and must go on so.
@@ -185,95 +183,89 @@ def _examined_longer(env_factory: EnvFactory, short: Findings, steps: int) -> Fi
 
 def _first_stage(
     env_factory: EnvFactory, before_call: BeforeCall, steps: int
-) -> Iterator[Findings]:
+) -> Iterator[EnvFindings]:
     return islice(examine(env_factory, before_call, steps), 1)
 
 
-def _in_child(
-    env_factory: EnvFactory, work: Work, hash_seed: int | None = None
-) -> tuple[Any, str | None]:
-    """Return what the work last yielded, and what stopped it if anything did.
+def _in_child(env_factory: EnvFactory, work: Work) -> tuple[Any, str | None]:
+    """Return what the work last yielded, and what stopped it if anything did, after a retry.
 
-    Args:
-        hash_seed: Has the child start Python anew with it.
+    A fork is quick, but may hang or crash on a lock that another thread of this process held. So
+    it gets little time to start, and only a new Python can show that the environment is at fault.
     """
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    with warnings.catch_warnings(action="ignore"):  # Of forking beside threads.
-        child = os.fork()
-    if not child:
-        ours.close()
-        _report(env_factory, work, theirs, hash_seed)
-    theirs.close()
-    found, limit_s = None, _OPENING * LIMIT_S
-    news: Any
+    limits = _FORK_START_S, LIMIT_S
+    found, fault = _attempt(env_factory, work, limits, fork=True)
+    if not fault:
+        return found, None
+    limits = _START_S, _OPENING * LIMIT_S
+    if fault in (_HUNG, _CRASHED, _NOT_STARTED):
+        found, fault = _attempt(env_factory, work, limits)
+        if fault != _NOT_STARTED:  # Or else the environment cannot be sent to a new Python.
+            return found, fault
+    return _attempt(env_factory, work, limits, fork=True)
+
+
+def _attempt(
+    env_factory: EnvFactory, work: Work, limits: tuple[float, float], **how: Any
+) -> tuple[Any, str | None]:
+    """Args: `limits` are the seconds for the child to start, and for the first copy to open."""
+    found, started, limit_s = None, False, limits[0]
+    report = partial(_report, env_factory, work, limits[1], LIMIT_S, logs := open_logs())
     try:
-        while True:
-            kind, news = ours.recv() if ours.poll(limit_s) else ("end", _HUNG)
-            if kind == "call":
-                count_steps(news[0])
-                limit_s = news[1]
-            elif kind == "found":
-                found = news
-            elif kind == "refused":
-                raise InputError(news[0]) from news[1]
-            else:
-                return found, news
-    except EOFError:
-        return found, "crashed"
-    finally:
-        ours.close()
-        for kill in (os.killpg, os.kill):  # With any simulator that it has started.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                kill(child, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(child, 0)
+        child = Child(report, files=logs, **how)
+    except (PicklingError, TypeError):
+        return None, _NOT_STARTED
+    with child:
+        try:
+            while True:
+                kind, content = child.receive(limit_s)
+                if kind == "call":
+                    started, limit_s = True, content[1]
+                    count_steps(content[0])
+                elif kind == "found":
+                    found = content
+                elif kind == "refused":
+                    raise InputError(content[0]) from content[1]
+                else:
+                    return found, content
+        except (TimeoutError, EOFError) as error:
+            fault = _CRASHED if isinstance(error, EOFError) else _HUNG
+            return found, fault if started else _NOT_STARTED
 
 
 def _report(
-    env_factory: EnvFactory, work: Work, pipe: Connection, hash_seed: int | None = None
+    env_factory: EnvFactory,
+    work: Work,
+    opening_s: float,
+    call_s: float,
+    logs: list[int],
+    pipe: Connection,
 ) -> None:
-    """The child's whole life. It prints nothing, and stops for no debugger."""
+    """Do the work in the child, and announce each call of the environment with its time limit."""
     last, slowest = perf_counter(), 0.0
+
+    def announce(steps: int, limit_s: float) -> None:
+        signal.alarm(int(limit_s) + 5)  # In case the parent is killed while a call holds the GIL.
+        pipe.send(("call", (steps, limit_s)))
 
     def before_call(steps: int) -> None:
         nonlocal last, slowest
         slowest, last = max(slowest, perf_counter() - last), perf_counter()
-        signal.alarm(int(limit_s := LIMIT_S + 4 * slowest) + 5)
-        pipe.send(("call", (steps, limit_s)))
+        announce(steps, call_s + 4 * slowest)
 
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    sys.settrace(None)  # No debugger may stop the child.
+    sys.breakpointhook = lambda *_, **__: None
+    write_to_logs(logs)
     try:
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(int(_OPENING * LIMIT_S) + 5)  # In case the parent is killed.
-        sys.settrace(None)
-        sys.breakpointhook = lambda *_, **__: None
-        sys.stdout = sys.stderr = silence = open(os.devnull, "w")  # noqa: PTH123, SIM115
-        for descriptor in (1, 2):
-            os.dup2(silence.fileno(), descriptor)
-        try:
-            if hash_seed is not None:
-                _start_anew(env_factory, work, pipe, hash_seed)
-            with single_threaded():
-                for found in work(env_factory, before_call):
-                    pipe.send(("found", found))
-        except InputError as error:
-            cause = (
-                ImportError(error.__cause__) if isinstance(error.__cause__, ImportError) else None
-            )
-            pipe.send(("refused", (str(error), cause)))
-        except Exception as error:
-            fault = scrubbed(f"raised {type(error).__name__}: {error}", env_factory.arguments)
-            pipe.send(("end", fault))
+        with single_threaded():
+            announce(0, opening_s)
+            for found in work(env_factory, before_call):
+                pipe.send(("found", found))
         pipe.send(("end", None))
-    finally:
-        os._exit(0)
-
-
-def _start_anew(env_factory: EnvFactory, work: Work, pipe: Connection, hash_seed: int) -> NoReturn:
-    with tempfile.TemporaryFile() as file:
-        cloudpickle.dump((env_factory, work), file)
-        file.seek(0)
-        os.dup2(file.fileno(), 0)
-    os.set_inheritable(pipe.fileno(), True)
-    command = [sys.executable, "-P", "-c", _ANEW, *map(str, [pipe.fileno(), *sys.path])]
-    os.execve(sys.executable, command, os.environ | {HASH_SEED: str(hash_seed)})
+    except InputError as error:
+        cause = ImportError(error.__cause__) if isinstance(error.__cause__, ImportError) else None
+        pipe.send(("refused", (str(error), cause)))
+    except Exception as error:
+        fault = scrubbed(f"raised {type(error).__name__}: {error}", env_factory.arguments)
+        pipe.send(("end", fault))

@@ -6,20 +6,16 @@ The child makes the same call. Its log, its callbacks and its result come back t
 import contextlib
 import inspect
 import logging
-import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Generator, Sequence
 from functools import partial, wraps
 from itertools import chain
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,23 +23,13 @@ import cloudpickle
 import gymnasium
 
 from rlsys.core import portable
+from rlsys.core.child import Child
 from rlsys.core.errors import InputError, RunError, StopTraining
 from rlsys.core.signals import interruptible, uninterrupted
 from rlsys.job.makers import NAMESPACE, with_ids
 from rlsys.job.schema import Job
 
 logger = logging.getLogger("rlsys")
-
-# It takes this very rlsys, and then looks for modules where this process does.
-_CHILD = """
-import sys
-sys.path[:] = sys.argv[2:]
-import rlsys
-del sys.path[0]
-from rlsys.repro.portably import serve
-serve()
-"""
-_ROOT = Path(__file__).parents[2]
 
 
 def require_kernels(jobs: Sequence[Job]) -> None:
@@ -106,31 +92,24 @@ def _from_child(
     """Return the result. If that is an iterator, yield None and then its items."""
     callbacks = {name: value for name, value in options.items() if callable(value)}
     plain = {name: value for name, value in options.items() if name not in callbacks}
-    level = logger.getEffectiveLevel()
-    call = cloudpickle.dumps((command, plain, list(callbacks), specs, level))
-    ours, theirs = multiprocessing.Pipe()
     variables = {k: v for k, v in os.environ.items() if k != "NPY_ENABLE_CPU_FEATURES"}
-    with theirs:
-        # In a session of its own, it hears a Ctrl-C only once, from here.
-        child = subprocess.Popen(
-            [sys.executable, "-c", _CHILD, *map(str, [theirs.fileno(), _ROOT, *sys.path])],
-            env=variables | portable.VARIABLES,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-        )
+    serve = partial(
+        _serve, partial(command, **plain), [*callbacks], specs, logger.getEffectiveLevel()
+    )
+    child = Child(serve, variables | portable.VARIABLES, quiet=False)
 
-    def tell(message: bytes = b"") -> None:
-        with contextlib.suppress(ConnectionError):  # Its end is heard next.
-            ours.send_bytes(message)
+    def reply(message: bytes = b"") -> None:
+        with contextlib.suppress(ConnectionError):  # The next read finds that it has ended.
+            child.pipe.send_bytes(message)
 
-    def hear(answering: bool) -> tuple[str, Any]:
+    def receive(answering: bool) -> tuple[str, Any]:
         """Pass on what the child says, until it has something for the caller."""
         while True:
             try:
-                ours.poll(None)
+                child.pipe.poll(None)
                 with uninterrupted():
-                    kind, content = ours.recv()
-            except (EOFError, ConnectionError):
+                    kind, content = child.receive()
+            except EOFError:
                 return "error", RunError(
                     f"The process that ran this portable job ended with the status {child.wait()}. "
                     "What it stored is intact. Run the command again, with any --resume it has."
@@ -143,44 +122,47 @@ def _from_child(
                 try:
                     callbacks[kind](*content)
                 except StopTraining:
-                    tell(b"stop")
+                    reply(b"stop")
                 else:
-                    tell()
+                    reply()
 
     kind = "value"
     try:
-        tell(call)
         while True:
             with interruptible():
-                kind, content = hear(True)
+                kind, content = receive(True)
             if kind == "error":
                 raise content
             if kind == "end":
                 return content
             yield content
-            tell()
+            reply()
     finally:
-        with ours:
+        with child:
             if kind == "value":
-                child.terminate()  # Not SIGINT, which a job of Ray's has blocked.
-                tell(b"interrupt")
+                os.kill(child.pid, signal.SIGTERM)  # Not SIGINT, which a job of Ray's has blocked.
+                reply(b"interrupt")
             while kind == "value":
-                kind, _ = hear(False)
-        child.wait()
+                kind, _ = receive(False)
+            child.wait()
 
 
-def serve() -> None:
-    """The child's whole life. It is interrupted once it is no longer wanted."""
-    pipe, lock = Connection(int(sys.argv[1])), threading.Lock()
-    os.set_inheritable(pipe.fileno(), False)
-    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
+def _serve(
+    command: Callable[..., Any],
+    callbacks: list[str],
+    specs: dict[str, Any],
+    level: int,
+    pipe: Connection,
+) -> None:
+    """Run the command in the child. The parent interrupts it once its result is not wanted."""
+    lock = threading.Lock()
 
-    def say(kind: str, content: Any) -> None:
+    def send(kind: str, content: Any) -> None:
         with lock, uninterrupted():
             pipe.send_bytes(cloudpickle.dumps((kind, content)))
 
     def ask(kind: str, content: Any) -> None:
-        say(kind, content)
+        send(kind, content)
         if answer := pipe.recv_bytes():
             raise StopTraining if answer == b"stop" else KeyboardInterrupt
 
@@ -190,13 +172,12 @@ def serve() -> None:
     last: tuple[str, Any] = "end", None
     try:
         with interruptible():
-            command, options, callbacks, specs, level = pipe.recv()
             gymnasium.registry.update(specs)
-            queue: Any = SimpleNamespace(put_nowait=partial(say, "log"))
+            queue: Any = SimpleNamespace(put_nowait=partial(send, "log"))
             logger.addHandler(QueueHandler(queue))
             logger.setLevel(level)
             logger.propagate = False
-            result = command(**options, **{n: partial(call_back, n) for n in callbacks})
+            result = command(**{name: partial(call_back, name) for name in callbacks})
             if isinstance(result, Generator):
                 with contextlib.closing(result):
                     for item in chain([None], result):
@@ -209,11 +190,4 @@ def serve() -> None:
         last = "error", error
     with contextlib.suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        say(*last)
-
-
-def _follow(parent: int) -> None:
-    """Die with the parent, as the command would have in that process."""
-    while os.getppid() == parent:
-        time.sleep(0.1)
-    os.kill(os.getpid(), signal.SIGKILL)
+        send(*last)

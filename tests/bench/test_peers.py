@@ -13,7 +13,7 @@ import rlsys
 from rlsys.bench.peers import harness
 from rlsys.bench.peers.envs import Vector, View
 from rlsys.bench.peers.settings import like_ours, tuned_for
-from rlsys.bench.race import Entry, finish, judge
+from rlsys.bench.race import Contender, finish, mean_return
 from rlsys.commands.report import write_report
 from rlsys.core.errors import InputError
 from rlsys.job.load import build_job
@@ -52,9 +52,9 @@ def test_a_race_ends_with_the_first_policy_that_meets_the_target_or_at_the_limit
         while True:
             yield 2, lambda: balances
 
-    won = finish(Entry(job, 0, 100, 600), progress(), time.time())
+    won = finish(Contender(job, 0, 100, 600), progress(), time.time())
     assert (won["steps"], won["return"], won["seconds"]) == (2, 100, won["stopped_s"])
-    lost = finish(Entry(job, 0, 100, 0), progress(), time.time())
+    lost = finish(Contender(job, 0, 100, 0), progress(), time.time())
     assert (lost["steps"], lost["seconds"]) == (1, None)
 
 
@@ -80,7 +80,7 @@ def test_a_peer_tries_each_way_and_can_be_judged(name, tmp_path):
         assert peer.steps == 16 * (peer.warm_up + len(found["tried"]))
         assert {way["processes"] for way in found["tried"]} == {0, 2}
         assert found["way"].items() < max(found["tried"], key=lambda w: w["steps_per_s"]).items()
-        assert -5 * 16.3 < judge(job, BatchFunction(peer.greedy()), 0) < 0
+        assert -5 * 16.3 < mean_return(job, BatchFunction(peer.greedy()), 0) < 0
 
 
 def test_a_missing_peer_is_left_out_or_refused_with_the_command_that_installs_it(monkeypatch):

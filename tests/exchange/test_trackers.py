@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import socket
@@ -6,7 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
-from io import StringIO
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -90,11 +89,9 @@ def test_mlflow_logs_each_point_once_without_a_server_though_batches_are_cut(por
 
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    monkeypatch.setattr(trackers.signal, "alarm", lambda _: None)
     rows = [{"iteration": n, "steps": 10 * n, "kl": n / 8, "return": 1.0} for n in range(1, 6)]
     ending = {"status": "FINISHED", "result": {}}
     about = {"identity": "a", "folder": "run", "settings": {}}
-    given = "".join(json.dumps(m) + "\n" for m in (about, *({"row": r} for r in rows), ending))
     log_batch = mlflow.MlflowClient.log_batch
 
     def cut(client, run, metrics=(), **more):
@@ -102,9 +99,14 @@ def test_mlflow_logs_each_point_once_without_a_server_though_batches_are_cut(por
         if metrics[7:]:
             raise ConnectionError
 
+    def all_arrives():
+        messages, answers = iter([*({"row": row} for row in rows), ending]), []
+        pipe = SimpleNamespace(recv=messages.__next__, send=answers.append)
+        trackers.serve(lambda: trackers.MLflow(**about), pipe)
+        return answers[-1] is trackers.COMPLETE
+
     monkeypatch.setattr(mlflow.MlflowClient, "log_batch", cut)
-    tries = [trackers.serve(trackers.MLflow, StringIO(given), StringIO()) for _ in range(3)]
-    assert tries == [False, False, True]
+    assert [all_arrives() for _ in range(3)] == [False, False, True]
     client = mlflow.MlflowClient()
     (run,) = client.search_runs([client.get_experiment_by_name("rlsys").experiment_id])
     for key in rows[0]:

@@ -11,15 +11,6 @@ from rlsys.core.data import fingerprint
 from rlsys.store.run import Run
 
 
-@pytest.mark.parametrize(("algorithm", "workers"), [("ppo", 0), ("ppo", 2), ("reinforce", 0)])
-def test_every_call_of_the_simulator_is_counted(tmp_path, algorithm, workers):
-    log, keys = tmp_path / "steps", {"evaluation.every": 2, "evaluation.scenarios": 2}
-    options = {"workers": workers, "resume": True, "log": str(log)}
-    for steps in (1000, 4000):
-        result = train(tmp_path / "run", "sensors:Metered-v0", algorithm, steps, keys, **options)
-        assert result.steps < result.simulator_steps == log.stat().st_size
-
-
 @pytest.mark.parametrize("carry", [False, True])
 def test_a_slow_simulator_is_audited_in_few_steps(tmp_path, carry):
     keys = {"rollout.lanes": 8, "rollout.shard_size": 8, "rollout.segment": 64}

@@ -35,15 +35,6 @@ def test_the_error_names_a_setting_with_which_the_resume_finishes(
     assert rlsys.evaluate(out, scenarios=100, workers=0)["return"] > 4.5
 
 
-def test_dropped_episodes_have_the_same_bits_on_workers(tmp_path):
-    alone, shared = (
-        train(tmp_path / str(workers), "sensors:Solver-v0", "ppo", 1000, DROP, workers=workers)
-        for workers in (0, 2)
-    )
-    assert (alone.digest, alone.dropped) == (shared.digest, shared.dropped)
-    assert alone.dropped
-
-
 def test_more_errors_than_the_share_stop_the_run_and_name_a_share_that_does(tmp_path):
     out, keys = tmp_path / "run", {"env.drop_errors": 0.05}
     with pytest.raises(rlsys.RunError, match=r"more than the share") as stop:

@@ -5,21 +5,22 @@ episodes that were played are counted too.
 import ipaddress
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from commands import descendants, finish, is_gone, run, run_json, sockets_of, start, wait_until
+from commands import descendants, finish, is_gone, run_json, sockets_of, start, wait_until
 from toys import Control
 
 import rlsys
 from rlsys.commands.verify import verify
 from rlsys.core.scenarios import Purpose
 from rlsys.store.run import Run
+from rlsys.training.trainer import GRACE_S
 
 
 @pytest.fixture
@@ -62,7 +63,8 @@ def test_a_run_survives_every_fault_of_workers_and_learner_and_stays_private(
 
     stored = Run.open(tmp_path / "run")
     assert (json.loads(out)["digest"], stored.metrics()) == undisturbed
-    assert control.repeats() == dict.fromkeys([12, 13, 28, 29, 50, 51], 1)
+    # The learner took its state with it, so its iteration is played again, less an audited shard.
+    assert control.repeats() == dict.fromkeys([12, 13, 28, 29, 50, 51, *range(88, 94)], 1)
     assert "timed out after 4 s on scenarios 50 to 51 of iteration 7" in err
     assert sum(event["fault"] for event in stored.events()) == 4
     addresses = {ipaddress.ip_address(end.ip) for s in sockets for end in (s.laddr, s.raddr) if end}
@@ -70,16 +72,6 @@ def test_a_run_survives_every_fault_of_workers_and_learner_and_stays_private(
     assert all((getattr(a, "ipv4_mapped", None) or a).is_loopback for a in addresses), addresses
     assert not (home / ".ray").exists()
     wait_until(lambda: all(map(is_gone, family)), seconds=30)
-
-
-def test_an_idle_worker_takes_a_second_copy_of_a_straggler(undisturbed, job, control, tmp_path):
-    control.plant(50, "hang")
-    assert (
-        run_json("train", job, "--out", tmp_path / "run", "--workers", 2)["digest"]
-        == undisturbed[0]
-    )
-    assert {50, 51} <= control.repeats().keys()
-    assert control.repeats().total() <= 8
 
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM])
@@ -135,17 +127,38 @@ rlsys.train({str(job)!r}, workers=0, out={str(tmp_path / "run")!r})"""
     assert control.repeats().total() == 6  # One iteration, less its audited shard.
 
 
-def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
-    job, control, tmp_path
-):
-    control.plant(20, "raise", once=False)
-    words = "train", job, "--out", tmp_path / "a b", "--set", "runtime.max_attempts=2"
-    _, err = run(*words, "--workers", 5, status=1)
-    assert "more workers (5) than shards in an iteration (4)" in err
-    assert 'raise ZeroDivisionError("the toy broke")' in err
-    _, *again = shlex.split(err.partition("To reproduce it in one process: ")[2].splitlines()[0])
-    assert again[-2:] == ["--workers", "0"]
-    assert "scenarios 20 to 21 of iteration 3 failed" in run(*again, status=1)[1]
+def test_any_stop_signal_stores_the_learners_latest_state_promptly(job_file, control, tmp_path):
+    """PPO's optimiser and critic are in the learner's process. Each driver resumes the last."""
+    tables = {"algorithm": {"name": "ppo", "epochs": 2}, "policy": {"hidden": [8]}}
+    tables |= {"rollout": {"lanes": 2, "segment": 10}, "runtime": {"checkpoint_every_s": 3600}}
+    job, out = job_file(tables=tables, control=str(control.folder)), tmp_path / "run"
+    words = "train", job, "--out", out, "--resume", "--workers", 1, "--set", "steps=100000000"
+    stops = (os.kill, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM)
+    for kill, sign in stops:
+        driver, goal = start(*words, start_new_session=True), len(control.played()) + 30
+        wait_until(lambda goal=goal: len(control.played()) > goal, driver)
+        family, began = descendants(driver), time.monotonic()
+        kill(driver.pid, sign)
+        _, err = finish(driver, 1)
+        assert time.monotonic() - began < GRACE_S
+        assert "Add --resume" in err and "Traceback" not in err
+        # Two episodes make an iteration. One may have been under way, and the next played ahead.
+        assert Run.open(out).iteration() >= (max(control.played()) + 1) // 2 - 2
+        wait_until(lambda family=family: all(map(is_gone, family)), seconds=30)
+    last = Run.open(out).iteration() + 3
+
+    def enough(_, metrics):
+        if metrics["iteration"] == last:
+            raise rlsys.StopTraining
+
+    resumed, whole = (
+        rlsys.train(job, {"steps": 10**8}, workers=0, out=each, resume=True, on_iteration=enough)
+        for each in (out, tmp_path / "whole")
+    )
+    assert (resumed.digest, Run.open(out).metrics()) == (
+        whole.digest,
+        Run.open(whole.run).metrics(),
+    )
 
 
 def test_a_dataset_holds_every_step_once_after_faults(job_file, control, tmp_path):

@@ -22,13 +22,13 @@ from rlsys.cluster.private import _TOKEN, environment
 from rlsys.core.errors import RunError
 from rlsys.core.reduction import combine
 from rlsys.execution import block_pool
-from rlsys.execution.calls import Batch, Result
+from rlsys.execution.calls import CallSet, Result
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.local_cluster import local_cluster
 from rlsys.execution.memory import Growth, shortage
 from rlsys.execution.opening import open_pool
 from rlsys.execution.pool import Work
-from rlsys.execution.schedule import Schedule
+from rlsys.execution.schedule import Scheduler
 from rlsys.execution.sums import Sums
 from rlsys.job.schema import RuntimeConfig
 
@@ -37,7 +37,7 @@ pytestmark = pytest.mark.xdist_group("pool")
 #: So many numbers go to the object store, and only one worker with so much CPU fits a node.
 BIG, LARGE = 2**15, 0.6
 #: Unequal, so that their blocks are not aligned.
-TEAMS = [range(1, 3), range(3, 4)]
+GROUPS = [range(1, 3), range(3, 4)]
 # A dead node is declared in about 3 s, which is still well after its actors fall silent.
 HEALTH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "600"}
 
@@ -55,28 +55,30 @@ def cluster():
 @contextmanager
 def pool_of(workers, desk, learner=False, cpus_per_worker=0.05, **settings):
     config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
-    crew = PoolConfig(partial(Toy, desk.folder), workers, config, True, learner=learner)
-    with open_pool(crew) as pool:
+    pool_config = PoolConfig(partial(Toy, desk.folder), workers, config, True, learner=learner)
+    with open_pool(pool_config) as pool:
         pool.wait_for_workers(workers)
         yield pool
 
 
 @contextmanager
-def blocks_of(teams, desk, ready=None, on_worker=None, cpus_per_worker=0.05, **settings):
-    """Args: `teams` has the numbers of each actor's workers."""
+def blocks_of(groups, desk, ready=None, on_worker=None, cpus_per_worker=0.05, **settings):
+    """Args: `groups` has the numbers of each actor's workers."""
     config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
-    crew = PoolConfig(partial(Toy, desk.folder), teams[-1][-1], config, True, on_worker=on_worker)
-    with closing(block_pool.BlockPool(crew, teams)) as pool:
+    pool_config = PoolConfig(
+        partial(Toy, desk.folder), groups[-1][-1], config, True, on_worker=on_worker
+    )
+    with closing(block_pool.BlockPool(pool_config, groups)) as pool:
         with patch.object(block_pool, "_GATHERING_S", 0):
-            pool.wait_for_workers(ready or crew.workers)
+            pool.wait_for_workers(ready or pool_config.workers)
         yield pool
 
 
-def actor_of(pool, team):
+def actor_of(pool, group):
     """Return the process of a block's actor."""
     import ray
 
-    actor = pool._dispatcher._teams[team].actor
+    actor = pool._dispatcher._groups[group].actor
     return psutil.Process(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())))
 
 
@@ -120,7 +122,7 @@ def blocks(cluster, shared_desk, arrivals):
     def on_worker(name, platform, probe):
         arrivals.append((name.partition(" (")[0], probe))
 
-    with blocks_of(TEAMS, shared_desk, on_worker=on_worker, max_attempts=2) as pool:
+    with blocks_of(GROUPS, shared_desk, on_worker=on_worker, max_attempts=2) as pool:
         yield pool
 
 
@@ -218,9 +220,9 @@ def test_sticky_positions_stay_put_and_are_played_while_the_learner_works(remote
 
 @given(st.integers(1, 20), st.lists(st.integers(1, 6), max_size=15))
 def test_sticky_positions_are_balanced_and_move_only_when_they_must(count, comings_and_goings):
-    schedule, ready, before = Schedule(), set(), {}
+    schedule, ready, before = Scheduler(), set(), {}
     for worker in comings_and_goings:
-        batches = [Batch(play(count, sticky=True)) for _ in range(2)]
+        batches = [CallSet(play(count, sticky=True)) for _ in range(2)]
         schedule.want(batches[0].calls())
         schedule.leave(worker) if worker in ready else schedule.join(worker)
         ready ^= {worker}
@@ -300,6 +302,14 @@ def test_only_memory_that_keeps_growing_is_a_leak(mebibytes, leak):
     assert growth.is_leak == leak
 
 
+@given(st.lists(st.booleans(), min_size=20, max_size=60))
+def test_a_learner_that_keeps_state_may_grow_whatever_its_calls(stateful):
+    growth = Growth()
+    for count, each in enumerate([True, *stateful]):
+        growth.record((200 + 100 * count) * 2**20, "learn", each)
+        assert not growth.is_leak
+
+
 def test_a_leaking_worker_is_replaced_and_everything_is_closed(cluster, desk, caplog):
     with pool_of(1, desk) as pool:
         assert pool.map(Work("leak", 50 * 2**20, range(13), "the test")) == list(range(13))
@@ -311,7 +321,7 @@ def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(
     cluster, desk, monkeypatch
 ):
     # The interruption comes from a new process, which a busy machine is slow to start.
-    monkeypatch.setattr("rlsys.execution.shutdown._CLOSE_S", 120)
+    monkeypatch.setattr("rlsys.execution.supervisor.Supervisor.CLOSE_S", 120)
     desk.plant("update", "hang", times=2)
     with (
         pool_of(1, desk, shard_timeout_s=1.5, max_attempts=2) as pool,
@@ -376,18 +386,18 @@ def test_sums_of_any_parts_in_any_order_make_the_fixed_tree(count, random):
 def test_blocks_cover_the_work_evenly_and_stay_put_when_a_worker_is_replaced(
     workers, count, random
 ):
-    teams = block_pool.teams_of(workers)
-    assert [number for team in teams for number in team] == list(range(1, workers + 1))
-    assert len(teams) <= 1.5 * workers**0.5 and (len(teams) > 1) == (workers >= 24)
-    ready = {team: random.randint(1, len(team)) for team in teams}
+    groups = block_pool.worker_groups(workers)
+    assert [number for group in groups for number in group] == list(range(1, workers + 1))
+    assert len(groups) <= 1.5 * workers**0.5 and (len(groups) > 1) == (workers >= 24)
+    ready = {group: random.randint(1, len(group)) for group in groups}
     spans = block_pool.cut(count, ready)
     assert [position for span in spans.values() for position in span] == list(range(count))
     assert all(len(spans[t]) <= ready[t] * ceil(count / sum(ready.values())) for t in spans)
-    whole = {team: len(team) for team in teams}
+    whole = {group: len(group) for group in groups}
     aligned = block_pool.cut(workers, whole)
-    assert all(span.start % len(teams[0]) == 0 for span in aligned.values())
+    assert all(span.start % len(groups[0]) == 0 for span in aligned.values())
     assert (
-        block_pool.cut(workers, whole | {teams[0]: max(1, len(teams[0]) - 1)}, aligned) == aligned
+        block_pool.cut(workers, whole | {groups[0]: max(1, len(groups[0]) - 1)}, aligned) == aligned
     )
 
 
@@ -440,11 +450,11 @@ def test_a_block_retries_its_own_shards_and_the_driver_logs_that(blocks, desk, c
 
 def test_the_others_take_the_block_of_a_frozen_actor(blocks):
     blocks.wait_for_workers(3)
-    frozen = actor_of(blocks, TEAMS[1])
+    frozen = actor_of(blocks, GROUPS[1])
     frozen.suspend()
     try:
         batch = blocks.submit(play(3, summed=True))
-        blocks._dispatcher._teams[TEAMS[1]].since -= 20
+        blocks._dispatcher._groups[GROUPS[1]].since -= 20
         assert blocks.gather(blocks.reduce(batch))[0].shape == tree_of(3)
     finally:
         frozen.resume()
@@ -455,14 +465,16 @@ def test_a_lost_node_takes_a_blocks_actor_and_its_results_and_counts_against_nob
 ):
     doomed = cluster.add_node(1, {}, None)
     with blocks_of([range(1, 2), range(2, 3)], desk, max_attempts=1) as pool:
-        (team,) = [team for team, found in pool._dispatcher._teams.items() if found.node == doomed]
+        (group,) = [
+            group for group, found in pool._dispatcher._groups.items() if found.node == doomed
+        ]
         finished = pool.submit(play(4, BIG))
         pool.notes(finished)
         desk.plant("play-98", "hold")
         desk.plant("play-99", "hold")
         running = pool.submit(Work("play", None, [98, 99], "the test"))
         wait_until(lambda: {98, 99} <= set(desk.played()))
-        victim = actor_of(pool, team)
+        victim = actor_of(pool, group)
         cluster.remove_node(doomed)
         wait_until(lambda: is_gone(victim))
         desk.clear()
@@ -470,7 +482,7 @@ def test_a_lost_node_takes_a_blocks_actor_and_its_results_and_counts_against_nob
         assert pool.learn("update", 0, inputs, "the test")[1] == [tree_of(4), ["98", "99"]]
         pool.wait_for_workers(2)
         workers = {pid for _, pid in pool.notes(pool.submit(play(2)))}
-    assert f"The actor of workers {team[0]} to {team[0]}" in caplog.text
+    assert f"The actor of workers {group[0]} to {group[0]}" in caplog.text
     assert "was lost" in caplog.text
     assert len(workers) == 2 and workers <= {pid for _, pid in desk.seen("close")}
 

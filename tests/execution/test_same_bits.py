@@ -1,5 +1,6 @@
 """The promise itself, for every algorithm, on one private Ray that the calling program runs."""
 
+import shlex
 from functools import partial
 
 import gymnasium
@@ -7,8 +8,9 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import small
 import toys
-from commands import ROOT, descendants, run_json
+from commands import ROOT, descendants, run, run_json
 from saboteur import Saboteur
 
 import rlsys
@@ -57,10 +59,10 @@ def ray():
 
 
 def outcome(result):
-    run = Run.open(result.run)
+    stored = Run.open(result.run)
     assert result.reproducible, result.warnings
-    assert result.digest != run.policy("0")[1].digest()
-    return result.digest, run.metrics(), run.policy("best")[1].digest()
+    assert result.digest != stored.policy("0")[1].digest()
+    return result.digest, stored.metrics(), stored.policy("best")[1].digest()
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -88,9 +90,83 @@ def test_workers_faults_and_resumes_change_no_bit(name, ray, monkeypatch, tmp_pa
     assert [cue for cue in cues if (tmp_path / cue).exists()] == []
     stormy = train("stormy", 8, 0)
     assert outcome(stormy) == outcome(calm)
-    run = Run.open(stormy.run)
-    assert sum(event["fault"] for event in run.events()) >= len(cues)
-    assert {1, 3} <= {row["workers"] for row in run.timings()}
+    stored = Run.open(stormy.run)
+    assert sum(event["fault"] for event in stored.events()) >= len(cues)
+    assert {1, 3} <= {row["workers"] for row in stored.timings()}
+
+
+def test_a_learner_with_state_is_killed_at_any_point_and_changes_no_bit(ray, monkeypatch, tmp_path):
+    keys = {**WALK, "algorithm": {"name": "own_algorithms:Replaying"}, "steps": 60}
+    keys |= {"policy.body": "linear", "rollout": {"lanes": 2, "shard_size": 2, "segment": 5}}
+    iterations = []
+
+    def strike(_, metrics):
+        iterations.append(metrics["iteration"])
+        if metrics["iteration"] == 7:
+            descendants(psutil.Process(), "ray::LearnerActor")[0].kill()
+        elif cue := {3: "learn", 9: "save_learner"}.get(metrics["iteration"]):
+            (tmp_path / cue).touch()
+
+    calm = rlsys.train("cartpole", keys, workers=0, out=tmp_path / "calm")
+    monkeypatch.setattr("rlsys.commands.train.TrainingWorker", partial(Saboteur, tmp_path))
+    stormy = rlsys.train("cartpole", keys, workers=1, out=tmp_path / "run", on_iteration=strike)
+    assert outcome(stormy) == outcome(calm)
+    assert iterations == list(range(1, calm.iterations + 1))
+    assert sum(event["fault"] for event in Run.open(stormy.run).events()) == 3
+
+
+def test_an_update_that_keeps_raising_ends_the_run_with_its_traceback(ray, job_file, tmp_path):
+    tables = {"algorithm": {"name": "saboteur:Overflowing"}, "runtime": {"max_attempts": 2}}
+    told = r'(?s)failed 2 times on iteration 3.*raise OverflowError\("the buffer is full"\)'
+    with pytest.raises(rlsys.RunError, match=told):
+        rlsys.train(job_file(tables=tables), workers=1, out=tmp_path / "run")
+
+
+def test_an_idle_worker_takes_a_second_copy_of_a_straggler(ray, job_file, tmp_path):
+    expected = rlsys.train(job_file(), workers=0, out=tmp_path / "calm").digest
+    control = toys.Control(tmp_path / "control")
+    control.plant(50, "hang")
+    job = job_file(control=str(control.folder))
+    assert rlsys.train(job, workers=2, out=tmp_path / "run").digest == expected
+    assert {50, 51} <= control.repeats().keys()
+    assert control.repeats().total() <= 8
+
+
+def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
+    ray, job_file, tmp_path, caplog
+):
+    control = toys.Control(tmp_path / "control")
+    control.plant(20, "raise", once=False)
+    job, keys = job_file(control=str(control.folder)), {"runtime.max_attempts": 2}
+    with pytest.raises(rlsys.RunError) as caught:
+        rlsys.train(job, keys, workers=5, out=tmp_path / "a b")
+    assert "more workers (5) than shards in an iteration (4)" in caplog.text
+    error = str(caught.value)
+    assert 'raise ZeroDivisionError("the toy broke")' in error
+    _, *again = shlex.split(error.partition("To reproduce it in one process: ")[2].splitlines()[0])
+    assert again[-2:] == ["--workers", "0"]
+    assert "scenarios 20 to 21 of iteration 3 failed" in run(*again, status=1)[1]
+
+
+def test_dropped_episodes_have_the_same_bits_on_workers(ray, tmp_path):
+    keys = {"env.drop_errors": 0.2}
+    alone, shared = (
+        small.train(tmp_path / str(n), "sensors:Solver-v0", "ppo", 1000, keys, workers=n)
+        for n in (0, 2)
+    )
+    assert (alone.digest, alone.dropped) == (shared.digest, shared.dropped)
+    assert alone.dropped
+
+
+@pytest.mark.parametrize(("algorithm", "workers"), [("ppo", 0), ("ppo", 2), ("reinforce", 0)])
+def test_every_call_of_the_simulator_is_counted(ray, tmp_path, algorithm, workers):
+    log, keys = tmp_path / "steps", {"evaluation.every": 2, "evaluation.scenarios": 2}
+    options = {"workers": workers, "resume": True, "log": str(log)}
+    for steps in (1000, 4000):
+        result = small.train(
+            tmp_path / "run", "sensors:Metered-v0", algorithm, steps, keys, **options
+        )
+        assert result.steps < result.simulator_steps == log.stat().st_size
 
 
 def test_workers_have_one_order_for_sets_of_strings(ray, job_file, tmp_path):
@@ -119,7 +195,7 @@ def test_blocks_and_the_death_of_their_actor_change_no_bit(name, ray, monkeypatc
             descendants(psutil.Process(), "ray::BlockActor")[0].kill()
 
     calm = rlsys.train(job, keys, workers=0, out=tmp_path / "calm")
-    monkeypatch.setattr(block_pool, "teams_of", lambda _: [range(1, 2), range(2, 3)])
+    monkeypatch.setattr(block_pool, "worker_groups", lambda _: [range(1, 2), range(2, 3)])
     monkeypatch.setattr(block_pool, "_GATHERING_S", 60)
     blocked = rlsys.train(job, keys, workers=2, out=tmp_path / "blocks", on_iteration=strike)
     assert outcome(blocked) == outcome(calm)
@@ -129,10 +205,10 @@ def test_blocks_and_the_death_of_their_actor_change_no_bit(name, ray, monkeypatc
 
 def test_datasets_and_rollouts_are_the_same_on_workers(ray, job_file, monkeypatch, tmp_path):
     monkeypatch.setattr("rlsys.collection.driver._PART_BYTES", 1)
-    run = rlsys.train(job_file(noisy=True), {"steps": 1}, workers=0, out=tmp_path / "run").run
+    stored = rlsys.train(job_file(noisy=True), {"steps": 1}, workers=0, out=tmp_path / "run").run
     for workers in (0, 2):
-        rlsys.collect(run, episodes=15, out=tmp_path / str(workers), workers=workers)
+        rlsys.collect(stored, episodes=15, out=tmp_path / str(workers), workers=workers)
     table = pq.read_table(tmp_path / "0")
     assert table.equals(pq.read_table(tmp_path / "2"))
-    rewards = [episode.rewards for episode in rlsys.rollouts(run, episodes=15, workers=2)]
+    rewards = [episode.rewards for episode in rlsys.rollouts(stored, episodes=15, workers=2)]
     np.testing.assert_allclose(np.concatenate(rewards), table["rewards"], rtol=1e-6)

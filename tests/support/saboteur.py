@@ -6,6 +6,7 @@ import signal
 import time
 from contextlib import suppress
 
+import rlsys
 from rlsys.training.worker import TrainingWorker
 
 
@@ -26,8 +27,27 @@ class Saboteur(TrainingWorker):
     def learn(self, *arguments):
         return self._unless("learn", super().learn(*arguments))
 
+    def save_learner(self, *arguments):
+        return self._unless("save_learner", super().save_learner(*arguments))
+
     def _unless(self, cue, result):
         with suppress(FileNotFoundError):
             (self._cues / cue).unlink()
             os.kill(os.getpid(), signal.SIGKILL)
         return result
+
+
+class Overflowing(rlsys.Algorithm):
+    """Its third update always raises, in whichever process has the learner's state."""
+
+    def new_learner(self, parameters):
+        return {"updates": 0}
+
+    def iterate(self, state, on):
+        return state, {"updates": on.learn(self.update, on.learner)}
+
+    def update(self, learner):
+        learner["updates"] += 1
+        if learner["updates"] == 3:
+            raise OverflowError("the buffer is full")
+        return learner["updates"]

@@ -49,7 +49,7 @@ class Peer(ABC):
     def close(self) -> None: ...
 
 
-class Library(NamedTuple):
+class PeerLibrary(NamedTuple):
     title: str
     peer: str
     extra: str
@@ -57,9 +57,9 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
-    "sb3": Library("Stable-Baselines3", "peers.sb3:SB3", "peers", ("stable_baselines3",)),
-    "sbx": Library("SBX", "peers.sbx:SBX", "peers", ("sbx",)),
-    "rllib": Library("RLlib", "rllib:RLlib", "rllib", ("tree", "pandas", "lz4")),
+    "sb3": PeerLibrary("Stable-Baselines3", "peers.sb3:SB3", "peers", ("stable_baselines3",)),
+    "sbx": PeerLibrary("SBX", "peers.sbx:SBX", "peers", ("sbx",)),
+    "rllib": PeerLibrary("RLlib", "rllib:RLlib", "rllib", ("tree", "pandas", "lz4")),
 }
 
 

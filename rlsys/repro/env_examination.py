@@ -32,7 +32,7 @@ BeforeCall = Callable[[int], None]
 # Each copy's first episode is cut here, so that even in a short trial each resets beside the other.
 _FIRST_LENGTHS = 8, 4
 
-OWN_CHANCE = (
+UNSEEDED = (
     "the environment has randomness that reset(seed) doesn't fix, or its copies share state that "
     "outlives them: two new copies played one seed differently"
 )
@@ -42,7 +42,7 @@ CARRIED_STATE = (
 )
 
 
-class Findings(NamedTuple):
+class EnvFindings(NamedTuple):
     #: Why a process can hold only one copy, if that is so.
     exclusive: str | None = None
     #: Why its episodes do not follow from their seeds and actions, if they don't.
@@ -61,16 +61,16 @@ class Findings(NamedTuple):
     ended: bool = False
 
 
-def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Iterator[Findings]:
+def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Iterator[EnvFindings]:
     """Yield what is known after each stage. Each copy plays the same number of steps."""
-    new_trial = partial(_Trial, env_factory, before_call)
-    with new_trial() as trial:
-        _refuse_running_statistics(env_factory.id, trial.env.copies[0])
+    new_copy = partial(_Copy, env_factory, before_call)
+    with new_copy() as copy:
+        _refuse_running_statistics(env_factory.id, copy.env.copies[0])
         started = perf_counter()
-        first, outside = trial.first(steps)
+        first, outside = copy.first(steps)
         step_s = (perf_counter() - started) / steps
         trace = tuple(map(zlib.crc32, first))
-        findings = Findings(trace=trace, outside=outside, step_s=step_s, ended=trial.ended)
+        findings = EnvFindings(trace=trace, outside=outside, step_s=step_s, ended=copy.ended)
 
         def agreement(trace: list[bytes]) -> int:
             return next((t for t, step in enumerate(trace) if step != first[t]), steps)
@@ -78,18 +78,18 @@ def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Ite
         yield findings._replace(paired=not env_factory.exclusive)
         try:
             before_call(0)
-            trial.env.prepare(2 * trial.env.agents, trial.env.horizon, False)
+            copy.env.prepare(2 * copy.env.agents, copy.env.horizon, False)
         except Exception as error:
             cause = scrubbed(str(error), env_factory.arguments)
             findings = findings._replace(exclusive=f"a second one fails to open ({cause})")
             yield findings
         beside = not (findings.exclusive or env_factory.exclusive)
-        same = trial.play(steps, beside) == first
+        same = copy.play(steps, beside) == first
         yield findings
         if same:
             return
     try:
-        fresh = new_trial()
+        fresh = new_copy()
     except InputError as error:
         raise InputError(
             f"{env_factory.id} cannot be opened again after close(). Have close() release the "
@@ -97,25 +97,25 @@ def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Ite
         ) from None
     with fresh:
         alone = agreement(fresh.play(steps, False))
-    findings = findings._replace(impure=OWN_CHANCE if alone < steps else CARRIED_STATE)
+    findings = findings._replace(impure=UNSEEDED if alone < steps else CARRIED_STATE)
     yield findings
-    with new_trial() as trial:
-        if beside and agreement(trial.play(steps, True)) < alone:
-            pure = alone == steps and trial.play(steps, False) == first
+    with new_copy() as copy:
+        if beside and agreement(copy.play(steps, True)) < alone:
+            pure = alone == steps and copy.play(steps, False) == first
             impure = None if pure else findings.impure
             yield findings._replace(exclusive="its copies disturb each other", impure=impure)
 
 
 def probe_ranges(env_factory: EnvFactory, before_call: BeforeCall) -> Iterator[dict[int, float]]:
     """Yield how far from rest each wide value of the action is of use, as far as is known."""
-    with _Trial(env_factory, before_call) as trial:
+    with _Copy(env_factory, before_call) as copy:
         found = {}
-        for index, distance in RangeProbe(trial.env, before_call).useful_distances():
+        for index, distance in RangeProbe(copy.env, before_call).useful_distances():
             found[index] = distance
             yield found
 
 
-class _Trial(contextlib.AbstractContextManager):
+class _Copy(contextlib.AbstractContextManager):
     """A new copy of the environment, which always plays the same seeds and actions."""
 
     def __init__(self, env_factory: EnvFactory, before_call: BeforeCall) -> None:
@@ -158,14 +158,14 @@ class _Trial(contextlib.AbstractContextManager):
         if row == 0:
             self._before_call(0)
             env.prepare(count * agents, env.horizon, False)
-        dice, size = np.random.default_rng(row), (agents, len(env.actions.low))
+        rng, size = np.random.default_rng(row), (agents, len(env.actions.low))
         for episode in range(row, 2**20, 2):
             self._before_call(0)
             seed = Scenario(0, Purpose.PROBE, 2**20 + episode).reset_seed
             self._seen = env.restart(live, [seed] * agents)
             yield self._seen.tobytes()
             for _ in range(min(env.horizon, _FIRST_LENGTHS[row]) if episode < 2 else env.horizon):
-                actions, _ = env.actions.uniform(dice.random(size), env.masks(live))
+                actions, _ = env.actions.uniform(rng.random(size), env.masks(live))
                 self._before_call(1)
                 seen, reward, ended, info = env.step(actions, live)
                 self._seen = seen
