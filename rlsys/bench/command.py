@@ -48,7 +48,7 @@ def benchmark(
         only: What to measure beside training, as a list or with commas. By default all that can be.
         target: The return that ends a race. By default the environment's threshold.
         limit: The seconds after which a contender in a race is stopped.
-        margin: A peer is also stopped when it has taken so many times as long as rlsys.
+        margin: A peer is also stopped when it has taken this many times as long as rlsys.
         seconds: The length of each measurement, of which each contender gets `repeats`.
         out: A folder for result.json and a plot.
     """

@@ -11,7 +11,7 @@ from rlsys.execution.block_pool import worker_groups
 
 PROJECTED_WORKERS = (100, 300, 1000)
 #: For each figure of a measured point, the counts that it is taken to be linear in. A waiting
-#: process looks around ten times a second, which is why `rounds` of shards count.
+#: process polls ten times a second, which is why `rounds` of shards count.
 _TERMS = {
     "driver_cpu_s": ("fixed", "rounds", "direct_shards", "blocks", "block_shards"),
     "blocks_cpu_s": ("blocks", "block_shards"),

@@ -91,13 +91,13 @@ def _sized(job: Job, shards: int) -> Job:
 
 
 def _measure(pool: Pool, subject: Subject, seconds: float, iterations: int) -> Point:
-    """Return the means of an iteration over at least so long, after warming up."""
+    """Return the means of an iteration over at least `seconds`, after warming up."""
     setup, label = subject.setup, "the benchmark"
     pool.map(Work("become", setup, range(pool.size), label, sticky=True))
     pool.learn("become", setup, [], label)
     with single_threaded():
-        driver = Trainer(setup, pool, EvaluationConfig())
-        loop = driver.run(subject.state, 2**62)
+        trainer = Trainer(setup, pool, EvaluationConfig())
+        loop = trainer.run(subject.state, 2**62)
         # With a lag, the second iteration is partly played during the first one's update.
         for _ in range(1 + subject.job.rollout.lag):
             first = last = next(loop).state
@@ -108,7 +108,7 @@ def _measure(pool: Pool, subject: Subject, seconds: float, iterations: int) -> P
             last = iteration.state
             timing.update({phase: iteration.timing.get(phase, 0) for phase in PHASES})
         elapsed, after = perf_counter() - started, {**pool.cpu_s, "driver": process_time()}
-        driver.on.drop_ahead()
+        trainer.on.drop_ahead()
     count, shards = last.iteration - first.iteration, len(setup.build().shards(0))
     return {
         "steps_per_s": (last.steps - first.steps) / elapsed,

@@ -61,7 +61,9 @@ class Subject:
             # This also waits for what is played ahead, which would slow the next contender.
             return {"train": training, "bare": (before + self._bare(pool, seconds / 2)) / 2}
 
-        with self._pool(partial(_BareOrTraining, self.setup)) as pool, self._loop(pool) as loop:
+        with self._pool(partial(_BareOrTraining, self.setup)) as pool:
+            trainer = Trainer(self.setup, pool, EvaluationConfig())
+            loop = trainer.run(self.state, 2**62)
             yield turn
 
     @contextmanager
@@ -91,12 +93,6 @@ class Subject:
     def _bare(self, pool: Pool, seconds: float) -> float:
         request = self._evaluation(), seconds
         return sum(pool.map(Work("bare", request, range(pool.size), "the benchmark")))
-
-    @contextmanager
-    def _loop(self, pool: Pool) -> Iterator[Iterator[Iteration]]:
-        driver = Trainer(self.setup, pool, EvaluationConfig())
-        yield driver.run(self.state, 2**62)
-        driver.on.drop_ahead()
 
     def _train(self, pool: Pool, loop: Iterator[Iteration], seconds: float) -> float:
         def advance() -> Iteration:
@@ -137,15 +133,13 @@ class Subject:
         player = Learned("the policy", self.setup.task.policy, self.state.parameters)
         return as_trained(self.job, player)
 
-    def _pool(self, factory: Any) -> Any:
-        return _ready(PoolConfig(factory, self.workers, self.job.runtime, self.on_cluster))
-
-
-@contextmanager
-def _ready(config: PoolConfig) -> Iterator[Pool]:
-    with open_pool(config) as pool:
-        pool.wait_for_workers(config.workers)
-        yield pool
+    @contextmanager
+    def _pool(self, factory: Any) -> Iterator[Pool]:
+        with open_pool(
+            PoolConfig(factory, self.workers, self.job.runtime, self.on_cluster)
+        ) as pool:
+            pool.wait_for_workers(self.workers)
+            yield pool
 
 
 class _Bare:

@@ -1,5 +1,6 @@
 """That the benchmarks run and add up. How fast anything is, they measure, and no test does."""
 
+import json
 import subprocess
 import sys
 
@@ -8,29 +9,19 @@ from commands import SUPPORT, run_json
 
 from rlsys.bench.cost_model import fit_model, project
 
+pytestmark = pytest.mark.xdist_group("bench")
 
-def test_the_speed_benchmark_reports_every_contender(tmp_path):
-    small = (
-        "--set",
-        "rollout.episodes=8",
-        "--set",
-        "rollout.shard_size=4",
-        "--set",
-        "rollout.horizon=20",
-    )
-    result = run_json(
-        "bench",
-        "bench-hopper",
-        *small,
-        "--seconds",
-        0.1,
-        "--repeats",
-        1,
-        "--workers",
-        1,
-        "--out",
-        tmp_path,
-    )
+
+@pytest.fixture(scope="module")
+def on_ray(tmp_path_factory):
+    """The folder of one program, in which RLlib and the benchmarks share one Ray."""
+    folder = tmp_path_factory.mktemp("on_ray")
+    subprocess.run([sys.executable, str(SUPPORT / "with_rllib.py"), str(folder)], check=True)
+    return folder
+
+
+def test_the_speed_benchmark_reports_every_contender(on_ray):
+    result = json.loads((on_ray / "speed.json").read_text())
     (row,) = result["jobs"]
     speeds = {who: found["median"] for who, found in row["steps_per_s"].items()}
     assert speeds.keys() == {"bare", "train", "evaluate", "play", "collect", "rllib"}
@@ -38,13 +29,11 @@ def test_the_speed_benchmark_reports_every_contender(tmp_path):
         speeds["train"] / speeds["rllib"]
     )
     assert row["time_split"]["simulator"] > 0
-    assert {path.name for path in tmp_path.iterdir()} == {"result.json", "plot.png"}
+    assert {path.name for path in (on_ray / "speed").iterdir()} == {"result.json", "plot.png"}
 
 
-def test_the_scaling_benchmark_measures_each_count(tmp_path):
-    job = tmp_path / "job.toml"
-    job.write_text('[env]\nid = "rlsys/Sleep-v0"\noptions.seconds = 0.02\n[rollout]\nsegment = 2')
-    result = run_json("bench", job, "--scaling", "--workers", 2, "--seconds", 0.1)
+def test_the_scaling_benchmark_measures_each_count(on_ray):
+    result = json.loads((on_ray / "scaling.json").read_text())
     steps = [point["steps_per_s"] * point["iteration_s"] for point in result["points"]]
     assert [count / steps[0] for count in steps] == pytest.approx([1, 2, 2, 2])
     found = [(point["scaling"], point["workers"], point["shards"]) for point in result["points"]]
@@ -101,5 +90,5 @@ def test_the_chaos_benchmark_ends_with_the_same_digest():
     assert sum(result["faults"].values()) == 3
 
 
-def test_rllib_trains_on_our_environments_wrapper_and_datasets(tmp_path):
-    subprocess.run([sys.executable, str(SUPPORT / "with_rllib.py"), str(tmp_path)], check=True)
+def test_rllib_trains_on_our_environments_wrapper_and_datasets(on_ray):
+    assert json.loads((on_ray / "cloned.json").read_text()) == [1, 0]

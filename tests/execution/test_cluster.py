@@ -107,7 +107,8 @@ def test_no_wait_gives_an_id_that_ray_accepts_and_an_own_algorithm_is_uploaded(
     ],
 )
 def test_submit_checks_the_command_here_first(words, message):
-    assert message in run("submit", "--address", "http://127.0.0.1:1", "--", *words, status=2)[1]
+    with pytest.raises(rlsys.InputError, match=message):
+        rlsys.submit(words, address="http://127.0.0.1:1")
 
 
 @pytest.mark.parametrize("how", ["submit", "attach"])

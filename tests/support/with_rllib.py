@@ -1,5 +1,6 @@
-"""RLlib's PPO on our environments and wrapper, and its behaviour cloning on our dataset."""
+"""RLlib's PPO and behaviour cloning on our environments and data, and the benchmarks."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -42,16 +43,27 @@ def main(folder):
             assert result["env_runners"]["episode_return_max"] > 0
         algorithm.stop()
 
+    small = {"rollout.episodes": 8, "rollout.shard_size": 4, "rollout.horizon": 20}
+    once = {"seconds": 0.1, "repeats": 1}
+    speed = rlsys.benchmark("bench-hopper", small, workers=1, out=folder / "speed", **once)
+    (folder / "speed.json").write_text(json.dumps(speed))
+    sleep = folder / "job.toml"
+    sleep.write_text('[env]\nid = "rlsys/Sleep-v0"\noptions.seconds = 0.02\n[rollout]\nsegment = 2')
+    scaling = rlsys.benchmark(sleep, scaling=True, workers=2, seconds=0.1)
+    (folder / "scaling.json").write_text(json.dumps(scaling))
+
+    data = folder / "data"
     job = load_job("cartpole", {"env.id": "toys:Walk-v0"})
     rlsys.collect(
-        "toys:towards_zero", "cartpole", {"env.id": job.env.id}, episodes=300, out=folder, workers=0
+        "toys:towards_zero", "cartpole", {"env.id": job.env.id}, episodes=300, out=data, workers=0
     )
-    assert ray.data.read_parquet(str(folder)).sum("t") == 300 * sum(range(10))
-    clone = bc_config(job, str(folder)).build_algo()
+    assert ray.data.read_parquet(str(data)).sum("t") == 300 * sum(range(10))
+    clone = bc_config(job, str(data)).build_algo()
     for _ in range(3):
         clone.train()
     module = learner_module(clone)
-    assert greedy_actions(module, np.float32([[-1], [1]])).tolist() == [1, 0]
+    cloned = greedy_actions(module, np.float32([[-1], [1]])).tolist()
+    (folder / "cloned.json").write_text(json.dumps(cloned))
     clone.stop()
 
 

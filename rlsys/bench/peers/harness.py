@@ -106,7 +106,7 @@ def mismatch(job: Job, env: BatchEnv) -> str | None:
 
 
 def speed(peer: Peer, way: Way, seconds: float) -> float:
-    """Return the steps per second over whole iterations that take at least so long."""
+    """Return the steps per second over whole iterations that take at least `seconds`."""
     with single_threaded():  # Until the way says otherwise.
         peer.use(way)
         for _ in range(0 if peer.steps else peer.warm_up):

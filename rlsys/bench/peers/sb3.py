@@ -84,7 +84,7 @@ class SB3(Peer):
     def _build(self) -> Any:
         settings, actions = self.settings, self.view.actions
         network = {"net_arch": settings.hidden, "ortho_init": settings.quiet_start}
-        if self.view.images:  # The first hidden layer is shared with the value.
+        if self.view.images:  # The first hidden layer is shared with the critic.
             first, *rest = settings.hidden
             network |= {"net_arch": rest, "features_extractor_kwargs": {"features_dim": first}}
         if isinstance(actions, gymnasium.spaces.Box):

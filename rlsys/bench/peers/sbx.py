@@ -27,7 +27,7 @@ class SBX(SB3):
 
 
 class NatureCNN(nn.Module):
-    """Our convolutions, under the name by which SBX shares layers between policy and value."""
+    """Our convolutions, under the name by which SBX shares layers between policy and critic."""
 
     width: int
     activation: Callable[[Any], Any]

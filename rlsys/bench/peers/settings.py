@@ -19,7 +19,7 @@ class Settings:
     minibatch: int
     epochs: int
     hidden: list[int]
-    #: The step size at some counts of steps, between which it is interpolated.
+    #: The learning rate at some counts of steps, between which it is interpolated.
     rates: list[tuple[int, float]]
     discount: float = 0.99
     gae_lambda: float = 0.95
@@ -39,7 +39,7 @@ class Settings:
     noise_steps: int = 0
     #: From the task's rewards to those that are learned from.
     reward: Callable[[Any], Any] | None = None
-    #: Whether the value is one more output of the policy's layers. Only RLlib is asked for this.
+    #: Whether the critic is one more output of the policy's layers. Only RLlib is asked for this.
     shared: bool = False
 
 
@@ -80,7 +80,7 @@ def one_pass(job: Job, runners: int, batch: int, pixels: bool) -> Settings:
 
 
 def _bounded(rewards: Any) -> Any:
-    """On the helicopter's own reward, whose crash penalty no value fits, peers go on crashing."""
+    """On the helicopter's own reward, whose crash penalty no critic fits, peers go on crashing."""
     return 0.1 / (1 - 3 * rewards)
 
 

@@ -15,6 +15,8 @@ from rlsys.planning import job_goal as planner_goal
 from rlsys.planning.domains import load_domain
 from rlsys.planning.request import Models, Request
 
+pytestmark = pytest.mark.xdist_group("service")
+
 MODELS = Models()
 QUEUE = 3
 
