@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 import rlsys
-from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, overrides_of
+from rlsys.cli.options import Address, JobArgument, Resume, Settings, Workers, arguments
 from rlsys.cli.output import Json, emit, table
+from rlsys.report.progress import Progress
 
 
 def command(
@@ -24,16 +25,9 @@ def command(
 
     Example: rlsys explore montezuma-explore --out runs/archive
     """
-    from rlsys.report.progress import Progress
-
     with Progress() as progress:
         found = rlsys.explore(
-            job,
-            overrides_of(settings),
-            workers=workers,
-            out=out,
-            resume=resume,
-            address=address,
+            **arguments(locals()),
             on_iteration=lambda job, metrics: progress.trained(job.steps, metrics),
         )
     columns = ("deed", "steps", "return")

@@ -63,23 +63,10 @@ def command(
 
     Example: rlsys plan "put the milk on the table" "make coffee"
     """
+    given = {key: value for key, value in locals().items() if key != "as_json"}
     from rlsys.commands.plan import plan
 
-    result = plan(
-        tasks,
-        domain=domain,
-        problem=problem,
-        actions=actions,
-        examples=examples,
-        method=method,
-        done=done or (),
-        failed=failed or (),
-        seed=seed,
-        model=model,
-        encoder=encoder,
-        address=address,
-        name=name,
-    )
+    result = plan(**given | {"done": done or (), "failed": failed or ()})
     emit(result, "\n\n".join(map(_as_text, result["plans"])), as_json)
 
 

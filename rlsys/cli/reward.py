@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import rlsys
-from rlsys.cli.options import Address, Resume, Settings, Workers, overrides_of
+from rlsys.cli.options import Address, Resume, Settings, Workers, arguments
 from rlsys.cli.output import Json, emit, table
 from rlsys.core.errors import RunError
+from rlsys.report.progress import Progress
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -46,15 +47,7 @@ def fit(
 
     Example: rlsys reward fit --actions clips.txt --descriptions sentences.tsv --out my.safetensors
     """
-    result = rlsys.fit_reward(
-        job,
-        overrides_of(settings),
-        actions=actions,
-        descriptions=descriptions,
-        out=out,
-        encoder=encoder,
-        seed=seed,
-    )
+    result = rlsys.fit_reward(**arguments(locals()))
     rows = [(name, part["data"], part["accuracy"]) for name, part in result["potentials"].items()]
     text = table(("potential", "fitted on", "held-out accuracy"), rows)
     emit(result, f"{text}\nModel: {out}", as_json)
@@ -83,19 +76,7 @@ def score(
 
     Example: rlsys reward score "before you go left, climb down" --moves DOWN,DOWN,DOWN,LEFT
     """
-    result = rlsys.score_reward(
-        instruction,
-        job,
-        overrides_of(settings),
-        moves=moves,
-        actions=actions,
-        clip=clip,
-        play=play,
-        run=run,
-        scenario=scenario,
-        model=model,
-        potential=potential,
-    )
+    result = rlsys.score_reward(**arguments(locals()))
     emit(result, _score_text(result), as_json)
 
 
@@ -125,22 +106,8 @@ def benchmark(
 
     Example: rlsys reward benchmark --tasks 4,8 --arms none,ordered --out benchmarks/language
     """
-    from rlsys.report.progress import Progress
-
     with Progress("trials") as progress:
-        result = rlsys.benchmark_reward(
-            overrides_of(settings),
-            out=out,
-            instructions=instructions,
-            arms=arms,
-            tasks=tasks,
-            seeds=seeds,
-            steps=steps,
-            resume=resume,
-            workers=workers,
-            address=address,
-            on_progress=progress.update,
-        )
+        result = rlsys.benchmark_reward(**arguments(locals()), on_progress=progress.update)
     columns = result["arms"]
     rows = [
         (task, *(arm["tasks"].get(task) for arm in columns.values()))
