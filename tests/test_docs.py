@@ -49,7 +49,7 @@ def test_the_architecture_lists_the_folders_in_the_enforced_order():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
     rows = re.findall(r"^\| (`\w+/`.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
     layers = [" | ".join(re.findall(r"\w+", row)) for row in rows]
-    assert layers == contracts["contracts"][0]["layers"]
+    assert layers == [layer.replace(":", "|") for layer in contracts["contracts"][0]["layers"]]
 
 
 def test_the_algorithm_on_its_page_learns(tmp_path):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from commands import run_json
+from in_process import printed
 
 from rlsys.analysis.compare import compare
 from rlsys.commands.playing import evaluated
@@ -41,6 +41,6 @@ def test_compare_by_hand():
 
 
 def test_a_policy_differs_from_itself_by_exactly_nothing(job_file):
-    result = run_json("compare", "random", "random", "--job", job_file(), "--workers", 0)
+    result = printed("compare", "random", "random", "--job", job_file(), "--workers", 0)
     assert (result["difference"], result["interval"]) == (0, [0, 0])
     assert result["unpaired_interval"][1] > 0

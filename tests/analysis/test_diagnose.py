@@ -1,6 +1,7 @@
 import pyarrow.parquet as pq
 import pytest
-from commands import run, run_json
+from commands import run
+from in_process import printed
 
 import rlsys
 
@@ -78,7 +79,7 @@ def test_the_helicopter_has_a_measure_of_its_own():
         "--set",
         "evaluation.horizon=60",
     )
-    result = run_json(
+    result = printed(
         *words, "--real", "env.options.delay=2", "env.options.wind=0.1", "--workers", 0
     )
     assert (result["verdict"], result["measure"]) == ("simulator", "closeness")

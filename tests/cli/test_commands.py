@@ -11,8 +11,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import typer
-from commands import ROOT, run, run_json
-from typer.testing import CliRunner
+from commands import ROOT, run
+from in_process import printed
 
 import rlsys
 from rlsys.cli import app
@@ -56,10 +56,6 @@ def test_every_public_name_loads_and_is_no_subpackages():
 
 
 def test_functions_return_what_json_prints(tmp_path):
-    def printed(*words):
-        done = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
-        return json.loads(done.stdout)
-
     def plain(result):
         return json.loads(json.dumps(result))
 
@@ -110,31 +106,58 @@ def test_tables_in_place_of_a_job_are_refused():
         rlsys.train({"env": {"id": "CartPole-v1"}})
 
 
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        ("train absent.toml", "no job file"),
-        ("train cartpole --set rollout.episods=3", "Did you mean 'rollout.episodes'"),
-        ("train cartpole --set steps=many", "steps cannot be 'many'"),
-        ("train cartpole --set steps", "KEY=VALUE"),
-        ("train montezuma --set env.options.task=99", "99"),
-        ("train cartpole --workers -1", "--workers cannot be -1"),
-        ("train cartpole --init-from absent", "no run at absent"),
-        ("train cartpole --out ftp://host/run", "Cannot open"),
-        ("evaluate random", "--job"),
-        ("evaluate lrq --job helicopter", "no policy lrq"),
-        ("evaluate toys:towards_zero --job helicopter", "spaces don't match"),
-        ("evaluate lqr --job helicopter --scenarios 0", "--scenarios cannot be 0"),
-        ("verify .", "no run or dataset"),
-    ],
-)
-def test_bad_input_exits_2_with_the_cause_before_ray_starts(words, message, tmp_path):
-    env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
-    out, err = run(*words.split(), "--json", status=2, cwd=tmp_path, env=env)
+BAD_INPUT = {
+    "train absent.toml": "no job file",
+    "train cartpole --set rollout.episods=3": "Did you mean 'rollout.episodes'",
+    "train cartpole --set steps=many": "steps cannot be 'many'",
+    "train cartpole --set steps": "KEY=VALUE",
+    "train montezuma --set env.options.task=99": "99",
+    "train cartpole --workers -1": "--workers cannot be -1",
+    "train cartpole --init-from absent": "no run at absent",
+    "train cartpole --out ftp://host/run": "Cannot open",
+    "evaluate random": "--job",
+    "evaluate lrq --job helicopter": "no policy lrq",
+    "evaluate toys:towards_zero --job helicopter": "spaces don't match",
+    "evaluate lqr --job helicopter --scenarios 0": "--scenarios cannot be 0",
+    "verify .": "no run or dataset",
+}
+# Each command line runs in a fork, so that they share the imports that all of them need.
+FORKING = """
+import os, sys
+import rlsys.cli, rlsys.commands.evaluate, rlsys.commands.train
+for number, words in enumerate(sys.argv[1:]):
+    os.mkdir(str(number))
+    if not os.fork():
+        for stream in (1, 2):
+            os.dup2(os.open(f"{number}.{stream}", os.O_WRONLY | os.O_CREAT), stream)
+        os.chdir(str(number))
+        sys.argv[1:] = [*words.split(), "--json"]
+        rlsys.cli.main()
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+assert "ray" not in sys.modules
+"""
+
+
+@pytest.fixture(scope="module")
+def refusals(tmp_path_factory):
+    """Each bad command line's status, working folder, standard output and standard error."""
+    root, env = tmp_path_factory.mktemp("bad"), {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    command = [sys.executable, "-c", FORKING, *BAD_INPUT]
+    done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, check=True)
+    return {
+        words: (int(status), root / str(n), *((root / f"{n}.{s}").read_text() for s in (1, 2)))
+        for n, (words, status) in enumerate(zip(BAD_INPUT, done.stdout.split(), strict=True))
+    }
+
+
+@pytest.mark.parametrize(("words", "message"), BAD_INPUT.items())
+def test_bad_input_exits_2_with_the_cause_before_ray_starts(words, message, refusals):
+    status, folder, out, err = refusals[words]
+    assert status == 2
     assert message in err
     assert "Traceback" not in err
     assert "| ray\n" not in err
-    assert (out, list(tmp_path.iterdir())) == ("", [])
+    assert (out, list(folder.iterdir())) == ("", [])
 
 
 def test_json_is_all_that_standard_output_holds(job_file, tmp_path):
@@ -171,7 +194,7 @@ def test_progress_is_a_bar_on_a_terminal(job_file, tmp_path):
 
 
 def test_jobs_are_listed_and_completed():
-    assert "bench-montezuma" in run_json("jobs")["jobs"]
+    assert "bench-montezuma" in printed("jobs")["jobs"]
     env = {
         **os.environ,
         "_RLSYS_COMPLETE": "complete_bash",

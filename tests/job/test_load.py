@@ -69,3 +69,12 @@ plain = st.booleans() | st.integers(-(2**60), 2**60) | st.floats(allow_nan=False
 @given(st.recursive(plain, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner)))
 def test_any_value_survives_the_command_line(value):
     assert parse_overrides(as_settings({"key": value})[1:]) == {"key": value}
+
+
+def test_another_algorithms_key_is_ignored_only_if_the_algorithm_was_overridden(tmp_path):
+    (path := tmp_path / "job.toml").write_text(CLEAN + "[algorithm]\nname = 'ppo'\nclip = 0.2")
+    other = {"algorithm.name": "reinforce"}
+    assert "clip" not in settled(load_job(path, other)).algorithm.settings
+    for keys in (other | {"algorithm.clip": 0.2}, {"algorithm.baseline": "mean"}):
+        with pytest.raises(InputError, match="unknown key"):
+            settled(load_job(path, keys))

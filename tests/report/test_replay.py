@@ -8,7 +8,8 @@ import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from commands import run, run_json
+from commands import run
+from in_process import printed
 from PIL import Image, ImageSequence
 
 import rlsys
@@ -151,7 +152,7 @@ def test_grey_float_and_large_pictures_are_fitted(picture):
 
 def test_the_command_writes_an_mp4_and_replaces_only_its_own(pole, tmp_path):
     out = tmp_path / "pole.mp4"
-    found = run_json("replay", f"{pole}@best", "--scenario", 9, "--frames", 4, "--out", out)
+    found = printed("replay", f"{pole}@best", "--scenario", 9, "--frames", 4, "--out", out)
     assert found["return"] == evaluated(f"{pole}@best")[9]
     assert imageio_ffmpeg.count_frames_and_secs(out)[0] > 3
     earlier = out.read_bytes()

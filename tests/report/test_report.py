@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import run_json
+from in_process import printed
 from PIL import Image
 from toys import Control
 
@@ -195,13 +195,13 @@ def test_every_kind_of_result_is_rendered(job_file, tmp_path):
     write_result(Folder(folder / "bench"), bench)
     write_result(Folder(folder / "diagnosis"), diagnosis)
     words = "compare", "toys:gentle", "random", "--job", job, "--workers", 0
-    comparison = run_json(*words, "--out", folder / "comparison")
+    comparison = printed(*words, "--out", folder / "comparison")
     cells = {"env.options.delay": [0, 1], "env.options.effort": [0.0, "fails"]}
     sweep = rlsys.sweep(job, {"steps": 1}, out=folder / "sweep", grid=cells, seeds=2, workers=0)
     samples = {path.stem: read_result(path) for path in SAMPLES.glob("*.json")}
 
     out = tmp_path / "report.html"
-    found = run_json("report", folder, *SAMPLES.glob("*.json"), "--out", out)
+    found = printed("report", folder, *SAMPLES.glob("*.json"), "--out", out)
     text = text_of(out)
     assert found["results"] == 7
     for expected in (

@@ -72,7 +72,7 @@ def test_a_failed_collection_resumes_with_no_shard_half_written_or_played_twice(
 @pytest.mark.parametrize(
     "spoil", [lambda data: data[:-9], lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:]]
 )
-def test_verify_names_a_spoilt_file_and_resume_mends_it(spoil, job_file, tmp_path):
+def test_verify_names_a_spoilt_file_and_resume_repairs_it(spoil, job_file, tmp_path):
     collect(job_file(), tmp_path / "data")
     part = tmp_path / "data" / "part-000002.parquet"
     part.write_bytes(spoil(part.read_bytes()))

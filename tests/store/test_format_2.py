@@ -2,10 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from commands import ROOT
 
 import rlsys
+from rlsys.core.trees import tree_from_bytes
 from rlsys.store.run import Run
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -47,3 +49,16 @@ def test_a_new_run_can_start_from_it(tmp_path):
     result = rlsys.train(job, keys, workers=0, out=tmp_path / "run", init_from=SAMPLES / "ppo-v2")
     old, new = (rlsys.load_policy(run) for run in (SAMPLES / "ppo-v2", f"{result.run}@0"))
     assert old([0, 1, 500.0]) == new([0, 1, 500.0])
+
+
+def test_the_resumed_learner_has_the_stored_critic_and_optimizer(tmp_path):
+    run = Run.open(SAMPLES / "ppo-v2")
+    stored = tree_from_bytes(run.read(run.content["checkpoints"][-1]["learner"]), "checkpoint", 2)[
+        1
+    ]
+    learner = run.state().learner[""]
+    assert np.array_equal(learner["critic"], stored["value_weights"])
+    assert np.array_equal(learner["optimizer"]["moments"], [[-1], [1]] * stored["averages"])
+    after = Run.open(resumed("ppo-v2", tmp_path / "run", steps=run.steps() + 1).run).state()
+    assert after.learner[""]["updates"] == stored["updates"] + 1
+    assert after.learner[""]["optimizer"]["steps"] > stored["adam_steps"] > 0
