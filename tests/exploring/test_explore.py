@@ -73,7 +73,7 @@ def test_routes_make_movies_datasets_and_a_report_but_no_policy(vault, tmp_path)
     assert {"Area 0", "take the key"} <= set(
         (tmp_path / "report.html").read_text().replace("<", ">").replace("\n", ">").split(">")
     )
-    with pytest.raises(rlsys.InputError, match="holds an archive, and no policy"):
+    with pytest.raises(rlsys.InputError, match=r"has no policy.*route\.archive"):
         rlsys.load_policy(run)
     for refused in (rlsys.evaluate, partial(rlsys.compare, b="random")):
         with pytest.raises(rlsys.InputError, match="seed"):

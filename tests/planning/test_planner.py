@@ -128,6 +128,7 @@ def test_nearest_copies_the_most_typical_plan_of_the_nearest_task(modelless):
 
 def test_translated_is_the_vanilla_plan_in_admissible_actions(planner, studio, monkeypatch):
     monkeypatch.setattr(published, "_PLAN_TOKENS", 12)
+    monkeypatch.setattr(published, "SAMPLES", 3)
     free, admissible = (
         planner.plan(Request("bake the mug", studio, method)).steps
         for method in ("vanilla", "translated")
@@ -139,6 +140,7 @@ def test_translated_is_the_vanilla_plan_in_admissible_actions(planner, studio, m
 
 def test_corrected_takes_admissible_steps_until_the_cutoff(planner, studio, monkeypatch):
     monkeypatch.setattr(published, "MOST_STEPS", 2)
+    monkeypatch.setattr(published, "SAMPLES", 3)
     request = Request("bake the mug", studio, "corrected")
     first, second = planner.plan(request).steps
     assert (first, second in studio.actions) == ("go to shelf", True)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rlsys.core.errors import InputError, RunError
-from rlsys.lm import embeddings, pretrained
+from rlsys.lm import pretrained
 from rlsys.lm.pretrained import DEFAULT_ENCODER, SentenceEncoder, load_pretrained, pooling_of
 
 
@@ -81,7 +81,7 @@ def test_code_in_a_model_folder_is_never_run(tmp_path):
 
 
 def test_embeddings_are_cached_by_content_and_survive_damage(planner, tmp_path, monkeypatch):
-    monkeypatch.setattr(embeddings, "cache_folder", lambda kind: tmp_path)
+    monkeypatch.setattr("rlsys.core.cache.cache_folder", lambda kind: tmp_path)
     encoder, encoded = planner.encoder, []
     encode = encoder.encode
     monkeypatch.setattr(encoder, "encode", lambda texts: encoded.append(texts) or encode(texts))
