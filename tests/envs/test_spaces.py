@@ -192,7 +192,9 @@ def test_a_masked_action_is_never_taken(tmp_path, kind, told, actions, algorithm
     for seed in range(10):
         observation, info = gates.reset(seed=seed)
         mask = gates.action_masks() if told == "method" else info.get("action_mask")
-        gates.step(policy(observation, mask=np.ones(masks.shape[1]) if mask is None else mask))
+        if told == "late":  # The first step has no mask, and the policy asks for one.
+            mask = np.ones(masks.shape[1])
+        gates.step(policy(observation, mask=mask))
 
 
 def test_ppo_learns_from_the_probabilities_that_masks_leave(tmp_path):
