@@ -10,6 +10,8 @@ from gymnasium import Space, spaces
 from rlsys.core.errors import InputError
 from rlsys.envs.spaces import assembled, leaves, outline, part_of
 
+#: Some environments write the largest float where they mean no bound.
+INFINITE = 1e30
 _NO_MASKS = "or set env.masks = false to ignore the masks."
 
 
@@ -37,7 +39,7 @@ class Actions:
         self.shape = (ends[-1],) if self._nested else space.shape
         self.dtype = (np.int64 if self.whole.all() else np.float64) if self._nested else space.dtype
         # For `uniform`: a stretch of width 2 stands in where a Box has no bound.
-        below, above = np.abs(self.low) < 1e30, np.abs(self.high) < 1e30
+        below, above = np.abs(self.low) < INFINITE, np.abs(self.high) < INFINITE
         self._least = np.where(below, self.low, np.where(above, self.high - 2, -1))
         self._span = np.where(above, self.high, self._least + 2) - self._least + self.whole
         self._log_density = -np.log(self._span[self._span > 0]).sum()
@@ -80,7 +82,7 @@ class Actions:
     def uniform(self, noise: np.ndarray, masks: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """From [N, values] noise on [0, 1), draw allowed actions, with their log-probabilities."""
         values = self._least + self._span * noise
-        chances = np.full(len(noise), self._log_density)
+        log_probabilities = np.full(len(noise), self._log_density)
         if masks is not None:
             for column, flags in zip(
                 np.flatnonzero(self.chosen), np.hsplit(masks, self.starts[1:]), strict=True
@@ -88,8 +90,8 @@ class Actions:
                 passed = flags.cumsum(axis=1)
                 picked = (passed <= noise[:, column, None] * passed[:, -1:]).sum(axis=1)
                 values[:, column] = self.low[column] + picked
-                chances += np.log(flags.shape[1] / passed[:, -1])
-        return self.rows(np.where(self.whole, np.floor(values), values)), chances
+                log_probabilities += np.log(flags.shape[1] / passed[:, -1])
+        return self.rows(np.where(self.whole, np.floor(values), values)), log_probabilities
 
     def allows(self, masks: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Say for each of [N, values] actions whether its mask allows it."""

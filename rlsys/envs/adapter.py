@@ -34,8 +34,8 @@ _HOW_TO_DROP = (
 _holder: list["GymnasiumBatch"] = []
 
 
-def vacate() -> None:
-    """Close the simulator that only one batch can have. That batch opens it anew when next used."""
+def close_exclusive() -> None:
+    """Close this process's exclusive simulator. Its batch opens it anew when it is next used."""
     while _holder:
         _holder.pop().close()
 
@@ -63,20 +63,20 @@ class GymnasiumBatch(BatchEnv):
         # A built-in environment under a wrapper or a subclass keeps what it knows of itself.
         self._inner = own.batch if isinstance(own := first.unwrapped, SingleEnv) else None
         self.horizon = horizon or getattr(self._inner, "horizon", LAST_RESORT)
-        self._belief_model = _attribute(first, "belief_model")
-        self.event_names = tuple(_attribute(first, "event_names", ()))
-        self.action_names = tuple(_attribute(first, "action_names", ()))
-        self.names_cells = callable(_attribute(first, "cell"))
-        self.deed_names = tuple(_attribute(first, "deed_names", ()))
+        self._belief_model = attribute(first, "belief_model")
+        self.event_names = tuple(attribute(first, "event_names", ()))
+        self.action_names = tuple(attribute(first, "action_names", ()))
+        self.names_cells = callable(attribute(first, "cell"))
+        self.deed_names = tuple(attribute(first, "deed_names", ()))
         for name in ("instruction", "measure"):
-            if isinstance(text := _attribute(first, name), str):
+            if isinstance(text := attribute(first, name), str):
                 setattr(self, name, text)
         self.observations = Observations(self.observation_space)
         self._stack, self.actions = self.observations.stack, Actions(self.action_space)
         self._maskable = masks and self.actions.flags > 0
         keys = self.observation_space if isinstance(self.observation_space, spaces.Dict) else {}
         self.observed_masks = self._maskable and MASK in keys.keys()  # noqa: SIM118
-        self._asks = self._maskable and first.has_wrapper_attr("action_masks")
+        self._has_mask_method = self._maskable and first.has_wrapper_attr("action_masks")
         #: The mask that came with each row's last observation, if one did.
         self._given: dict[int, Any] = {}
         self._isolated: dict[str, Callable[[int], Any]] = {}
@@ -95,11 +95,11 @@ class GymnasiumBatch(BatchEnv):
         self._envs: list[Any] = [None] * count
         self._warnings: list[np.ndarray | None] = [None] * count
         #: For each row, the seed of the global generators at its next step.
-        self._luck = [0] * count
+        self._global_seeds = [0] * count
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         if self.exclusive and not self.copies:
-            vacate()
+            close_exclusive()
             self.copies.append(self._make())
             _holder.append(self)
         observations = []
@@ -107,7 +107,7 @@ class GymnasiumBatch(BatchEnv):
             self._envs[row] = env = self._copy(row)
             if self._inner:
                 env.unwrapped.batch.horizon = self._horizon  # What a crash costs depends on it.
-            self._luck[row] = seed
+            self._global_seeds[row] = seed
             self._reseed(row)
             answer = self._reset_row(row, seed)
             if not (isinstance(answer, tuple) and len(answer) == 2 and _is_info(answer[1])):
@@ -143,7 +143,7 @@ class GymnasiumBatch(BatchEnv):
         return {"diverged": np.asarray(counts.any(axis=1))} if np.count_nonzero(counts) else {}
 
     def masks(self, live: np.ndarray) -> np.ndarray | None:
-        if not (self._given or self._asks):
+        if not (self._given or self._has_mask_method):
             return None
         return self.actions.masks([self._mask(row) for row in live.tolist()])
 
@@ -164,11 +164,11 @@ class GymnasiumBatch(BatchEnv):
 
     def save(self, row: int) -> Any:
         mask = self.actions.mask(self._given[row]) if row in self._given else None
-        return self._envs[row].save(), self._luck[row], mask
+        return self._envs[row].save(), self._global_seeds[row], mask
 
     def restore(self, row: int, saved: Any) -> None:
         self._envs[row].restore(saved[0])
-        self._luck[row] = saved[1]
+        self._global_seeds[row] = saved[1]
         self._keep_mask(row, saved[2])
 
     def cell(self, row: int) -> Cell:
@@ -179,9 +179,9 @@ class GymnasiumBatch(BatchEnv):
         return self._inner.practice() if self._inner and same else []
 
     def isolate(self, generators: set[str]) -> bool:
-        news = generators - self._isolated.keys()
-        self._isolated |= {name: global_generators()[name].seed for name in news}
-        return bool(news)
+        added = generators - self._isolated.keys()
+        self._isolated |= {name: global_generators()[name].seed for name in added}
+        return bool(added)
 
     def close(self) -> None:
         while self.copies:
@@ -211,8 +211,8 @@ class GymnasiumBatch(BatchEnv):
 
     def _reseed(self, row: int) -> None:
         for seed in self._isolated.values():
-            seed(self._luck[row] * 0x9E3779B1 % 2**32)
-        self._luck[row] += 2**31 - 1
+            seed(self._global_seeds[row] * 0x9E3779B1 % 2**32)
+        self._global_seeds[row] += 2**31 - 1
 
     def _note_mask(self, row: int, observation: Any, info: Any) -> None:
         if self.observed_masks and isinstance(observation, Mapping):
@@ -227,13 +227,13 @@ class GymnasiumBatch(BatchEnv):
             self._given[row] = mask
 
     def _mask(self, row: int) -> Any:
-        if row in self._given or not self._asks:
+        if row in self._given or not self._has_mask_method:
             return self._given.get(row)
         method = self._envs[row].get_wrapper_attr("action_masks")
         return method() if callable(method) else method
 
 
-def _attribute(env: gymnasium.Env, name: str, default: Any = None) -> Any:
+def attribute(env: gymnasium.Env, name: str, default: Any = None) -> Any:
     """Return what the outermost wrapper that has it, or the environment, holds under a name."""
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
 

@@ -57,7 +57,7 @@ class BatchEnv(ABC):
     observation_names: tuple[str, ...] = ()
     #: The instruction that `[language]` uses where the job gives none.
     instruction: str | None = None
-    #: The `info` entry by which `diagnose` judges a policy, where the user names none.
+    #: The `info` entry by which `diagnose` measures a policy, where the user names none.
     measure: str | None = None
     #: Frames per second of a replay.
     fps: float = 30.0
@@ -65,7 +65,7 @@ class BatchEnv(ABC):
     exclusive = False
     #: Whether `save` and `restore` work.
     restorable = False
-    #: Whether a saved state can be restored under any seed, which then gives it new luck.
+    #: Whether a saved state can be restored under any seed, which then decides its randomness.
     restores_anywhere = False
     #: Whether `cell` works.
     names_cells = False
@@ -86,7 +86,7 @@ class BatchEnv(ABC):
 
     @abstractmethod
     def prepare(self, count: int, horizon: int, detail: bool) -> None:
-        """Make room for so many rows, each of which holds an episode.
+        """Make room for `count` rows, each of which holds an episode.
 
         Args:
             horizon: The most steps that an episode will take.
@@ -129,7 +129,7 @@ class BatchEnv(ABC):
         raise NotImplementedError
 
     def cell(self, row: int) -> Cell:
-        """Return where an episode is now."""
+        """Return the cell that an episode is in now."""
         raise NotImplementedError
 
     def practice(self) -> list["BatchEnv"]:
@@ -137,7 +137,7 @@ class BatchEnv(ABC):
         return []
 
     def isolate(self, generators: set[str]) -> bool:
-        """Give each episode its own draws from these global generators. Say if that is news."""
+        """Give each episode its own draws from these global generators. Say if any is new."""
         return False
 
     def turns(self, count: int) -> list[np.ndarray]:

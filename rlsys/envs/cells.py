@@ -18,9 +18,9 @@ class Cell(NamedTuple):
     area: int = 0
     #: Whatever else decides what can be done from here, such as what is carried.
     state: int = 0
-    #: Of an area's cells, those of most worth are explored most. Count useful things carried.
+    #: Within an area, cells of high worth are selected more often. Count useful things carried.
     worth: int = 0
-    #: False where the player has no control, as in a jump. No try starts there.
+    #: False where the player has no control, as in a jump. No exploration starts there.
     steady: bool = True
     #: True where going on is of no use, as when dying.
     lost: bool = False

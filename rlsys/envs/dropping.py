@@ -30,8 +30,8 @@ class _History:
 class DroppingBatch(GymnasiumBatch):
     """An exception counts only if a new copy, given the same seed and actions, raises it again.
 
-    Any other may be a fault of the machine's. Dropping its episode would make results depend on
-    luck, so it is raised as usual.
+    Any other exception may be a fault of the machine's. Dropping its episode would make results
+    irreproducible, so it is raised as usual.
     """
 
     _replaying = False
@@ -98,7 +98,7 @@ class DroppingBatch(GymnasiumBatch):
         game = row // self.agents
         history, taken = self._histories[game], 0
         rows = game * self.agents + np.arange(self.agents)
-        self._renew(rows)
+        self._recreate(rows)
         self._replaying = True
         try:
             self.restart(rows, [history.seed] * self.agents)
@@ -112,12 +112,12 @@ class DroppingBatch(GymnasiumBatch):
                 history.raised = type(error).__name__
         finally:
             self._replaying = False
-        self._renew(rows)
+        self._recreate(rows)
         if not history.raised:
             error.add_note("It did not repeat on replay, so env.drop_errors does not drop it.")
             raise error
 
-    def _renew(self, rows: np.ndarray) -> None:
+    def _recreate(self, rows: np.ndarray) -> None:
         """Replace a game's copy, which an exception may have left in any state."""
         place = 0 if self.exclusive else int(rows[0]) // self.agents
         with suppress(Exception):

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlsys.core.errors import InputError, suggest
+from rlsys.envs.adapter import attribute
 from rlsys.job.events import EventSource, parse_path
 from rlsys.job.modules import import_callable
 
@@ -33,7 +34,7 @@ def tag(instruction: str) -> int:
 def named_actions(env: gymnasium.Env) -> tuple[str, ...]:
     """Return what the actions are called: in our way, in ALE's, or by an enumeration."""
     for name in ("action_names", "get_action_meanings", "actions"):
-        found = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else ()
+        found = attribute(env, name, ())
         if isinstance(found, enum.EnumType):
             found = list(found.__members__)
         elif name == "get_action_meanings" and callable(found):
@@ -60,7 +61,7 @@ class JobEvents(gymnasium.Wrapper):
                 'yours `event_names` and `info["events"]` instead.'
             )
         super().__init__(env)
-        own = env.get_wrapper_attr("event_names") if env.has_wrapper_attr("event_names") else ()
+        own = attribute(env, "event_names", ())
         sources = {name: EventSource.model_validate(source) for name, source in events.items()}
         for name, source in list(sources.items()):
             if name in own:
@@ -70,7 +71,7 @@ class JobEvents(gymnasium.Wrapper):
                 sources.setdefault("away from" + name[6:], source.model_copy(update=back))
         self.watches = [_Watch(name, source, env, Path(folder)) for name, source in sources.items()]
         self.watches.sort(key=lambda watch: watch.name == SUCCEED)
-        self._first, self._judges = len(own), SUCCEED in sources
+        self._first, self._reports_success = len(own), SUCCEED in sources
         self._path = instruction_from
         names = [name for name in sources if name != SUCCEED]
         self.event_names = (*own, *names, *[TAG] * (instruction_from is not None))
@@ -100,7 +101,7 @@ class JobEvents(gymnasium.Wrapper):
         values = self.unwrapped, observation, action, reward, info
         moment, info = dict(zip(_ARGUMENTS, values, strict=True)), dict(info or {})
         happened: list[float] = [watch.happened(moment) for watch in self.watches]
-        if self._judges:
+        if self._reports_success:
             info["is_success"] = self._succeeded = bool(happened.pop()) or self._succeeded
         if self._path is not None:
             happened.append(tag(self.said))

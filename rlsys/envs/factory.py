@@ -16,7 +16,7 @@ from rlsys.core.global_rngs import seeded_globals
 from rlsys.envs import atari
 from rlsys.envs.action_bounds import narrowed, reveal_bounds
 from rlsys.envs.actions import Actions
-from rlsys.envs.adapter import GymnasiumBatch, vacate
+from rlsys.envs.adapter import GymnasiumBatch, close_exclusive
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.counting import counted
 from rlsys.envs.dropping import DroppingBatch, DroppingTeamBatch
@@ -108,7 +108,7 @@ class EnvFactory:
         limited = bool(around and horizon and not own_limit)
         make = partial(self._make, spec, options, around, limit=horizon if limited else -1)
         if self.exclusive:
-            vacate()
+            close_exclusive()
         try:
             env = make()
         except InputError:

@@ -1,7 +1,7 @@
 """Gymnasium's MuJoCo tasks of moving forward, with their arithmetic done for all episodes at once.
 
 Their own Python takes up to as long as their physics. A task is described by its options, as
-Gymnasium's manual defines them, and is played here only if a trial gives the bits of its own steps.
+Gymnasium's manual defines them, and is played here only if test steps give the very same bits.
 """
 
 import inspect
@@ -24,8 +24,8 @@ _KNOWN = _NEEDED | {
     *("terminate_when_unhealthy", "contact_cost_weight", "contact_force_range"),
     *("exclude_current_positions_from_observation", "include_cfrc_ext_in_observation"),
 }
-#: The forward speed that a trial is given before each of its steps.
-_TRIAL_SPEEDS = (0.0, 1.0, -50.0)
+#: The forward speed that is set before each test step.
+_TEST_SPEEDS = (0.0, 1.0, -50.0)
 _ROW = np.zeros(1, int)
 
 
@@ -39,7 +39,7 @@ def locomotion(
         return None
     with suppress(TypeError, ValueError, KeyError, IndexError):  # Gymnasium will say what is wrong.
         batch = LocomotionBatch(first, make, horizon, options)
-        return batch if batch.passes_trial() else None
+        return batch if batch.matches_gymnasium() else None
     return None
 
 
@@ -63,14 +63,14 @@ class LocomotionBatch(GymnasiumBatch):
         self._views: list[list[np.ndarray]] = []
         self._controls: list[np.ndarray] = []
 
-    def passes_trial(self) -> bool:
+    def matches_gymnasium(self) -> bool:
         """Learn what no option says: the entries of `info`, and where observed speeds are cut."""
         stock, space = self._stock, self._stock.action_space
-        actions = np.linspace(0.7 * space.low, 0.9 * space.high, len(_TRIAL_SPEEDS) * 2)[::2]
+        actions = np.linspace(0.7 * space.low, 0.9 * space.high, len(_TEST_SPEEDS) * 2)[::2]
         actions = (actions * np.linspace(0.5, 1, actions.shape[1])).astype(space.dtype)
         stock.reset(seed=0)
         answers = []
-        for speed, action in zip(_TRIAL_SPEEDS, actions, strict=True):
+        for speed, action in zip(_TEST_SPEEDS, actions, strict=True):
             stock.data.qvel[0] = speed
             answers.append(stock.step(action))
         seen = answers[-1][0][self._nq - self._hidden : self._size - self._hidden]
@@ -78,7 +78,7 @@ class LocomotionBatch(GymnasiumBatch):
         self._told = sorted(answers[-1][4])
         count_steps(2 * len(answers))
         self.reset([0], len(answers), detail=True)
-        for speed, action, (*theirs, _, info) in zip(_TRIAL_SPEEDS, actions, answers, strict=True):
+        for speed, action, (*theirs, _, info) in zip(_TEST_SPEEDS, actions, answers, strict=True):
             self.datas[0].qvel[0] = speed
             *ours, told = self.step(action[None], _ROW)
             pairs = [*zip(ours, theirs, strict=True), *((told[key], info[key]) for key in info)]

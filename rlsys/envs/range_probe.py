@@ -13,11 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.envs.actions import Actions
+from rlsys.envs.actions import INFINITE, Actions
 from rlsys.envs.adapter import GymnasiumBatch
 
-#: Some environments write the largest float where they mean no bound.
-INFINITE = 1e30
 #: Bounds this far from rest are probed. From `HUGE` on they mean no limit, unless shown to be real.
 WIDE, HUGE = 20.0, 1e6
 # A range is too wide if all that is of use lies in this share of it, or less than halfway to its

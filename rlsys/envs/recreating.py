@@ -12,12 +12,12 @@ _WALKER = "gymnasium.envs.box2d.bipedal_walker"
 
 
 def recreating(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
-    """Return what `make` makes, renewed at each reset if it needs that."""
+    """Return what `make` makes, recreated at each reset if it is a BipedalWalker."""
     env = make()
-    return _Renewed(env, make) if type(env.unwrapped).__module__ == _WALKER else env
+    return _RecreateOnReset(env, make) if type(env.unwrapped).__module__ == _WALKER else env
 
 
-class _Renewed(gymnasium.Wrapper):
+class _RecreateOnReset(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, make: Callable[[], gymnasium.Env]) -> None:
         super().__init__(env)
         self._make = make

@@ -19,32 +19,35 @@ class EnvConfig(Section):
 
     id: str = Field(
         min_length=1,
-        description="A Gymnasium id. `module:Id` imports the module first, also from the job "
-        "file's folder. `module:function` calls a function that makes the environment.",
+        description="Environment id, as for `gymnasium.make`. `module:Id` imports the module "
+        "first, also from the job file's folder. `module:function` calls a function that makes it.",
     )
     options: dict[str, JsonValue] = Field(
         default={},
-        description="Keyword arguments of the environment. A secret is written "
-        '`{ from_env = "VARIABLE" }`, and is never stored.',
+        description="Keyword arguments of the environment (`env_kwargs` in Stable-Baselines3). A "
+        'secret is written `{ from_env = "VARIABLE" }`, and is never stored.',
     )
     preprocess: bool = Field(
         default=True,
-        description="Show an Atari game as four stacked grey frames of 84×84, four frames apart, "
-        "after up to 30 idle ones. Setting the option `frameskip` or `obs_type` turns it off too.",
+        description="Atari preprocessing (`AtariWrapper` and `VecFrameStack` in "
+        "Stable-Baselines3): a frame skip of 4, four stacked grey 84×84 frames, and up to 30 "
+        "no-ops at the start. The option `frameskip` or `obs_type` turns it off too.",
     )
     wrappers: list[dict[str, JsonValue]] = Field(
         default=[],
         max_length=64,
-        description='Innermost first, each as `{ id = "module:Name", argument = value }`. '
-        "Gymnasium's own need no module.",
+        description="Environment wrappers (`wrapper_class` in Stable-Baselines3), innermost first, "
+        'each as `{ id = "module:Name", argument = value }`. Gymnasium\'s own need no module.',
     )
     masks: bool = Field(
-        default=True, description="Never take an action that the environment's mask forbids."
+        default=True,
+        description="Action masking (`MaskablePPO` in Stable-Baselines3's contrib): never take an "
+        "action that the environment's mask forbids.",
     )
     action_range: list[float | list[float]] | None = Field(
         default=None,
-        description="Narrows the Box actions that the policy sees to `[low, high]`. Each of the "
-        "two is a number, or a list with a number for each value of the action.",
+        description="Action bounds `[low, high]`, which narrow the Box that the policy sees. Each "
+        "is a number, or a list with a number for each value of the action.",
     )
     exclusive: bool | None = Field(
         default=None,
@@ -55,9 +58,9 @@ class EnvConfig(Section):
         default=0.0,
         ge=0,
         le=1,
-        description="The largest share of training episodes that may be dropped, and counted, "
-        "because the environment raises an exception that repeats on replay. With 0, any "
-        "exception stops the run. It may be raised on resume.",
+        description="Error tolerance: the share of training episodes that may be dropped, and "
+        "counted, because the environment raises an exception that repeats on replay. With 0, "
+        "any exception stops the run. The share may be raised on resume.",
     )
     events: Events = Field(default={})
     instruction_from: InstructionPath = None
@@ -65,7 +68,7 @@ class EnvConfig(Section):
         default=2,
         ge=1,
         le=2,
-        description="The version of the rules by which the environment is built. Jobs that 0.1.0 "
+        description="Version of the rules by which the environment is built. Jobs that 0.1.0 "
         "and 0.2.0 stored have 1, which keeps their observations, actions and episode lengths.",
     )
 

@@ -10,22 +10,27 @@ BODIES = ("linear", "table", "mlp", "cnn", "recurrent")
 
 
 class PolicyConfig(Section):
-    """The policy: categorical for discrete actions, Gaussian for continuous ones."""
+    """The policy: its preprocessing, its network and its action distribution."""
 
     body: str = Field(
         default="auto",
-        description="`linear`, `mlp`, `cnn`, `recurrent`, or `module:name` for a torch module "
-        "built by `name(observation_shape, outputs)`. `table` sums a learned row for each choice, "
-        "or whole number of a Box. "
-        "`auto` is `cnn` where there are images, else `mlp`.",
+        description="Network architecture (`policy` in Stable-Baselines3): `linear`, `mlp`, `cnn`, "
+        "`recurrent` (a GRU), `table` (a sum of learned rows, one for each choice or whole number "
+        "of the observation), or `module:name` for a torch module built by "
+        "`name(observation_shape, outputs)`. `auto` is `cnn` for images, and otherwise `mlp`.",
     )
     encoders: bool = Field(
         default=True,
-        description="Give each part of an observation its own encoder, in a `cnn` or `recurrent` "
-        "body. Without them, all but a lone image is flattened.",
+        description="Separate feature extractors for the images, texts and numbers of an "
+        "observation, in a `cnn` or `recurrent` network (`MultiInputPolicy` in Stable-Baselines3). "
+        "With false, any observation but a single image is flattened.",
     )
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
-        default=[64], min_length=1, max_length=16, description="Units in each hidden layer."
+        default=[64],
+        min_length=1,
+        max_length=16,
+        description="Hidden layer sizes (`net_arch` in Stable-Baselines3). In a `recurrent` "
+        "network, the first is the size of the hidden state.",
     )
     distribution: str | None = Field(
         default=None,
@@ -35,27 +40,29 @@ class PolicyConfig(Section):
     noise: float = Field(
         default=0.5,
         gt=0,
-        description="Initial standard deviation of continuous actions, as a share of half "
-        "their range.",
+        description="Initial standard deviation of the default Gaussian, as a share of half the "
+        "action's range (the exponential of `log_std_init` in Stable-Baselines3).",
     )
-    learn_noise: bool = Field(default=True, description="Whether that deviation is learned.")
+    learn_noise: bool = Field(
+        default=True, description="Whether the default Gaussian's standard deviation is learned."
+    )
     normalize: bool = Field(
         default=True,
-        description="Standardise observations by running statistics. Images, and values bounded "
-        "within [0, 1], are never standardised.",
+        description="Observation normalisation by a running mean and standard deviation "
+        "(`VecNormalize` in Stable-Baselines3). Images and values within [0, 1] are left out.",
     )
     centre_images: bool = Field(
         default=False,
-        description="Subtract each pixel's running mean from an image that the plain convolutions "
-        "or a body of your own take, and scale the rest, so that small moving things stand out.",
+        description="Image centring: subtract each pixel's running mean and rescale, so that small "
+        "moving things stand out. It applies to a single image, in a `cnn` or your own network.",
     )
     input_scale: list[float] | None = Field(
-        default=None, description="A factor for each input, applied last."
+        default=None, description="Input scaling: a factor for each input, after normalisation."
     )
     belief: bool = Field(
         default=False,
-        description="Feed the policy a filter's belief in place of the observation. The "
-        "environment must supply a model.",
+        description="Belief state as the input: a Kalman or Bayes filter's estimate replaces the "
+        "observation. The environment must have a `belief_model()`.",
     )
 
     @field_validator("body")

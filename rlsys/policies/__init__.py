@@ -1,1 +1,1 @@
-"""Stochastic policies, with memory and belief filters."""
+"""Policies: preprocessors, networks, action distributions and belief filters."""

@@ -1,4 +1,4 @@
-"""A policy's body together with a learned value, on one flat vector of weights."""
+"""A policy's network (the actor) together with a critic."""
 
 from collections.abc import Callable
 from math import prod
@@ -8,13 +8,13 @@ import numpy as np
 from rlsys.policies.network import chunks
 from rlsys.policies.policy import Policy
 
-#: From slopes by the outputs and by the values, to the gradients of the body and of the value.
+#: From gradients by the outputs and by the values, to those by the actor and the critic.
 Backward = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class ActorCritic:
-    """A CNN or a GRU costs too much to have twice, so the value is one more output of it.
-    Any other body gets a second network of its own kind.
+    """A CNN or a GRU costs too much to have twice, so the critic is one more output of it.
+    Any other actor gets a second network of its own kind.
     """
 
     def __init__(self, policy: Policy, device: str = "cpu") -> None:
@@ -27,29 +27,29 @@ class ActorCritic:
             if hasattr(network, "move_to"):
                 network.move_to(device)
         if self.shared:
-            # The last layer's last row is the value's. Every other weight is the policy's.
+            # The last layer's last row is the critic's. Every other weight is the policy's.
             own = policy.network.shapes
-            self._is_body = np.concatenate(
+            self._is_actor = np.concatenate(
                 [
                     np.arange(prod(shape)) < prod(own[n])
                     for n, shape in self._networks[0].shapes.items()
                 ]
             )
-            self._value_at = np.flatnonzero(~self._is_body)
-            self._joint = np.zeros(len(self._is_body), np.float32)
+            self._critic_at = np.flatnonzero(~self._is_actor)
+            self._joint = np.zeros(len(self._is_actor), np.float32)
 
     def initial_value(self, generator: np.random.Generator) -> np.ndarray:
         if self.shared:
-            return np.zeros(len(self._value_at), np.float32)
+            return np.zeros(len(self._critic_at), np.float32)
         return self._networks[1].initial(generator)
 
-    def load(self, body: np.ndarray, value: np.ndarray) -> None:
+    def load(self, actor: np.ndarray, critic: np.ndarray) -> None:
         if self.shared:
-            self._joint[self._is_body], self._joint[self._value_at] = body, value
+            self._joint[self._is_actor], self._joint[self._critic_at] = actor, critic
             self._networks[0].load(self._joint)
         else:
-            self._networks[0].load(body)
-            self._networks[1].load(value)
+            self._networks[0].load(actor)
+            self._networks[1].load(critic)
 
     def outputs(
         self, inputs: Callable[[slice], np.ndarray], hidden_states: np.ndarray, size: int
@@ -73,6 +73,6 @@ class ActorCritic:
 
         def both(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient = backward(np.column_stack([by_outputs, by_values]))
-            return gradient[self._is_body], gradient[self._value_at]
+            return gradient[self._is_actor], gradient[self._critic_at]
 
         return outputs[:, :-1], outputs[:, -1], both

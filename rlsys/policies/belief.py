@@ -17,7 +17,7 @@ class Filter(Protocol):
     width: int
     #: Whether the belief lies within [0, 1], and so needs no standardising.
     bounded: bool
-    #: Everything that it remembers, with a row for each episode.
+    #: The filter's whole state, with a row for each episode.
     state: dict[str, np.ndarray]
 
     def first_state(self, episodes: int) -> dict[str, np.ndarray]: ...

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlsys.envs.actions import Actions
+from rlsys.envs.actions import INFINITE, Actions
 from rlsys.policies.spec import PolicySpec
 
 Gradients = tuple[np.ndarray, np.ndarray]
@@ -33,8 +33,7 @@ def masked_logits(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
 
 def action_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the action that a sample of 0 stands for, and what a sample of 1 adds to it."""
-    # Some environments write the largest float where they mean no bound.
-    bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
+    bounded = (np.abs(low) < INFINITE) & (np.abs(high) < INFINITE)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
     return (high + low) / 2, (high - low) / 2
 
@@ -101,7 +100,7 @@ class Gaussian:
         self._space = space
         self._low, self._high = space.low.ravel(), space.high.ravel()
         self._centre, self._radius = action_scale(self._low.astype(float), self._high.astype(float))
-        self._bounded = (np.abs(self._low) < 1e30) & (np.abs(self._high) < 1e30)
+        self._bounded = (np.abs(self._low) < INFINITE) & (np.abs(self._high) < INFINITE)
         self._whole = not np.issubdtype(space.dtype, np.floating)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Many candidate bodies acting in one batch, for policy search."""
+"""Many candidate networks acting in one batch, for policy search."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from rlsys.policies.network import Network, Perceptron
 
 
 class Population:
-    """Stands in for a policy's body. Candidate c plays the c-th run of equally many episodes."""
+    """Stands in for a policy's network. Candidate c plays the c-th run of equally many episodes."""
 
     def __init__(self, build: Callable[[], Network]) -> None:
         self._build = build

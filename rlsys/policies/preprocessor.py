@@ -28,7 +28,7 @@ _IMAGE_STRIDE = 13
 
 
 class Scaling(NamedTuple):
-    """A body's input is (x − shift) · gain, held to ±limit, times factors, in the given shape."""
+    """A network's input is (x − shift) · gain, held to ±limit, times factors, in `shape`."""
 
     #: The observation's parts in the order that x has them, each flat and with choices one-hot.
     parts: list[str]
@@ -147,7 +147,7 @@ class Preprocessor:
         return self._normalizer.moments(vectors) if self._normalizer else moments_of(vectors)
 
     def inputs(self, features: np.ndarray) -> np.ndarray:
-        """Scale features for the body. A torch body takes pictures as they are, to save memory."""
+        """Scale features for the network. Images for torch stay bytes, to save memory."""
         if self.pictures or (self._image and not self._flat):
             return features
         if self._image:

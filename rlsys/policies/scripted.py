@@ -36,8 +36,8 @@ class RandomController:
         return decision.outputs
 
 
-class Certain:
-    """A controller that leaves nothing to chance."""
+class Deterministic:
+    """A controller that draws nothing at random."""
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
         pass
@@ -46,7 +46,7 @@ class Certain:
         return np.zeros(len(decision.actions))
 
 
-class BatchFunction(Certain):
+class BatchFunction(Deterministic):
     """A function from a batch of observations to a batch of actions."""
 
     def __init__(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
@@ -56,7 +56,7 @@ class BatchFunction(Certain):
         return Decision(self._function(observations))
 
 
-class UserFunction(Certain):
+class UserFunction(Deterministic):
     """A function from one observation, as the environment gave it, to one action.
 
     If it has a parameter called `mask`, it is also given the step's action mask, or None.
@@ -78,7 +78,7 @@ class UserFunction(Certain):
         if masks is not None and not self._actions.allows(masks, values).all():
             raise InputError(
                 f"{self._name} chose an action that the environment's mask forbids. Give it a "
-                "parameter called mask and heed that, or set env.masks = false."
+                "parameter called mask and respect it, or set env.masks = false."
             )
         return Decision(self._actions.rows(values))
 
@@ -105,7 +105,7 @@ class UserFunction(Certain):
             pass  # A made-up observation may be one that the function need not handle.
 
 
-class Recorded(Certain):
+class Recorded(Deterministic):
     """Plays back each episode's actions, by default a `Retraced` one's, and then its last."""
 
     def __init__(self, actions: Sequence[np.ndarray] | None = None) -> None:

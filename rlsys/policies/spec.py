@@ -22,9 +22,9 @@ class PolicySpec:
     belief: Model | None
     #: Whether it always takes its most likely action, as a policy found by search does.
     deterministic: bool
-    #: Where a body of the user's own is looked for.
+    #: Where the user's own network or distribution is looked for.
     folder: Path
-    #: Whether it heeds the `action_mask` entry of the observations that it is called with.
+    #: Whether the policy respects the `action_mask` entry of its observations.
     observed_masks: bool = False
     #: Whether training gave it action masks, so that it never learned to avoid forbidden actions.
     masked: bool = False

@@ -169,6 +169,7 @@ class _Recurrent(nn.Module):
         super().__init__()
         self.encoder: Any = inputs() if callable(inputs) else nn.Identity()
         inputs = self.encoder.width if callable(inputs) else inputs
+        # Stored weights go by the names of these attributes.
         self.memory = nn.GRU(inputs, hidden[0])
         # The last layers also see the input, so reacting needs no path through the GRU.
         self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)

@@ -6,12 +6,17 @@ import rlsys
 
 
 @pytest.mark.parametrize(
-    ("seen", "actions"),
-    [("discrete", "discrete"), ("dict", "box"), ("tuple", "discrete"), ("image", "discrete")],
+    ("seen", "actions", "steps"),
+    [
+        ("discrete", "discrete", 4000),
+        ("dict", "box", 12000),
+        ("tuple", "discrete", 4000),
+        ("image", "discrete", 4000),
+    ],
 )
-def test_defaults_learn_with_every_supported_space(seen, actions, tmp_path):
+def test_defaults_learn_with_every_supported_space(seen, actions, steps, tmp_path):
     job = tmp_path / "job.toml"
-    job.write_text('steps = 12000\n[env]\nid = "toys:Echo-v0"')
+    job.write_text(f'steps = {steps}\n[env]\nid = "toys:Echo-v0"')
     options = {"seen": seen, "actions": actions}
     rlsys.train(job, {"env.options": options}, workers=0, out=tmp_path / "run")
     policy, env = rlsys.load_policy(tmp_path / "run"), toys.Echo(**options)

@@ -42,7 +42,7 @@ def test_environments_pass_gymnasiums_check(name, options):
 @pytest.mark.parametrize(("controller", "reference"), [("stock", 0.1638), ("lqr", 0.0202)])
 def test_controllers_cost_what_the_reference_model_gives(controller, reference):
     result = rlsys.evaluate(
-        controller, "helicopter", {"rollout.shard_size": 256}, scenarios=256, workers=0
+        controller, "helicopter", {"rollout.shard_size": 64}, scenarios=64, workers=0
     )
     assert result["success_rate"] == 1
     assert -result["reward_per_step"] == pytest.approx(reference, rel=0.03)

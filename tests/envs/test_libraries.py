@@ -18,12 +18,12 @@ from rlsys.sampling.rollout import roll_out
 SKIP = {"id": "MaxAndSkipObservation", "skip": 4}
 
 
-def recipe_of(name, folder=Path(), **keys):
+def factory_of(name, folder=Path(), **keys):
     return EnvFactory.of(EnvConfig(id=name, **keys), folder)
 
 
 def played(name, horizon=None, **keys):
-    with closing(recipe_of(name, **keys).build()) as env:
+    with closing(factory_of(name, **keys).build()) as env:
         scenarios = Shard(0, Purpose.PROBE, 0, 1).scenarios()
         controller = RandomController(env.action_space)
         return roll_out(env, controller, scenarios, horizon or env.horizon, detail=True)
@@ -51,8 +51,8 @@ def test_the_jobs_step_limit_counts_steps_and_not_skipped_frames(revision, lengt
 def test_the_older_atari_ids_are_preprocessed_like_the_new(name):
     same = played("ALE/Pong-v5", 3, options={"repeat_action_probability": 0.0})
     assert np.array_equal(played(name, 3).observations, same.observations)
-    assert not recipe_of(name, revision=1).preprocess
-    assert not recipe_of(name, wrappers=["AtariPreprocessing"]).preprocess
+    assert not factory_of(name, revision=1).preprocess
+    assert not factory_of(name, wrappers=["AtariPreprocessing"]).preprocess
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_game_whose_first_action_is_no_noop_is_preprocessed_too(name, options)
 
 def test_an_envpool_game_of_two_players_is_refused():
     with pytest.raises(rlsys.InputError, match="game of 2 players"):
-        recipe_of("envpool:TicTacToe-v1").build()
+        factory_of("envpool:TicTacToe-v1").build()
 
 
 def test_the_legal_actions_of_envpool_are_a_mask():
@@ -78,9 +78,9 @@ def test_the_legal_actions_of_envpool_are_a_mask():
 
 
 def test_a_missing_version_of_an_id_names_the_installed_one():
-    newest = recipe_of("Taxi").find_spec().id
+    newest = factory_of("Taxi").find_spec().id
     with pytest.raises(rlsys.InputError, match=f'Write env.id = "{newest}"'):
-        recipe_of("Taxi-v2").build()
+        factory_of("Taxi-v2").build()
 
 
 BROKEN = """

@@ -95,10 +95,10 @@ def spec_of(observations, actions, **config):
 
 @given(seen_spaces, nested(plain), st.integers(0, 99))
 def test_a_stored_policy_with_any_weights_draws_the_same_allowed_actions(observations, space, seed):
-    dice, actions = np.random.default_rng(seed), Actions(space)
+    generator, actions = np.random.default_rng(seed), Actions(space)
     policy = Policy(spec := spec_of(observations, space), greedy=False)
-    first = policy.initial(dice)
-    parameters = first._replace(weights=dice.standard_normal(policy.size, np.float32))
+    first = policy.initial(generator)
+    parameters = first._replace(weights=generator.standard_normal(policy.size, np.float32))
     stored = policy_from_bytes(policy_to_bytes(spec, policy.shapes, parameters), Path())
     loaded = Policy(stored[0], greedy=False)
     for each, weights in ((policy, parameters), (loaded, stored[1])):
@@ -106,8 +106,8 @@ def test_a_stored_policy_with_any_weights_draws_the_same_allowed_actions(observa
         each.reset()
     observations.seed(seed)
     for _ in range(4):
-        seen, mask = observations.sample(), dice.random(actions.flags) < 0.5
-        mask[actions.starts + dice.integers(actions.options)] = True
+        seen, mask = observations.sample(), generator.random(actions.flags) < 0.5
+        mask[actions.starts + generator.integers(actions.options)] = True
         action, again = policy(seen, mask=mask), loaded(seen, mask=mask)
         assert action in space
         assert np.array_equal(actions.values(action), actions.values(again))
@@ -143,24 +143,31 @@ def test_a_picture_in_a_dict_stays_bytes_and_gets_convolutions(tmp_path):
     assert policy.size < 84 * 84 * 3 * 8 / 4
 
 
-def test_the_composite_head_draws_by_its_probabilities_and_has_their_derivatives():
-    dice, head = np.random.default_rng(0), Composite(HYBRID, 0.5, learn_noise=True)
+def test_the_composite_distribution_draws_by_its_probabilities_and_has_their_derivatives():
+    generator, composite = np.random.default_rng(0), Composite(HYBRID, 0.5, learn_noise=True)
     mask = np.array([[1, 0, 1, 1, 1, 0, 1]], bool)
-    outputs = masked_logits(dice.normal(size=(1, head.width)), mask)
-    samples = head.sample(outputs.repeat(20_000, 0), dice.normal(size=(20_000, head.width)))
-    chances = np.exp(outputs[0, :3]) / np.exp(outputs[0, :3]).sum()
-    assert np.bincount(samples[:, 0].astype(int)) / 20_000 == pytest.approx(chances, abs=0.01)
+    outputs = masked_logits(generator.normal(size=(1, composite.width)), mask)
+    samples = composite.sample(
+        outputs.repeat(20_000, 0), generator.normal(size=(20_000, composite.width))
+    )
+    probabilities = np.exp(outputs[0, :3]) / np.exp(outputs[0, :3]).sum()
+    assert np.bincount(samples[:, 0].astype(int)) / 20_000 == pytest.approx(probabilities, abs=0.01)
     assert (samples[:, 2] == 1).all()
-    surprise = -head.log_probability(outputs.repeat(20_000, 0), samples).mean()
+    surprise = -composite.log_probability(outputs.repeat(20_000, 0), samples).mean()
     # A density is in the action's own units, in which each of two values has half the range.
-    assert surprise + 2 * np.log(2) == pytest.approx(head.entropy(outputs)[0][0], abs=0.03)
-    for value, slope in (
-        (lambda at: head.log_probability(at, samples[:1]), head.score(outputs, samples[:1])[0]),
-        (lambda at: head.entropy(at)[0], head.entropy(outputs)[1][0]),
+    assert surprise + 2 * np.log(2) == pytest.approx(composite.entropy(outputs)[0][0], abs=0.03)
+    for value, gradient in (
+        (
+            lambda at: composite.log_probability(at, samples[:1]),
+            composite.score(outputs, samples[:1])[0],
+        ),
+        (lambda at: composite.entropy(at)[0], composite.entropy(outputs)[1][0]),
     ):
-        nudged = [(value(outputs + h) - value(outputs - h))[0] for h in np.eye(head.width) * 1e-2]
-        assert slope[0] == pytest.approx(np.array(nudged) / 2e-2, abs=1e-3)
-        assert not slope[outputs == FORBIDDEN].any()
+        nudged = [
+            (value(outputs + h) - value(outputs - h))[0] for h in np.eye(composite.width) * 1e-2
+        ]
+        assert gradient[0] == pytest.approx(np.array(nudged) / 2e-2, abs=1e-3)
+        assert not gradient[outputs == FORBIDDEN].any()
 
 
 @pytest.mark.parametrize(

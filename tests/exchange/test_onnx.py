@@ -67,9 +67,9 @@ class Moody(nn.Linear):
 def made_up(observations, actions, body, folder=Path(__file__).parent):
     config = PolicyConfig(body=body, hidden=[5, 4], centre_images=body == "cnn")
     policy = Policy(PolicySpec(config, observations, actions, None, False, folder))
-    weights, moments = policy.initial(dice := np.random.default_rng(0))
-    nudge = 0.2 * dice.standard_normal(len(weights), np.float32)
-    parameters = rlsys.Parameters(weights + nudge, dice.uniform(0.5, 2, moments.shape))
+    weights, moments = policy.initial(generator := np.random.default_rng(0))
+    nudge = 0.2 * generator.standard_normal(len(weights), np.float32)
+    parameters = rlsys.Parameters(weights + nudge, generator.uniform(0.5, 2, moments.shape))
     policy.load(parameters)
     return policy, parameters
 

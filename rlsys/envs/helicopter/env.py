@@ -87,9 +87,9 @@ class Helicopters(BatchEnv):
         if options.sensor_noise:
             self._sensors.restart(rows, (stream(seed, Stream.SENSORS) for seed in seeds))
         if options.wind or self._moving:
-            luck = np.array([stream(seed, Stream.START).random(3) for seed in seeds]).T
-            self._winds[:2, rows] = options.wind * (2 * luck[:2] - 1)
-            self._phases[rows] = 2 * np.pi * luck[2]
+            draws = np.array([stream(seed, Stream.START).random(3) for seed in seeds]).T
+            self._winds[:2, rows] = options.wind * (2 * draws[:2] - 1)
+            self._phases[rows] = 2 * np.pi * draws[2]
         if self._moving:
             position, velocity = target(options.task, self._phases[rows], 0)
             self._qpos[rows, :3] = (position + SUBSTEP_S * velocity).T

@@ -54,8 +54,8 @@ def linearise(options: HelicopterOptions) -> Linear:
     def step(at: np.ndarray) -> np.ndarray:
         return advance(options, at[:12], at[12:16], at[16:])
 
-    slopes = np.array([step(point + nudge) - step(point - nudge) for nudge in 1e-6 * np.eye(22)])
-    a, b, g = np.split(slopes.T / 2e-6, [12, 16], axis=1)
+    changes = np.array([step(point + nudge) - step(point - nudge) for nudge in 1e-6 * np.eye(22)])
+    a, b, g = np.split(changes.T / 2e-6, [12, 16], axis=1)
     return Linear(a, b, g, point[:12], point[12:16])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 FRAME_SKIP = 4
-#: Lasers and vanishing floors repeat after so many frames.
+#: Lasers and vanishing floors repeat with this period, in frames.
 CYCLE = 128
 ACTION_NAMES = tuple(Action(number).name for number in range(18))
 

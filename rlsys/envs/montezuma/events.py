@@ -45,7 +45,7 @@ EVENT_NAMES = (
 ) = (1 << column for column in range(len(EVENT_NAMES)))
 
 _CLIMBING = (Pose.ON_LADDER, Pose.ON_ROPE)
-# The player is on a floor from so far under it, and for so far above.
+# The player is on a floor from `_STEP` pixels under it to `_LEAP` pixels above it.
 _STEP, _LEAP = 24, 21
 
 

@@ -20,7 +20,7 @@ _SKULL_PLACES = 40, 56
 _PLAYER_COLUMNS, _FEWEST_PIXELS = slice(68, 92), 100
 # The player's x is this far left of what they hold, and they jump about so high.
 _REACH, _JUMP = 3, 23
-# Rungs and ropes are looked for in windows of so many rows.
+# Rungs and ropes are looked for in windows of this many rows.
 _WINDOW, _FEWEST_EDGES = 24, 6
 _LADDER_WIDTHS, _ROPE_WIDTHS = range(4, 9), range(1, 3)
 
