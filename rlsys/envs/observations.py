@@ -59,7 +59,7 @@ class Observations:
 
     def from_nested(self, nested: Any) -> np.ndarray:
         """Undo `nested`. Raise a ValueError that names a part which does not fit its space."""
-        columns = []
+        columns: list[np.ndarray] = []
         for path, part in zip(self._paths, self.parts.values(), strict=True):
             name = "observations" + "".join(f"[{key!r}]" for key in path)
             try:

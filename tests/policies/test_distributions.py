@@ -185,3 +185,16 @@ def test_the_distributions_module_is_hashed_and_uploaded_with_the_job():
     job = load_job("cartpole", {"policy.distribution": SQUASHED})
     assert SQUASHED in job.references
     assert "soft_actor_critic" in own_code(job)
+
+
+def test_drift_moves_only_the_continuous_values_of_a_mixed_action():
+    policy = rlsys.Policy(
+        PolicySpec(PolicyConfig(body="mlp"), BOX, HYBRID, None, False, Path()), greedy=False
+    )
+    policy.load(policy.initial(np.random.default_rng(0)))
+    policy.reset()
+    actions, _, samples = policy.decide(
+        np.zeros((1, 3)), np.arange(1), None, lambda noise, _: np.full_like(noise, 100)
+    )
+    assert actions[0, [0, 4, 5]].tolist() == samples[0, :3].tolist()
+    assert actions[0, 1:4] == pytest.approx([1, 5, 100 + samples[0, -1]])
