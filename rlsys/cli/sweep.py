@@ -39,10 +39,8 @@ def command(
     Example: rlsys sweep cartpole --grid algorithm.learning_rate=[0.003,0.01] --out sweeps/rate
     """
     with Progress("trials") as progress:
-        given = options.arguments(locals()) | {
-            "grid": options.overrides_of(grid),
-            "across": across or (),
-        }
+        given = options.arguments(locals())
+        given.update(grid=options.overrides_of(grid), across=across or ())
         result = rlsys.sweep(**given, on_progress=progress.update)
     summary = result["summary"]
     header = (*summary[0]["settings"], "runs", f"mean {metric}", "95% interval", "IQM")
