@@ -66,7 +66,8 @@ def command(
     given = {key: value for key, value in locals().items() if key != "as_json"}
     from rlsys.commands.plan import plan
 
-    result = plan(**given | {"done": done or (), "failed": failed or ()})
+    given.update(done=done or (), failed=failed or ())
+    result = plan(**given)
     emit(result, "\n\n".join(map(_as_text, result["plans"])), as_json)
 
 

@@ -41,7 +41,7 @@ def go_to(
     while len(going := np.flatnonzero((lengths > t) & ~ended)):
         # The same rows go on until one has no actions left, or ends.
         live, end = rows[going], lengths[going].min()
-        for actions in np.stack([pasts[at][t:end] for at in going], axis=1).copy():
+        for actions in np.stack([pasts[at][t:end] for at in going.tolist()], axis=1).copy():
             step, t = env.step(actions, live), t + 1
             returns[going] += step.rewards
             if np.count_nonzero(over := step.terminated | step.info.get("truncated", False)):

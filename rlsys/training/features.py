@@ -1,7 +1,6 @@
 """How features plug into training. The core knows them by their lines in `CATALOGUE` alone."""
 
 from collections.abc import Mapping
-from functools import reduce
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -63,9 +62,9 @@ def features_of(job: Job) -> list[type[Feature]]:
     """Import the features that a job asks for, and no others."""
 
     def is_set(key: str) -> bool:
-        return (
-            reduce(lambda table, name: getattr(table, name, None), key.split("."), job) is not None
-        )
+        section, _, name = key.partition(".")
+        table = getattr(job, section)
+        return table is not None and (not name or getattr(table, name) is not None)
 
     homes = [home for home, keys in CATALOGUE.items() if not keys or any(map(is_set, keys))]
     return [resolve_name(home) for home in homes]
