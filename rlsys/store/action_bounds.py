@@ -65,7 +65,7 @@ class BoundsCheck:
         return (
             f"{self._both('has', self._covered, wider if unit else judged)}. The logs declare no "
             "bounds, so their actions are taken to be in the environment's units. If they are "
-            "normalised or in other units, the clone is wrong: convert them and start again."
+            "normalised or in other units, the policy is wrong: convert them and start again."
         )
 
     def _both(self, verb: str, theirs: np.ndarray, which: np.ndarray) -> str:
