@@ -120,6 +120,8 @@ class Cloning(Algorithm):
         super().__init__(config, task)
         if not config.dataset:
             raise InputError("Cloning needs demonstrations. Name them in algorithm.dataset.")
+        if task.policy.config.distribution:
+            raise InputError("Cloning fits the built-in distribution. Remove policy.distribution.")
         #: What looks wrong in the demonstrations, once `first_state` has read them.
         self.doubts: list[str] = []
         #: A dataset that fits one pool is read only once.

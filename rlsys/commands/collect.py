@@ -33,9 +33,7 @@ from rlsys.job.describe import as_settings
 from rlsys.job.load import continuing, with_overrides
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets
-from rlsys.language.feature import Instruction, stored_reward
 from rlsys.migrations import as_begun
-from rlsys.planning.job_goal import follows_route
 from rlsys.repro.portably import require_kernels
 from rlsys.repro.promise import (
     break_promise,
@@ -46,7 +44,7 @@ from rlsys.store.action_bounds import bounds_of
 from rlsys.store.dataset import Dataset
 from rlsys.store.folder import Folder
 from rlsys.store.manifest import Manifest
-from rlsys.store.run import INPUTS
+from rlsys.store.run import INPUTS, Stored
 from rlsys.training.preparation import own_code
 
 logger = logging.getLogger("rlsys")
@@ -97,18 +95,20 @@ def collect(
     with output:
         output.check_inputs([loaded], data, code)
         with closing(evaluation.env_factory.build()) as env:
-            # A route guides only training, and gives no reward to an episode from the real start.
-            instructed = not (earlier or inherits or follows_route(loaded))
-            instruction = Instruction(loaded, env) if instructed else None
+            instruction = None
+            if loaded.language and not (earlier or inherits):
+                from rlsys.language.feature import Instruction
+
+                instruction = Instruction(loaded, env)
             manifest = output.claim()
             output.connect(workers, address, [player.reference])
             if manifest:
                 stored = Dataset(folder, manifest)
                 _require_same(stored, loaded, request)
-                language, inputs = stored_reward(stored), {}
+                language, inputs = _stored_reward(stored), {}
                 manifest = without_damage(stored, output.ledger.tag)
             else:
-                language = stored_reward(run) if run and inherits else None
+                language = _stored_reward(run) if run and inherits else None
                 language = instruction.resolve(use_ray=workers > 0)[0] if instruction else language
                 files = language.to_files() if language else {}
                 inputs = {f"{INPUTS}language/{name}": file for name, file in files.items()}
@@ -136,6 +136,14 @@ def collect(
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
     return {"dataset": folder.name, **_summary(manifest)}
+
+
+def _stored_reward(stored: Stored) -> Any:
+    if not stored.inputs("language"):
+        return None
+    from rlsys.language.feature import stored_reward
+
+    return stored_reward(stored)
 
 
 def _first_manifest(request: dict[str, Any], player: Player, actions: Space) -> Manifest:

@@ -14,11 +14,9 @@ from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.files import what_is
 from rlsys.core.scenarios import Purpose
 from rlsys.core.threads import single_threaded
-from rlsys.envs.actions import Actions
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
 from rlsys.execution.config import count_workers
-from rlsys.exploring.stored import archive_of, route_of
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.migrations import as_begun
@@ -29,6 +27,7 @@ from rlsys.sampling.evaluator import CHOICE_SCENARIOS, Evaluation, Evaluator, Pl
 from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
+from rlsys.training.features import success_deed
 from rlsys.training.stopping import Target
 
 #: Work that cannot take longer is done in about the time that Ray needs to start.
@@ -80,11 +79,12 @@ def find_players(
 
 def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
     if not run.learns:
-        return _routes(without_secrets(name), run, job)
+        from rlsys.exploring.stored import routes_player
+
+        return routes_player(without_secrets(name), run, job)
     which = split_checkpoint(name)[1]
     chosen_on = 0 if which == "last" else run.content["best_chosen_on"]
-    route = route_of(run) if job.env.id == run.job.env.id else None
-    policy, until = run.policy(which), route.until if route else None
+    policy, until = run.policy(which), success_deed(run) if job.env.id == run.job.env.id else None
     trained = run.iteration(which), run.steps(which)
     if warning := _unfinished(run, *trained):
         logging.getLogger("rlsys").warning(warning)
@@ -101,27 +101,6 @@ def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:
         f"iteration {iteration:,}{', before any training' * (steps == 0)}. To finish the run, "
         "repeat its command with --resume."
     )
-
-
-def _routes(name: str, run: Run, job: Job) -> Routes:
-    """The best route comes first, and then the others from the longest down."""
-    archive, wanted = archive_of(run), job.route and job.route.deed
-    assert archive is not None
-    if split_checkpoint(name)[1] != "last":
-        raise InputError(
-            f"{name} names a checkpoint, but an archive is always its last. Drop the @."
-        )
-    if job.env.id != run.job.env.id:
-        raise InputError(f"The routes of {name} are for {run.job.env.id}. Drop --job.")
-    deeds = [deed for deed, _ in archive.by_length()[::-1]]
-    deeds.sort(key=lambda deed: deed != archive.default_deed)
-    if not deeds:
-        raise InputError(f"{name} has no route yet. Explore for more steps, with --resume.")
-    if wanted and wanted not in deeds:
-        raise InputError(f"{name} has no route for {wanted!r}. It has: {'; '.join(deeds)}.")
-    paths = dict.fromkeys(archive.deeds[deed] for deed in ([wanted] if wanted else deeds))
-    kind = Actions(run.spec().action_space).dtype
-    return Routes(name, archive.seed, [archive.actions_of(path).astype(kind) for path in paths])
 
 
 def evaluated(job: Job, player: Player) -> Evaluation:

@@ -1,9 +1,13 @@
 """The archive and the route that a run holds."""
 
+from rlsys.core.errors import InputError
 from rlsys.core.trees import tree_from_bytes
+from rlsys.envs.actions import Actions
 from rlsys.exploring.archive import Archive
 from rlsys.exploring.route import VERSION, Route
-from rlsys.store.run import Run
+from rlsys.job.schema import Job
+from rlsys.sampling.players import Routes
+from rlsys.store.run import Run, split_checkpoint
 
 ARCHIVE_FILE, ROUTE_FILE = "route/archive.safetensors", "route/route.safetensors"
 
@@ -22,3 +26,24 @@ def route_of(run: Run) -> Route | None:
 
 def route_from(data: bytes | None) -> Route | None:
     return Route(**tree_from_bytes(data, "route", VERSION)) if data else None
+
+
+def routes_player(name: str, run: Run, job: Job) -> Routes:
+    """The best route comes first, and then the others from the longest down."""
+    archive, wanted = archive_of(run), job.route and job.route.deed
+    assert archive is not None
+    if split_checkpoint(name)[1] != "last":
+        raise InputError(
+            f"{name} names a checkpoint, but an archive is always its last. Drop the @."
+        )
+    if job.env.id != run.job.env.id:
+        raise InputError(f"The routes of {name} are for {run.job.env.id}. Drop --job.")
+    deeds = [deed for deed, _ in archive.by_length()[::-1]]
+    deeds.sort(key=lambda deed: deed != archive.default_deed)
+    if not deeds:
+        raise InputError(f"{name} has no route yet. Explore for more steps, with --resume.")
+    if wanted and wanted not in deeds:
+        raise InputError(f"{name} has no route for {wanted!r}. It has: {'; '.join(deeds)}.")
+    paths = dict.fromkeys(archive.deeds[deed] for deed in ([wanted] if wanted else deeds))
+    kind = Actions(run.spec().action_space).dtype
+    return Routes(name, archive.seed, [archive.actions_of(path).astype(kind) for path in paths])

@@ -27,6 +27,7 @@ from rlsys.sampling.agents import anyone, per_agent
 from rlsys.sampling.batch import Batch, pieces
 from rlsys.sampling.guide import Stretch
 from rlsys.sampling.recorder import Recorder
+from rlsys.sampling.snapshots import go_to, snapshot
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.stepping import Raised, Stepper
 from rlsys.sampling.task import Task
@@ -173,21 +174,10 @@ class Lanes:
         """Bring simulators to the place."""
         place, env, scenarios = self._place, self.env, self._scenarios(rows)
         seen, lengths = stepper.restart(rows, scenarios), place["lengths"][rows]
-        pasts, diverged = [place["pasts"][row] for row in rows], np.zeros(len(rows), bool)
-        for at, row in enumerate(rows.tolist()):
-            self.policy.seek(rows[at : at + 1], [scenarios[at]], int(lengths[at]))
-            if env.restorable and pasts[at]:
-                env.restore(row, pasts[at][0])
-                seen[at : at + 1] = np.frombuffer(pasts[at][1], seen.dtype).reshape(seen[:1].shape)
-        returns = np.zeros(len(rows))
-        for t in range(0 if env.restorable else lengths.max()):
-            if not len(going := np.flatnonzero((lengths > t) & ~diverged)):
-                break
-            step = env.step(np.stack([pasts[at][t] for at in going]), rows[going])
-            seen[going], diverged[going] = step.observations, step.terminated
-            diverged[going] |= step.info.get("truncated", False)
-            diverged = anyone(diverged & ~place["idle"][rows], env.agents)
-            returns[going] += step.rewards
+        for at, scenario in enumerate(scenarios):
+            self.policy.seek(rows[at : at + 1], [scenario], int(lengths[at]))
+        pasts = [place["pasts"][row] for row in rows]
+        returns, diverged = go_to(env, rows, pasts, seen, place["idle"][rows])
         if not place["segments"]:
             self.policy.sense(seen, rows)
         elif not env.restorable:
@@ -299,8 +289,7 @@ class Lanes:
         for at, row in enumerate(rows.tolist()):
             self._seen[row], length = seen[at], place["lengths"][row]
             if self.env.restorable:
-                saved = self.env.save(row), seen[at].tobytes()
-                place["pasts"][row] = plain_copy(saved, "What save() gave")
+                place["pasts"][row] = snapshot(self.env, row, seen[at])
             elif length > len(actions):
                 place["pasts"][row] = np.concatenate([place["pasts"][row], actions[:, at]])
             else:

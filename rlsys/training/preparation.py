@@ -123,11 +123,12 @@ class Preparation:
         )
 
     def _warn_of_idle_keys(self) -> None:
-        """They are not refused, since a job that is given another algorithm keeps all its keys."""
+        """Those that were written for an algorithm that is now overridden pass in silence."""
         name, whole = self.job.algorithm.name, ["episodes"]
         idle, used = (whole, _LANE_KEYS) if self.algorithm.uses_lanes else (_LANE_KEYS, whole)
         for key in idle if name in BUILT_IN else ():
-            if getattr(self.job.rollout, key) != RolloutConfig.model_fields[key].default:
+            changed = getattr(self.job.rollout, key) != RolloutConfig.model_fields[key].default
+            if changed and not self.job.inherits(f"rollout.{key}"):
                 others = " and ".join(f"rollout.{each}" for each in used)
                 logger.warning(f"{name} takes no notice of rollout.{key}. Set {others}.")
 
@@ -144,7 +145,7 @@ class Preparation:
             self.setup = self.setup.with_task(policy=self.policy.spec)
             self.parameters = self.policy.initial(stream(self.job.seed, Stream.WEIGHTS))
         theirs, ours = spec.config.model_dump(), self.policy.spec.config.model_dump()
-        keys = ["body", "normalize", "input_scale", "belief"]
+        keys = ["body", "distribution", "normalize", "input_scale", "belief"]
         keys += ["hidden"] if ours["body"] in ("mlp", "cnn", "recurrent") else []
         changed = [f"policy.{key} = {theirs[key]!r}" for key in keys if theirs[key] != ours[key]]
         sizes = [(a.shape, b.shape) for a, b in zip(parameters, self.parameters, strict=True)]

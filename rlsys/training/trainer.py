@@ -1,6 +1,6 @@
 """The training loop, for any algorithm."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,12 +12,13 @@ from rlsys.core.data import Parameters, fingerprint, plain_copy
 from rlsys.core.errors import InputError, LearnerLostError, RunError
 from rlsys.core.global_rngs import seeded_globals
 from rlsys.core.recent import fewest_episodes, mean_return
-from rlsys.core.scenarios import Purpose, Shards, split
+from rlsys.core.scenarios import Purpose, Shard, Shards, split
 from rlsys.core.signals import postponed
 from rlsys.execution.pool import Pool, Work
 from rlsys.job.schema import EvaluationConfig, RuntimeConfig
 from rlsys.repro.audit import SHARE, Auditor, Repetition
-from rlsys.sampling.action_choice import sampling_is_better
+from rlsys.sampling.action_choice import ActionChoice, fixed_choice
+from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.guide import Guidance
 from rlsys.sampling.sampler import NothingKeptError
 from rlsys.sampling.statistics import EpisodeStatistics
@@ -203,11 +204,15 @@ class Trainer:
         if after.iteration % config.every:
             return None
         self.on.iteration, shards = after.iteration, self._shards(Purpose.SELECT)
-        play = partial(self.on.evaluate, after.parameters, shards, config.horizon)
-        episodes = play(config.actions != "sampled")
-        if config.actions == "auto" and algorithm.samples:
-            sampled = play(False)
-            episodes = sampled if sampling_is_better(episodes, sampled) else episodes
+
+        def play(greedy: bool, shards: Sequence[Shard]) -> list[Episodes]:
+            return [self.on.evaluate(after.parameters, shards, config.horizon, greedy)]
+
+        if (greedy := fixed_choice(config.actions, algorithm.samples)) is None:
+            choice = ActionChoice(play)
+            episodes = choice.episodes(choice.decide([shards]))
+        else:
+            (episodes,) = play(greedy, shards)
         metrics["evaluation_return"] = float(episodes.returns.mean())
         metrics["evaluation_length"] = float(episodes.lengths.mean())
         metrics["evaluation_success_rate"] = episodes.success_rate

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +8,7 @@ from rlsys import InputError
 from rlsys.job.describe import as_settings, as_toml
 from rlsys.job.load import load_job, parse_overrides, shipped_jobs
 from rlsys.training.catalog import settled
+from rlsys.training.preparation import Preparation
 
 CLEAN = '# Caf\u00e9\nseed = 3\n[env]\nid = "CartPole-v1"\n'
 
@@ -78,3 +81,11 @@ def test_another_algorithms_key_is_ignored_only_if_the_algorithm_was_overridden(
     for keys in (other | {"algorithm.clip": 0.2}, {"algorithm.baseline": "mean"}):
         with pytest.raises(InputError, match="unknown key"):
             settled(load_job(path, keys))
+
+
+@pytest.mark.parametrize("stated", [{}, {"rollout.episodes": 4}])
+def test_an_overridden_algorithms_rollout_keys_give_no_warning(stated, caplog):
+    job = load_job("cartpole", {"algorithm.name": "ppo", **stated})
+    with closing(Preparation(job)) as prepared:
+        prepared.start_from()
+    assert ("takes no notice of rollout.episodes" in caplog.text) == bool(stated)

@@ -198,3 +198,13 @@ def test_drift_moves_only_the_continuous_values_of_a_mixed_action():
     )
     assert actions[0, [0, 4, 5]].tolist() == samples[0, :3].tolist()
     assert actions[0, 1:4] == pytest.approx([1, 5, 100 + samples[0, -1]])
+
+
+def test_a_run_starts_only_from_weights_of_its_own_distribution(tmp_path):
+    own = {"policy.distribution": SQUASHED}
+    run = train(tmp_path / "run", "ppo", 1, **own).run
+    rlsys.collect(run, episodes=2, workers=0, out=tmp_path / "data")
+    for source, keys in ((run, {}), (tmp_path / "data", own)):
+        with pytest.raises(rlsys.InputError, match=r"policy\.distribution"):
+            job, out = tmp_path / "job.toml", tmp_path / "new"
+            rlsys.train(job, STEER | keys, workers=0, out=out, init_from=source)
