@@ -41,7 +41,7 @@ class Child(contextlib.AbstractContextManager):
         variables: The child's environment, if that is not this process's.
         fork: Copy this process instead of starting a new Python. That is faster, but the copy
             blocks for ever on any lock that another thread held.
-        quiet: Discard what the child prints.
+        quiet: Discard what the child prints, and keep a new Python from prompting for input.
         files: Descriptors that a new Python inherits.
         outlives_s: How long the child may go on once this process has died.
     """
@@ -76,6 +76,7 @@ class Child(contextlib.AbstractContextManager):
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments],
                 env=variables,
+                stdin=subprocess.DEVNULL if quiet else None,
                 stderr=subprocess.DEVNULL if quiet else None,
                 pass_fds=[theirs.fileno(), *files],
                 start_new_session=True,

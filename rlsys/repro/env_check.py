@@ -16,7 +16,6 @@ from functools import partial
 from itertools import islice
 from math import inf
 from multiprocessing.connection import Connection
-from pickle import PicklingError
 from time import perf_counter
 from typing import Any
 
@@ -213,7 +212,7 @@ def _attempt(
     report = partial(_report, env_factory, work, limits[1], LIMIT_S, logs := open_logs())
     try:
         child = Child(report, files=logs, **how)
-    except (PicklingError, TypeError):
+    except Exception:  # Pickling may raise anything.
         return None, _NOT_STARTED
     with child:
         try:
