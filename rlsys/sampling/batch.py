@@ -92,8 +92,8 @@ class Batch:
             key: np.hstack([part.info.get(key, _zeros_for(part, like)) for part in parts])
             for key, like in entries.items()
         }
-        hidden_states = np.concatenate([part.hidden_states for part in parts])
-        return cls(features, hidden_states, *[*steps, info, space])
+        steps += info, space
+        return cls(features, np.concatenate([part.hidden_states for part in parts]), *steps)
 
     @property
     def observations(self) -> Any:

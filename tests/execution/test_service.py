@@ -89,7 +89,7 @@ def test_training_asks_the_served_planner_once_and_a_resume_does_not(client, tmp
     (stored,) = tmp_path.rglob("plan*.json")
     assert json.loads(stored.read_text())["steps"][-1] == "finish the task"
 
-    monkeypatch.setattr("rlsys.exploring.feature.Quest.resolve", None)
+    monkeypatch.setattr("rlsys.exploring.feature.RouteSearch.resolve", None)
     resumed = rlsys.train("montezuma-goal", {"steps": 2000}, workers=0, out=tmp_path, resume=True)
     assert resumed.iterations > 1
 
