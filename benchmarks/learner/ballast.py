@@ -9,7 +9,7 @@ import numpy as np
 
 import rlsys
 
-CHUNK_MB, WARM_UP, ITERATIONS = 5, 20, 1500
+CHUNK_MB, WARM_UP, ITERATIONS = 5, 20, 2000
 
 
 class Ballast(rlsys.Algorithm):

@@ -30,21 +30,23 @@ class Period(NamedTuple):
 
 def learning_warnings(rows: Sequence[Row], job: Job) -> list[str]:
     """Say so if training's returns end no higher than they began, or far below their peak."""
-    periods = list(_periods(rows))
+    periods = list(_periods(rows, _PERIODS))
     if len(periods) < 2 or len(rows) < _FEWEST_ITERATIONS:
         return []
     first, last, peak = periods[0], periods[-1], max(periods[1:], key=lambda each: each.mean)
     # The episodes that end first are the short ones. The first policy's may be as long as this.
     length = min(first.last["steps"] / first.episodes, last.length)
     begun = first.mean * max(1, length / first.length)
-    lost, gained = peak.mean - last.mean, peak.mean - first.mean
-    noise = _CLEAR_LOSS * hypot(peak.standard_error, last.standard_error)
+    # A collapse in the very last iterations would vanish in the mean of a whole period.
+    end = min(last, [*_periods(rows, len(rows))][-1], key=lambda each: each.mean)
+    lost, gained = peak.mean - end.mean, peak.mean - first.mean
+    noise = _CLEAR_LOSS * hypot(peak.standard_error, end.standard_error)
     # A fall is far if it gives up a third of the gain, or a tenth that is half of the peak's size.
     far = min(gained / 3, max(gained / 10, abs(peak.mean) / 2))
     if lost > max(noise, far) and gained > noise:
         verdict = (
             f"The return fell from {peak.mean:.4g}, at {peak.last['steps']:,} steps, to "
-            f"{last.mean:.4g}. Use RUN@best, and try a lower algorithm.learning_rate."
+            f"{end.mean:.4g}. Use RUN@best, and try a lower algorithm.learning_rate."
         )
     elif (
         last.mean - begun > _CLEAR_GAIN * hypot(first.standard_error, last.standard_error)
@@ -61,8 +63,8 @@ def learning_warnings(rows: Sequence[Row], job: Job) -> list[str]:
     return [" ".join([verdict, *causes])]
 
 
-def _periods(rows: Sequence[Row]) -> Iterator[Period]:
-    """Yield the run's first few episodes, and then periods that are counted back from its end."""
+def _periods(rows: Sequence[Row], count: int) -> Iterator[Period]:
+    """Yield the run's first few episodes, and then about `count` periods of the rest."""
     counts = np.diff([row["episodes"] - row["dropped"] for row in rows], prepend=0)
     # History may be missing, and another learner's turn says nothing of the run's policy.
     whole = np.diff([row["iteration"] for row in rows], prepend=0) == 1
@@ -76,7 +78,7 @@ def _periods(rows: Sequence[Row]) -> Iterator[Period]:
     start, ends = int(np.searchsorted(sums, fewest)) + 1, [len(ended)]
     if start >= len(ended):
         return
-    size = max(fewest, sums[-1] // _PERIODS)
+    size = max(fewest, sums[-1] // count)
     while (end := int(np.searchsorted(sums, sums[ends[-1] - 1] - size, "right"))) >= start:
         ends.append(end)
     yield _period(ended[:start])

@@ -264,12 +264,12 @@ class Lanes:
         return EpisodeStatistics(counts, fault=None if raised else where)
 
     def _witness(self, rows: np.ndarray) -> Witness | None:
-        """Return the longest running episode that is short enough, if there is one."""
+        """Return the longest running episode that is short enough, or else the shortest."""
         place, lengths = self._place, self._place["lengths"][rows]
-        lengths = lengths * (lengths <= MOST_STEPS)
         if self.env.restorable or self.env.agents > 1 or not lengths.any():
             return None
-        row = rows[lengths.argmax()]
+        short = lengths * (lengths <= max(MOST_STEPS, lengths[lengths > 0].min()))
+        row = rows[short.argmax()]
         seed, seen = self._scenarios(np.array([row]))[0].reset_seed, self._seen[row].tobytes()
         return Witness(seed, self._horizon, place["pasts"][row], place["returns"][row], seen)
 

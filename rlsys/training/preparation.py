@@ -118,7 +118,7 @@ class Preparation:
         remedy = f"--set rollout.lanes={fewer} or " if fewer else ""
         return (
             f"Each of the {lanes:,} lanes will take only {steps // lanes:,} steps, and an episode "
-            f"has up to {horizon:,}, so training will never see the rest of one. Start again with "
+            f"has up to {horizon:,}, so training will never see the rest of one. Use "
             f"{remedy}--set steps={2 * horizon * lanes}."
         )
 

@@ -241,9 +241,11 @@ class Trainer:
         if not (self.on.marked and (steps := played.counts.get("steps"))):
             return None
         work, expected = self.on.marked
-        # A lane is first brought to its place, which takes about half an episode.
-        cost = steps / len(self._algorithm.shards(0))
-        cost += self._task.rollout.shard_size * played.outcomes[1, 1] / 2
+        # Lanes are first brought to their places, by replaying their episodes so far.
+        replayed = (
+            sum(place["lengths"].sum() for place in after.lanes["places"]) if after.lanes else 0
+        )
+        cost = (steps + replayed) / len(self._algorithm.shards(0))
         seconds = cost * played.seconds.get("simulator", 0) / steps
         if played.witness and seconds > _CHEAP_S and cost > SHARE * after.steps:
             retrace = Work("retrace", None, [played.witness], work.label)

@@ -50,6 +50,7 @@ def test_a_collapse_is_told_but_not_a_dip_or_the_other_learners_turn():
     (warning,) = learning_warnings(rows_of([*rise, 3, 3]), job)
     assert "fell from 10" in warning
     assert learning_warnings(rows_of([*rise, 9, 9]), job) == []
+    assert "to 3. " in learning_warnings(rows_of([*rise, *[10] * 90, 3]), job)[0]
     assert learning_warnings(rows_of([*rise, 0, 0], unguided_turn=[0] * 8 + [1, 1]), job) == []
 
 

@@ -61,7 +61,8 @@ class PPOConfig(AlgorithmConfig):
     entropy: float = Field(
         default=0.0,
         ge=0,
-        description=f"Entropy coefficient for discrete actions (`ent_coef` {_SB3}).",
+        description="Entropy coefficient for discrete actions, and for a distribution of your own "
+        f"(`ent_coef` {_SB3}).",
     )
     noise_entropy: float = Field(
         default=0.003,
@@ -92,16 +93,17 @@ class PPOConfig(AlgorithmConfig):
     first_segment: int = Field(
         default=32,
         ge=1,
-        description="Steps of each lane in the first iterations. Segments then grow to "
-        f"`rollout.segment`, so a value that large turns the growth off. {_OURS}",
+        description="Steps of each lane in the first iterations. A segment is an eighth of a "
+        "lane's steps so far, held between this and `rollout.segment`, so a value that large "
+        f"turns the growth off. {_OURS}",
     )
     rare_actions: float = Field(
         default=0.1,
         ge=0,
         lt=1,
-        description="Exploration floor for discrete actions: one whose probability is under "
-        "rare_actions ÷ the number of actions gets a bonus on its log-probability. The floor "
-        f"fades, to half at 150,000 steps. 0 turns it off. {_OURS}",
+        description="Exploration floor for discrete actions: the loss gets a bonus on the "
+        "log-probability of any action whose probability is under rare_actions ÷ the number of "
+        f"actions. The floor fades, to half at 150,000 steps. 0 turns it off. {_OURS}",
     )
     bound_weight: float = Field(
         default=1.0,
@@ -163,8 +165,8 @@ class PPOConfig(AlgorithmConfig):
     )
     device: Literal["cpu", "cuda"] = Field(
         default="cpu",
-        description="Where a torch network is trained. Workers always act on CPUs "
-        f"(`device` {_SB3}).",
+        description="Where a torch network is trained. `linear` and `mlp` run on NumPy and refuse "
+        f"`cuda`. Workers always act on CPUs (`device` {_SB3}).",
     )
 
     @staticmethod
