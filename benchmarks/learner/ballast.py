@@ -9,7 +9,7 @@ import numpy as np
 
 import rlsys
 
-CHUNK_MB, WARM_UP, ITERATIONS = 5, 20, 2000
+CHUNK_MB, WARM_UP, ITERATIONS = 5, 20, 900
 
 
 class Ballast(rlsys.Algorithm):
@@ -31,7 +31,7 @@ class Ballast(rlsys.Algorithm):
 
 
 def measure(megabytes):
-    """Return the mean milliseconds of an iteration, and the most bytes of a later checkpoint."""
+    """Return the median milliseconds of an iteration, and the most bytes of a later checkpoint."""
     times, sizes, written = [], {}, []
 
     def look(job, row):
@@ -48,7 +48,7 @@ def measure(megabytes):
     # The buffer itself is stored by the first checkpoint that follows it.
     start = WARM_UP * (1 + next(n for n, size in enumerate(written) if n and size))
     later = written[start // WARM_UP :]
-    return 1000 * statistics.mean(np.diff(times[start:])), max(later)
+    return 1000 * statistics.median(np.diff(times[start:])), max(later)
 
 
 if __name__ == "__main__":

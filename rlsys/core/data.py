@@ -11,6 +11,8 @@ import numpy as np
 
 from rlsys.core.errors import InputError
 
+_SIMPLE = type(None), int, float, complex, str, bytes, np.generic, range
+
 
 class Parameters(NamedTuple):
     """The learned numbers of a policy."""
@@ -75,38 +77,43 @@ def detached(tree: Any) -> Any:
 
 def fingerprint(tree: Any) -> str:
     """Hash every bit of a value. Of a dataclass, only the fields that are compared count."""
-    return hashlib.sha256(b"\0".join(_spelt(tree, ()))).hexdigest()
+    digest = hashlib.sha256()
+    _spell([tree], (), digest.update)
+    return digest.hexdigest()
 
 
-def _spelt(part: Any, within: tuple[int, ...]) -> Iterator[bytes]:
-    """Yield a value's type and content. `within` has the ids of the values that hold it."""
-    if id(part) in within:
-        yield b"again %d" % within.index(id(part))
-        return
-    within, parts = (*within, id(part)), list[Any]()
-    if is_tensor(part):
-        parts = [str(part.dtype), part.detach().cpu().double().numpy()]
-    elif isinstance(part, np.ndarray) and part.dtype != object:
-        yield f"{part.dtype.str}{part.shape}".encode() + hashlib.sha256(part.tobytes()).digest()
-    elif part is None or isinstance(part, int | float | complex | str | bytes | np.generic | range):
-        yield repr(part).encode()
-    elif isinstance(part, type | FunctionType | BuiltinFunctionType | ModuleType):
-        yield getattr(part, "__qualname__", part.__name__).encode()
-        if isinstance(part, FunctionType):
-            code, cells = part.__code__, part.__closure__ or ()
-            constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
-            parts = [code.co_code, constants, part.__defaults__, [c.cell_contents for c in cells]]
-    elif is_dataclass(part):
-        parts = [getattr(part, field.name) for field in fields(part) if field.compare]
-    elif isinstance(part, set | frozenset):
-        parts = sorted(b"\0".join(_spelt(member, within)) for member in part)
-    elif isinstance(part, dict):
-        parts = [each for pair in part.items() for each in pair]
-    elif isinstance(part, list | tuple | np.ndarray):
-        parts = [part.tolist()] if isinstance(part, np.ndarray) else list(part)
-    else:  # What `copy` takes to be an object's content.
-        reduced = part.__reduce_ex__(4)
-        parts = [list(each) if isinstance(each, Iterator) else each for each in reduced]
-    yield f"{type(part).__name__} {len(parts)}".encode()
-    for each in parts:
-        yield from _spelt(each, within)
+def _spell(values: list[Any], within: tuple[int, ...], write: Callable[[bytes], None]) -> None:
+    """Write each value's type and content. `within` has the ids of the values that hold them."""
+    for value in values:
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            write(f"{value.dtype.str}{value.shape}".encode())
+            write(value.tobytes())
+        elif isinstance(value, _SIMPLE):
+            write(f"{value!r},".encode())
+        elif id(value) in within:
+            write(b"again %d," % within.index(id(value)))
+        else:
+            parts = _parts(value)
+            write(f"{type(value).__name__} {len(parts)}:".encode())
+            _spell(parts, (*within, id(value)), write)
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [each for pair in value.items() for each in pair]
+    if isinstance(value, list | tuple | np.ndarray):
+        return [value.tolist()] if isinstance(value, np.ndarray) else list(value)
+    if is_tensor(value):
+        return [str(value.dtype), value.detach().cpu().double().numpy()]
+    if isinstance(value, FunctionType):
+        code, cells = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
+        constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
+        return [value.__qualname__, code.co_code, constants, value.__defaults__, cells]
+    if isinstance(value, type | BuiltinFunctionType | ModuleType):
+        return [getattr(value, "__qualname__", value.__name__)]
+    if is_dataclass(value):
+        return [getattr(value, field.name) for field in fields(value) if field.compare]
+    if isinstance(value, set | frozenset):
+        return sorted(map(fingerprint, value))
+    # What `copy` takes to be an object's content.
+    return [list(each) if isinstance(each, Iterator) else each for each in value.__reduce_ex__(4)]

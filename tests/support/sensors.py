@@ -131,8 +131,8 @@ class SavedSolver(Solver, rlsys.Restorable):
 class Metered(Dial):
     """Writes a byte to `log` on every step. With `carry`, old age changes its rewards."""
 
-    def __init__(self, log, sleep_s=0.0, carry=False):
-        super().__init__(length=40)
+    def __init__(self, log, sleep_s=0.0, carry=False, length=40):
+        super().__init__(length)
         self.log, self.sleep_s, self.carry, self.age = log, sleep_s, carry, 0
 
     def step(self, action):

@@ -11,13 +11,14 @@ from rlsys.core.data import fingerprint
 from rlsys.store.run import Run
 
 
-@pytest.mark.parametrize("carry", [False, True])
-def test_a_slow_simulator_is_audited_in_few_steps(tmp_path, carry):
+@pytest.mark.parametrize(("carry", "length"), [(False, 40), (True, 40), (False, 10**6)])
+def test_a_slow_simulator_is_audited_in_few_steps(tmp_path, carry, length):
     keys = {"rollout.lanes": 8, "rollout.shard_size": 8, "rollout.segment": 64}
-    options = {"log": str(tmp_path / "steps"), "sleep_s": 0.0005, "carry": carry}
+    options = {"log": str(tmp_path / "steps"), "sleep_s": 0.0005, "carry": carry, "length": length}
     result = train(tmp_path / "run", "sensors:Metered-v0", "ppo", 5000, keys, **options)
     assert result.reproducible != carry
-    assert result.simulator_steps < 1.05 * result.steps + 300
+    one_lane = result.steps / 8 if length > 40 else 0
+    assert result.simulator_steps < 1.05 * result.steps + 300 + one_lane
 
 
 def test_the_best_policy_rests_on_enough_episodes(tmp_path):
