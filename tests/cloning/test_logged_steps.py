@@ -41,7 +41,7 @@ def read(content, seen=PAIR, moves=LEVEL, ordered=False, warn=pytest.fail):
     [
         CLEAN,
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "# " + CLEAN,
         CLEAN.replace("-", "\N{MINUS SIGN}"),
         "State and action, as logged\n\n" + CLEAN + ",,\n",
