@@ -63,6 +63,8 @@ class BatchEnv(ABC):
     fps: float = 30.0
     #: Whether all rows share one simulator, so that only the last to be restarted may be stepped.
     exclusive = False
+    #: Whether a row's episode is the same beside any others, so that workers may divide a shard.
+    divisible = True
     #: Whether `save` and `restore` work.
     restorable = False
     #: Whether a saved state can be restored under any seed, which then decides its randomness.

@@ -33,6 +33,8 @@ class Work:
     summed: bool = field(default=False, compare=False)
     #: Whether the call uses state that the learner keeps, so that a new one cannot repeat it.
     stateful: bool = False
+    #: The most episodes or lanes of any one call, if workers may divide those: see `core.division`.
+    rows: int = field(default=0, compare=False)
 
 
 class Reply(NamedTuple):
