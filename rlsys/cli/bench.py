@@ -28,8 +28,9 @@ def command(
     only: Annotated[
         str | None,
         typer.Option(
-            help="What to measure beside training, with commas: collect, sb3, sbx, rllib, or in a "
-            "race also sb3-tuned and the like. With train, nothing else."
+            help="What to measure beside training, with commas: collect, sb3, sbx, rl_games, "
+            "rllib, or in a race also sb3-tuned and the like. With train, "
+            "nothing else."
         ),
     ] = None,
     target: Annotated[

@@ -83,6 +83,19 @@ def test_a_peer_tries_each_way_and_can_be_judged(name, tmp_path):
         assert -5 * 16.3 < mean_return(job, BatchFunction(peer.greedy()), 0) < 0
 
 
+@pytest.mark.parametrize("env", ["envpool:CartPole-v1", "Pendulum-v1"])
+def test_rl_games_takes_our_settings_on_a_pool_or_on_copies(env, tmp_path):
+    pytest.importorskip("rl_games")
+    small = {"rollout": {"lanes": 2, "segment": 8}, "evaluation": {"scenarios": 2, "horizon": 5}}
+    job = job_of(tmp_path, env, **small)
+    with closing(harness.start("rl_games", job, like_ours(job, View(job).actions), 2)) as peer:
+        peer.choices.pop("compiled", None)  # Compiling takes half a minute.
+        tried = harness.fastest_way(peer, 0)["tried"]
+        assert len(tried) == 2 + env.startswith("envpool")
+        assert peer.steps == 16 * (1 + len(tried))
+        assert -5 * 16.3 < mean_return(job, BatchFunction(peer.greedy()), 0) <= 5
+
+
 def test_a_missing_peer_is_left_out_or_refused_with_the_command_that_installs_it(monkeypatch):
     absent = harness.LIBRARIES["sbx"]._replace(modules=("no_such_library",))
     monkeypatch.setitem(harness.LIBRARIES, "sbx", absent)

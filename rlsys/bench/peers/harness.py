@@ -52,14 +52,23 @@ class Peer(ABC):
 class PeerLibrary(NamedTuple):
     title: str
     peer: str
-    extra: str
+    #: What `pip install` is given.
+    package: str
     modules: tuple[str, ...]
 
 
+_PEERS = '"rlsys[peers]"'
 LIBRARIES = {
-    "sb3": PeerLibrary("Stable-Baselines3", "peers.sb3:SB3", "peers", ("stable_baselines3",)),
-    "sbx": PeerLibrary("SBX", "peers.sbx:SBX", "peers", ("sbx",)),
-    "rllib": PeerLibrary("RLlib", "rllib:RLlib", "rllib", ("tree", "pandas", "lz4")),
+    "sb3": PeerLibrary("Stable-Baselines3", "peers.sb3:SB3", _PEERS, ("stable_baselines3",)),
+    "sbx": PeerLibrary("SBX", "peers.sbx:SBX", _PEERS, ("sbx",)),
+    # It asks for an older psutil than ours, but works with ours.
+    "rl_games": PeerLibrary(
+        "rl_games",
+        "peers.rl_games:RLGames",
+        "--no-deps rl_games tensorboardX pyyaml",
+        ("rl_games", "tensorboardX", "yaml"),
+    ),
+    "rllib": PeerLibrary("RLlib", "rllib:RLlib", '"rlsys[rllib]"', ("tree", "pandas", "lz4")),
 }
 
 
@@ -74,7 +83,7 @@ def available(names: Collection[str], needed: bool, workers: int, on_cluster: bo
     for name in names:
         library = LIBRARIES[name]
         if not all(map(importlib.util.find_spec, library.modules)):
-            install = f'pip install "rlsys[{library.extra}]"'
+            install = f"pip install {library.package}"
             leave_out(f"{library.title} is not installed. To compare with it: {install}", needed)
         elif name == "rllib" and not workers:
             leave_out("RLlib runs on Ray. To compare with it, give some --workers.", needed)
