@@ -21,6 +21,7 @@ from rlsys.envs.batch import LAST_RESORT
 from rlsys.envs.factory import EnvFactory
 from rlsys.job.load import build_job, with_defaults
 from rlsys.job.schema import Job
+from rlsys.sampling import places
 
 Tree = dict[str, Any]
 
@@ -122,6 +123,36 @@ def policy_header(header: Tree) -> Tree:
 
 
 def checkpoint_fields(tensors: dict[str, np.ndarray], header: Tree, algorithm: str | None) -> Tree:
+    if header["version"] == 3:
+        found = tree_of(tensors, header)
+    else:
+        found = _fields_before_format_3(tensors, header, algorithm)
+    if lanes := found.get("lanes"):
+        packed = [_packed_place(place) for place in lanes["places"] if place]
+        lanes |= {"places": packed, "logs": [[] for _ in packed]}
+    return found
+
+
+def _packed_place(old: Tree) -> bytes:
+    """Before format 4, each row's "past" was its episode's actions, or what its simulator saved."""
+    pasts, carry, actions = old["pasts"], old["carry"], None
+    rows = {
+        name: old[name] for name in ("episodes", "lengths", "checks", "returns", "idle", "drift")
+    }
+    if isinstance(pasts[0], np.ndarray):
+        longest = max(map(len, pasts))
+        actions = np.zeros((longest, len(pasts), *pasts[0].shape[1:]), pasts[0].dtype)
+        for row, past in enumerate(pasts):
+            actions[longest - len(past) :, row] = past
+    rows["saved"] = pasts if actions is None else [None] * len(pasts)
+    rows |= {f"memory.{name}": array for name, array in old["memory"].items()}
+    carry = None if carry[0] is None else np.stack(carry)
+    return places.pack(
+        {"segments": old["segments"], "actions": actions, "carry": carry, "rows": rows}
+    )
+
+
+def _fields_before_format_3(tensors: Tree, header: Tree, algorithm: str | None) -> Tree:
     """Formats 1 and 2 held the lanes and the learner's state in the algorithm's one state."""
     if header["version"] == 1:
         found = _fields_of_format_1(tensors, header)

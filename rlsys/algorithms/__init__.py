@@ -10,6 +10,7 @@ from rlsys.algorithms.interface import (
     State,
 )
 from rlsys.algorithms.optimizer import Adam, clip_grad_norm
+from rlsys.algorithms.parts import Parts
 from rlsys.core.chunk import Chunk
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError

@@ -12,7 +12,7 @@ from rlsys.job.section import Section
 from rlsys.policies.policy import Policy
 from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.guide import Guidance
-from rlsys.sampling.lanes import lane_shards
+from rlsys.sampling.places import lane_shards
 from rlsys.sampling.rollout import Rollout
 from rlsys.sampling.sampler import Sampler
 from rlsys.sampling.task import Task
@@ -95,6 +95,12 @@ class Executor(Protocol):
 
     def reduce(self, results: Results) -> Results:
         """Stand for their sum by the fixed tree. A result's own `merge` replaces adding."""
+
+    def split(self, batch: Results, parts: int) -> Results:
+        """Stand for a sampled batch as `Parts`: equal shares of its lanes, at most one a lane.
+
+        `learn` then runs in each of `runtime.learner_processes`, which gets only its own parts.
+        """
 
     def notes(self, results: Results) -> list[Any]:
         """Return the note of each result that is a `Reply`, and leave its value where it is."""
@@ -182,8 +188,13 @@ class Algorithm(ABC):
         return state["policy"].digest()
 
     @property
+    def parts(self) -> int:
+        """What it gives `on.split`, and so the most learner processes that it can use."""
+        return 1
+
+    @property
     def gpus(self) -> float:
-        """What the learner needs."""
+        """What each learner process needs."""
         return 0
 
     @property

@@ -66,6 +66,8 @@ class Candidates:
 
     first: int
     count: int
+    #: Their episodes, which workers may divide among themselves.
+    rows: int
 
     def __str__(self) -> str:
         return f"candidates {self.first} to {self.first + self.count - 1}"
@@ -106,7 +108,8 @@ class Pegasus(Algorithm):
     def shards(self, iteration: int) -> list[Candidates]:
         each = max(1, self.task.rollout.shard_size // self.config.scenarios)
         total = 1 + self._population
-        return [Candidates(first, min(each, total - first)) for first in range(0, total, each)]
+        counts = {first: min(each, total - first) for first in range(0, total, each)}
+        return [Candidates(first, n, n * self.config.scenarios) for first, n in counts.items()]
 
     def episodes_of(self, iteration: int) -> Sequence[Shard]:
         return [Shard(self.task.seed, Purpose.SEARCH, 0, self.config.scenarios)]

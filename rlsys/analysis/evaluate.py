@@ -51,7 +51,7 @@ class EvaluationPool:
 
     def _parts(self, request: PlayRequest, shards: Sequence[Shard]) -> Iterable[Episodes]:
         label = f"the evaluation of {self.evaluations[request.which].player.name}"
-        return self.pool.stream(Work("summarise", request, shards, label))
+        return self.pool.stream(Work("summarise", request, shards, label, rows=shards[0].rows))
 
     def episodes(self, which: int, first: int, count: int, *, detail: bool = False) -> Episodes:
         evaluation = self.evaluations[which]

@@ -54,5 +54,6 @@ class Played:
         request = PlayRequest(
             self._which, self._evaluators.greedy(self._which), most_steps=TRACED_STEPS
         )
-        work = Work("trace", request, self._evaluation.shards(0, TRACED_EPISODES), "the diagnosis")
+        shards = self._evaluation.shards(0, TRACED_EPISODES)
+        work = Work("trace", request, shards, "the diagnosis", rows=shards[0].rows)
         return Traces(*map(np.concatenate, zip(*self._evaluators.pool.map(work), strict=True)))

@@ -120,7 +120,9 @@ def write_parts(
         if not (parts := lacking()):
             break
         method, layout = ("write_fixed", fixed) if fixed else ("write", widest(content["info"]))
-        work = Work(method, layout, parts, "the collection", writes=True)
+        # Workers divide only a part's first shard, and a slow simulator's parts have just that one.
+        rows = most if (most := max(part.scenarios.count for part in parts)) <= size else 0
+        work = Work(method, layout, parts, "the collection", writes=True, rows=rows)
         done = sum(span.count for span in spans) - sum(part.scenarios.count for part in parts)
         sized = "part_episodes" in content
         try:

@@ -35,7 +35,8 @@ def rollouts(
 
     def played() -> Iterator[Episode]:
         with playing([loaded], [evaluation], episodes, workers, address) as evaluators:
-            stream: Any = evaluators.pool.stream(Work("episodes", None, shards, "the rollouts"))
+            work = Work("episodes", None, shards, "the rollouts", rows=shards[0].rows)
+            stream: Any = evaluators.pool.stream(work)
             with closing(stream):
                 for shard in stream:
                     yield from shard

@@ -126,7 +126,7 @@ def training(
             run.end(trainer.state, stop)
         finally:
             # What needs no Ray comes first, since a signal may have ended that.
-            run.store(trainer.snapshot)
+            run.store(trainer.on.snapshot)
             with interrupted_after(GRACE_S):
                 run.store(trainer.checkpoint(recompute=False))
         return run.result(trainer.state, summary)

@@ -27,7 +27,7 @@ class Parameters(NamedTuple):
 
 
 class ChunkName(NamedTuple):
-    """Stands for a `Chunk` in a learner's saved state."""
+    """Stands for a `Chunk` in a checkpoint."""
 
     sha256: str
 
@@ -69,6 +69,13 @@ def mapped(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     return tree
 
 
+def found_in(tree: Any, kind: type) -> list[Any]:
+    """Return the values of one type in plain containers."""
+    found: list[Any] = []
+    mapped(tree, kind, found.append)
+    return found
+
+
 def detached(tree: Any) -> Any:
     """Free the tensors in plain containers of their graphs, which cannot be copied or sent."""
     torch = sys.modules.get("torch")
@@ -88,6 +95,9 @@ def _spell(values: list[Any], within: tuple[int, ...], write: Callable[[bytes], 
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             write(f"{value.dtype.str}{value.shape}".encode())
             write(value.tobytes())
+        elif type(value) is bytes:
+            write(b"%d bytes:" % len(value))
+            write(value)
         elif isinstance(value, _SIMPLE):
             write(f"{value!r},".encode())
         elif id(value) in within:

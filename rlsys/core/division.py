@@ -21,7 +21,7 @@ class Cost(NamedTuple):
     #: The episodes or lanes of the whole shard, and how many of them were played here.
     rows: int
     played: int
-    #: Wall time in the simulator, which dividing shares out, and the rest, which each piece repeats.
+    #: Wall time in the simulator, which dividing shares out, and the rest, which pieces repeat.
     simulator_s: float
     other_s: float
     #: The CPU time of both.

@@ -99,6 +99,11 @@ class Shard:
     first: int
     count: int
 
+    @property
+    def rows(self) -> int:
+        """What workers may divide among themselves."""
+        return self.count
+
     def scenarios(self) -> list[Scenario]:
         indices = range(self.first, self.first + self.count)
         return [Scenario(self.seed, self.purpose, index) for index in indices]

@@ -60,7 +60,8 @@ class RouteCurriculum(Guide):
         stage.reached = {}
 
     def counts(self) -> dict[str, Any]:
-        return {"reached": Reached(self.stage.reached)}
+        found, self.stage.reached = self.stage.reached, {}
+        return {"reached": Reached({}).merge(Reached(found))}
 
     def training_env(self, env: BatchEnv) -> BatchEnv:
         return RouteEnv(env, self.route, self.config, self.stage)
@@ -90,7 +91,8 @@ class RouteCurriculum(Guide):
         """What is learned here counts from the iteration after next, which may not have begun."""
         record = state["record"] + statistics.counts.get("record", 0)
         record *= _MEMORY / np.maximum(record.sum(axis=0), _MEMORY)
-        reached = state["reached"] | getattr(statistics.counts.get("reached"), "starts", {})
+        found: Any = statistics.counts.get("reached", Reached({}))
+        reached = state["reached"] | {at: start for at, (_, start) in found.starts.items()}
         stages = [state["lessons"][1], self._draw_stage(record, reached, state["drawn"])]
         passed, failed = record[:, :-1]
         tried = passed + failed

@@ -31,10 +31,12 @@ _RECOVERY, _RECOVERY_STEPS = 4, 40
 class Reached:
     """States in which the policy came to waypoints, and under ~waypoint those of a new life."""
 
-    starts: dict[int, Any]
+    #: Each with its episode's seed. Of several, that with the highest seed is kept.
+    starts: dict[int, tuple[int, Any]]
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.starts | other.starts)
+        both = [*self.starts.items(), *other.starts.items()]
+        return type(self)(dict(sorted(both, key=lambda pair: (pair[0], pair[1][0]))))
 
 
 @dataclass
@@ -151,7 +153,8 @@ class RouteEnv(BatchWrapper):
             at, start, waited = progress.offer
             progress.offer = at, start, waited + 1
             if waited >= _SURVIVAL and cell.steady:
-                self._stage.reached[at], progress.offer = start, None
+                self._offer(at, row, start)
+                progress.offer = None
         elif cell.steady and progress.at >= progress.sampled:
             progress.sampled = len(self._route)
             if progress.rewards == self._route.keys[progress.at, -1]:
@@ -168,8 +171,13 @@ class RouteEnv(BatchWrapper):
             sound = sound + 1 if cell.steady and not cell.lost else 0
             if sound == 2:
                 if (at := self._route.rejoined(cell, rewards)) is not None:
-                    self._stage.reached[~at] = snapshot(self.env, row, step.observations[0])
+                    self._offer(~at, row, snapshot(self.env, row, step.observations[0]))
                 return
+
+    def _offer(self, key: int, row: int, start: Any) -> None:
+        reached, seed = self._stage.reached, self._rows[row].seed
+        if key not in reached or seed >= reached[key][0]:
+            reached[key] = seed, start
 
     def _start(self, row: int, seed: int) -> np.ndarray:
         route, draws, generator = self._route, self._stage.draws, stream(seed, Stream.CANDIDATES)

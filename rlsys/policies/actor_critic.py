@@ -1,20 +1,24 @@
-"""A policy's network (the actor) together with a critic."""
+"""A policy's network (the actor) together with a critic, on one flat vector of weights."""
 
 from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from rlsys.policies.network import chunks
 from rlsys.policies.policy import Policy
 
-#: From gradients by the outputs and by the values, to those by the actor and the critic.
-Backward = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+#: From the gradients by the logits, the distribution's own weights and the values, to the flat one.
+Backward = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 
 
 class ActorCritic:
     """A CNN or a GRU costs too much to have twice, so the critic is one more output of it.
     Any other actor gets a second network of its own kind.
+
+    The weights are the policy's and then the critic's. For a torch network they are a tensor on
+    its device, and so is their gradient. Only inputs, outputs and their gradients cross to it.
     """
 
     def __init__(self, policy: Policy, device: str = "cpu") -> None:
@@ -24,32 +28,31 @@ class ActorCritic:
             policy.build_network(n) for n in ([width + 1] if self.shared else [width, 1])
         ]
         for network in self._networks:
-            if hasattr(network, "move_to"):
-                network.move_to(device)
-        if self.shared:
-            # The last layer's last row is the critic's. Every other weight is the policy's.
-            own = policy.network.shapes
-            self._is_actor = np.concatenate(
-                [
-                    np.arange(prod(shape)) < prod(own[n])
-                    for n, shape in self._networks[0].shapes.items()
-                ]
-            )
-            self._critic_at = np.flatnonzero(~self._is_actor)
-            self._joint = np.zeros(len(self._is_actor), np.float32)
+            network.move_to(device)
+        self.to_device, self.to_host = self._networks[0].to_device, self._networks[0].to_host
+        self._body, self._policy = policy.body_size, policy.size
+        # Of each part of a shared network, the policy has the first rows and the critic the rest.
+        own = [prod(shape) for shape in policy.network.shapes.values()]
+        whole = [prod(shape) for shape in self._networks[0].shapes.values()]
+        self._sizes = [(mine, size - mine) for mine, size in zip(own, whole, strict=True)]
 
     def initial_value(self, generator: np.random.Generator) -> np.ndarray:
         if self.shared:
-            return np.zeros(len(self._critic_at), np.float32)
+            return np.zeros(self._networks[0].size - self._body, np.float32)
         return self._networks[1].initial(generator)
 
-    def load(self, actor: np.ndarray, critic: np.ndarray) -> None:
+    def load(self, weights: Any) -> np.ndarray:
+        """Return the distribution's own weights."""
         if self.shared:
-            self._joint[self._is_actor], self._joint[self._critic_at] = actor, critic
-            self._networks[0].load(self._joint)
+            runs, starts = [], [0, self._policy]
+            for sizes in self._sizes:
+                runs += [weights[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+                starts = [at + size for at, size in zip(starts, sizes, strict=True)]
+            self._networks[0].load(self._networks[0].concatenate(runs))
         else:
-            self._networks[0].load(actor)
-            self._networks[1].load(critic)
+            self._networks[0].load(weights[: self._body])
+            self._networks[1].load(weights[self._policy :])
+        return self.to_host(weights[self._body : self._policy])
 
     def outputs(
         self, inputs: Callable[[slice], np.ndarray], hidden_states: np.ndarray, size: int
@@ -63,16 +66,27 @@ class ActorCritic:
         return logits, values
 
     def differentiate(
-        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, Backward]:
-        """Return the outputs and the values of packed steps, as `Network.differentiate` does."""
-        outputs, backward = self._networks[0].differentiate(inputs, mask, hidden_state)
+        """Return the logits and the values of packed steps, as `Network.differentiate` does."""
+        first, to_device = self._networks[0], self.to_device
+        outputs, backward = first.differentiate_parts(inputs, mask, hidden_state)
         if not self.shared:
-            values, theirs = self._networks[1].differentiate(inputs, mask, hidden_state)
-            return outputs, values[:, 0], lambda a, b: (backward(a), theirs(b[:, None]))
+            values, critic = self._networks[1].differentiate_parts(inputs, mask, hidden_state)
 
-        def both(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            gradient = backward(np.column_stack([by_outputs, by_values]))
-            return gradient[self._is_actor], gradient[self._critic_at]
+            def apart(by_logits: np.ndarray, by_own: np.ndarray, by_values: np.ndarray) -> Any:
+                parts = *backward(by_logits), to_device(by_own), *critic(by_values[:, None])
+                return first.concatenate(parts)
 
-        return outputs[:, :-1], outputs[:, -1], both
+            return outputs, values[:, 0], apart
+
+        def together(by_logits: np.ndarray, by_own: np.ndarray, by_values: np.ndarray) -> Any:
+            found = backward(np.column_stack([by_logits, by_values]))
+            cut = [
+                (part[:size], part[size:])
+                for part, (size, _) in zip(found, self._sizes, strict=True)
+            ]
+            actor, critic = zip(*cut, strict=True)
+            return first.concatenate([*actor, to_device(by_own), *critic])
+
+        return outputs[:, :-1], outputs[:, -1], together

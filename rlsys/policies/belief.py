@@ -57,7 +57,9 @@ class KalmanFilter:
             seen = h @ covariance
             gain = np.linalg.solve(seen @ h.T + r, seen)
             means = self.state["means"][rows]
-            means += (observations[alike].reshape(len(rows), -1) - means @ h.T - d) @ gain
+            means += _times(
+                observations[alike].reshape(len(rows), -1) - _times(means, h.T) - d, gain
+            )
             covariance = covariance - seen.T @ gain
             self.state["means"][rows] = means
             self.state["covariances"][rows] = (covariance + covariance.T) / 2
@@ -65,7 +67,7 @@ class KalmanFilter:
     def advance(self, actions: np.ndarray, live: np.ndarray) -> None:
         a, b, c, q = (self._model[key] for key in "ABcQ")
         means = self.state["means"]
-        means[live] = means[live] @ a.T + actions.reshape(len(live), -1) @ b.T + c
+        means[live] = _times(means[live], a.T) + _times(actions.reshape(len(live), -1), b.T) + c
         for _, rows, covariance in self._by_age(live):
             self.state["covariances"][rows] = a @ covariance @ a.T + q
         self.state["ages"][live] += 1
@@ -114,6 +116,11 @@ class BayesFilter:
 
     def beliefs(self, live: np.ndarray) -> np.ndarray:
         return self.state["beliefs"][live]
+
+
+def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Multiply each row alone, so that its bits do not depend on how many there are."""
+    return (rows[:, None] @ matrix)[:, 0]
 
 
 def build_filter(model: Model) -> Filter:

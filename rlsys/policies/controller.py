@@ -27,3 +27,14 @@ class Controller(Protocol):
 
     def log_probability(self, decision: Decision) -> np.ndarray:
         """Return the log-probability of each action. A certain one has 0."""
+
+
+def padding(live: np.ndarray, count: int) -> np.ndarray:
+    """Return the index that spreads the rows of `live` over a full batch, and fills the others.
+
+    A row of a matrix product depends on the batch's shape, but not on the other rows. So on the
+    full shape an episode has the same bits, whichever others have ended or are played elsewhere.
+    """
+    source = np.zeros(count, int)
+    source[live] = np.arange(len(live))
+    return source

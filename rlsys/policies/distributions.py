@@ -5,6 +5,7 @@ scaled to an action. Gradients come in pairs: by the outputs, and by the distrib
 `torch_distributions` has the functions whose gradients they are.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
@@ -16,6 +17,7 @@ from rlsys.envs.actions import INFINITE, Actions
 from rlsys.policies.spec import PolicySpec
 
 Gradients = tuple[np.ndarray, np.ndarray]
+Terms = tuple[np.ndarray, Gradients, np.ndarray, Gradients, np.ndarray]
 #: The output for an option that a mask forbids. Its probability and its gradients are exactly 0.
 FORBIDDEN = np.float32(-1e12)
 # A mean may lie this far out, in half ranges, at no cost.
@@ -38,7 +40,34 @@ def action_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndar
     return (high + low) / 2, (high - low) / 2
 
 
-class Categorical:
+class Differentiable(ABC):
+    """What a learner needs of a distribution."""
+
+    @abstractmethod
+    def log_probability(self, outputs: np.ndarray, samples: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
+        """The gradient of the samples' log-probability."""
+
+    @abstractmethod
+    def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]: ...
+
+    @abstractmethod
+    def exploration_gradient(
+        self, outputs: np.ndarray, share: float, bound_weight: float = 1
+    ) -> np.ndarray: ...
+
+    def terms(
+        self, outputs: np.ndarray, samples: np.ndarray, share: float, bound_weight: float
+    ) -> Terms:
+        """Return what the four methods above do, for a subclass to share their work."""
+        scored = self.log_probability(outputs, samples), self.score(outputs, samples)
+        bonuses = self.exploration_gradient(outputs, share, bound_weight)
+        return *scored, *self.entropy(outputs), bonuses
+
+
+class Categorical(Differentiable):
     normal_noise, log_scale = False, 0
 
     def __init__(self, space: spaces.Discrete) -> None:
@@ -60,16 +89,11 @@ class Categorical:
         return _log_softmax(outputs)[np.arange(len(samples)), samples]
 
     def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
-        """The gradient of the samples' log-probability."""
-        gradient = -np.exp(_log_softmax(outputs))
-        gradient[np.arange(len(samples)), samples] += 1
-        return gradient, np.zeros((len(samples), 0), np.float32)
+        return self._score(np.exp(_log_softmax(outputs)), samples)
 
     def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]:
         log_p = _log_softmax(outputs)
-        p = np.exp(log_p)
-        entropy = -(p * log_p).sum(axis=1)
-        return entropy, (-p * (log_p + entropy[:, None]), np.zeros((len(p), 0), np.float32))
+        return self._entropy(log_p, np.exp(log_p))
 
     def exploration_gradient(
         self, outputs: np.ndarray, share: float, bound_weight: float = 1
@@ -78,14 +102,33 @@ class Categorical:
 
         Unlike the entropy's gradient, it doesn't vanish as an option becomes rare.
         """
+        return self._exploration(outputs, np.exp(_log_softmax(outputs)), share)
+
+    def terms(
+        self, outputs: np.ndarray, samples: np.ndarray, share: float, bound_weight: float
+    ) -> Terms:
+        log_p = _log_softmax(outputs)
+        p, chosen = np.exp(log_p), log_p[np.arange(len(samples)), samples]
+        bonuses = self._exploration(outputs, p, share)
+        return chosen, self._score(p, samples), *self._entropy(log_p, p), bonuses
+
+    def _score(self, p: np.ndarray, samples: np.ndarray) -> Gradients:
+        gradient = -p
+        gradient[np.arange(len(samples)), samples] += 1
+        return gradient, np.zeros((len(samples), 0), np.float32)
+
+    def _entropy(self, log_p: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, Gradients]:
+        entropy = -(p * log_p).sum(axis=1)
+        return entropy, (-p * (log_p + entropy[:, None]), np.zeros((len(p), 0), np.float32))
+
+    def _exploration(self, outputs: np.ndarray, p: np.ndarray, share: float) -> np.ndarray:
         if not share:
             return np.zeros_like(outputs)
-        p = np.exp(_log_softmax(outputs))
         rare = ((p < share / self.width) & (outputs != FORBIDDEN)).astype(np.float32)
         return 2 * share / self.width * (rare - p * rare.sum(axis=1, keepdims=True))
 
 
-class Gaussian:
+class Gaussian(Differentiable):
     """Independent normals, whose log deviations are the distribution's own weights.
 
     Samples of −1 and 1 are the ends of a bounded action's range.
@@ -101,6 +144,8 @@ class Gaussian:
         self._low, self._high = space.low.ravel(), space.high.ravel()
         self._centre, self._radius = action_scale(self._low.astype(float), self._high.astype(float))
         self._bounded = (np.abs(self._low) < INFINITE) & (np.abs(self._high) < INFINITE)
+        radii = self._radius[self._radius > 0]
+        self._log_constant = float(np.log(radii).sum() + self.width * np.log(2 * np.pi) / 2)
         self._whole = not np.issubdtype(space.dtype, np.floating)
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
@@ -120,11 +165,9 @@ class Gaussian:
     def log_probability(self, outputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """The log-density, in the action's own units, of the sample before it was clipped."""
         z = (samples - outputs) / np.exp(self.weights)
-        log_deviation = self.weights + np.log(np.where(self._radius > 0, self._radius, 1))
-        return -(z**2 / 2 + log_deviation + np.log(2 * np.pi) / 2).sum(axis=1)
+        return np.square(z).sum(axis=1) / -2 - (float(self.weights.sum()) + self._log_constant)
 
     def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
-        """The gradient of the samples' log-probability."""
         deviation = np.exp(self.weights)
         z = (samples - outputs) / deviation
         return z / deviation, (z**2 - 1) * self._learn
@@ -141,12 +184,12 @@ class Gaussian:
 
         Far beyond a bound, all samples are clipped to one action, so no reward pulls a mean back.
         """
-        return (outputs.clip(-_REACH, _REACH) - outputs) * (
+        return (np.minimum(np.maximum(outputs, -_REACH), _REACH) - outputs) * (
             self._bounded * np.float32(bound_weight)
         )
 
 
-class Composite:
+class Composite(Differentiable):
     """Independent parts: a Categorical for each choice, and then one Gaussian for all Boxes.
 
     A sample holds the number of each choice's option, and then the Gaussian's draws.
@@ -210,7 +253,6 @@ class Composite:
         return total
 
     def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
-        """The gradient of the samples' log-probability."""
         gradient, rest = np.empty_like(outputs), slice(self._flags, None)
         gradient[:, rest], own = self._normal.score(outputs[:, rest], samples[:, self._choices :])
         for group, choices, columns, logits in self._parts(outputs):

@@ -5,6 +5,7 @@ Steps of a batch are *packed*: in the order of a [T, B] mask's true entries, tim
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 
 #: From an upstream gradient by the outputs, to the gradient by the weights.
 Backward = Callable[[np.ndarray], np.ndarray]
+#: The same, as a flat gradient for each of the network's `shapes`, on its device.
+BackwardParts = Callable[[np.ndarray], list[Any]]
 
 
 class Network(ABC):
@@ -36,14 +39,33 @@ class Network(ABC):
         """Return the outputs for one step of the episodes numbered in `live`."""
 
     @abstractmethod
-    def differentiate(
+    def differentiate_parts(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Backward]:
+    ) -> tuple[np.ndarray, BackwardParts]:
         """Return the outputs of a few packed steps, whose columns start with `hidden_state`."""
 
     @abstractmethod
     def on_tensors(self, weights: dict[str, Any], inputs: Any) -> Any:
         """Compute the outputs in torch, for autograd and export, with weights named as `shapes`."""
+
+    def move_to(self, device: str) -> None:  # noqa: B027 (NumPy has only the CPU)
+        """Compute on a device from now on."""
+
+    def to_device(self, array: np.ndarray) -> Any:
+        return array
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return array
+
+    def concatenate(self, parts: Sequence[Any]) -> Any:
+        return np.concatenate(parts)
+
+    def differentiate(
+        self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Backward]:
+        """As `differentiate_parts`, with the gradient as one NumPy array."""
+        outputs, backward = self.differentiate_parts(inputs, mask, hidden_state)
+        return outputs, lambda upstream: self.to_host(self.concatenate(backward(upstream)))
 
     def reset(self, episodes: int) -> None:
         self.hidden_state = np.zeros((episodes, self.hidden_width), np.float32)
@@ -110,21 +132,22 @@ class Perceptron(Network):
         matrix, bias = self._layers[-1]
         return self._activations(inputs)[-1] @ matrix + bias
 
-    def differentiate(
+    def differentiate_parts(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Backward]:
+    ) -> tuple[np.ndarray, BackwardParts]:
         layers, activations = self._layers, self._activations(inputs)
-        tanh_gradients = [1 - hidden * hidden for hidden in activations[1:]]
-        ones = np.ones(len(inputs), np.float32)
 
-        def backward(delta: np.ndarray) -> np.ndarray:
-            parts = []
+        def backward(delta: np.ndarray) -> list[np.ndarray]:
+            parts, ones = [], _ones(len(inputs))
             for layer in reversed(range(len(layers))):
-                parts += [ones @ delta, (activations[layer].T @ delta).ravel()]
+                below = activations[layer]
+                parts += [ones.dot(delta), below.T.dot(delta).ravel()]
                 if layer:
-                    delta = np.dot(delta, layers[layer][0].T)
-                    delta *= tanh_gradients[layer - 1]
-            return np.concatenate(parts[::-1])
+                    tanh_gradient = np.square(below)
+                    np.subtract(1, tanh_gradient, out=tanh_gradient)
+                    delta = delta.dot(layers[layer][0].T)
+                    delta *= tanh_gradient
+            return parts[::-1]
 
         return activations[-1] @ layers[-1][0] + layers[-1][1], backward
 
@@ -151,3 +174,8 @@ class Perceptron(Network):
             matrix, start = weights[..., start : (end := start + fan_in * fan_out)], end + fan_out
             layers.append((matrix.reshape(*stacked, fan_in, fan_out), weights[..., end:start]))
         return layers
+
+
+@lru_cache(maxsize=8)
+def _ones(count: int) -> np.ndarray:
+    return np.ones(count, np.float32)

@@ -16,7 +16,7 @@ from rlsys.envs.spaces import (
     outline,
 )
 from rlsys.policies.belief import build_filter
-from rlsys.policies.controller import Decision, Masks
+from rlsys.policies.controller import Decision, Masks, padding
 from rlsys.policies.distributions import build_distribution, masked_logits
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.preprocessor import Preprocessor
@@ -104,13 +104,16 @@ class Policy:
         self.standardise_by(parameters.moments)
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
-        count = len(scenarios)
+        self.prepare(len(scenarios), horizon)
+        self.seek(np.arange(len(scenarios)), scenarios)
+
+    def prepare(self, count: int, horizon: int) -> None:
+        """Make room for `count` rows. Every decision is computed on a batch of that size."""
         self._clear_memory(count)
         if not self.greedy:
             self._noise = Noise(
                 count, self.distribution.width, horizon, normal=self.distribution.normal_noise
             )
-            self.seek(np.arange(count), scenarios)
 
     def seek(self, rows: np.ndarray, scenarios: Sequence[Scenario], steps: int = 0) -> None:
         """Go on with the draws that the scenarios hold after `steps` steps."""
@@ -141,12 +144,17 @@ class Policy:
         push: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Decision:
         """Args: `push` is told the rows' noise, and returns what to add to continuous samples."""
-        outputs = masked_logits(self.network.step(self.inputs(features), live), masks)
-        if self._noise:
-            noise = self._noise.draw(live)
-            samples = self.distribution.sample(outputs, noise)
+        inputs, noise = self.inputs(features), self._noise and self._noise.draw(live)
+        if len(live) == len(self._all):
+            outputs, samples = self._sample(inputs, masks, noise)
         else:
-            samples = self.distribution.mode(outputs)
+            hidden_state, source = self.network.hidden_state, padding(live, len(self._all))
+            before = hidden_state.copy()
+            padded = (each if each is None else each[source] for each in (inputs, masks, noise))
+            outputs, samples = (each[live] for each in self._sample(*padded))
+            if hidden_state.size:  # The rows that only filled the batch have not moved.
+                before[live] = hidden_state[live]
+                hidden_state[:] = before
         pushed = samples
         if push and (continuous := np.count_nonzero(~self._actions.chosen)):
             pushed = samples.astype(float)
@@ -198,7 +206,14 @@ class Policy:
             start = rows.stop
         return np.concatenate(beliefs)
 
+    def _sample(self, inputs: Any, masks: Masks, noise: Any) -> tuple[np.ndarray, np.ndarray]:
+        outputs = masked_logits(self.network.step(inputs, self._all), masks)
+        if noise is None:
+            return outputs, self.distribution.mode(outputs)
+        return outputs, self.distribution.sample(outputs, noise)
+
     def _clear_memory(self, episodes: int) -> None:
+        self._all = np.arange(episodes)
         self.network.reset(episodes)
         if self._filter:
             self._filter.state = self._filter.first_state(episodes)

@@ -14,7 +14,7 @@ class Population:
         self._build = build
         self._networks = [build()]
         self._stacked = isinstance(self._networks[0], Perceptron)
-        self._count = self._episodes = 0
+        self._count = 0
 
     def load(self, candidates: np.ndarray) -> None:
         self._count = len(candidates)
@@ -27,22 +27,16 @@ class Population:
             network.load(weights)
 
     def reset(self, episodes: int) -> None:
-        self._episodes, self.hidden_state = episodes, np.zeros((episodes, 0), np.float32)
-        for network in self._networks:
-            network.reset(episodes // self._count)
+        self.hidden_state = np.zeros((episodes, self._networks[0].hidden_width), np.float32)
+        for network, own in zip(
+            self._networks, np.split(self.hidden_state, self._count), strict=False
+        ):
+            network.hidden_state = own
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
-        each = self._episodes // self._count
+        """Take the inputs of all episodes."""
+        each = inputs.reshape(self._count, -1, *inputs.shape[1:])
         if self._stacked:
-            # Every candidate's product keeps one shape, whoever else is in the batch or has ended.
-            full = np.zeros((self._episodes, inputs.shape[1]), np.float32)
-            full[live] = inputs
-            outputs = self._networks[0].step(full.reshape(self._count, each, -1), live)
-            return outputs.reshape(self._episodes, -1)[live]
-        owners = live // each
-        return np.concatenate(
-            [
-                self._networks[owner].step(inputs[owners == owner], live[owners == owner] % each)
-                for owner in np.unique(owners)
-            ]
-        )
+            return np.concatenate(self._networks[0].step(each, live))
+        pairs = zip(self._networks, each, strict=False)
+        return np.concatenate([network.step(own, live[: len(own)]) for network, own in pairs])

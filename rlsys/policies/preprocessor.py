@@ -1,5 +1,6 @@
 """From observations to a network's inputs: flattening, normalisation and the scaling of images."""
 
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple, cast
 
@@ -7,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlsys.core.errors import InputError
-from rlsys.core.statistics import deviation, moments_of, no_moments
+from rlsys.core.robust import robust_merge
+from rlsys.core.statistics import deviation, merge_moments, moments_of, no_moments
 from rlsys.envs.observations import Observations, numbers
 from rlsys.envs.spaces import (
     array_space,
@@ -25,6 +27,8 @@ from rlsys.policies.text import TEXT_WIDTH, text_vectors
 
 # Only every 13th image counts towards the pixels' means.
 _IMAGE_STRIDE = 13
+# About this many values at a time are added to the running statistics.
+_MOMENTS_VALUES = 2**20
 
 
 class Scaling(NamedTuple):
@@ -122,13 +126,18 @@ class Preprocessor:
             return np.zeros(self.width), np.ones(self.width)
         return self._normalizer.shift, self._normalizer.gain
 
+    @property
+    def image_scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same for an image's bytes. The second is a new array whenever either changes."""
+        return self._low if self._darkest is None else self._darkest, self._per_level
+
     def scaling(self) -> Scaling:
         """Describe what `inputs` and `floats` do together, for an export."""
         late = [*self._texts, *self.pictures]
         parts = [*(name for name in self._parts if name not in late), *late]
         shift, gain = self.standardisation
         if self._image:
-            shift, gain = shift if self._darkest is None else self._darkest, self._per_level
+            shift, gain = self.image_scaling
         limit = self._normalizer.limit if self._normalizer else np.inf
         factors = 1 if self._factors is None else self._factors
         blocks = [np.array(np.broadcast_arrays(shift.ravel(), gain.ravel(), limit, factors))]
@@ -142,9 +151,16 @@ class Preprocessor:
         """Return what `features`, or some rows of them, add to the running statistics."""
         if not (self._centred or self._normalizer):
             return no_moments(0)
-        some = slice(None, None, _IMAGE_STRIDE if self._centred else 1)
-        vectors = self._vectors(features[some if rows is None else rows[some]])
-        return self._normalizer.moments(vectors) if self._normalizer else moments_of(vectors)
+        stride = _IMAGE_STRIDE if self._centred else 1
+        rows = (np.arange(len(features)) if rows is None else rows)[::stride]
+        # Each piece has rows from all over the batch, and is small beside wide observations.
+        count = max(1, len(rows) * self.width // _MOMENTS_VALUES)
+        pieces = (
+            self._vectors(features[rows[at::count]]) for at in range(min(count, len(rows) or 1))
+        )
+        if self._normalizer:
+            return reduce(robust_merge, map(self._normalizer.moments, pieces))
+        return reduce(merge_moments, map(moments_of, pieces))
 
     def inputs(self, features: np.ndarray) -> np.ndarray:
         """Scale features for the network. Images for torch stay bytes, to save memory."""

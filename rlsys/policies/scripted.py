@@ -11,11 +11,12 @@ import numpy as np
 from gymnasium import Space
 
 from rlsys.core.errors import InputError
+from rlsys.core.global_rngs import global_generators
 from rlsys.core.scenarios import Noise, Scenario
 from rlsys.envs.actions import Actions
 from rlsys.envs.observations import Observations
 from rlsys.envs.spaces import outline
-from rlsys.policies.controller import Decision, Masks
+from rlsys.policies.controller import Decision, Masks, padding
 
 
 class RandomController:
@@ -52,8 +53,11 @@ class BatchFunction(Deterministic):
     def __init__(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
         self._function = function
 
+    def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
+        self._count = len(scenarios)
+
     def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
-        return Decision(self._function(observations))
+        return Decision(self._function(observations[padding(live, self._count)])[live])
 
 
 class UserFunction(Deterministic):
@@ -69,12 +73,25 @@ class UserFunction(Deterministic):
         self._name = name
         self._observations, self._actions = Observations(observations), Actions(actions)
         self._takes_mask = False
+        #: What seeds the global generators that it may draw from, and each row's next seed.
+        self._isolated: dict[str, Callable[[int], Any]] = {}
+        self._seeds = [0]
         with contextlib.suppress(ValueError):  # Compiled code may have no signature.
             self._takes_mask = "mask" in inspect.signature(function).parameters
 
+    def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
+        self._seeds = [int(scenario.policy_stream().integers(2**32)) for scenario in scenarios]
+
+    def isolate(self, generators: set[str]) -> bool:
+        """As `BatchEnv.isolate`."""
+        added = generators - self._isolated.keys()
+        self._isolated |= {name: global_generators()[name].seed for name in added}
+        return bool(added)
+
     def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
         flags = [None] * len(live) if masks is None else masks.copy()
-        values = np.array([self._choose(*p) for p in zip(observations.copy(), flags, strict=True)])
+        given = zip(live.tolist(), observations.copy(), flags, strict=True)
+        values = np.array([self._choose(*each) for each in given])
         if masks is not None and not self._actions.allows(masks, values).all():
             raise InputError(
                 f"{self._name} chose an action that the environment's mask forbids. Give it a "
@@ -82,8 +99,11 @@ class UserFunction(Deterministic):
             )
         return Decision(self._actions.rows(values))
 
-    def _choose(self, row: Any, mask: Any) -> np.ndarray:
-        seen = self._observations.one(row)
+    def _choose(self, row: int, observation: Any, mask: Any) -> np.ndarray:
+        for seed in self._isolated.values():
+            seed(self._seeds[row] % 2**32)
+        self._seeds[row] += 1
+        seen = self._observations.one(observation)
         action = self._function(seen, mask=mask) if self._takes_mask else self._function(seen)
         try:
             return self._actions.values(action)

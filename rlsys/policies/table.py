@@ -8,7 +8,7 @@ from gymnasium import spaces
 from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.envs.spaces import outline
-from rlsys.policies.network import Backward, Network
+from rlsys.policies.network import BackwardParts, Network
 
 
 class LookupTable(Network):
@@ -38,15 +38,15 @@ class LookupTable(Network):
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         return self._table[self.rows(inputs)].sum(axis=1)
 
-    def differentiate(
+    def differentiate_parts(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Backward]:
-        def backward(upstream: np.ndarray) -> np.ndarray:
+    ) -> tuple[np.ndarray, BackwardParts]:
+        def backward(upstream: np.ndarray) -> list[np.ndarray]:
             rows, width = self.rows(inputs), upstream.shape[1]
             places = (width * rows[:, :, None] + np.arange(width)).ravel()
             gradient = np.zeros(self._table.size, np.float32)
             np.add.at(gradient, places, np.tile(upstream.astype(np.float32), rows.shape[1]).ravel())
-            return gradient
+            return [gradient]
 
         return self.step(inputs, mask), backward
 

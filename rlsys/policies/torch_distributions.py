@@ -12,7 +12,7 @@ from torch import Tensor
 from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.job.modules import import_callable
-from rlsys.policies.distributions import FORBIDDEN, Gradients, action_scale
+from rlsys.policies.distributions import FORBIDDEN, Differentiable, Gradients, action_scale
 from rlsys.policies.spec import PolicySpec
 
 _ENTROPY_DRAWS = 8
@@ -102,7 +102,7 @@ class BuiltInDistribution(Distribution):
         return total
 
 
-class AutogradAdapter:
+class AutogradAdapter(Differentiable):
     """Gives the user's `Distribution` the NumPy interface of the built-in ones."""
 
     normal_noise = True
@@ -152,7 +152,9 @@ class AutogradAdapter:
     def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]:
         return _with_gradients(self.own.entropy, outputs)
 
-    def exploration_gradient(self, outputs: np.ndarray, *_: float) -> np.ndarray:
+    def exploration_gradient(
+        self, outputs: np.ndarray, share: float, bound_weight: float = 1
+    ) -> np.ndarray:
         return np.zeros_like(outputs)
 
     def _checked(self, outputs: np.ndarray, drawn: Tensor) -> np.ndarray:

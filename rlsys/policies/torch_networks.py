@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
+from threading import Lock, get_ident
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,32 +16,44 @@ from torch import Tensor, nn
 from rlsys.core.errors import InputError
 from rlsys.job.modules import import_callable
 from rlsys.policies.encoders import Encoder, convolutions
-from rlsys.policies.network import Backward, Network, chunks, unflatten
+from rlsys.policies.network import BackwardParts, Network, chunks, unflatten
 from rlsys.policies.preprocessor import Preprocessor
 from rlsys.policies.spec import PolicySpec
 
 Prepare = Callable[[np.ndarray], np.ndarray]
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+_switches, _switching, _users = ExitStack(), Lock(), set[int]()
 
 
 @contextmanager
 def deterministic_on(device: str) -> Iterator[None]:
     """Have a GPU take kernels that always give the same bits.
 
-    The switches are the whole process's, which may be the user's program, so they are put back.
+    The switches are the whole process's, which may be the user's program, so the last thread to
+    leave puts them back.
     """
-    with ExitStack() as stack:
-        if device != "cpu":
-            cudnn = torch.backends.cudnn
-            stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
-            stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+    if device == "cpu":
+        yield
+        return
+    with _switching:
+        if not _users:
+            cudnn, undo = torch.backends.cudnn, _switches.callback
+            undo(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+            undo(setattr, cudnn, "benchmark", cudnn.benchmark)
             if _WORKSPACE in os.environ:
-                stack.callback(os.environ.__setitem__, _WORKSPACE, os.environ[_WORKSPACE])
+                undo(os.environ.__setitem__, _WORKSPACE, os.environ[_WORKSPACE])
             else:
-                stack.callback(os.environ.pop, _WORKSPACE)
+                undo(os.environ.pop, _WORKSPACE)
             os.environ[_WORKSPACE], cudnn.benchmark = ":4096:8", False
             torch.set_deterministic_debug_mode("error")
+        _users.add(get_ident())
+    try:
         yield
+    finally:
+        with _switching:
+            _users.remove(get_ident())
+            if not _users:
+                _switches.close()
 
 
 class TorchNetwork(Network):
@@ -56,18 +70,26 @@ class TorchNetwork(Network):
 
     def move_to(self, device: str) -> None:
         """Compute on a device from now on, with kernels that always give the same bits."""
-        if isinstance(self.module, Convolutional):  # Its backward pass is a third quicker so.
-            self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device, self._tensors = device, _float_tensors(self.module.to(device))
+
+    def to_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def to_host(self, array: Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat(tuple(parts))
 
     def initial(self, generator: np.random.Generator) -> np.ndarray:
         tensors = _float_tensors(self._seeded(int(generator.integers(2**63))))
         return torch.cat([tensor.detach().reshape(-1) for tensor in tensors.values()]).numpy()
 
-    def load(self, weights: np.ndarray) -> None:
+    def load(self, weights: Any) -> None:
+        """Take an array, or a tensor on the network's device."""
         with torch.no_grad():
             for name, part in unflatten(weights, self.shapes).items():
-                self._tensors[name].copy_(torch.from_numpy(part))
+                self._tensors[name].copy_(torch.as_tensor(part))
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
@@ -78,16 +100,16 @@ class TorchNetwork(Network):
             parts = [self.differentiate(inputs[rows], mask)[0] for rows in self._pieces(inputs)]
         return np.concatenate(parts)
 
-    def differentiate(
+    def differentiate_parts(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None = None
-    ) -> tuple[np.ndarray, Backward]:
+    ) -> tuple[np.ndarray, BackwardParts]:
         with deterministic_on(self._device):
             outputs = self._forward(inputs, mask, hidden_state)
 
-        def backward(upstream: np.ndarray) -> np.ndarray:
+        def backward(upstream: np.ndarray) -> list[Tensor]:
             tensors = list(self._tensors.values())
             learned = [tensor for tensor in tensors if tensor.requires_grad]
-            given = torch.from_numpy(upstream).to(self._device)
+            given = self.to_device(upstream)
             with deterministic_on(self._device):
                 found = iter(
                     torch.autograd.grad(
@@ -95,9 +117,9 @@ class TorchNetwork(Network):
                     )
                 )
             parts = [next(found) if t.requires_grad else torch.zeros_like(t) for t in tensors]
-            return torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
+            return [part.reshape(-1) for part in parts]
 
-        return outputs.detach().cpu().numpy(), backward
+        return self.to_host(outputs.detach()), backward
 
     def on_tensors(self, weights: dict[str, Any], inputs: Any) -> Any:
         """A recurrent network takes and returns a pair, whose second part is the hidden state."""
@@ -116,15 +138,47 @@ class TorchNetwork(Network):
         )
 
     def _tensor(self, inputs: np.ndarray) -> Tensor:
-        return self._on_device(self._prepare(inputs))
-
-    def _on_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return self.to_device(self._prepare(inputs))
 
     def _seeded(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return self._build().eval()
+
+
+class ImageNetwork(TorchNetwork):
+    """The plain convolutions. Images reach the device as bytes, and are scaled there."""
+
+    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], outputs: int) -> None:
+        shape = preprocessor.shape
+        super().__init__(lambda: Convolutional(shape, hidden, outputs), preprocessor.floats)
+        self._preprocessor, self._trains = preprocessor, False
+        #: The preprocessor's gain, and the tensors that were made of its scaling.
+        self._scaling: tuple[Any, ...] = (None,)
+
+    def move_to(self, device: str) -> None:
+        """With each pixel's channels side by side, the backward pass takes half as long."""
+        self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._trains = True
+        super().move_to(device)
+
+    def _tensor(self, inputs: np.ndarray) -> Tensor:
+        if not self._trains or inputs.dtype != np.uint8:
+            return super()._tensor(inputs)
+        darkest, gain = self._preprocessor.image_scaling
+        if self._scaling[0] is not gain:
+            pair = (np.float32(each)[None] for each in (-darkest * gain, gain))
+            self._scaling = gain, *map(self._in_memory_order, pair)
+        images = self._in_memory_order(inputs).float()
+        return torch.addcmul(self._scaling[1], images, self._scaling[2], out=images)
+
+    def _in_memory_order(self, images: np.ndarray) -> Tensor:
+        if self.module.channels_last:
+            return self.to_device(images)
+        count, channels, height, width = images.shape
+        # OpenCV interleaves planes several times faster than NumPy or torch.
+        merged = cv2.merge([plane.reshape(-1, width) for plane in images.swapaxes(0, 1)])
+        return self.to_device(merged.reshape(count, height, width, channels)).permute(0, 3, 1, 2)
 
 
 class RecurrentNetwork(TorchNetwork):
@@ -145,7 +199,7 @@ class RecurrentNetwork(TorchNetwork):
 
     def step(self, inputs: np.ndarray, live: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            hidden_state = self._on_device(self.hidden_state[live])
+            hidden_state = self.to_device(self.hidden_state[live])
             outputs, hidden_state = self.module(self._tensor(inputs), hidden_state)
         self.hidden_state[live] = hidden_state.numpy()
         return outputs.numpy()
@@ -154,10 +208,10 @@ class RecurrentNetwork(TorchNetwork):
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
     ) -> Tensor:
         module: Any = self.module
-        encoded, taken = module.encoder(self._tensor(inputs)), self._on_device(mask)
+        encoded, taken = module.encoder(self._tensor(inputs)), self.to_device(mask)
         padded = encoded.new_zeros(*mask.shape, encoded.shape[1])
         padded[taken] = encoded
-        start = None if hidden_state is None else self._on_device(hidden_state[None])
+        start = None if hidden_state is None else self.to_device(hidden_state[None])
         return module.unroll(padded, start)[0][taken]
 
     def _pieces(self, inputs: np.ndarray) -> Iterable[slice]:
@@ -189,13 +243,13 @@ class Convolutional(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
-        self._channels_last = shape[2] < shape[0]
-        channels, height, width = (shape[2], *shape[:2]) if self._channels_last else shape
+        self.channels_last = shape[2] < shape[0]
+        channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
         self.features, size = convolutions(channels, height, width)
         self.head = _dense([size, *hidden], outputs, nn.ReLU)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self._channels_last:
+        if self.channels_last:
             images = images.permute(0, 3, 1, 2)
         return self.head(self.features(images).flatten(1))
 
@@ -216,7 +270,7 @@ def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: i
                 f'policy.body = "cnn" needs images, but observations have the shape {shape}. '
                 'Use "mlp".'
             )
-        return TorchNetwork(lambda: Convolutional(shape, hidden, outputs), prepare)
+        return ImageNetwork(preprocessor, hidden, outputs)
     build = import_callable(body, spec.folder)
     try:
         network = TorchNetwork(lambda: build(shape, outputs), prepare)

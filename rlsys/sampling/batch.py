@@ -9,37 +9,7 @@ from gymnasium import Space
 
 from rlsys.core.data import mapped
 from rlsys.envs.observations import Observations
-
-
-@dataclass(frozen=True)
-class Frames:
-    """Stacks of frames, with each frame held once. Indexing gives the stacks."""
-
-    frames: np.ndarray
-    #: [stacks, depth]
-    index: np.ndarray
-
-    @classmethod
-    def of(cls, blocks: Sequence[np.ndarray]) -> Self:
-        """Take [B, depth, ...] blocks. A stack may continue its row of the block before."""
-        indices: list[np.ndarray] = []
-        frames, count, before = [], 0, blocks[0][:0]
-        for block in blocks:
-            index, new = np.zeros(block.shape[:2], int), np.ones(block.shape[:2], bool)
-            if len(block) == len(before):
-                goes_on = (block[:, :-1] == before[:, 1:]).reshape(len(block), -1).all(axis=1)
-                index[:, :-1], new[goes_on, :-1] = indices[-1][:, 1:], False
-            frames.append(block[new])
-            index[new] = count + np.arange(len(frames[-1]))
-            indices.append(index)
-            count, before = count + len(frames[-1]), block
-        return cls(np.concatenate(frames), np.concatenate(indices))
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        return self.frames[self.index[rows]]
+from rlsys.sampling.frames import Frames
 
 
 @dataclass(frozen=True)
@@ -74,9 +44,7 @@ class Batch:
 
     @classmethod
     def join(cls, parts: Sequence[Any], space: Space | None = None) -> Self:
-        """Put the lanes of several batches side by side."""
-        if len(parts) == 1:
-            return replace(parts[0], space=space)
+        """Copy the lanes of several batches, side by side."""
         seen = [part.features for part in parts]
         if isinstance(seen[0], Frames):
             index = _shifted([each.index for each in seen], [each.frames for each in seen])
@@ -89,11 +57,30 @@ class Batch:
         ]
         entries = {key: values for part in parts for key, values in part.info.items()}
         info = {
-            key: np.hstack([part.info.get(key, _zeros_for(part, like)) for part in parts])
-            for key, like in entries.items()
+            key: np.hstack([p.info[key] if key in p.info else _zeros_for(p, like) for p in parts])
+            for key, like in sorted(entries.items())
         }
         steps += info, space
         return cls(features, np.concatenate([part.hidden_states for part in parts]), *steps)
+
+    def compact(self, lanes: slice = slice(None)) -> Self:
+        """Return some lanes, with only their features, in an order that the steps alone decide."""
+        at, after = self.at[:, lanes], self.after[:, lanes]
+        renumbered = np.full(len(self.features), -1)
+        renumbered[at] = np.arange(at.size).reshape(at.shape)
+        last = after[renumbered[after] < 0]
+        renumbered[last] = at.size + np.arange(len(last))
+        rows = np.concatenate([at.ravel(), last])
+        steps = {f.name: getattr(self, f.name)[:, lanes] for f in fields(self)[4:-2]}
+        return replace(
+            self,
+            features=self.features.take(rows, axis=0),
+            hidden_states=self.hidden_states[rows],
+            at=renumbered[at],
+            after=renumbered[after],
+            **{name: array.copy() for name, array in steps.items()},
+            info={key: each[:, lanes].copy() for key, each in self.info.items()},
+        )
 
     @property
     def observations(self) -> Any:

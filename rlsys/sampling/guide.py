@@ -85,7 +85,10 @@ class Guide(Shaper):
         """On a worker: a call begins."""
 
     def counts(self) -> dict[str, Any]:
-        """On a worker: return what that call's environments have found, for `update`."""
+        """On a worker: return what its environments have found since it was last asked.
+
+        This goes to `update`. It must merge alike in any order, since workers may divide a shard.
+        """
         return {}
 
     def training_env(self, env: BatchEnv) -> BatchEnv:

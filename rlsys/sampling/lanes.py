@@ -1,63 +1,24 @@
-"""Lanes: environments whose episodes go on from one iteration to the next.
-
-Where they stand is plain data, their *place*. The simulators are only a cache of it, which any
-worker can rebuild by playing each episode's actions again, or by restoring what it saved.
-"""
+"""Lanes: environments whose episodes go on from one iteration to the next, and their step loop."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import zip_longest
 from math import sqrt
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlsys.core.data import Parameters, plain_copy
+from rlsys.core.data import Parameters
 from rlsys.core.global_rngs import with_seeded_globals
-from rlsys.core.reduction import combine
 from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
-from rlsys.job.schema import RolloutConfig
 from rlsys.policies.policy import Policy
 from rlsys.sampling.agents import anyone, per_agent
-from rlsys.sampling.batch import Batch, pieces
-from rlsys.sampling.guide import Stretch
+from rlsys.sampling.places import LaneShard, Place, some_rows
 from rlsys.sampling.recorder import Recorder
+from rlsys.sampling.segments import Ending, Segment
 from rlsys.sampling.snapshots import go_to, snapshot
-from rlsys.sampling.statistics import EpisodeStatistics
-from rlsys.sampling.stepping import Raised, Stepper
+from rlsys.sampling.stepping import Stepper
 from rlsys.sampling.task import Task
-from rlsys.sampling.witness import MOST_STEPS, Witness
-
-Place = dict[str, Any]
-_NO_REPLAY = (
-    "an episode did not go the same way when its actions were played again, so new episodes were "
-    "started in its place"
-)
-
-
-@dataclass(frozen=True)
-class LaneShard:
-    first: int
-    count: int
-    #: None before the first step.
-    place: Place | None = field(default=None, repr=False)
-
-    def __str__(self) -> str:
-        return f"lanes {self.first} to {self.first + self.count - 1}"
-
-
-def lane_shards(config: RolloutConfig, places: Sequence[Place | None] = ()) -> list[LaneShard]:
-    """Cut the lanes into shards, which stand at the given places or else at their start."""
-    lanes, size = config.lanes, config.shard_size
-    return [
-        LaneShard(first, min(size, lanes - first), place)
-        for first, place in zip_longest(range(0, lanes, size), places)
-    ]
 
 
 class SegmentRequest(NamedTuple):
@@ -75,71 +36,58 @@ class SegmentRequest(NamedTuple):
 
 
 class Lanes:
-    """Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on.
+    """The simulators of some lanes of a shard, which are only a cache of the shard's place.
 
-    It has a row for each agent. One that leaves early idles until the game is over.
+    Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on. It has a row for
+    each agent. One that leaves early idles until the game is over. The environment has only these
+    lanes' rows, and the policy has all of the shard's.
     """
 
-    def __init__(self, env: BatchEnv, task: Task, discount: float) -> None:
+    def __init__(self, env: BatchEnv, task: Task, shard: LaneShard, own: range) -> None:
         self.env, self.policy = env, Policy(task.policy, greedy=False)
-        self._task, self._seed, self._config = task, task.seed, task.rollout
-        self._horizon, self._discount = task.rollout.horizon or env.horizon, discount
-        self._flags = Actions(env.action_space).flags
+        self._seed, self._config, self._first = task.seed, task.rollout, shard.first + own.start
+        self._horizon, self._flags = (
+            task.rollout.horizon or env.horizon,
+            Actions(env.action_space).flags,
+        )
+        self._own = slice(own.start * env.agents, own.stop * env.agents)
         #: What tells the place at which the simulators stand.
         self._stands: tuple[Any, ...] | None = None
 
-    def play(
-        self, shard: LaneShard, request: SegmentRequest
-    ) -> tuple[Batch, Place, EpisodeStatistics]:
-        seed = self._seed + shard.first
-        self.policy.load(request.policy)
-        return with_seeded_globals(seed, partial(self._play, shard, request), self.env.isolate)
+    def play(self, shard: LaneShard, place: Place, request: SegmentRequest) -> list[Segment]:
+        """Return a segment for each group of rows that can be stepped together."""
 
-    def _play(
-        self, shard: LaneShard, request: SegmentRequest
-    ) -> tuple[Batch, Place, EpisodeStatistics]:
-        count = shard.count * self.env.agents
-        self._first, self._request, rows = shard.first, request, np.arange(count)
-        self._place = place = plain_copy(shard.place) or self._first_place(count)
-        cached = self._stands == _mark(place, request) and not self.env.exclusive
-        self._stands = None
-        if not cached:
-            self.env.prepare(count, self._horizon, request.info)
-            self.policy.begin(self._scenarios(rows), self._horizon)
-            self._blank = {name: array[0].copy() for name, array in self.policy.memory.items()}
-            self._seen: list[Any] = [None] * count
-        for name, remembered in place["memory"].items():
-            self.policy.memory[name][:] = remembered
-        segments, statistics = [], []
-        for turn in self.env.turns(count):
-            stepper = Stepper(self.env)
+        def play() -> list[Segment]:
+            self._rows, self._request = some_rows(place["rows"], self._own), request
+            count = len(self._rows["lengths"])
+            cached = self._stands == self._mark(place["segments"]) and not self.env.exclusive
+            self._stands = None
             if not cached:
-                statistics.append(self._rebuild(turn, stepper))
-            segment, played = self._segment(turn, stepper)
-            segments.append(segment)
-            statistics.append(played)
-        place |= {"segments": place["segments"] + 1, "memory": plain_copy(self.policy.memory)}
-        self._stands = _mark(place, request)
-        return Batch.join(segments), place, combine(statistics)
+                self.env.prepare(count, self._horizon, request.info)
+                self.policy.prepare(len(place["rows"]["lengths"]), self._horizon)
+                self._blank = {name: array[0].copy() for name, array in self.policy.memory.items()}
+                self._seen: list[Any] = [None] * count
+            for name, array in self.policy.memory.items():
+                array[self._own] = self._rows.get(f"memory.{name}", self._blank[name])
+            segments = []
+            for turn in self.env.turns(count):
+                stepper = Stepper(self.env)
+                diverged = not cached and self._rebuild(turn, stepper, shard, place)
+                segments.append(self._segment(turn, stepper, diverged))
+            self._stands = self._mark(place["segments"] + 1)
+            return segments
 
-    def _first_place(self, count: int) -> Place:
-        return {
-            "segments": 0,
-            **{name: np.zeros(count, int) for name in ("episodes", "lengths", "checks")},
-            "returns": np.zeros(count),
-            "idle": np.zeros(count, bool),
-            # Each episode's actions, or what its simulator saved with its last observation.
-            "pasts": [None] * count,
-            "memory": {},
-            "drift": np.zeros((count, self.policy.distribution.width)),
-            "carry": [None] * count,
-        }
+        self.policy.load(request.policy)
+        return with_seeded_globals(self._seed + shard.first, play, self.env.isolate)
+
+    def _mark(self, segments: int) -> tuple[Any, ...]:
+        return segments, self._rows["checks"].tobytes(), self._request.info
 
     def _scenarios(self, rows: np.ndarray) -> list[Scenario]:
         """Return the scenario of each row of whole games."""
         agents = self.env.agents
         rows = rows[::agents]
-        indices = self._place["episodes"][rows] * self._config.lanes + self._first + rows // agents
+        indices = self._rows["episodes"][rows] * self._config.lanes + self._first + rows // agents
         return list(
             per_agent([Scenario(self._seed, Purpose.TRAIN, i) for i in indices.tolist()], agents)
         )
@@ -153,63 +101,61 @@ class Lanes:
         """
         lanes, horizon = self._config.lanes, self._horizon
         lane = self._first + rows // self.env.agents
-        staggered = (self._place["episodes"][rows] == 0) & (
+        staggered = (self._rows["episodes"][rows] == 0) & (
             self._config.stagger and self._config.segment < horizon < LAST_RESORT
         )
         return np.where(staggered, -(-horizon * (lane + 1) // lanes), horizon)
 
     def _restart(self, rows: np.ndarray, stepper: Stepper) -> tuple[np.ndarray, np.ndarray]:
         """Begin the lanes' next episodes. Return their observations and features."""
-        place = self._place
-        place["episodes"][rows] += 1
-        place["idle"][rows] = False
-        place["lengths"][rows] = place["returns"][rows] = place["drift"][rows] = 0
+        state, in_shard = self._rows, rows + self._own.start
+        state["episodes"][rows] += 1
+        state["idle"][rows] = False
+        state["lengths"][rows] = state["returns"][rows] = state["drift"][rows] = 0
         for name, array in self.policy.memory.items():
-            array[rows] = self._blank[name]
-        self.policy.seek(rows, scenarios := self._scenarios(rows))
+            array[in_shard] = self._blank[name]
+        self.policy.seek(in_shard, scenarios := self._scenarios(rows))
         observations = stepper.restart(rows, scenarios)
-        return observations, self.policy.sense(observations, rows)
+        return observations, self.policy.sense(observations, in_shard)
 
-    def _rebuild(self, rows: np.ndarray, stepper: Stepper) -> EpisodeStatistics:
-        """Bring simulators to the place."""
-        place, env, scenarios = self._place, self.env, self._scenarios(rows)
-        seen, lengths = stepper.restart(rows, scenarios), place["lengths"][rows]
+    def _rebuild(self, rows: np.ndarray, stepper: Stepper, shard: LaneShard, place: Place) -> bool:
+        """Bring simulators to the place. Say if an episode went another way, and began anew."""
+        state, env, scenarios = self._rows, self.env, self._scenarios(rows)
+        seen, lengths = stepper.restart(rows, scenarios), state["lengths"][rows].tolist()
+        in_shard = rows + self._own.start
         for at, scenario in enumerate(scenarios):
-            self.policy.seek(rows[at : at + 1], [scenario], int(lengths[at]))
-        pasts = [place["pasts"][row] for row in rows]
-        returns, diverged = go_to(env, rows, pasts, seen, place["idle"][rows])
+            self.policy.seek(in_shard[at : at + 1], [scenario], lengths[at])
+        pasts = [state["saved"][row] for row in rows]
+        if place["actions"] is not None:
+            actions = shard.actions(place, slice(in_shard[0], in_shard[-1] + 1))
+            pasts = [actions[len(actions) - length :, at] for at, length in enumerate(lengths)]
+        returns, diverged = go_to(env, rows, pasts, seen, state["idle"][rows])
         if not place["segments"]:
-            self.policy.sense(seen, rows)
+            self.policy.sense(seen, in_shard)
         elif not env.restorable:
-            diverged |= (_checks(seen) != place["checks"][rows]) | (
-                returns != place["returns"][rows]
-            )
+            diverged |= _checks(seen) != state["checks"][rows]
+            diverged |= returns != state["returns"][rows]
         if (diverged := anyone(diverged, env.agents)).any():
             seen[diverged] = self._restart(rows[diverged], stepper)[0]
         for row, observation in zip(rows.tolist(), seen, strict=True):
             self._seen[row] = observation
-        return EpisodeStatistics(broken=_NO_REPLAY if diverged.any() else None)
+        return bool(diverged.any())
 
-    def _segment(self, rows: np.ndarray, stepper: Stepper) -> tuple[Batch, EpisodeStatistics]:
+    def _segment(self, rows: np.ndarray, stepper: Stepper, diverged: bool) -> Segment:
         """The step loop. A lane whose episode ends begins its next at once."""
-        place, policy, agents = self._place, self.policy, self.env.agents
-        span = slice(rows[0], rows[-1] + 1)
-        lengths, returns, idle = (place[name][span] for name in ("lengths", "returns", "idle"))
-        hidden_states, began, limits = (
-            policy.memory["body"][span],
-            lengths.copy(),
-            self._limits(rows),
-        )
+        state, policy, agents = self._rows, self.policy, self.env.agents
+        span, in_shard = slice(rows[0], rows[-1] + 1), rows + self._own.start
+        lengths, returns, idle = (state[name][span] for name in ("lengths", "returns", "idle"))
+        hidden_states = policy.memory["body"][self._own][span]
+        began, limits = lengths.copy(), self._limits(rows)
         observations = np.stack(self._seen[span])
-        features = policy.sense(observations, rows, new=False)
+        features = policy.sense(observations, in_shard, new=False)
         drift = self._drifting if self._request.drift and policy.distribution.normal_noise else None
-        record = Recorder(self._request.steps, len(rows), self._flags)
-        # `whole` is false where a first episode was cut to stagger the lanes.
-        whole, idled, outcomes, dropped = record.valid.copy(), 0, [], []
+        record, endings, idled = Recorder(self._request.steps, len(rows), self._flags), [], 0
         for t in range(self._request.steps):
             record.saw(features, hidden_states)
             masks = self.env.masks(rows)
-            decision = policy.decide(features, rows, masks, drift)
+            decision = policy.decide(features, in_shard, masks, drift)
             step, by_itself = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
@@ -219,20 +165,20 @@ class Lanes:
                 ended = ended | idle | anyone(np.isin(rows, list(stepper.faults)), agents)
             record.stepped(masks, decision, step, ended)
             observations = step.observations
-            features = policy.sense(observations, rows)
+            features = policy.sense(observations, in_shard)
             if not np.count_nonzero(ended):
                 continue
             over = np.flatnonzero(ended & ~idle)
             record.saw_last(over, features, hidden_states)
             for lane in over.tolist():
-                if fault := stepper.faults.pop(row := int(rows[lane]), None):
-                    record.valid[max(0, t + 1 - lengths[lane]) : t + 1, lane] = False
-                    dropped.append(self._dropped(row, fault))
-                elif not by_itself[lane] and lengths[lane] < self._horizon:
-                    whole[t, lane] = False
-                else:
-                    won = step.info["is_success"][lane] if "is_success" in step.info else np.nan
-                    outcomes.append((returns[lane], lengths[lane], won, step.terminated[lane]))
+                row, length = int(rows[lane]), int(lengths[lane])
+                if fault := stepper.faults.pop(row, None):
+                    record.valid[max(0, t + 1 - length) : t + 1, lane] = False
+                won = step.info["is_success"][lane] if "is_success" in step.info else np.nan
+                whole = bool(by_itself[lane]) or length >= self._horizon
+                index = state["episodes"][row] * self._config.lanes + self._first + row // agents
+                outcome = returns[lane], length, won, step.terminated[lane]
+                endings.append(Ending(t, int(in_shard[lane]), int(index), outcome, whole, fault))
             if agents > 1:
                 idle[:], over = ended, np.flatnonzero(~anyone(~ended, agents))
                 for row in rows[over].tolist():
@@ -241,94 +187,27 @@ class Lanes:
                 observations[over], features[over] = self._restart(rows[over], stepper)
                 limits[over] = self._horizon
         record.saw(features, hidden_states)
-        batch = record.batch(policy, bool(dropped or stepper.faults))
-        self._leave(rows, observations, batch.actions, began)
+        faulty = bool(stepper.faults) or any(ending.fault for ending in endings)
+        left = self._leave(rows, observations)
+        extras = began, observations, endings, idled, record.masked, diverged, stepper.seconds()
+        return Segment(*record.batch(faulty), left, *extras)
 
-        totals, sizes, won, terminated = np.array(outcomes).reshape(-1, 4).T
-        cut = int(((sizes == LAST_RESORT) & (terminated == 0)).sum())
-        counts: dict[str, float] = {"steps": whole.size - idled, "cut": cut}
-        at_limit = batch.rewards[batch.truncated & whole & batch.valid]
-        statistics = [
-            EpisodeStatistics.of(totals, sizes, None if np.isnan(won).all() else won == 1),
-            EpisodeStatistics.of_steps(batch.rewards[batch.valid], at_limit, record.masked),
-            EpisodeStatistics(counts, seconds=stepper.seconds(), witness=self._witness(rows)),
-            self._shape(batch, rows, began, whole),
-        ]
-        return batch, combine(dropped + statistics)
-
-    def _dropped(self, row: int, fault: str) -> EpisodeStatistics:
-        raised = isinstance(fault, Raised)
-        scenario = self._scenarios(np.array([row - row % self.env.agents]))[0]
-        where = f"{fault} at step {self._place['lengths'][row]} of scenario {scenario.index}"
-        counts = {"episodes": 1.0, "dropped": 1.0, "errors": float(raised)}
-        return EpisodeStatistics(counts, fault=None if raised else where)
-
-    def _witness(self, rows: np.ndarray) -> Witness | None:
-        """Return the longest running episode that is short enough, or else the shortest."""
-        place, lengths = self._place, self._place["lengths"][rows]
-        if self.env.restorable or self.env.agents > 1 or not lengths.any():
-            return None
-        short = lengths * (lengths <= max(MOST_STEPS, lengths[lengths > 0].min()))
-        row = rows[short.argmax()]
-        seed, seen = self._scenarios(np.array([row]))[0].reset_seed, self._seen[row].tobytes()
-        return Witness(seed, self._horizon, place["pasts"][row], place["returns"][row], seen)
-
-    def _drifting(self, noise: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _drifting(self, noise: np.ndarray, in_shard: np.ndarray) -> np.ndarray:
         """Return temporally correlated noise. To the policy it is part of the environment."""
-        drift, keep = self._place["drift"], 1 - 1 / self._request.drift_steps
-        slow = drift[rows]
+        drift, keep = self._rows["drift"], 1 - 1 / self._request.drift_steps
+        slow = drift[rows := in_shard - self._own.start]
         drift[rows] = keep * slow + sqrt(1 - keep * keep) * noise
         return self._request.drift * slow
 
-    def _leave(
-        self, rows: np.ndarray, seen: np.ndarray, actions: np.ndarray, began: np.ndarray
-    ) -> None:
-        """Note in the place what a rebuild needs."""
-        place = self._place
-        place["checks"][rows] = _checks(seen)
-        for at, row in enumerate(rows.tolist()):
-            self._seen[row], length = seen[at], place["lengths"][row]
-            if self.env.restorable:
-                place["pasts"][row] = snapshot(self.env, row, seen[at])
-            elif length > len(actions):
-                place["pasts"][row] = np.concatenate([place["pasts"][row], actions[:, at]])
-            else:
-                place["pasts"][row] = actions[len(actions) - length :, at].copy()
-
-    def _shape(
-        self, segment: Batch, rows: np.ndarray, began: np.ndarray, whole: np.ndarray
-    ) -> EpisodeStatistics:
-        """Fill in the bonus and the credit. The guide gets each episode's steps as a column."""
-        guide, carries, started = self._task.guide, self._place["carry"], perf_counter()
-        if not guide:
-            return EpisodeStatistics()
-        index = pieces(segment.ended, len(segment.ended))
-        mask, ends = index >= 0, index.max(axis=0)
-
-        def padded(steps: np.ndarray) -> np.ndarray:
-            spread = steps.reshape(segment.ended.size, *steps.shape[2:])[index]
-            spread[~mask] = 0
-            return spread
-
-        happened = padded(segment.info["events"]) if "events" in segment.info else None
-        carry, firsts = None, np.flatnonzero(index[0] < len(rows))
-        if carries[rows[0]] is not None:
-            carry = np.zeros((len(ends), len(carries[rows[0]])))
-            carry[firsts] = np.stack([carries[row] for row in rows]) * (began > 0)[:, None]
-        ended = (segment.ended & segment.valid & whole).ravel()[ends]
-        stretch = Stretch(
-            padded(segment.samples), happened, mask, padded(segment.rewards), ended, carry
-        )
-        shaping = guide.shape(stretch, self._discount)
-        for row, last in zip(rows.tolist(), [*firsts[1:] - 1, -1], strict=True):
-            carries[row] = shaping.carry[last]
-        for steps, spread in ((segment.bonus, shaping.bonus), (segment.credit, shaping.credit)):
-            steps.flat[index[mask]] = spread[mask]
-        return EpisodeStatistics(shaping.counts, seconds={"language": perf_counter() - started})
-
-
-def _mark(place: Place, request: SegmentRequest) -> tuple[Any, ...]:
-    return place["segments"], place["checks"].tobytes(), request.info
+    def _leave(self, rows: np.ndarray, seen: np.ndarray) -> dict[str, Any]:
+        """Return what a rebuild of these rows needs, beside their actions."""
+        state, span = self._rows, slice(rows[0], rows[-1] + 1)
+        state["checks"][rows] = _checks(seen)
+        self._seen[span] = seen
+        if self.env.restorable:
+            state["saved"][span] = map(snapshot, [self.env] * len(rows), rows.tolist(), seen)
+        memory = {f"memory.{name}": array[self._own] for name, array in self.policy.memory.items()}
+        return some_rows(state | memory, span)
 
 
 def _checks(observations: np.ndarray) -> np.ndarray:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from rlsys.core.division import divided
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.core.reduction import combine
 from rlsys.core.scenarios import Retraced, Scenario
@@ -47,6 +49,8 @@ class Rollout:
     @classmethod
     def join(cls, parts: Sequence["Rollout"]) -> "Rollout":
         """Put the episodes of several rollouts side by side."""
+        if len(parts) == 1:
+            return parts[0]
         longest = max(len(part.mask) for part in parts)
         mask = np.hstack([np.pad(p.mask, ((0, longest - len(p.mask)), (0, 0))) for p in parts])
         steps = np.argsort(np.concatenate([p.mask.nonzero()[0] for p in parts]), kind="stable")
@@ -119,6 +123,9 @@ class Rollout:
         """How many episodes were ended by an exception."""
         return sum(isinstance(fault, Raised) for fault in self.faults.values())
 
+    def simulator_s(self) -> float:
+        return self.seconds["simulator"]
+
     def totals(self, packed: np.ndarray) -> np.ndarray:
         """Sum packed steps by episode, in an order that doesn't depend on the rest of the batch."""
         return np.bincount(self.mask.nonzero()[1], packed, self.mask.shape[1])
@@ -188,29 +195,45 @@ def roll_out(
     controller: Controller,
     scenarios: Sequence[Scenario],
     horizon: int,
+    **options: Any,
+) -> Rollout:
+    """Play every scenario until it ends, here or divided among workers. See `play_some`."""
+    play = partial(play_some, env, controller, scenarios, horizon, **options)
+    return Rollout.join(divided(len(scenarios), play, Rollout.simulator_s, env.divisible))
+
+
+def play_some(
+    env: BatchEnv,
+    controller: Controller,
+    scenarios: Sequence[Scenario],
+    horizon: int,
+    chosen: range,
     *,
     detail: bool = False,
     keep_observations: bool = True,
     pack: Pack | None = None,
     watch: Callable[[int, np.ndarray], None] | None = None,
 ) -> Rollout:
-    """Play every scenario until it ends. Finished episodes leave the batch.
+    """Play the chosen scenarios. The controller has a row for every scenario, even so.
 
     Args:
         detail: Whether to gather all of the environment's `info`.
         watch: Called with the steps so far, and the episodes that have just been reset or stepped.
     """
     scenarios = per_agent(scenarios, env.agents)
+    offset, rows = chosen.start * env.agents, len(chosen) * env.agents
 
     def play() -> Rollout:
-        env.prepare(len(scenarios), horizon, detail)
+        env.prepare(rows, horizon, detail)
         controller.begin(scenarios, horizon)
-        parts = [play_turn(rows) for rows in env.turns(len(scenarios))]
-        return parts[0] if len(parts) == 1 else Rollout.join(parts)
+        return Rollout.join([play_turn(turn) for turn in env.turns(rows)])
+
+    def isolate(generators: set[str]) -> bool:
+        return env.isolate(generators) | getattr(controller, "isolate", lambda _: False)(generators)
 
     def play_turn(live: np.ndarray) -> Rollout:
         first, count, stepper = int(live[0]), len(live), Stepper(env)
-        own = scenarios[first : first + count]
+        own, acting = scenarios[offset + first :][:count], live + offset
         observations = stepper.restart(live, own)
         lengths, terminated = np.full(count, horizon), np.zeros(count, bool)
         seen = [pack(observations, live) if pack else observations]
@@ -221,7 +244,7 @@ def roll_out(
             watch(0, live)
         for t in range(1, horizon + 1):
             masks.append(env.masks(live))
-            decision = controller.act(observations, live, masks[-1])
+            decision = controller.act(observations, acting, masks[-1])
             step, ended = stepper.step(decision, live)
             if len(limits):
                 ended = ended | (limits[live - first] == t)
@@ -236,7 +259,7 @@ def roll_out(
             if np.count_nonzero(ended):
                 lengths[live[ended] - first] = t
                 terminated[live[step.terminated] - first] = True
-                live, observations = live[~ended], observations[~ended]
+                live, acting, observations = live[~ended], acting[~ended], observations[~ended]
                 if not len(live):
                     break
         joined = [None if p[0] is None else np.concatenate(p) for p in zip(*decisions, strict=True)]
@@ -259,7 +282,7 @@ def roll_out(
             _join_masks(masks, rewards),
         )
 
-    return with_seeded_globals(scenarios[0].reset_seed, play, env.isolate)
+    return with_seeded_globals(scenarios[0].reset_seed, play, isolate)
 
 
 def _join_masks(masks: list[Masks], rewards: list[np.ndarray]) -> Masks:

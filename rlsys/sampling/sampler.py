@@ -1,24 +1,29 @@
 """The `Sampler`: on a worker, it owns the environments, and plays episodes or segments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rlsys.core.data import Parameters
+from rlsys.core.division import divided
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Scenario, Shard
 from rlsys.envs.batch import BatchEnv
 from rlsys.policies.policy import Policy
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.guide import Stretch
-from rlsys.sampling.lanes import Lanes, LaneShard, Place, SegmentRequest
-from rlsys.sampling.rollout import Rollout, roll_out
+from rlsys.sampling.lanes import Lanes, SegmentRequest
+from rlsys.sampling.places import LaneShard, PlaceNote, first_place, unpack
+from rlsys.sampling.rollout import Rollout, play_some
+from rlsys.sampling.segments import Segment, finish
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.task import Task
+
+T = TypeVar("T")
 
 
 class NothingKeptError(Exception):
@@ -36,8 +41,9 @@ class Sampler:
         self._task, self._discount = task, discount
         #: Of what was played since `begin`.
         self.statistics = EpisodeStatistics()
-        #: The simulators of lanes, by their first lane, with the segment that they last played.
-        self._lanes: dict[int, tuple[Lanes, int]] = {}
+        #: The simulators of lanes, by their shard's first lane and their rows in it, with the
+        #: segment that they last played.
+        self._lanes: dict[tuple[int, range], tuple[Lanes, int]] = {}
 
     @cached_property
     def policy(self) -> Policy:
@@ -64,23 +70,32 @@ class Sampler:
         self.add(shaping)
         return rollout
 
-    def segments(self, request: SegmentRequest, shard: LaneShard) -> tuple[Batch, Place]:
+    def segments(self, request: SegmentRequest, shard: LaneShard) -> tuple[Batch, PlaceNote]:
         """Play on in a shard's lanes. Also return where they then stand."""
-        number = shard.place["segments"] if shard.place else 0
-        for first in [first for first, (_, last) in self._lanes.items() if last < number - 2]:
-            self._lanes.pop(first)[0].env.close()  # They have moved to another worker.
-        if shard.first in self._lanes:
-            lanes = self._lanes[shard.first][0]
+        env = self._any_env()
+        if shard.place:
+            place = unpack(shard.place)
         else:
-            lanes = Lanes(self._new_env(), self._task, self._discount)
-        self._lanes[shard.first] = lanes, number
-        batch, place, statistics = lanes.play(shard, request)
+            place = first_place(shard.rows * env.agents, self.policy.distribution.width)
+
+        def play(own: range) -> list[Segment]:
+            return self._lanes_of(shard, own, place["segments"]).play(shard, place, request)
+
+        parts = self._divided(
+            shard.rows, play, lambda some: sum(s.seconds["simulator"] for s in some), env
+        )
+        self.policy.load(request.policy)
+        segments = [segment for part in parts for segment in part]
+        batch, after, statistics = finish(
+            segments, place, shard.first, self._task, env, self.policy, self._discount
+        )
         self.add(statistics)
-        return batch, place
+        return batch, PlaceNote.of(after)
 
     def roll_out(self, policy: Policy, scenarios: Sequence[Scenario], **options: Any) -> Rollout:
         """Play whole episodes, without counting or shaping them."""
-        return roll_out(self.env, policy, scenarios, self._horizon, **options)
+        play = partial(play_some, self.env, policy, scenarios, self._horizon, **options)
+        return Rollout.join(self._divided(len(scenarios), play, Rollout.simulator_s, self.env))
 
     def count(self, played: Rollout) -> None:
         """Add episodes to the run's steps and returns."""
@@ -120,16 +135,45 @@ class Sampler:
         if self._task.guide:
             self._task.guide.begin(starts)
 
-    def end(self) -> EpisodeStatistics:
-        if self._task.guide:
-            self.add(EpisodeStatistics(self._task.guide.counts()))
-        return self.statistics
-
     def close(self) -> None:
         if "env" in vars(self):
             vars(self).pop("env").close()
         while self._lanes:
             self._lanes.popitem()[1][0].env.close()
+
+    def _divided(
+        self,
+        rows: int,
+        play: Callable[[range], T],
+        simulator_s: Callable[[T], float],
+        env: BatchEnv,
+    ) -> list[T]:
+        """As `divided`, and add what the guide's environments found, wherever they were."""
+        guide = self._task.guide
+        parts = divided(
+            rows,
+            lambda own: (play(own), guide.counts() if guide else {}),
+            lambda part: simulator_s(part[0]),
+            env.divisible,
+        )
+        for _, counts in parts if guide else ():
+            self.add(EpisodeStatistics(counts))
+        return [played for played, _ in parts]
+
+    def _lanes_of(self, shard: LaneShard, own: range, number: int) -> Lanes:
+        """Return the simulators that are to play the segment with that number."""
+        for key in [key for key, (_, last) in self._lanes.items() if last < number - 2]:
+            self._lanes.pop(key)[0].env.close()  # They have moved to another worker.
+        if (key := (shard.first, own)) in self._lanes:
+            lanes = self._lanes[key][0]
+        else:
+            lanes = Lanes(vars(self).pop("env", None) or self._new_env(), self._task, shard, own)
+        self._lanes[key] = lanes, number
+        return lanes
+
+    def _any_env(self) -> BatchEnv:
+        """Return one to read the environment's traits from, without building more than needed."""
+        return next((lanes.env for lanes, _ in self._lanes.values()), None) or self.env
 
     @property
     def _horizon(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlsys.core.data import plain_copy
+from rlsys.core.progress import report_progress
 from rlsys.envs.batch import BatchEnv
 from rlsys.sampling.agents import anyone
 
@@ -44,6 +45,7 @@ def go_to(
         for actions in np.stack([pasts[at][t:end] for at in going.tolist()], axis=1).copy():
             step, t = env.step(actions, live), t + 1
             returns[going] += step.rewards
+            report_progress()
             if np.count_nonzero(over := step.terminated | step.info.get("truncated", False)):
                 break
         seen[going], ended[going] = step.observations, over

@@ -1,6 +1,6 @@
 """All that training has learned, and its form as safetensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from rlsys.job.policy import PolicyConfig
 from rlsys.policies.network import unflatten
 from rlsys.policies.spec import PolicySpec
 
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,16 @@ class Checkpoint:
     #: The latest returns, by which the best policy is chosen, and the name of their learner.
     recent: Recent = ()
     recent_of: str = ""
-    #: Where each shard of lanes stands, and how the next segment is played if there is a lag.
+    #: The place and action log of each shard of lanes, and with a lag the next segment's request.
     lanes: dict[str, Any] | None = None
     #: The learner's states by their names, as plain data with a `ChunkName` for each chunk.
     learner: dict[str, Any] = field(default_factory=dict, compare=False)
-    #: Those chunks by their hashes: the bytes, or once they are stored what reads them.
+    #: All chunks by their hashes: the bytes, or once they are stored what reads them.
     chunks: dict[str, bytes | Callable[[], bytes]] = field(default_factory=dict, compare=False)
 
-    def chunk_bytes(self) -> dict[str, bytes]:
-        return {name: data() if callable(data) else data for name, data in self.chunks.items()}
+    def chunk_bytes(self, names: Iterable[str]) -> dict[str, bytes]:
+        chosen = {name: self.chunks[name] for name in names}
+        return {name: data() if callable(data) else data for name, data in chosen.items()}
 
 
 class Best(NamedTuple):

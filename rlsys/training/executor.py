@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from rlsys.algorithms.interface import Algorithm, LearnerHandle, Results
-from rlsys.core.data import ChunkName, Parameters, fingerprint, mapped, plain_copy
+from rlsys.core.data import ChunkName, Parameters, fingerprint, found_in, plain_copy
 from rlsys.core.errors import InputError
 from rlsys.core.reduction import combine, merge
 from rlsys.core.scenarios import Shard, Shards
@@ -18,10 +18,13 @@ from rlsys.execution.pool import Pool, Work
 from rlsys.execution.sums import Sums
 from rlsys.sampling.episodes import Episodes, non_finite
 from rlsys.sampling.guide import Guidance
-from rlsys.sampling.lanes import SegmentRequest, lane_shards
+from rlsys.sampling.lanes import SegmentRequest
+from rlsys.sampling.places import LaneShard
 from rlsys.sampling.sampler import NothingKeptError
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.store.checkpoint import Checkpoint
+from rlsys.training.action_logs import ActionLogs
+from rlsys.training.learner_link import LearnerLink
 from rlsys.training.messages import SEGMENTS, Items, MethodCall, Note, Slot
 from rlsys.training.worker import joined
 
@@ -35,6 +38,8 @@ class _Round(Results):
     #: Gets the one note of them all when that is first read, and is shared with the round's sum.
     notes: list[Note] = field(default_factory=list)
     reduced: bool = False
+    #: Into how many parts `split` has cut its lanes.
+    parts: int = 0
 
     @property
     def sampled(self) -> bool:
@@ -56,14 +61,14 @@ class PoolExecutor:
         self.gpu: str | None = None
         #: A finished call with its fingerprint, for an audit.
         self.marked: tuple[Work, str] | None = None
-        #: Whether a call has changed the learner's state since the iteration began.
-        self.learner_changed = False
 
     def restart(self, snapshot: Checkpoint) -> None:
         """Go on from a checkpoint. The learner loads its state when that is first needed."""
         self.drop_ahead()
-        self._snapshot, self.learner_changed = snapshot, False
-        self._uses: int | None = None
+        #: The latest state that is whole, with the learner's.
+        self.snapshot = snapshot
+        self.link = LearnerLink(self._pool, snapshot, self._fresh)
+        self._logs = ActionLogs(self._pool, self._algorithm.task.rollout, snapshot.chunks)
 
     def begin(self, state: Checkpoint, guidance: Guidance, starts: Sequence[Any]) -> None:
         """Args: `starts` are from `Guide.starts`."""
@@ -76,26 +81,14 @@ class PoolExecutor:
         self.learn_calls = 0
         self._seconds: dict[str, float] = {}
 
-    @property
-    def uses_learner(self) -> bool:
-        """Whether the learner holds any state."""
-        return self._uses is not None
-
-    def snapshot(self, state: Checkpoint) -> Checkpoint:
-        """Return the state between two iterations with the learner's, of which little is new."""
-        saved, chunks = self._snapshot.learner, self._snapshot.chunks
-        if self._uses is not None:
-            given, label = (self._uses, set(chunks)), f"the checkpoint of {_label(self.iteration)}"
-            saved, new = self._pool.learn("save_learner", given, [], label, stateful=True)
-            held, chunks = chunks | new, {}
-            mapped(saved, ChunkName, lambda name: chunks.update({name.sha256: held[name.sha256]}))
-        self._snapshot = replace(state, learner=saved, chunks=chunks)
-        return self._snapshot
-
-    def release_learner(self) -> None:
-        """Free the learner's state."""
-        if self._uses is not None:
-            self._pool.learn("load_learner", (self._fresh, {}, {}), [], "an audit", stateful=True)
+    def take_snapshot(self, state: Checkpoint) -> None:
+        """Add the learner's state, of which little is new, to a state between two iterations."""
+        label = f"the checkpoint of {_label(self.iteration)}"
+        saved, new = self.link.save(set(self.snapshot.chunks), label)
+        held = self._logs.chunks | self.snapshot.chunks | new
+        names = found_in([saved, state.lanes and state.lanes["logs"]], ChunkName)
+        self._logs.chunks = chunks = {name.sha256: held[name.sha256] for name in names}
+        self.snapshot = replace(state, learner=saved, chunks=chunks)
 
     def end(self) -> EpisodeStatistics:
         """Return the totals of all that the iteration played."""
@@ -119,7 +112,8 @@ class PoolExecutor:
     def sample(
         self, parameters: Parameters, *, steps: int | None = None, **options: Any
     ) -> Results:
-        rollout, lanes = self._algorithm.task.rollout, self.lanes or {"places": (), "waiting": None}
+        rollout = self._algorithm.task.rollout
+        lanes = self.lanes or {"places": [], "logs": [], "waiting": None}
         if not isinstance(parameters, Parameters):
             raise InputError(
                 f"on.sample was given a {type(parameters).__name__}. Give it Parameters, such as "
@@ -130,11 +124,11 @@ class PoolExecutor:
         )
         # With a lag, this segment is played as was newest an iteration ago.
         request = newest | (lanes["waiting"] or {})
-        results = self._map(SEGMENTS, request, lane_shards(rollout, lanes["places"]), True)
-        places, self.sampled_with = self.notes(results), request["policy"]
+        results = self._map(SEGMENTS, request, self._logs.shards(lanes), True)
+        lanes, self.sampled_with = self._logs.after(lanes, self.notes(results)), request["policy"]
         if rollout.lag:
-            self._start_ahead(SEGMENTS, newest, lane_shards(rollout, places), True)
-        self.lanes = {"places": places, "waiting": newest if rollout.lag else None}
+            self._start_ahead(SEGMENTS, newest, self._logs.shards(lanes), True)
+        self.lanes = lanes | {"waiting": newest if rollout.lag else None}
         return results
 
     def map(
@@ -151,6 +145,11 @@ class PoolExecutor:
         batch = self._pool.reduce(_round(results).batch)
         return replace(results, batch=batch, reduced=True)
 
+    def split(self, results: Any, parts: int) -> Results:
+        if not _round(results).sampled:
+            raise InputError("on.split cuts lanes into parts. Give it what on.sample returned.")
+        return replace(results, parts=min(parts, self._algorithm.task.rollout.lanes))
+
     def notes(self, results: Any) -> list[Any]:
         return list(self._read(_round(results)).own)
 
@@ -162,26 +161,23 @@ class PoolExecutor:
         return joined(values, self._algorithm.task) if results.sampled else values
 
     def learn(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        batches: list[Any] = []
-        given = list(arguments)
+        batches, shares, given = [], [], list(arguments)
         for place, argument in enumerate(arguments):
             if isinstance(argument, _Round):
-                given[place] = Slot(len(batches), argument.sampled)
+                given[place] = slot = Slot(len(batches), argument.sampled, argument.parts)
                 batches.append(self._usable(argument))
+                shares.append(
+                    slot.shares(self._algorithm.task.rollout, self._pool.learner_processes)
+                )
         self.learn_calls += 1
         call = MethodCall(
             self._name(method), given, self.seed("learn", self.learn_calls), self._fresh
         )
         label, started = _label(self.iteration), perf_counter()
-        if stateful := any(isinstance(argument, LearnerHandle) for argument in arguments):
-            if self._uses is None:
-                chunks = self._snapshot.chunk_bytes()
-                saved = self._fresh, self._snapshot.learner, chunks
-                self._pool.learn("load_learner", saved, [], label, stateful=True)
-                self._uses = 0
-            call, self.learner_changed = call._replace(uses=self._uses), True
-            self._uses += 1
-        result, spent, self.gpu = self._pool.learn("learn", call, batches, label, stateful)
+        if any(shares) or any(isinstance(each, LearnerHandle) for each in arguments):
+            result, spent, self.gpu = self.link.use(call, batches, shares, label)
+        else:
+            result, spent, self.gpu = self._pool.learn("learn", call, batches, label)
         transfer = perf_counter() - started - spent
         self._seconds = merge(self._seconds, {"learner": spent, "transfer": transfer})
         return result
@@ -194,7 +190,8 @@ class PoolExecutor:
         greedy: bool = True,
     ) -> Episodes:
         label = f"the evaluation after iteration {self.iteration}"
-        parts = self._pool.map(Work("evaluate", (parameters, horizon, greedy), shards, label))
+        work = Work("evaluate", (parameters, horizon, greedy), shards, label, rows=shards[0].rows)
+        parts = self._pool.map(work)
         return Episodes.join(parts).checked(self._algorithm.task.rollout.non_finite, label)
 
     def _map(self, name: str, shared: Any, items: Sequence[Any], sticky: bool) -> _Round:
@@ -233,17 +230,16 @@ class PoolExecutor:
     ) -> Work:
         # Calls may be made later, by when the algorithm may have changed what it handed over.
         if isinstance(items, Iterable) and not isinstance(items, Shards):
-            items = [item if type(item) is Shard else deepcopy(item) for item in items]
+            items = [item if type(item) in (Shard, LaneShard) else deepcopy(item) for item in items]
         if not isinstance(items, Iterable) or not items:
             raise InputError(f"The algorithm maps {name} over no items. Give it a list of some.")
         seed = _seed(self._algorithm.task.seed, iteration, "map", number)
         wrapped = Items(items, range(len(items)), iteration % len(items))
         earlier, starts = self._played() if number else 0, self._starts[iteration > self.iteration]
         call = MethodCall(name, deepcopy(shared), seed, self._fresh, earlier, starts)
-        summed = self._summed.get(name, False)
-        return Work(
-            "call", call, wrapped, _label(iteration), sticky=sticky, brief=True, summed=summed
-        )
+        rows = rows if isinstance(rows := getattr(items[0], "rows", 0), int) else 0
+        options: Any = {"sticky": sticky, "summed": self._summed.get(name, False), "rows": rows}
+        return Work("call", call, wrapped, _label(iteration), brief=True, **options)
 
     def _played(self) -> int:
         return sum(len(each.work.items) for each in self._rounds)
@@ -288,6 +284,8 @@ def _round(results: Any) -> _Round:
 
 def _same(one: Work, other: Work) -> bool:
     """`Shards` are spelt out only if they may have been given as a list the other time."""
+    if one.shared.method == other.shared.method == SEGMENTS:
+        return one.items == other.items and fingerprint(one.shared) == fingerprint(other.shared)
     if fingerprint(one) == fingerprint(other):
         return True
     return len({fingerprint(replace(work, items=[*work.items])) for work in (one, other)}) == 1

@@ -26,9 +26,11 @@ class Learner:
         self._states, self._uses = {}, 0
         self._saved = mapped(plain_copy(saved), ChunkName, lambda name: found[name.sha256])
 
-    def use(self, algorithm: Algorithm, handle: LearnerHandle, uses: int) -> LearnerState:
+    def count(self, uses: int) -> None:
         self._require(uses)
         self._uses = uses + 1
+
+    def use(self, algorithm: Algorithm, handle: LearnerHandle) -> LearnerState:
         if handle.name not in self._states:
             self._states[handle.name] = self._built(algorithm, handle)
         return self._states[handle.name]

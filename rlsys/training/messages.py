@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rlsys.algorithms.parts import share
+from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shards
 from rlsys.execution.sums import Sums
+from rlsys.job.schema import RolloutConfig
 
 #: The `MethodCall.method` that is the sampler's, and not one of the algorithm's.
 SEGMENTS = "sampler.segments"
@@ -22,8 +25,8 @@ class MethodCall(NamedTuple):
     earlier: int = 0
     #: From `Guide.starts`.
     starts: Any = None
-    #: How many calls have used the learner's state since it was loaded.
-    uses: int = 0
+    #: How many calls have used the learner's state since it was loaded, if this is one of them.
+    uses: int | None = None
 
 
 @dataclass(frozen=True)
@@ -83,3 +86,21 @@ class Slot(NamedTuple):
     number: int
     #: Whether they are the parts of one `Batch`.
     sampled: bool
+    #: Into how many parts `on.split` has cut that batch.
+    parts: int = 0
+
+    def shards(self, rollout: RolloutConfig, rank: int, processes: int) -> range:
+        """Return the positions of the shards that hold the lanes of one learner process."""
+        own = share(self.parts, rank, processes)
+        first, last = (share(rollout.lanes, part, self.parts) for part in (own[0], own[-1]))
+        return range(first[0] // rollout.shard_size, last[-1] // rollout.shard_size + 1)
+
+    def shares(self, rollout: RolloutConfig, processes: int) -> list[range] | None:
+        if self.parts and self.parts < processes:
+            raise InputError(
+                f"runtime.learner_processes = {processes} is more than the {self.parts} part(s) "
+                "that the algorithm splits its batch into. Lower it."
+            )
+        return (
+            [self.shards(rollout, r, processes) for r in range(processes)] if self.parts else None
+        )

@@ -73,8 +73,6 @@ class Trainer:
 
     def run(self, state: Checkpoint, steps: int) -> Iterator[Iteration]:
         """Train from a checkpoint until the run has `steps`. Each iteration is yielded once."""
-        #: The latest state that is whole, with the learner's.
-        self.snapshot = state
         #: The latest state, without the learner's.
         self.state = replace(state, learner={}, chunks={})
         self.on.restart(state)
@@ -83,13 +81,13 @@ class Trainer:
 
     def checkpoint(self, *, recompute: bool = True) -> Checkpoint:
         """Return the latest state with the learner's. Without `recompute` it may be earlier."""
-        if self.snapshot.iteration < self.state.iteration:
+        if self.on.snapshot.iteration < self.state.iteration:
             if recompute:
                 self._surviving(self._take_snapshot)
-            elif not self.on.learner_changed:
+            elif not self.on.link.changed:
                 with suppress(RunError, InputError):
                     self._take_snapshot()
-        return self.snapshot
+        return self.on.snapshot
 
     def finish(self) -> Metrics:
         """Audit the last work, and return what the algorithm has to say of the result."""
@@ -110,13 +108,13 @@ class Trainer:
         while self.state.steps < steps and not self._algorithm.finished(self.state.learned):
             if perf_counter() > self._snapshot_due:
                 self.checkpoint()
-            with postponed(lambda: self.on.learner_changed, GRACE_S) as interrupted:
+            with postponed(lambda: self.on.link.changed, GRACE_S) as interrupted:
                 before = self.state
                 iterate = partial(self._iterate, self._outer, self.on, before)
                 state, metrics, statistics = self._surviving(iterate)
                 self._unaudited = self._repetition(state, statistics) or self._unaudited
                 measured = self._measure(before, state, metrics)
-                self.state, self.on.learner_changed = state, False
+                self.state, self.on.link.changed = state, False
             if statistics.broken and self._broken:
                 self._broken(statistics.broken)
             started, clock = clock, perf_counter()
@@ -176,19 +174,19 @@ class Trainer:
         )
 
     def _recompute(self) -> None:
-        self.on.restart(self.snapshot)
-        state = replace(self.snapshot, learner={}, chunks={})
+        self.on.restart(self.on.snapshot)
+        state = replace(self.on.snapshot, learner={}, chunks={})
         while state.iteration < self.state.iteration:
             state = self._iterate(self._outer, self.on, state)[0]
         if self._broken and fingerprint(state) != fingerprint(self.state):
             self._broken("iterations gave other bits when recomputed for a lost learner")
-        self.on.learner_changed = False
+        self.on.link.changed = False
         self._take_snapshot()
 
     def _take_snapshot(self) -> None:
         started = perf_counter()
-        self.snapshot = self.on.snapshot(self.state)
-        if self.on.uses_learner:
+        self.on.take_snapshot(self.state)
+        if self.on.link.loaded:
             taken = perf_counter() - started
             self._snapshot_due = started + max(_SNAPSHOT_S, taken / _SNAPSHOT_SHARE)
 
@@ -223,7 +221,7 @@ class Trainer:
 
         Where a shard would be a notable part of a slow simulator's steps, one episode serves.
         """
-        pool, before = self._pool, self.snapshot
+        pool, before = self._pool, self.on.snapshot
 
         def whole() -> bool:
             fresh = self._setup.build()
@@ -231,7 +229,7 @@ class Trainer:
             on.restart(before)
             with suppress(LearnerLostError):  # The run recovers from that by itself.
                 again = self._iterate(self._setup.wrap(fresh), on, before)[0]
-                on.release_learner()
+                on.link.release()
                 return fingerprint(again) == fingerprint(after)
             return True
 
@@ -242,14 +240,14 @@ class Trainer:
             return None
         work, expected = self.on.marked
         # Lanes are first brought to their places, by replaying their episodes so far.
-        replayed = (
-            sum(place["lengths"].sum() for place in after.lanes["places"]) if after.lanes else 0
-        )
+        replayed = played.counts.get("steps_to_replay", 0)
         cost = (steps + replayed) / len(self._algorithm.shards(0))
         seconds = cost * played.seconds.get("simulator", 0) / steps
         if played.witness and seconds > _CHEAP_S and cost > SHARE * after.steps:
             retrace = Work("retrace", None, [played.witness], work.label)
             return Repetition(f"an episode of {work.label}", lambda: pool.map(retrace)[0])
+        if replayed and not played.witness and seconds > _CHEAP_S and self._unaudited:
+            return None  # Its episodes are too long for either, so an earlier iteration serves.
         name = f"{work.items[0]} of {work.label}"
         return Repetition(name, lambda: pool.notes(pool.submit(work))[0].fingerprint == expected)
 

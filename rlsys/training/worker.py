@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from rlsys.algorithms.interface import Algorithm, LearnerHandle
+from rlsys.algorithms.parts import Parts, share
 from rlsys.core.data import Parameters, detached, fingerprint
 from rlsys.core.errors import InputError, LearnerLostError, RunError
 from rlsys.core.global_rngs import global_generators, seeded_globals, with_seeded_globals
 from rlsys.core.reduction import combine
 from rlsys.core.scenarios import Shard, Stream, stream
 from rlsys.envs.batch import BatchEnv
+from rlsys.execution.collective import learner_group
 from rlsys.execution.pool import Reply
 from rlsys.execution.sums import Sums
 from rlsys.policies.policy import Policy
@@ -23,6 +25,7 @@ from rlsys.repro.probe import probe
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.lanes import SegmentRequest
+from rlsys.sampling.places import lane_shards
 from rlsys.sampling.rollout import roll_out
 from rlsys.sampling.sampler import NothingKeptError
 from rlsys.sampling.statistics import EpisodeStatistics
@@ -51,27 +54,30 @@ class TrainingWorker:
         """Also return the time that it took, and the GPU if one was used."""
         started = perf_counter()
 
+        # Copies may be changed, and are aligned alike however they travelled.
         def given(argument: Any) -> Any:
+            if isinstance(argument, LearnerHandle):
+                return learner.use(algorithm, argument)
             if not isinstance(argument, Slot):
-                return argument
-            results = inputs[argument.number]
+                return deepcopy(argument)
+            results, task = inputs[argument.number], self._setup.task
             if argument.sampled:
-                return joined(results, self._setup.task)
-            return (
-                [each for each in results if each is not None] if type(results) is list else results
-            )
+                return split(results, argument, task) if argument.parts else joined(results, task)
+            listed = type(results) is list
+            return deepcopy([each for each in results if each is not None] if listed else results)
 
         # What is not finite gets an error of its own.
         with self._maker(call) as algorithm, np.errstate(all="ignore"):
-            method, arguments = getattr(algorithm, call.method), list(map(given, call.shared))
-            if handles := [each for each in arguments if isinstance(each, LearnerHandle)]:
-                state = self._learners[call.fresh].use(algorithm, handles[0], call.uses)
+            method, learner = getattr(algorithm, call.method), self._learners[call.fresh]
+            if call.uses is None:
+                result = with_seeded_globals(call.seed, lambda: method(*map(given, call.shared)))
+            else:
+                learner.count(call.uses)
+                arguments = list(map(given, call.shared))
                 with seeded_globals(call.seed) as seeded:
-                    result = method(*deepcopy(arguments, {id(each): state for each in handles}))
+                    result = method(*arguments)
                 if len(global_generators()) > len(seeded):  # Only a restart can repeat this call.
                     raise LearnerLostError("It loaded a library whose generator was not seeded.")
-            else:
-                result = with_seeded_globals(call.seed, lambda: method(*deepcopy(arguments)))
         return detached(result), perf_counter() - started, _gpu_in_use()
 
     def load_learner(self, given: tuple[bool, dict[str, Any], dict[str, bytes]]) -> None:
@@ -146,17 +152,41 @@ class TrainingWorker:
             raise RunError(f"{type(error).__name__}: {error}") from None
 
 
-def joined(parts: Sequence[Batch], task: Task) -> Batch:
-    return Batch.join(parts, None if task.policy.belief else task.policy.observation_space)
+def joined(batches: Sequence[Batch], task: Task) -> Batch:
+    """Return a copy of them all, side by side."""
+    return Batch.join(batches, None if task.policy.belief else task.policy.observation_space)
+
+
+def split(batches: Sequence[Batch], slot: Slot, task: Task) -> Parts:
+    """Cut this learner process's parts out of the batches of the shards that it was sent."""
+    group, rollout = learner_group(), task.rollout
+    numbers = share(slot.parts, group.rank, group.size)
+    positions = slot.shards(rollout, group.rank, group.size)
+    held = lane_shards(rollout)[positions.start : positions.stop]
+
+    def pieces(lanes: range) -> Iterator[Batch]:
+        for shard, batch in zip(held, batches, strict=True):
+            start, stop = (
+                max(lanes.start - shard.first, 0),
+                min(lanes.stop - shard.first, shard.rows),
+            )
+            agents = batch.at.shape[1] // shard.rows
+            if stop - start == shard.rows:
+                yield batch
+            elif start < stop:
+                yield batch.compact(slice(start * agents, stop * agents))
+
+    parts = [list(pieces(share(rollout.lanes, number, slot.parts))) for number in numbers]
+    return Parts([joined(part, task) for part in parts], numbers, slot.parts)
 
 
 def _call(algorithm: Algorithm, call: MethodCall, item: Item) -> Reply:
     def once() -> Reply:
         algorithm.sampler.begin(call.starts)
+        if call.method == SEGMENTS:
+            return Reply(*algorithm.sampler.segments(SegmentRequest(**call.shared), item.item))
         # Copies may be changed, and are aligned alike however they travelled.
         shared, own_item = deepcopy((call.shared, item.item))
-        if call.method == SEGMENTS:
-            return Reply(*algorithm.sampler.segments(SegmentRequest(**shared), own_item))
         try:
             return Reply.of(getattr(algorithm, call.method)(shared, own_item))
         except NothingKeptError:
@@ -164,7 +194,7 @@ def _call(algorithm: Algorithm, call: MethodCall, item: Item) -> Reply:
 
     started = perf_counter()
     value, own = with_seeded_globals(call.seed + item.position, once)
-    played = algorithm.sampler.end()
+    played = algorithm.sampler.statistics
     rest = perf_counter() - started - sum(played.seconds.values())
     mark = fingerprint([value, own, played]) if item.marked and played.counts.get("steps") else None
     played = played.merge(EpisodeStatistics(seconds={"gradient": rest}))

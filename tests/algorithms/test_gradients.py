@@ -7,8 +7,14 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from rlsys.algorithms import Guidance, Rollout, combine
-from rlsys.algorithms.ppo.algorithm import Coefficients, Samples, ppo_loss
+from rlsys.algorithms import ActorCritic, Guidance, Rollout, combine
+from rlsys.algorithms.ppo.algorithm import (
+    Coefficients,
+    Samples,
+    epoch_totals,
+    minibatches,
+    ppo_loss,
+)
 from rlsys.algorithms.reinforce import reinforce_loss
 from rlsys.job.load import load_job
 from rlsys.training.preparation import Preparation
@@ -67,8 +73,12 @@ def test_ppos(env, learners, job_file):
     data = Samples(
         inputs.__getitem__, hidden_states, at, samples, None, old.numpy(), advantages, targets
     )
-    gradient, (_, _, clipped, _) = ppo.gradient(data, coefficients, weights, at[None])
-    assert 5 < clipped < STEPS - 5
+    model, record = ActorCritic(ppo.policy), []
+    gradient = sum(
+        ppo.gradient(coefficients, weights, STEPS, model, data, part, record)
+        for part in minibatches(learners, at[None], generator)
+    )
+    assert 5 < epoch_totals(record, 0.2)[1] < STEPS - 5
     np.testing.assert_allclose(gradient, leaf.grad, atol=1e-5)
 
 

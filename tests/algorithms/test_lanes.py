@@ -5,13 +5,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 import quirks
-from small import train
+from small import places, train
 
 import rlsys
 from rlsys.commands.verify import verify
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
-from rlsys.sampling.lanes import LaneShard, SegmentRequest
+from rlsys.sampling.lanes import SegmentRequest
+from rlsys.sampling.places import LaneShard
 from rlsys.store.run import Run
 from rlsys.training.preparation import Preparation
 
@@ -43,13 +44,33 @@ def test_a_run_that_stops_in_mid_episode_goes_on_with_the_same_bits(kind, tmp_pa
             tmp_path / "parts", env, "ppo", done * 28, LANES | keys, resume=True, **options
         )
         if done == 1:
-            assert any(
-                place["lengths"].any() for place in Run.open(parts.run).state().lanes["places"]
-            )
+            assert any(rows["lengths"].any() for rows in places(parts.run))
     assert (parts.digest, parts.reproducible, whole.reproducible) == (whole.digest, True, True)
     assert parts.digest != Run.open(parts.run).policy("0")[1].digest()
     assert Run.open(parts.run).metrics() == Run.open(whole.run).metrics()
     assert verify(parts.run)["ok"]
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_long_episodes_actions_are_stored_once_and_not_sent_again(lag, monkeypatch, tmp_path):
+    keys = LANES | {
+        "rollout.lag": lag,
+        "rollout.stagger": False,
+        "runtime.checkpoint_every_s": 1e-9,
+    }
+    plain = train(tmp_path / "plain", "Dial", "ppo", 30 * 28, keys, length=120)
+    monkeypatch.setattr("rlsys.sampling.places.MOST_ACTION_BYTES", 300)
+    sizes, chunks = [], []
+    for done in (1, 9, 16, 19, 30):
+        parts = train(tmp_path / "parts", "Dial", "ppo", done * 28, keys, resume=True, length=120)
+        state = Run.open(parts.run).state()
+        sizes.append(len(state.lanes["places"][0]))
+        chunks.append(set(state.chunks))
+    assert (parts.digest, parts.reproducible) == (plain.digest, True)
+    assert max(sizes) < sizes[0] + 300
+    # The chunks of an episode add up, and go once it has ended.
+    assert set() < chunks[1] < chunks[2]
+    assert not chunks[2] & chunks[4]
 
 
 def test_a_restorable_environment_is_not_played_again(tmp_path):
@@ -67,7 +88,7 @@ def test_an_episode_that_cannot_be_replayed_is_replaced_and_the_run_says_so(tmp_
         False,
         True,
     ]
-    for place in Run.open(second.run).state().lanes["places"]:
+    for place in places(second.run):
         assert (place["episodes"].tolist(), place["lengths"].tolist()) == ([1, 1], [7, 7])
 
 
@@ -82,7 +103,7 @@ def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
     request, place, steps = SegmentRequest(prepared.parameters, 7), None, []
     for _ in range(16):
         # Each segment is played by a new worker, which has only the place to go by.
-        segment, place = setup.build().sampler.segments(request, LaneShard(0, 1, place))
+        segment, (place, *_) = setup.build().sampler.segments(request, LaneShard(0, 1, place))
         steps.append(segment.bonus[:, 0] + segment.credit[:, 0])
     episodes = [
         setup.build().play(prepared.parameters, Shard(0, Purpose.TRAIN, n, 1)) for n in range(6)

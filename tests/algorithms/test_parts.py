@@ -13,7 +13,8 @@ from rlsys.algorithms.ppo.algorithm import surrogate_gradient
 from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
-from rlsys.sampling.batch import Frames, pieces
+from rlsys.sampling.batch import pieces
+from rlsys.sampling.frames import FrameStream
 from rlsys.store.run import Run
 from rlsys.training.preparation import Preparation
 
@@ -65,7 +66,12 @@ def test_stacks_come_back_whole_from_frames_that_are_held_once(restarts):
         block[:, -1] = 10 * t
         block[list(fresh)] = 10 * t + 1
         blocks.append(block)
-    frames = Frames.of([*blocks, blocks[0][:1]])
+    stream = FrameStream()
+    for block in blocks:
+        stream.append(block)
+    stream.append_apart(blocks[0][:1])
+    frames, some = stream.frames(), np.arange(2 * len(blocks))[::-3]
+    assert np.array_equal(frames.take(some)[:], frames[some])
     assert np.array_equal(frames[:], np.concatenate([*blocks, blocks[0][:1]]))
     assert len(frames.frames) <= 9 + 2 * len(restarts) + 2 * np.sum(restarts)
 

@@ -173,7 +173,13 @@ def test_long_episodes_are_whole(algorithm, tmp_path):
 def test_an_episode_without_end_meets_a_limit_and_every_result_says_so(
     algorithm, monkeypatch, tmp_path
 ):
-    for module in ("envs.adapter", "sampling.rollout", "sampling.lanes", "analysis.evaluate"):
+    for module in (
+        "envs.adapter",
+        "sampling.rollout",
+        "sampling.lanes",
+        "sampling.segments",
+        "analysis.evaluate",
+    ):
         monkeypatch.setattr(f"rlsys.{module}.LAST_RESORT", 30)
     result = train(tmp_path / "run", "Dial", algorithm, 300, length=-1)
     evaluation = rlsys.evaluate(result.run, scenarios=2, workers=0)

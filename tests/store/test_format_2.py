@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from commands import ROOT
+from small import places
 
 import rlsys
 from rlsys.core.trees import tree_from_bytes
@@ -40,7 +41,7 @@ def test_a_stored_drift_adds_no_noise_to_a_run_that_had_none(tmp_path):
     result = resumed("ppo-v2", tmp_path / "run", steps=300)
     run = Run.open(result.run)
     assert run.job.algorithm.settings["drift"] == 1
-    assert not any(place["drift"].any() for place in run.state().lanes["places"])
+    assert not any(place["drift"].any() for place in places(result.run))
 
 
 def test_a_new_run_can_start_from_it(tmp_path):

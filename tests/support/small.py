@@ -1,6 +1,8 @@
 """Small runs in this process, with any algorithm."""
 
 import rlsys
+from rlsys.sampling.places import unpack
+from rlsys.store.run import Run
 
 #: Iterations of about 200 steps of a five-step episode. Segments end in mid-episode.
 SMALL = {
@@ -21,3 +23,8 @@ def train(out, env, algorithm, steps=2000, settings=None, *, workers=0, resume=F
 
 def value(run, scenarios=40):
     return rlsys.evaluate(run, scenarios=scenarios, workers=0)["return"]
+
+
+def places(run):
+    """Return the rows of the place at which each shard of a run's lanes stands."""
+    return [unpack(place)["rows"] for place in Run.open(run).state().lanes["places"]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.algorithms import Task, followed_scale, robust_moments
+from rlsys.algorithms import Task, followed_scale
 from rlsys.algorithms.ppo.config import PPOConfig
 
 # The learning rate moves by this factor when an update's KL is this many times off its target.
@@ -70,9 +70,9 @@ class Schedule:
         return 0 < _KL_LIMIT * self._target_kl < kl
 
 
-def critic_scale(scale: np.ndarray, targets: np.ndarray, updates: int) -> np.ndarray:
+def critic_scale(scale: np.ndarray, moments: np.ndarray, updates: int) -> np.ndarray:
     """The critic learns standardised targets, whatever the rewards' size (off: `scale_critic`)."""
-    return followed_scale(scale, robust_moments(targets[:, None]), max(_SCALE_RATE, 1 / updates))
+    return followed_scale(scale, moments, max(_SCALE_RATE, 1 / updates))
 
 
 def lag_weights(newest: np.ndarray, played: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ What rlsys adds to it is in `additions.py`.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from functools import cached_property, partial
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,21 +22,25 @@ from rlsys.algorithms import (
     LearnerState,
     Metrics,
     Parameters,
+    Parts,
     State,
     Stream,
     Task,
     clip_grad_norm,
-    combine,
     deviation,
     gae,
     masked_logits,
+    merge_moments,
     moments_of,
     robust_merge,
+    robust_moments,
     standardising,
     stream,
 )
 from rlsys.algorithms.ppo import additions
 from rlsys.algorithms.ppo.config import PPOConfig
+
+_MOST_SCALED_BYTES = 2**24
 
 
 class Coefficients(NamedTuple):
@@ -69,6 +73,33 @@ class Samples(NamedTuple):
     targets: np.ndarray
 
 
+class Minibatch(NamedTuple):
+    #: The numbers of its steps, packed by the [L, sequences] mask.
+    steps: np.ndarray
+    present: np.ndarray
+
+
+def minibatches(
+    count: int, sequences: np.ndarray, generator: np.random.Generator
+) -> list[Minibatch]:
+    """Shuffle [L, sequences] numbers of steps, with −1 after a sequence's end, and cut them up."""
+    shuffled = sequences[:, generator.permutation(sequences.shape[1])]
+    present, ends = shuffled >= 0, np.arange(count + 1) * sequences.shape[1] // count
+    cuts = (np.s_[:, start:end] for start, end in pairwise(ends.tolist()))
+    return [Minibatch(shuffled[cut][present[cut]], present[cut]) for cut in cuts]
+
+
+def epoch_totals(record: list[tuple[np.ndarray, np.ndarray]], clip: float) -> np.ndarray:
+    """Return the sums of the KL estimates, the clipped steps and the entropies."""
+    if not record:
+        return np.zeros(3)
+    log_ratios, entropies = (
+        np.concatenate(each, dtype=float) for each in zip(*record, strict=True)
+    )
+    changes = np.expm1(log_ratios)
+    return np.array([(changes - log_ratios).sum(), (abs(changes) > clip).sum(), entropies.sum()])
+
+
 def ppo_loss(
     ratios: Any, advantages: Any, value_errors: Any, entropies: Any, weights: Coefficients
 ) -> Any:
@@ -97,6 +128,7 @@ class PPO(Algorithm):
 
     def __init__(self, config: PPOConfig, task: Task) -> None:
         super().__init__(config, task)
+        self._built: list[ActorCritic] = []
         if config.device != "cpu" and task.policy.config.body in ("linear", "mlp"):
             raise InputError(
                 'algorithm.device = "cuda" is for torch bodies, and this policy runs faster on '
@@ -108,6 +140,10 @@ class PPO(Algorithm):
         return PPOConfig.defaults(images, atari)
 
     @property
+    def parts(self) -> int:
+        return min(self.config.learners, self.task.rollout.lanes)
+
+    @property
     def gpus(self) -> float:
         return self.config.device == "cuda"
 
@@ -116,7 +152,7 @@ class PPO(Algorithm):
         return {"policy": parameters, "drifts": self.config.drift > 0}
 
     def new_learner(self, parameters: Parameters) -> LearnerState:
-        critic = self._models[0].initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
+        critic = ActorCritic(self.policy).initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
         return {
             "critic": critic,
             #: The critic's output v stands for the value centre + unit · v.
@@ -128,23 +164,32 @@ class PPO(Algorithm):
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         options = additions.sampling(self.config, self.task, on.steps, state["drifts"])
-        batch = on.sample(state["policy"], **options)
-        return on.learn(self.update, on.learner, state, batch, on.guidance, on.steps)
+        parts = on.split(on.sample(state["policy"], **options), self.parts)
+        return on.learn(self.update, on.learner, state, parts, on.guidance, on.steps)
 
     def update(
-        self, learner: LearnerState, state: State, batch: Batch, guidance: Guidance, steps: int
+        self, learner: LearnerState, state: State, parts: Parts, guidance: Guidance, steps: int
     ) -> tuple[State, Metrics]:
-        """In the learner: make several epochs of minibatch updates over the batch."""
-        if not batch.valid.any():
+        """In each learner process: make several epochs of minibatch updates over the batch.
+
+        Each part of the batch gives every minibatch a share of its steps.
+        """
+        config, policy, size, batches = self.config, self.policy, self.policy.size, parts.batches
+        longest = config.sequence if batches[0].hidden_states.shape[1] else 1
+        sequences = [batch.sequences(longest) for batch in batches]
+        sizes = parts.gather([(int((each >= 0).sum()), each.shape[1]) for each in sequences])
+        if not (valid := sum(each[0] for each in sizes)):
             return state, {}
-        config, policy, size = self.config, self.policy, self.policy.size
+        count = min(-(-valid // config.minibatch), max(each[1] for each in sizes))
         learner["updates"] += 1
         actor, moments = state["policy"]
         if moments.size:
-            moments = robust_merge(moments, policy.moments(batch.features, batch.at[batch.valid]))
+            own = [policy.moments(batch.features, batch.at[batch.valid]) for batch in batches]
+            moments = robust_merge(moments, reduce(robust_merge, parts.gather(own)))
         policy.load(Parameters(actor, moments))
-        weights = np.concatenate([actor, learner["critic"]])
-        data, explained_variance = self._samples(learner, weights, batch, guidance)
+        model = self._models(parts)[0]
+        weights = model.to_device(np.concatenate([actor, learner["critic"]]))
+        data, explained_variance = self._samples(learner, weights, parts, guidance)
 
         schedule = additions.Schedule(config, steps, state["drifts"])
         coefficients = Coefficients(
@@ -155,134 +200,146 @@ class PPO(Algorithm):
             schedule.rare_actions,
             config.bound_weight,
         )
-        rates = schedule.learning_rates(learner["learning_rate"], self._models[0].shared)
-        each_rate = np.repeat(np.array(rates, np.float32), [size, len(weights) - size])
-        sequences = batch.sequences(config.sequence if batch.hidden_states.shape[1] else 1)
-        count = min(-(-int(batch.valid.sum()) // config.minibatch), sequences.shape[1])
-        generator = stream(self.task.seed, Stream.LEARNER, learner["updates"])
+        rates = schedule.learning_rates(learner["learning_rate"], model.shared)
+        each_rate = model.to_device(np.float32(rates).repeat([size, len(weights) - size]))
+        generators = [
+            stream(self.task.seed, Stream.LEARNER, learner["updates"], n) for n in parts.numbers
+        ]
         learner["optimizer"].flush_denormals()
         for _ in range(config.epochs):
-            totals, norm = np.zeros(4), 0.0
-            shuffled = sequences[:, generator.permutation(sequences.shape[1])]
-            for minibatch in np.array_split(shuffled, count, axis=1):
-                gradient, sums = self.gradient(data, coefficients, weights, minibatch)
+            shuffled = list(map(partial(minibatches, count), sequences, generators))
+            lengths = parts.sum([np.array([m.steps.size for m in each]) for each in shuffled])
+            records: list[list[Any]] = [[] for _ in batches]
+            norm = 0.0
+            for length, *minibatch in zip(lengths.tolist(), *shuffled, strict=True):
+                of_part = partial(self.gradient, coefficients, weights, length)
+                gradient = parts.sum(
+                    parts.map(of_part, self._models(parts), data, minibatch, records)
+                )
                 # With `clip_apart`, a large error of the critic's does not slow the actor.
                 if config.clip_apart:
                     clip_grad_norm(gradient[size:], config.max_gradient_norm)
                 clipped_part = gradient[:size] if config.clip_apart else gradient
                 norm += clip_grad_norm(clipped_part, config.max_gradient_norm) / count
                 weights = learner["optimizer"].step(weights, gradient, each_rate)
-                totals += sums
-            kl, clipped, entropy = (totals[1:] / totals[0]).tolist()
+            totals = parts.sum([epoch_totals(record, schedule.clip) for record in records])
+            kl, clipped, entropy = (totals / valid).tolist()
             if schedule.stops_early(kl):
                 break
 
         learner["learning_rate"] = schedule.next_learning_rate(learner["learning_rate"], kl)
+        weights = model.to_host(weights)
         learner["critic"] = weights[size:]
         metrics = {"kl": kl, "clipped": clipped, "entropy": entropy, "gradient_norm": norm}
         metrics |= {"explained_variance": explained_variance, "learning_rate": rates[0]}
         return {**state, "policy": Parameters(weights[:size], moments)}, metrics
 
     def _samples(
-        self, learner: LearnerState, weights: np.ndarray, batch: Batch, guidance: Guidance
-    ) -> tuple[Samples, float | None]:
+        self, learner: LearnerState, weights: Any, parts: Parts, guidance: Guidance
+    ) -> tuple[list[Samples], float | None]:
         """Compute advantages and the critic's targets. Also return the explained variance."""
-        config, policy, features, valid = self.config, self.policy, batch.features, batch.valid
-        if isinstance(features, np.ndarray) and features.dtype != np.uint8:
-            inputs: Any = policy.inputs(features).__getitem__
-        else:  # Images stay bytes, and are scaled a minibatch at a time.
-            inputs = lambda rows: policy.inputs(features[rows])  # noqa: E731
-        model, (centre, unit) = self._models[0], learner["critic_scale"]
-        model.load(weights[: policy.body_size], weights[policy.size :])
-        logits, values = model.outputs(inputs, batch.hidden_states, config.minibatch)
-        values = centre + unit * values.astype(float)
+        config, (centre, unit) = self.config, learner["critic_scale"]
 
-        rewards = batch.bonus + (np.sign(batch.rewards) if config.clip_rewards else batch.rewards)
-        now, after = values[batch.at], values[batch.after]
-        raw = gae(
-            rewards, now, after, batch.terminated, batch.ended, config.discount, config.gae_lambda
-        )
-        targets = raw + now
-        moments = moments_of(np.column_stack([raw[valid], batch.credit[valid], targets[valid]]))
+        def estimate(model: ActorCritic, batch: Batch) -> tuple[Samples, np.ndarray, np.ndarray]:
+            model.load(weights)
+            inputs, size = self._inputs(batch.features), -(-config.minibatch // parts.count)
+            logits, values = model.outputs(inputs, batch.hidden_states, size)
+            values = centre + unit * values.astype(float)
+            rewards = np.sign(batch.rewards) if config.clip_rewards else batch.rewards
+            now, after, ends = (
+                values[batch.at],
+                values[batch.after],
+                (batch.terminated, batch.ended),
+            )
+            raw = gae(rewards + batch.bonus, now, after, *ends, config.discount, config.gae_lambda)
+            at, samples = batch.at.ravel(), np.concatenate(batch.samples)
+            masks = None if batch.masks.all() else np.concatenate(batch.masks)
+            logits = np.asfortranarray(masked_logits(logits[at], masks))
+            old = self.policy.distribution.log_probability(logits, samples).astype(np.float32)
+            columns = np.stack([raw, batch.credit, raw + now], -1)
+            data = Samples(inputs, batch.hidden_states, at, samples, masks, old, raw, raw + now)
+            return (
+                data,
+                moments_of(columns[batch.valid]),
+                robust_moments(columns[batch.valid][:, 2:]),
+            )
+
+        found = parts.map(estimate, self._models(parts), parts.batches)
+        everyone = parts.gather([each[1:] for each in found])
+        moments = reduce(merge_moments, [each[0] for each in everyone])
         a, b, c = standardising(moments, guidance)
-
-        at, samples = batch.at.ravel(), np.concatenate(batch.samples)
-        masks = None if batch.masks.all() else np.concatenate(batch.masks)
-        old = policy.distribution.log_probability(masked_logits(logits[at], masks), samples)
-        advantages = (a * raw + b * batch.credit + c).ravel()
-        advantages *= additions.lag_weights(old, batch.log_probabilities.ravel())
         if config.scale_critic:
-            scale, updates = learner["critic_scale"], learner["updates"]
-            learner["critic_scale"] = additions.critic_scale(scale, targets[valid], updates)
+            targets, scale = reduce(robust_merge, [each[1] for each in everyone]), (centre, unit)
+            learner["critic_scale"] = additions.critic_scale(
+                np.array(scale), targets, learner["updates"]
+            )
         centre, unit = learner["critic_scale"]
-        targets = (targets.ravel() - centre) / unit
+
+        def standardised(data: Samples, batch: Batch) -> Samples:
+            advantages = (a * data.advantages + b * batch.credit + c).ravel()
+            played = batch.log_probabilities.ravel()
+            advantages *= additions.lag_weights(data.old_log_probabilities, played)
+            targets = (data.targets.ravel() - centre) / unit
+            return data._replace(advantages=advantages.astype("f"), targets=targets.astype("f"))
+
         error, _, spread = deviation(moments)
-        learned = (each.astype(np.float32) for each in (advantages, targets))
-        data = Samples(inputs, batch.hidden_states, at, samples, masks, old, *learned)
-        return data, 1 - (error / spread) ** 2 if spread else None
+        samples = list(map(standardised, [each[0] for each in found], parts.batches))
+        return samples, 1 - (error / spread) ** 2 if spread else None
 
     def gradient(
-        self, data: Samples, coefficients: Coefficients, weights: np.ndarray, minibatch: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the gradient of `ppo_loss`, and the sums of the steps, KL, clips and entropy.
+        self,
+        coefficients: Coefficients,
+        weights: Any,
+        length: int,
+        model: ActorCritic,
+        data: Samples,
+        minibatch: Minibatch,
+        record: list[Any],
+    ) -> Any:
+        """Return one part's term of the gradient of `ppo_loss`, which is derived by hand for speed.
 
         Args:
-            weights: The policy's, and then the critic's.
-            minibatch: [L, sequences] numbers of steps, with −1 after a sequence's end.
+            length: The number of steps in the minibatch, over all parts.
+            record: Gets the steps' log-ratios and entropies.
         """
-        work = partial(self._summed_gradient, data, coefficients, weights)
-        if self.config.learners == 1:
-            gradient, sums = work(self._models[0], minibatch)
-        else:  # Threads compute the fixed parts in any order, and the fixed tree sums them.
-            parts = np.array_split(minibatch, self.config.learners, axis=1)
-            found = self._threads.map(work, self._models, [part for part in parts if part.size])
-            gradient, sums = combine(list(found))
-        gradient *= -1 / int(sums[0])
-        return gradient, sums
-
-    def _summed_gradient(
-        self,
-        data: Samples,
-        coefficients: Coefficients,
-        weights: np.ndarray,
-        model: ActorCritic,
-        part: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Derived by hand, for speed, and summed over the steps with the objective's sign."""
-        policy, distribution = self.policy, copy(self.policy.distribution)
-        model.load(weights[: policy.body_size], weights[policy.size :])
-        distribution.weights = weights[policy.body_size : policy.size]
-        steps = part[present := part >= 0]
-        samples, rows = data.samples[steps], data.at[steps]
-        hidden_states = data.hidden_states[rows[: present.shape[1]]]
+        steps, present = minibatch
+        if not len(steps):
+            return weights * 0
+        distribution, rows = copy(self.policy.distribution), data.at.take(steps)
+        distribution.weights = model.load(weights)
+        recurrent = data.hidden_states.shape[1]
+        hidden_states = data.hidden_states[rows[: present.shape[1]]] if recurrent else None
         logits, values, backward = model.differentiate(data.inputs(rows), present, hidden_states)
         if data.masks is not None:
             logits = masked_logits(logits, data.masks[steps])
+        # Sums over a few actions are many times quicker where each action's column is contiguous.
+        logits, samples = np.asfortranarray(logits), np.asfortranarray(data.samples.take(steps, 0))
 
         # Each pair of gradients is by the logits, and by the distribution's own weights.
-        score = distribution.score(logits, samples)
-        entropy, entropy_gradient = distribution.entropy(logits)
-        new, old = distribution.log_probability(logits, samples), data.old_log_probabilities[steps]
-        log_ratios = np.minimum(new - old, 20, dtype=np.float32)
-        ratios = np.exp(log_ratios)
-        by_log_probability = surrogate_gradient(ratios, data.advantages[steps], coefficients.clip)
-        bonuses = coefficients.entropy * entropy_gradient[0]
-        bonuses += distribution.exploration_gradient(
-            logits, coefficients.rare_actions, coefficients.bounds
+        new, score, entropy, entropy_gradient, bonuses = distribution.terms(
+            logits, samples, coefficients.rare_actions, coefficients.bounds
         )
+        log_ratios = np.minimum(new - data.old_log_probabilities.take(steps), 20, dtype=np.float32)
+        record.append((log_ratios, entropy))
+        advantages = data.advantages.take(steps)
+        by_log_probability = surrogate_gradient(np.exp(log_ratios), advantages, coefficients.clip)
         by_logits = by_log_probability[:, None] * score[0] + bonuses
+        if coefficients.entropy:
+            by_logits += coefficients.entropy * entropy_gradient[0]
         by_noise = by_log_probability @ score[1]
         by_noise += coefficients.noise_entropy * entropy_gradient[1].sum(axis=0)
-        body, critic = backward(by_logits, coefficients.value * (data.targets[steps] - values))
+        by_values = (values - data.targets.take(steps)) * (coefficients.value / length)
+        return backward(by_logits / -length, by_noise / -length, by_values)
 
-        clipped = np.count_nonzero(np.abs(ratios - 1) > coefficients.clip)
-        sums = np.array([len(steps), (ratios - 1 - log_ratios).sum(), clipped, entropy.sum()])
-        return np.concatenate([body, by_noise, critic]), sums
+    def _inputs(self, features: Any) -> Callable[[Any], np.ndarray]:
+        """Images and wide observations are scaled a minibatch at a time, to save memory."""
+        if not isinstance(features, np.ndarray) or features.nbytes > _MOST_SCALED_BYTES:
+            return lambda rows: self.policy.inputs(features[rows])
+        inputs = self.policy.inputs(features)
+        return lambda rows: inputs[rows] if isinstance(rows, slice) else inputs.take(rows, 0)
 
-    @cached_property
-    def _models(self) -> list[ActorCritic]:
-        return [ActorCritic(self.policy, self.config.device) for _ in range(self.config.learners)]
-
-    @cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.config.learners)
+    def _models(self, parts: Parts) -> list[ActorCritic]:
+        """Return one for each of this process's parts."""
+        while len(self._built) < len(parts.batches):
+            self._built.append(ActorCritic(self.policy, self.config.device))
+        return self._built[: len(parts.batches)]

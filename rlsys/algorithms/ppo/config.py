@@ -160,8 +160,9 @@ class PPOConfig(AlgorithmConfig):
         default=1,
         ge=1,
         le=256,
-        description="Data parallelism: each minibatch is cut into this many parts, whose gradients "
-        f"are computed on threads and summed. It changes the run's bits. {_OURS}",
+        description="Data parallelism: the lanes are cut into this many parts, which each give "
+        "every minibatch a share. Their gradients are computed on threads, or in "
+        f"`runtime.learner_processes`, and summed. It changes the run's bits. {_OURS}",
     )
     device: Literal["cpu", "cuda"] = Field(
         default="cpu",
