@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import ray
 
+from rlsys.core.division import Cost
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.reduction import combine
@@ -20,6 +21,7 @@ from rlsys.execution.calls import CallSet
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import TICK_S, Dispatcher
 from rlsys.execution.host import adopt_parent
+from rlsys.execution.pieces import Join
 from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import RayPool
 from rlsys.execution.sums import Node, Sums
@@ -28,6 +30,8 @@ from rlsys.execution.sums import Node, Sums
 HEARTBEAT_S = 5.0
 #: How often the actor polls while all its workers are well. Waking costs as much as a shard.
 _CALM_TICK_S = 0.3
+#: How many of a block's calls the driver hears the cost of.
+_COSTS = 3
 
 
 class Arrival(NamedTuple):
@@ -66,6 +70,8 @@ class BlockReport(NamedTuple):
     failure: Exception | None
     #: The actor's `GroupStatus`, a block's notes, or the error that a block ended in.
     answer: Any
+    #: Of some of the block's calls.
+    costs: Sequence[Cost | None] = ()
 
 
 class _Cancelled(RunError):
@@ -153,9 +159,15 @@ class BlockActor:
 
     @ray.method(num_returns=2)
     def play(
-        self, received: int, ticket: int, work: Work, first: int, count: int
+        self, received: int, ticket: int, work: Work, first: int, count: int, *pieces: Sums
     ) -> tuple[BlockReport, Sums | None]:
-        """Do the work, whose items are those from `first` on of `count` in all."""
+        """Do the work, whose items are those from `first` on of `count` in all.
+
+        Args:
+            pieces: The blocks with the pieces of these items, if they were divided.
+        """
+        if pieces:
+            work = replace(work, items=_joins(work.items, first, count, pieces))
         with self._turn:
             try:
                 if ticket in self._cancelled:
@@ -168,7 +180,8 @@ class BlockActor:
                 value = _sum(leaves, count) if work.summed else Sums(count, dict(leaves()))
                 notes = [handle.results[position].note for position in range(len(work.items))]
                 self._answered_at = monotonic()
-                return self._report(received, [combine(notes)] if work.brief else notes), value
+                report = self._report(received, [combine(notes)] if work.brief else notes)
+                return report._replace(costs=handle.costs[:_COSTS]), value
             except (RunError, InputError) as error:
                 return self._report(received, error), None
             finally:
@@ -211,6 +224,15 @@ class BlockActor:
         return BlockReport(
             self._events[received:], *spent, simulator_steps(), dispatcher.failure, answer
         )
+
+
+def _joins(items: Sequence[Any], first: int, count: int, blocks: Sequence[Sums]) -> list[Join]:
+    played = {position: value for block in blocks for (_, position), value in block.nodes.items()}
+    k = (blocks[0].count or 0) // count
+    return [
+        Join(item, [played[piece] for piece in range(position * k, (position + 1) * k)])
+        for position, item in enumerate(items, first)
+    ]
 
 
 def _sum(leaves: Callable[[], Iterable[tuple[Node, Any]]], count: int | None) -> Sums:

@@ -17,6 +17,7 @@ from rlsys.execution.calls import Call, Kind, Result
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher, fault_of, lost_input
 from rlsys.execution.host import start_actor
+from rlsys.execution.piece_count import CALLS
 from rlsys.execution.pool import Work
 from rlsys.execution.supervisor import FAULT, MIN_START_TIMEOUT_S, Fault, Supervised, Supervisor
 
@@ -157,16 +158,18 @@ class BlockDispatcher(Dispatcher):
             return False
         work, span, ticket = block.work, block.positions, next(self._tickets)
         actor, received = group.actor, group.received
+        inputs = [source.result.reference for source in call.inputs() if source.result]
+        if len(inputs) < len(call.inputs()):
+            self.scheduler.offer(call)  # It waits until they have been played again.
+            return True
         with memory.reporting_shortage(f"Sending {work.label}"):
-            if not merging:
-                items, sticky = work.items[span.start : span.stop], work.sticky and group is meant
-                part = replace(work, shared=call.handle.shared, items=items, sticky=sticky)
-                sent = actor.play.remote(received, ticket, part, span.start, len(work.items))
-            elif played.result:
-                sent = actor.add.remote(received, played.result.reference)
+            if merging:
+                sent = actor.add.remote(received, *inputs)
             else:
-                self.scheduler.offer(call)  # It waits until its block has been played again.
-                return True
+                items, total = work.items[span.start : span.stop], len(work.items)
+                sticky = work.sticky and group is meant and not inputs
+                part = replace(work, shared=call.handle.shared, items=items, sticky=sticky, rows=0)
+                sent = actor.play.remote(received, ticket, part, span.start, total, *inputs)
         self._requests[sent[0]] = _BlockRequest(group, received, call, ticket, sent[1])
         return True
 
@@ -205,6 +208,7 @@ class BlockDispatcher(Dispatcher):
         elif not call:
             self._update(group, report.answer)
         else:
+            call.handle.costs += report.costs[: CALLS - len(call.handle.costs)]
             failed = isinstance(report.answer, Exception)
             outcome = report.answer if failed else Result(request.value, report.answer, group.node)
             self.scheduler.settle(call, outcome)

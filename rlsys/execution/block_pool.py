@@ -1,9 +1,11 @@
 """The pool of a large training run, whose driver deals only with blocks of shards."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from math import ceil, inf, log2
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -13,10 +15,12 @@ from rlsys.core.reduction import combine
 from rlsys.execution import placement
 from rlsys.execution.block_dispatcher import Block, BlockDispatcher
 from rlsys.execution.calls import CallSet, Kind, Reduced
-from rlsys.execution.config import PoolConfig
+from rlsys.execution.config import PoolConfig, UpTo
 from rlsys.execution.host import Packed
-from rlsys.execution.pool import Work
-from rlsys.execution.ray_pool import RayPool, share
+from rlsys.execution.piece_count import Costs
+from rlsys.execution.pieces import in_pieces
+from rlsys.execution.pool import Shares, Work
+from rlsys.execution.ray_pool import RayPool, merges, stored
 from rlsys.execution.sums import Sums
 
 #: The fewest workers in a full group. Like all such sizes, it is a power of two.
@@ -44,6 +48,9 @@ def worker_groups(workers: int) -> list[range]:
 
 def pool_for(config: PoolConfig) -> RayPool:
     """Blocks are for training, on a cluster that has the nodes to spread their actors over."""
+    if isinstance(asked := config.workers, UpTo):
+        room = placement.workers_that_fit(config)
+        config = replace(config, workers=max(asked.least, min(int(asked), room)))
     if not config.learner or len(groups := worker_groups(config.workers)) == 1:
         return RayPool(config)
     if config.on_cluster and placement.workers_that_fit(config) < len(groups[0]):
@@ -84,13 +91,6 @@ class BlockPool(RayPool):
             if self.size > ready:
                 ready, since = self.size, monotonic()
 
-    def submit(self, work: Work) -> CallSet:
-        count, before = len(work.items), self._sticky if work.sticky else {}
-        spans = before[count] = cut(count, self._dispatcher.capacities(), before.get(count))
-        blocks = [Block(work, span, group) for group, span in spans.items()]
-        whole = Work(work.method, _packed(work.shared), blocks, work.label, summed=work.summed)
-        return self._start(share(whole))
-
     def cancel(self, handle: CallSet | Reduced) -> None:
         super().cancel(handle)
         self._dispatcher.withdraw()
@@ -101,8 +101,7 @@ class BlockPool(RayPool):
         if handle.work.summed:
             return Reduced(handle, handle)
         each = [range(position, position + 1) for position in range(len(handle.work.items))]
-        sums = CallSet(Work("merge", None, each, handle.work.label), None, Kind.MERGE, (handle,))
-        return Reduced(handle, self._start(sums))
+        return Reduced(handle, self._start(merges(handle, each)))
 
     def notes(self, handle: CallSet | Reduced) -> list[Any]:
         return [note for block in super().notes(handle) for note in block]
@@ -122,17 +121,42 @@ class BlockPool(RayPool):
         for _, block in super().completed(self._listed(handle)):
             yield from ((position, value) for (_, position), value in block.nodes.items())
 
-    def learn(
-        self, method: str, shared: Any, handles: Sequence[Any], label: str, stateful: bool = False
-    ) -> Any:
-        inputs = [each if isinstance(each, Reduced) else self._listed(each) for each in handles]
-        return super().learn(method, shared, inputs, label, stateful)
-
     def stream(self, work: Work) -> Iterator[Any]:
         first = 0
         while items := work.items[first : first + max(1, self.size)]:
             yield from self.map(replace(work, items=items, sticky=False))
             first += len(items)
+
+    def _calls(self, work: Work, pieces: int, costs: Costs) -> CallSet:
+        """Pieces are cut into blocks like any items, so that one shard can reach several groups."""
+        shared = stored(_packed(work.shared), work.label)
+        if pieces == 1:
+            return CallSet(self._in_blocks(work, work.sticky), shared, costs=costs)
+        played = CallSet(self._in_blocks(in_pieces(work, pieces), work.sticky), shared, costs=costs)
+        joins = self._in_blocks(work, False)
+
+        def takes(position: int) -> list[range]:
+            span = joins.items[position].positions
+            return [self._holding(played, range(span.start * pieces, span.stop * pieces))]
+
+        return CallSet(joins, shared, Kind.JOIN, (played,), takes, costs)
+
+    def _in_blocks(self, work: Work, sticky: bool) -> Work:
+        count, before = len(work.items), self._sticky if sticky else {}
+        spans = before[count] = cut(count, self._dispatcher.capacities(), before.get(count))
+        blocks = [Block(work, span, group) for group, span in spans.items()]
+        return Work(work.method, None, blocks, work.label, summed=work.summed)
+
+    def _holding(self, handle: CallSet, positions: range) -> range:
+        if not positions:
+            return positions
+        blocks, start = handle.work.items, attrgetter("positions.start")
+        ends = (bisect_right(blocks, end, key=start) for end in (positions[0], positions[-1]))
+        return range(next(ends) - 1, next(ends))
+
+    def _learn(self, work: Work, handles: Sequence[Any], shares: Shares) -> Any:
+        inputs = [each if isinstance(each, Reduced) else self._listed(each) for each in handles]
+        return super()._learn(work, inputs, shares)
 
     def _listed(self, handle: CallSet) -> CallSet:
         """If only their sum was kept, the values have to be made again."""

@@ -1,12 +1,13 @@
 """What the driver knows of the calls of one piece of work, and of their results."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from typing import Any, NamedTuple
 
+from rlsys.execution.piece_count import Costs
 from rlsys.execution.pool import Work
 
 _SERIALS = count(1)
@@ -14,9 +15,10 @@ _SERIALS = count(1)
 
 class Kind(Enum):
     PLAY = auto()
-    #: Each item is a range of positions in the one source.
+    #: The one source has the pieces of the items.
+    JOIN = auto()
     MERGE = auto()
-    #: The one call takes every result of every source.
+    #: There is one call for each of the learner's processes that takes part.
     LEARN = auto()
 
 
@@ -44,10 +46,13 @@ class Call(NamedTuple):
 
     def inputs(self) -> list["Call"]:
         """The calls whose results this one takes."""
-        handle = self.handle
-        if handle.kind is Kind.MERGE:
-            return [handle.sources[0].call(p) for p in handle.work.items[self.position]]
-        return [call for source in handle.sources for call in source.calls()]
+        spans = zip(self.handle.sources, self.handle.takes(self.position), strict=True)
+        return [source.call(position) for source, span in spans for position in span]
+
+    def raise_any_error(self) -> None:
+        for call in (*self.inputs(), self):
+            if call.position in call.handle.errors:
+                raise call.handle.errors[call.position]
 
     def __str__(self) -> str:
         handle, work = self.handle, self.handle.work
@@ -64,6 +69,9 @@ class CallSet:
     shared: Any = None
     kind: Kind = Kind.PLAY
     sources: tuple["CallSet", ...] = ()
+    #: For a position, the positions in each source whose results its call takes.
+    takes: Callable[[int], Sequence[range]] = lambda _: ()
+    costs: Costs = field(default_factory=list)
     serial: int = field(default_factory=lambda: next(_SERIALS))
     #: The positions that are running, queued, or waiting for their inputs.
     pending: set[int] = field(default_factory=set)
@@ -79,7 +87,7 @@ class CallSet:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=64))
 
     def call(self, position: int) -> Call:
-        # Merges go first, since their results are awaited, and then the oldest work.
+        # Joins and merges go first, since their results are awaited, and then the oldest work.
         return Call(-self.serial if self.sources else self.serial, position, self)
 
     def calls(self) -> Iterator[Call]:

@@ -12,6 +12,14 @@ from rlsys.job.schema import RuntimeConfig
 MAX_WORKERS = 10_000
 MAX_LOCAL_WORKERS = 512
 _LEAST_AMOUNT = 0.0001
+#: By default a worker gets rows that take this long to step, which is several calls of a policy.
+_WORTH_A_WORKER_S = 0.001
+
+
+class UpTo(int):
+    """A count of workers, of which those beyond `least` start only if the cluster has room."""
+
+    least: int
 
 
 @dataclass(frozen=True)
@@ -52,11 +60,27 @@ def require_reservable(config: RuntimeConfig) -> None:
         raise InputError(f"runtime.{key} cannot be {amount:g}: {fault}.")
 
 
-def count_workers(workers: int | None, address: str | None, shards: int) -> int:
-    """Check the user's count, or choose one: a worker a shard, and on this machine a core each."""
+def local_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_workers(
+    workers: int | None, address: str | None, shards: int, *, rows: int = 0, step_s: float = 0.0
+) -> int:
+    """Check the user's count, or choose one: a worker a shard, and on this machine a core each.
+
+    Args:
+        rows: The episodes or lanes of all the shards, if workers may divide shards.
+        step_s: The simulator's time for one step of one row. A slow one gets more workers.
+    """
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(shards, MAX_WORKERS if address else cores or 1)
+        most = MAX_WORKERS if address else local_cores()
+        useful = min(rows, int(rows * step_s / _WORTH_A_WORKER_S), most)
+        if useful <= shards or not address:
+            return min(max(shards, useful), most)
+        count = UpTo(useful)
+        count.least = shards
+        return count
     require_within("--workers", workers, 0, MAX_WORKERS if address else MAX_LOCAL_WORKERS)
     if workers == 0 and address:
         raise InputError("--workers 0 runs in this process, not on --address. Drop one of the two.")

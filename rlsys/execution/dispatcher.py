@@ -17,6 +17,8 @@ from rlsys.execution.actor_group import ActorGroup, GroupMember, Phase
 from rlsys.execution.calls import Call, Kind, Result
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.host import Receipt
+from rlsys.execution.piece_count import CALLS
+from rlsys.execution.pieces import Join, Pieces
 from rlsys.execution.schedule import LEARNER, Scheduler
 from rlsys.execution.supervisor import FAULT, MIN_START_TIMEOUT_S, Fault
 
@@ -126,6 +128,8 @@ class Dispatcher:
         handle, work = call.handle, call.handle.work
         self._idle.pop(member.key, None)
         arguments = [] if handle.kind is Kind.MERGE else [work.items[call.position]]
+        if handle.kind is Kind.JOIN:
+            arguments = [Join(*arguments)]
         arguments += [source.result.reference for source in call.inputs() if source.result]
         method = member.actor.learn if handle.kind is Kind.LEARN else member.actor.call
         with memory.reporting_shortage(f"Sending {work.label}"):
@@ -165,6 +169,9 @@ class Dispatcher:
         self.scheduler.settle(call, receipt.fatal or Result(value, receipt.note, member.node))
         if receipt.fatal:
             return
+        # A piece may have no rows, which does not show that the shard cannot be divided.
+        if len(call.handle.costs) < CALLS and (receipt.cost or not isinstance(work.items, Pieces)):
+            call.handle.costs.append(receipt.cost)
         who = "learner" if member.key == LEARNER else "workers"
         self.cpu_s[who] += receipt.cpu_s - member.cpu_s
         member.cpu_s = receipt.cpu_s
@@ -277,6 +284,8 @@ class Dispatcher:
             if not self._idle or now - since < _STRAGGLING_S:
                 return
             if work.writes or work.sticky or not handle.durations or handle.kind is Kind.LEARN:
+                continue
+            if isinstance(work.items, Pieces):  # A long episode would take a copy as long.
                 continue
             slow = now - since > _STRAGGLING * statistics.median(handle.durations)
             if slow and call.wanted and copies[call] == 1 and all(s.result for s in call.inputs()):

@@ -17,13 +17,15 @@ import psutil
 import ray
 
 from rlsys.cluster.private import restore_home
+from rlsys.core.division import Cost, Division, dividing
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform, peak_bytes
 from rlsys.core.portable import VARIABLES, is_portable
 from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import simulator_steps
 from rlsys.execution.memory import held_bytes, shortage
-from rlsys.execution.pool import Reply
+from rlsys.execution.pieces import Failed, Join, Piece
+from rlsys.execution.pool import Kept, Reply
 from rlsys.execution.sums import Sums
 
 # A generator reports back this often, and gets a new time limit.
@@ -47,6 +49,21 @@ class Receipt(NamedTuple):
     cpu_s: float = 0.0
     #: The simulator steps that it has taken in this call.
     steps: int = 0
+    cost: Cost | None = None
+
+
+class Intake(NamedTuple):
+    """How some of the values that a learner is sent make one input."""
+
+    values: int
+    reduced: bool
+    #: The positions that it takes, if not all.
+    share: range | None
+
+
+class KeptInStore(Kept):
+    def get(self) -> Any:
+        return ray.get(self._held)
 
 
 @dataclass(frozen=True)
@@ -65,6 +82,7 @@ class Host:
         adopt_parent(search_path)
         self._held: Any = None
         self._running: Generator[None, None, Any] | None = None
+        self._division = Division()
         self._busy = self._broken = False
         self._limits = ExitStack()
         self._process = psutil.Process()
@@ -96,18 +114,22 @@ class Host:
             return Receipt(done=False), None
         if isinstance(shared, Packed):
             shared = pickle.loads(shared.data)
+        self._division = Division()
+        if isinstance(item := arguments[0], Piece):
+            self._division.piece, arguments = (item.number, item.pieces), (item.item,)
+        elif isinstance(item, Join):
+            self._division.played, arguments = item.played or arguments[1:], (item.item,)
+            if failed := [each for each in self._division.played if isinstance(each, Failed)]:
+                return self._attempt(lambda: failed[0].result)
         return self._attempt(lambda: getattr(self._held, method)(shared, *arguments))
 
     @ray.method(num_returns=2)
     def learn(
-        self, method: str, shared: Any, shapes: Sequence[tuple[int, bool]], *values: Any
+        self, method: str, shared: Any, intakes: Sequence[Intake], *values: Any
     ) -> tuple[Receipt, Any]:
-        """Each shape tells how many of the values make one input, and whether to merge them."""
-
         def act() -> Any:
-            rest, inputs = iter(values), []
-            for count, reduced in shapes:
-                inputs.append(self._input(list(islice(rest, count)), reduced))
+            rest = iter(values)
+            inputs = [self._input([*islice(rest, each.values)], each) for each in intakes]
             return getattr(self._held, method)(shared, *inputs)
 
         return self._attempt(act)
@@ -125,12 +147,13 @@ class Host:
                     stack.callback(closable.close)
         ray.actor.exit_actor()
 
-    def _input(self, values: list[Any], reduced: bool) -> Any:
+    def _input(self, values: list[Any], intake: Intake) -> Any:
+        _, reduced, share = intake
         if not (values and isinstance(values[0], Sums)):
             return self._held.merge(None, *values) if reduced else values
         if reduced:  # Even one block alone may have left its values to be added here.
             return self._held.merge(None, *values, Sums(values[0].count)).total
-        return [value for block in values for value in block.leaves()]
+        return [value for block in values for value in block.leaves(share)]
 
     def _interrupt(self, *_: Any) -> None:
         self._broken = True
@@ -145,17 +168,18 @@ class Host:
     def _outcome(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
         try:
             self._busy = True
-            result = action()
-            if isinstance(result, Generator):
-                started = perf_counter()
-                try:
-                    while perf_counter() - started < _SLICE_S:
-                        next(result)
-                except StopIteration as stop:
-                    result = stop.value
-                else:
-                    self._running = result
-                    return Receipt(done=False), None
+            with dividing(division := self._division):
+                result = action()
+                if isinstance(result, Generator):
+                    started = perf_counter()
+                    try:
+                        while perf_counter() - started < _SLICE_S:
+                            next(result)
+                    except StopIteration as stop:
+                        result = stop.value
+                    else:
+                        self._running = result
+                        return Receipt(done=False), None
         except (RunError, InputError) as error:
             return Receipt(fatal=error), None
         except (Exception, _Interrupted) as error:
@@ -163,9 +187,12 @@ class Host:
             return Receipt(shortage=shortage(error), trace=traceback.format_exc()), None
         finally:
             self._busy = False
-        value, note = Reply.of(result)
-        held = held_bytes(self._process)
-        return Receipt(note, peak_bytes=peak_bytes(), held_bytes=held, cpu_s=process_time()), value
+        value, note = (division.value, None) if division.piece else Reply.of(result)
+        self._division = Division()
+        peak, held, cost = peak_bytes(), held_bytes(self._process), division.cost
+        return Receipt(
+            note, peak_bytes=peak, held_bytes=held, cpu_s=process_time(), cost=cost
+        ), value
 
 
 class RolloutActor(Host):

@@ -13,7 +13,7 @@ from rlsys.core.reduction import combine
 from rlsys.core.threads import single_threaded
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.memory import reporting_shortage, shortage
-from rlsys.execution.pool import Pool, Reply, Work
+from rlsys.execution.pool import Pool, Reply, Shares, Work
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,15 @@ class LocalPool(Pool):
         label: str,
         stateful: bool = False,
     ) -> Any:
+        return self.learn_together(method, shared, handles, label, [None] * len(handles))
+
+    def learn_together(
+        self, method: str, shared: Any, handles: Sequence[_CallSet], label: str, shares: Shares
+    ) -> Any:
         doing, inputs = f"The learner failed on {label}", []
-        for handle in handles:
+        for handle, share in zip(handles, shares, strict=True):
             values = [reply.value for reply in self._replies(handle)]
+            values = [values[position] for position in share[0]] if share else values
             inputs.append(
                 self._call(doing, "merge", None, *values).value if handle.reduced else values
             )

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rlsys.cluster.private import is_private
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.hash_seed import FIXED_ORDER
-from rlsys.execution.config import PoolConfig
+from rlsys.execution.config import PoolConfig, local_cores
 from rlsys.store.folder import Folder
 
 #: How long a node gets to answer, or to be declared dead.
@@ -30,6 +30,13 @@ def demands(config: PoolConfig) -> dict[str, float]:
 def workers_that_fit(config: PoolConfig) -> int:
     in_nodes = sum(_room(config, node["Resources"]) for node in _nodes())
     return min(_room(config, ray.available_resources()), in_nodes)
+
+
+def cores(config: PoolConfig) -> float:
+    """How many CPUs the workers share, once the cluster has grown to hold them."""
+    if not config.on_cluster:
+        return local_cores()
+    return max(ray.cluster_resources().get("CPU", 0), config.workers * demands(config)["CPU"])
 
 
 def describe_shortage(config: PoolConfig) -> str:

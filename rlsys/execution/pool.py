@@ -35,6 +35,26 @@ class Work:
     stateful: bool = False
     #: The most episodes or lanes of any one call, if workers may divide those: see `core.division`.
     rows: int = field(default=0, compare=False)
+    #: Tells apart works of one `method` that cost differently, since each kind is measured apart.
+    kind: str = field(default="", compare=False)
+
+
+#: For each of the learner's inputs: None, or the positions that each of its processes takes in.
+Shares = Sequence[Sequence[range] | None]
+
+
+class Kept:
+    """A value that items can hold at little cost, since a worker fetches it only if it asks."""
+
+    def __init__(self, held: Any) -> None:
+        self._held = held
+
+    def get(self) -> Any:
+        """Return the value, which nobody may change."""
+        return self._held
+
+    def __deepcopy__(self, _: Any) -> "Kept":
+        return self
 
 
 class Reply(NamedTuple):
@@ -56,6 +76,7 @@ class Pool(ABC):
 
     #: Whether the workers are other processes.
     remote = False
+    learner_processes = 1
 
     @property
     @abstractmethod
@@ -74,6 +95,10 @@ class Pool(ABC):
 
     def wait_for_workers(self, count: int) -> None:  # noqa: B027 (a local worker is ready)
         """Return once `count` workers are ready, or all of them."""
+
+    def keep(self, value: Any) -> Kept:
+        """Store a value, for as long as the returned object or a copy of it lasts."""
+        return Kept(value)
 
     @abstractmethod
     def submit(self, work: Work) -> Any:
@@ -106,6 +131,16 @@ class Pool(ABC):
 
         If the learner's process fails in a stateful call, that raises `LearnerLostError`.
         Each input is the list of a handle's values, or the one value of a reduced handle.
+        """
+
+    @abstractmethod
+    def learn_together(
+        self, method: str, shared: Any, handles: Sequence[Any], label: str, shares: Shares
+    ) -> Any:
+        """Make a stateful call in every process of the learner at once. Return rank 0's result.
+
+        `learn` goes to rank 0 alone. The processes find each other by `collective.learner_group`.
+        If one is lost, that raises `LearnerLostError`, and the state of all must be loaded again.
         """
 
     @abstractmethod

@@ -16,9 +16,11 @@ from rlsys.execution import placement
 from rlsys.execution.calls import Call, CallSet, Kind, Reduced
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher
-from rlsys.execution.host import Packed
+from rlsys.execution.host import Intake, KeptInStore, Packed
 from rlsys.execution.memory import reporting_shortage
-from rlsys.execution.pool import Pool, Work
+from rlsys.execution.piece_count import Costs, PieceCounts
+from rlsys.execution.pieces import in_pieces
+from rlsys.execution.pool import Kept, Pool, Shares, Work
 from rlsys.execution.supervisor import MIN_START_TIMEOUT_S
 
 #: The most values that any one merge receives. It must be a power of two, for only then is each
@@ -35,6 +37,7 @@ class RayPool(Pool):
         self._config = config
         self._dispatcher = dispatcher or Dispatcher(config)
         self._scheduler = self._dispatcher.scheduler
+        self._counts = PieceCounts(config.workers, placement.cores(config))
 
     @property
     def size(self) -> int:
@@ -59,8 +62,12 @@ class RayPool(Pool):
                 shortage = placement.describe_shortage(self._config)
                 raise RunError(f"Only {ready} workers started. {shortage}. Ask for fewer.")
 
+    def keep(self, value: Any) -> Kept:
+        with reporting_shortage("Storing a value for the workers"):
+            return KeptInStore(ray.put(value))
+
     def submit(self, work: Work) -> CallSet:
-        return self._start(share(work))
+        return self._start(self._calls(work, *self._counts.choose(work)))
 
     def cancel(self, handle: CallSet | Reduced) -> None:
         level = handle.top if isinstance(handle, Reduced) else handle
@@ -74,7 +81,7 @@ class RayPool(Pool):
         top = handle
         while len(positions := range(len(top.work.items))) > FAN_IN:
             groups = [positions[first : first + FAN_IN] for first in positions[::FAN_IN]]
-            top = CallSet(Work("merge", None, groups, handle.work.label), None, Kind.MERGE, (top,))
+            top = merges(top, groups)
         return Reduced(handle, self._start(top))
 
     def notes(self, handle: CallSet | Reduced) -> list[Any]:
@@ -111,18 +118,18 @@ class RayPool(Pool):
     def learn(
         self, method: str, shared: Any, handles: Sequence[Any], label: str, stateful: bool = False
     ) -> Any:
-        sources = tuple(each.top if isinstance(each, Reduced) else each for each in handles)
-        shapes = [
-            (len(source.work.items), source is not each)
-            for source, each in zip(sources, handles, strict=True)
-        ]
-        handle = CallSet(
-            Work(method, shared, [shapes], label, stateful=stateful), shared, Kind.LEARN, sources
-        )
-        return self.gather(handle)[0]
+        work = Work(method, shared, range(1), label, stateful=stateful)
+        return self._learn(work, handles, [None] * len(handles))
+
+    def learn_together(
+        self, method: str, shared: Any, handles: Sequence[Any], label: str, shares: Shares
+    ) -> Any:
+        work = Work(method, shared, range(self.learner_processes), label, stateful=True)
+        return self._learn(work, handles, shares)
 
     def stream(self, work: Work) -> Iterator[Any]:
-        handle, count, asked = share(replace(work, sticky=False)), len(work.items), 0
+        work, count, asked = replace(work, sticky=False), len(work.items), 0
+        handle = self._calls(work, *self._counts.choose(work))
         try:
             for position in range(count):
                 call, values = handle.call(position), None
@@ -130,20 +137,49 @@ class RayPool(Pool):
                     until = min(count, position + _WINDOW * max(1, self.size))
                     self._scheduler.want(map(handle.call, range(asked, until)))
                     asked = max(asked, until)
-                    if position in handle.errors:
-                        raise handle.errors[position]
+                    call.raise_any_error()
                     if call.result:
                         self._dispatcher.pump(0)  # The reader may keep us away for a while.
                         values = self._fetch(handle, [call])
                     else:
                         self._dispatcher.pump()
-                del handle.results[position]
+                for done in (call, *call.inputs()):
+                    done.handle.results.pop(done.position, None)
                 yield values.pop()
         finally:
-            self._scheduler.cancel(handle)
+            self.cancel(handle)
 
     def close(self) -> None:
         self._dispatcher.close()
+
+    def _calls(self, work: Work, pieces: int, costs: Costs) -> CallSet:
+        shared = stored(work.shared, work.label)
+        if pieces == 1:
+            return CallSet(work, shared, costs=costs)
+        played = CallSet(in_pieces(work, pieces), shared, costs=costs)
+
+        def takes(position: int) -> list[range]:
+            return [range(position * pieces, (position + 1) * pieces)]
+
+        return CallSet(replace(work, sticky=False), shared, Kind.JOIN, (played,), takes, costs)
+
+    def _holding(self, handle: CallSet, positions: range) -> range:
+        """Return the calls of a handle whose values hold those of these positions."""
+        return positions
+
+    def _learn(self, work: Work, handles: Sequence[Any], shares: Shares) -> Any:
+        """Args: the `work`'s items are the ranks that take part."""
+        sources = tuple(each.top if isinstance(each, Reduced) else each for each in handles)
+        spans: list[list[range]] = [[] for _ in work.items]
+        intakes: list[list[Intake]] = [[] for _ in work.items]
+        for source, each, share in zip(sources, handles, shares, strict=True):
+            for rank in work.items:
+                own = share[rank] if share else None
+                span = range(len(source.work.items)) if own is None else self._holding(source, own)
+                spans[rank].append(span)
+                intakes[rank].append(Intake(len(span), source is not each, own))
+        work = replace(work, items=intakes)
+        return self.gather(CallSet(work, work.shared, Kind.LEARN, sources, spans.__getitem__))[0]
 
     def _start(self, handle: CallSet) -> CallSet:
         self._scheduler.want(handle.calls())
@@ -176,9 +212,14 @@ class RayPool(Pool):
             return None
 
 
-def share(work: Work) -> CallSet:
-    """Put the shared argument into the object store, unless it is ready to send."""
-    if work.shared is None or isinstance(work.shared, ray.ObjectRef | Packed):
-        return CallSet(work, work.shared)
-    with reporting_shortage(f"Sending {work.label}"):
-        return CallSet(work, ray.put(work.shared))
+def merges(source: CallSet, groups: Sequence[range]) -> CallSet:
+    work = Work("merge", None, groups, source.work.label)
+    return CallSet(work, None, Kind.MERGE, (source,), lambda position: [groups[position]])
+
+
+def stored(shared: Any, label: str) -> Any:
+    """Put a shared argument into the object store, unless it is ready to send."""
+    if shared is None or isinstance(shared, ray.ObjectRef | Packed):
+        return shared
+    with reporting_shortage(f"Sending {label}"):
+        return ray.put(shared)

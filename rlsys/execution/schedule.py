@@ -83,6 +83,8 @@ class Scheduler:
             handle.errors[position] = outcome
             return
         handle.results[position] = outcome
+        if handle.kind is Kind.JOIN and not handle.pending:
+            handle.sources[0].results.clear()
         for reader in handle.readers:
             reader.append(position)
         for waiter in handle.waiters.pop(position, ()):

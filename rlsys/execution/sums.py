@@ -40,6 +40,7 @@ class Sums:
         (root,) = self.nodes.values()
         return root
 
-    def leaves(self) -> list[Any]:
+    def leaves(self, positions: range | None = None) -> list[Any]:
         """The values in order, where none has been added to another."""
-        return [self.nodes[node] for node in sorted(self.nodes)]
+        nodes = sorted(self.nodes)
+        return [self.nodes[node] for node in nodes if positions is None or node[1] in positions]

@@ -162,6 +162,13 @@ class RuntimeConfig(Section):
         default=[],
         description="Experiment trackers that get the job, metrics and digest: `mlflow`, `wandb`.",
     )
+    learner_processes: int = Field(
+        default=1,
+        ge=1,
+        le=1024,
+        description="Data-parallel learner processes, which share the parts of "
+        "`algorithm.learners` and are spread over a cluster's nodes.",
+    )
     cpus_per_worker: float = Field(default=1.0, gt=0, description="CPUs that each worker reserves.")
     resources: dict[str, Annotated[float, Field(gt=0)]] = Field(
         default={},

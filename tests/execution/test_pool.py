@@ -6,6 +6,7 @@ import logging
 import os
 from collections import Counter
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from functools import partial
 from math import ceil
 from unittest.mock import patch
@@ -38,6 +39,7 @@ pytestmark = pytest.mark.xdist_group("pool")
 BIG, LARGE = 2**15, 0.6
 #: Unequal, so that their blocks are not aligned.
 GROUPS = [range(1, 3), range(3, 4)]
+KINDS = itertools.count()
 # A dead node is declared in about 3 s, which is still well after its actors fall silent.
 HEALTH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "600"}
 
@@ -198,6 +200,52 @@ def test_an_error_is_raised_only_when_its_result_is_read(pool, desk):
         next(stream)
 
 
+def rows(count, size=None, method="rows", **options):
+    """Each is a kind of work of its own, and so has not been measured."""
+    return Work(method, size, range(count), "the test", rows=6, kind=str(next(KINDS)), **options)
+
+
+def shapes(trees):
+    return [tree.shape for tree in trees]
+
+
+@pytest.mark.parametrize("sticky", [False, True])
+def test_one_shard_reaches_every_worker_and_reads_like_any_other(sticky, pool, desk):
+    whole = "0:" + {1: "012345", 2: "012|345", 3: "01|23|45"}[pool.size]
+    batch = pool.submit(rows(1, BIG, sticky=sticky))
+    assert [len(set(processes)) for processes in pool.notes(batch)] == [pool.size]
+    assert shapes(pool.gather(batch)) == [whole]
+    assert pool.learn("update", 0, [batch, pool.reduce(batch)], "the test")[1] == [[whole], whole]
+    assert len(desk.seen("rows")) == pool.size
+    assert shapes(pool.stream(rows(1, method="rows_slowly"))) == [whole]
+    five = [shape.replace("|", "") for shape in shapes(pool.map(rows(5, sticky=sticky)))]
+    assert five == [f"{item}:012345" for item in range(5)]
+
+
+@pytest.mark.parametrize("pool", ["remote", "blocks"], indirect=True)
+def test_a_pieces_error_is_its_items_and_what_cannot_be_divided_is_soon_left_whole(pool, desk):
+    for read in (pool.map, lambda work: [*pool.stream(work)]):
+        desk.plant("rows-0:0", "refuse")
+        with pytest.raises(RunError, match="The toy refuses"):
+            read(rows(1))
+    work = rows(1, method="play")
+    assert [shapes(pool.map(work)) for _ in range(2)] == [["0"], ["0"]]
+    assert len(desk.played()) == pool.size + 1 + 1
+
+
+def test_a_piece_is_retried_alone_until_its_item_has_failed(remote, desk):
+    remote.wait_for_workers(2)
+    desk.plant("rows-0:3", "raise", times=2)
+    (cause,) = remote.map(rows(1, on_failure=str))
+    assert "ZeroDivisionError" in cause
+    assert sorted(piece for piece, _ in desk.seen("rows")) == ["0:0", "0:3", "0:3"]
+
+
+def test_a_kept_value_is_fetched_from_inside_an_item(pool):
+    items = deepcopy([{"kept": pool.keep(np.full(BIG, number))} for number in (1, 2)])
+    assert pool.map(Work("kept", None, items, "the test")) == [BIG, 2 * BIG]
+
+
 def test_a_cluster_that_rlsys_did_not_start_is_told_the_hash_seed(cluster, desk, monkeypatch):
     monkeypatch.setattr("rlsys.execution.placement.is_private", lambda: False)
     monkeypatch.setattr("rlsys.execution.placement.FIXED_ORDER", {"PYTHONHASHSEED": "7"})
@@ -351,8 +399,8 @@ def test_a_lost_node_costs_only_what_it_held_and_counts_against_nobody(cluster, 
         cluster.remove_node(doomed)
         wait_until(lambda: is_gone(victim))
         inputs = [learned, small, pool.reduce(merged)]
-        _, shapes = pool.learn("update", 0, inputs, "the test")
-        assert shapes == [["0", "1"], ["0", "1"], tree_of(18)]
+        _, received = pool.learn("update", 0, inputs, "the test")
+        assert received == [["0", "1"], ["0", "1"], tree_of(18)]
         assert [tree.shape for tree in pool.gather(read) + pool.gather(running)] == [*"012", "99"]
     assert desk.played() == sorted([*range(2), *range(18), *range(3), 99, 99])
     assert "were lost" in caplog.text

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rlsys.core.division import divided
 from rlsys.core.errors import RunError
 from rlsys.core.reduction import combine
 from rlsys.execution.pool import Reply
@@ -83,6 +84,25 @@ class Toy:
     def play(self, size, item):
         self._desk.meet("play", item)
         return Reply(Tree(str(item), np.ones(size or 1)), (item, os.getpid()))
+
+    def rows(self, size, item):
+        """Play six rows. Its value spells out the pieces, and its note has their processes."""
+
+        def play(rows):
+            self._desk.meet("rows", f"{item}:{rows[0]}")
+            return "".join(map(str, rows)), os.getpid(), np.ones(size or 1)
+
+        texts, processes, _ = zip(*divided(6, play, lambda _: 1.0), strict=True)
+        return Reply(Tree(f"{item}:{'|'.join(texts)}"), processes)
+
+    def rows_slowly(self, size, item):
+        yield from self.slowly(None, 0)
+        reply = self.rows(size, item)
+        yield
+        return reply
+
+    def kept(self, _, item):
+        return item["kept"].get().sum()
 
     def probe(self):
         return "probed"
