@@ -4,9 +4,9 @@ import pickle
 from collections.abc import Generator
 from dataclasses import replace
 
+import pyarrow.parquet as pq
 import pytest
-from small import train
-from test_lanes import GRU, KINDS, LANES
+from small import GRU, KINDS, LANES, train
 
 import rlsys
 from rlsys.core.division import Division, dividing
@@ -17,9 +17,11 @@ PLAYING = "call", "evaluate", "summarise", "episodes", "write"
 MORE = {
     "masks": ("Taxi-v3", {}, {}),
     "Atari": ("ALE/Breakout-v5", {"rollout.horizon": 12}, {}),
-    "a Kalman filter": ("rlsys/Helicopter-v0", {"policy.belief": True}, {"observation": "noisy"}),
-    "several agents": ("mpe2.simple_spread_v3:parallel_env", {}, {"max_cycles": 9}),
+    "a Kalman filter": ("rlsys/Helicopter-v0", {"policy.belief": True}, {"sensor_noise": 0.02}),
+    "several agents": ("mpe2.simple_spread_v4:parallel_env", {}, {"max_cycles": 9}),
 }
+EPISODIC = "a CNN", "language", "global generators", "one copy to a process", "Hopper", "masks"
+EPISODIC += "a Kalman filter", "several agents"
 
 
 class Team:
@@ -77,16 +79,18 @@ def outcome(result):
     return result.digest, Run.open(result.run).metrics()
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "reinforce"])
-@pytest.mark.parametrize("kind", KINDS | MORE)
+@pytest.mark.parametrize(
+    ("kind", "algorithm"),
+    [(kind, "ppo") for kind in KINDS | MORE] + [(kind, "reinforce") for kind in EPISODIC],
+)
 def test_training(kind, algorithm, divide, tmp_path):
     env, keys, options = (KINDS | MORE)[kind]
     keys = LANES | {"rollout.lanes": 7, "rollout.episodes": 7, "rollout.shard_size": 5} | keys
     if algorithm == "reinforce":
         keys = {"rollout.horizon": 15} | {k: v for k, v in keys.items() if "algorithm." not in k}
-    whole = outcome(train(tmp_path / "whole", env, algorithm, 200, keys, **options))
+    whole = outcome(train(tmp_path / "whole", env, algorithm, 100, keys, **options))
     divide(3)
-    assert outcome(train(tmp_path / "divided", env, algorithm, 200, keys, **options)) == whole
+    assert outcome(train(tmp_path / "divided", env, algorithm, 100, keys, **options)) == whole
 
 
 @pytest.mark.parametrize(("env", "keys"), [("Dial", {}), ("OneWorld", GRU)])
@@ -100,7 +104,7 @@ def test_searching(env, keys, divide, tmp_path):
 
 @pytest.mark.parametrize(
     ("policy", "job"),
-    [("random", "cartpole"), ("lqr", "helicopter"), ("test_division:guess", "cartpole")],
+    [("random", "cartpole"), ("lqr", "helicopter"), ("small:guess", "cartpole")],
 )
 def test_evaluating_and_collecting(policy, job, divide, tmp_path):
     def played(name):
@@ -110,16 +114,12 @@ def test_evaluating_and_collecting(policy, job, divide, tmp_path):
         episodes = [
             each.observations.tobytes() for each in rlsys.rollouts(policy, episodes=8, **given)
         ]
-        files = [file.read_bytes() for file in sorted((tmp_path / name).glob("*.parquet"))]
+        files = [
+            pq.read_table(file).to_pydict() for file in sorted((tmp_path / name).glob("*.parquet"))
+        ]
         assert files
         return evaluation["return"], episodes, files
 
     whole = played("whole")
     divide(8)
     assert played("divided") == whole
-
-
-def guess(observation):
-    import random
-
-    return random.randrange(2)

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import quirks
-from small import places, train
+from small import KINDS, LANES, places, train
 
 import rlsys
 from rlsys.commands.verify import verify
@@ -15,24 +15,6 @@ from rlsys.sampling.lanes import SegmentRequest
 from rlsys.sampling.places import LaneShard
 from rlsys.store.run import Run
 from rlsys.training.preparation import Preparation
-
-LANES = {"rollout.lanes": 4, "rollout.shard_size": 2, "rollout.segment": 7, "rollout.lag": 1}
-LANES |= {"algorithm.epochs": 2, "algorithm.minibatch": 16, "runtime.keep_checkpoints": 9}
-GRU = {"policy.body": "recurrent", "algorithm.sequence": 3}
-INSTRUCTED = {"language.instruction": "go right, pick up the parcel, then go down"}
-KINDS = {
-    "no lag": ("Dial", {"rollout.lag": 0}, {"length": 17}),
-    "three learners and a GRU": ("Dial", {**GRU, "algorithm.learners": 3}, {"length": 17}),
-    "a CNN": ("Lamp", {}, {"length": 9}),
-    "a module of the user's": ("Dial", {"policy.body": "toys:two_layers"}, {}),
-    "a belief": ("rlsys/Tiger-v0", {"policy.belief": True, "rollout.horizon": 10}, {}),
-    "language": ("rlsys/Courier-v0", {**INSTRUCTED, "rollout.horizon": 10}, {}),
-    "global generators": ("Global", {}, {"length": 17}),
-    "a restorable one": ("Saved", {}, {"length": 17}),
-    "one copy to a process": ("OneWorld", GRU, {"length": 17}),
-    "the helicopter": ("rlsys/Helicopter-v0", {"algorithm.drift": 0.5, "policy.noise": 0.1}, {}),
-    "Hopper": ("Hopper-v5", {}, {}),
-}
 
 
 @pytest.mark.parametrize("kind", KINDS)
