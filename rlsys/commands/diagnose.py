@@ -11,9 +11,9 @@ from rlsys.analysis.logs import Logs, holds_logs
 from rlsys.analysis.sources import EpisodeSource, Played
 from rlsys.commands.launch import result_folder
 from rlsys.commands.playing import check_count, evaluated, find_players, is_brief, playing
+from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.factory import EnvFactory
-from rlsys.execution.config import count_workers
 from rlsys.job.load import with_overrides
 from rlsys.repro.env_check import checked
 from rlsys.sampling.evaluator import Evaluation
@@ -84,9 +84,8 @@ def diagnose(
             sources[where].append(list(evaluations).index(key))
     first = looks(max_scenarios)[0]
     if workers is None and not address and not is_brief([*evaluations.values()], max_scenarios):
-        workers = count_workers(
-            None, None, sum(len(m.shards(0, first)) for m in evaluations.values())
-        )
+        one = next(iter(evaluations.values()))
+        workers = workers_for(None, None, one.shards(0, first), one.env_factory)
     with playing([*jobs.values()], [*evaluations.values()], first, workers, address) as evaluators:
         played = [Played(evaluators, which) for which in range(len(evaluations))]
 

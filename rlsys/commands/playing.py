@@ -10,13 +10,13 @@ from typing import Any
 
 from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.commands.launch import running
+from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.files import what_is
 from rlsys.core.scenarios import Purpose
 from rlsys.core.threads import single_threaded
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
-from rlsys.execution.config import count_workers
 from rlsys.job.load import load_job, with_overrides
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.migrations import as_begun
@@ -159,7 +159,9 @@ def choose_workers(
     """Check the user's count of workers, or choose one, which is 0 for brief work."""
     if workers is None and not address and is_brief(evaluations, scenarios):
         return 0
-    return count_workers(workers, address, sum(len(e.shards(0, scenarios)) for e in evaluations))
+    return workers_for(
+        workers, address, evaluations[0].shards(0, scenarios), evaluations[0].env_factory
+    )
 
 
 @contextmanager

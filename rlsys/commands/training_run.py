@@ -10,13 +10,13 @@ from typing import Any
 from rlsys.analysis.evaluate import cut_short
 from rlsys.analysis.learning import learning_warnings
 from rlsys.commands.output import Output, promise_warnings
+from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError
 from rlsys.core.extras import require_extra
 from rlsys.core.signals import uninterrupted
 from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import simulator_steps
 from rlsys.exchange.tracking import Trackers
-from rlsys.execution.config import count_workers
 from rlsys.job.changes import require_same_results
 from rlsys.job.data_files import DataFiles
 from rlsys.job.load import continuing
@@ -95,8 +95,8 @@ class TrainingRun:
         self.job, self.gpus = prepared.job, prepared.algorithm.gpus
         out.check_inputs([self.job], data, own_code(job))
         require_portable(job, self.gpus)
-        shards = len(prepared.algorithm.shards(0))
-        workers = count_workers(options.workers, options.address, shards)
+        shards, env_factory = prepared.algorithm.shards(0), prepared.setup.task.env_factory
+        workers = workers_for(options.workers, options.address, shards, env_factory)
         if not begun:
             prepared.start_from(options.init_from)
 
@@ -123,11 +123,10 @@ class TrainingRun:
             manifest = first_manifest(prepared.origin, self.setup.kind.learns)
             self._rows, self.target, self.goal = [], Target(self.job, []), self.job.steps
         prepared.close()  # A simulator may hold something that the workers need.
-        if workers > shards:
+        if workers > (most := prepared.most_workers):
             logger.warning(
-                f"There are more workers ({workers}) than shards in an iteration ({shards}), so "
-                "some may idle. Lower rollout.shard_size, or raise rollout.lanes or "
-                "rollout.episodes, to use them."
+                f"An iteration has work for at most {most} of the {workers} workers, so the others "
+                "will idle. Raise rollout.lanes or rollout.episodes, or start fewer workers."
             )
         self._content = manifest.content
         # A run that has nothing left to play stays as it is, whoever opens it.

@@ -144,7 +144,8 @@ class Policy:
         push: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Decision:
         """Args: `push` is told the rows' noise, and returns what to add to continuous samples."""
-        inputs, noise = self.inputs(features), self._noise and self._noise.draw(live)
+        inputs = self.inputs(features)
+        noise: Any = self._noise.draw(live) if self._noise else None
         if len(live) == len(self._all):
             outputs, samples = self._sample(inputs, masks, noise)
         else:

@@ -167,7 +167,7 @@ class ImageNetwork(TorchNetwork):
             return super()._tensor(inputs)
         darkest, gain = self._preprocessor.image_scaling
         if self._scaling[0] is not gain:
-            pair = (np.float32(each)[None] for each in (-darkest * gain, gain))
+            pair = (each.astype(np.float32)[None] for each in (-darkest * gain, gain))
             self._scaling = gain, *map(self._in_memory_order, pair)
         images = self._in_memory_order(inputs).float()
         return torch.addcmul(self._scaling[1], images, self._scaling[2], out=images)

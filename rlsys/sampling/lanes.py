@@ -189,8 +189,9 @@ class Lanes:
         record.saw(features, hidden_states)
         faulty = bool(stepper.faults) or any(ending.fault for ending in endings)
         left = self._leave(rows, observations)
-        extras = began, observations, endings, idled, record.masked, diverged, stepper.seconds()
-        return Segment(*record.batch(faulty), left, *extras)
+        batch, logits = record.batch(faulty)
+        flags = idled, record.masked, diverged
+        return Segment(batch, logits, left, began, observations, endings, *flags, stepper.seconds())
 
     def _drifting(self, noise: np.ndarray, in_shard: np.ndarray) -> np.ndarray:
         """Return temporally correlated noise. To the policy it is part of the environment."""

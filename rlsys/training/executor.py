@@ -148,7 +148,10 @@ class PoolExecutor:
     def split(self, results: Any, parts: int) -> Results:
         if not _round(results).sampled:
             raise InputError("on.split cuts lanes into parts. Give it what on.sample returned.")
-        return replace(results, parts=min(parts, self._algorithm.task.rollout.lanes))
+        parts, least = min(parts, self._algorithm.task.rollout.lanes), self._pool.learner_processes
+        if parts < least:
+            raise InputError(f"on.split needs at least {least} part(s). Give it self.parts.")
+        return replace(results, parts=parts)
 
     def notes(self, results: Any) -> list[Any]:
         return list(self._read(_round(results)).own)
@@ -161,7 +164,8 @@ class PoolExecutor:
         return joined(values, self._algorithm.task) if results.sampled else values
 
     def learn(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        batches, shares, given = [], [], list(arguments)
+        batches: list[Any] = []
+        shares, given = [], list(arguments)
         for place, argument in enumerate(arguments):
             if isinstance(argument, _Round):
                 given[place] = slot = Slot(len(batches), argument.sampled, argument.parts)
@@ -236,7 +240,8 @@ class PoolExecutor:
         seed = _seed(self._algorithm.task.seed, iteration, "map", number)
         wrapped = Items(items, range(len(items)), iteration % len(items))
         earlier, starts = self._played() if number else 0, self._starts[iteration > self.iteration]
-        call = MethodCall(name, deepcopy(shared), seed, self._fresh, earlier, starts)
+        shared = shared if name == SEGMENTS else deepcopy(shared)
+        call = MethodCall(name, shared, seed, self._fresh, earlier, starts)
         rows = rows if isinstance(rows := getattr(items[0], "rows", 0), int) else 0
         options: Any = {"sticky": sticky, "summed": self._summed.get(name, False), "rows": rows}
         return Work("call", call, wrapped, _label(iteration), brief=True, **options)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rlsys.algorithms.parts import share
-from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Shards
 from rlsys.execution.sums import Sums
 from rlsys.job.schema import RolloutConfig
@@ -96,11 +95,6 @@ class Slot(NamedTuple):
         return range(first[0] // rollout.shard_size, last[-1] // rollout.shard_size + 1)
 
     def shares(self, rollout: RolloutConfig, processes: int) -> list[range] | None:
-        if self.parts and self.parts < processes:
-            raise InputError(
-                f"runtime.learner_processes = {processes} is more than the {self.parts} part(s) "
-                "that the algorithm splits its batch into. Lower it."
-            )
-        return (
-            [self.shards(rollout, r, processes) for r in range(processes)] if self.parts else None
-        )
+        if not self.parts:
+            return None
+        return [self.shards(rollout, rank, processes) for rank in range(processes)]

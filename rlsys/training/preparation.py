@@ -52,6 +52,16 @@ class Preparation:
             task = Task(job.seed, env_factory, self.policy.spec, job.rollout)
             self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
             self.algorithm = self.setup.build()
+            shards = self.algorithm.shards(0)
+            rows = getattr(shards[0], "rows", 1) if env.divisible else 1
+            #: As many as can have a shard each, or an episode or a lane of one.
+            self.most_workers = rows * (len(shards) - 1) + min(rows, getattr(shards[-1], "rows", 1))
+            if job.runtime.learner_processes > self.algorithm.parts:
+                raise InputError(
+                    f"runtime.learner_processes = {job.runtime.learner_processes} is more than the "
+                    f"{self.algorithm.parts} part(s) of this job's batch. Lower it, or with PPO "
+                    "raise algorithm.learners, which can be as many as the lanes."
+                )
             with single_threaded():
                 self.parameters = self.policy.initial(stream(job.seed, Stream.WEIGHTS))
         except BaseException:

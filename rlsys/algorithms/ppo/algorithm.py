@@ -201,7 +201,7 @@ class PPO(Algorithm):
             config.bound_weight,
         )
         rates = schedule.learning_rates(learner["learning_rate"], model.shared)
-        each_rate = model.to_device(np.float32(rates).repeat([size, len(weights) - size]))
+        each_rate = model.to_device(np.array(rates, np.float32).repeat([size, len(weights) - size]))
         generators = [
             stream(self.task.seed, Stream.LEARNER, learner["updates"], n) for n in parts.numbers
         ]
