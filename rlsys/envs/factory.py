@@ -106,7 +106,7 @@ class EnvFactory:
             options["render_mode"] = "rgb_array"
         # Rollouts keep the time limit themselves, but a wrapper may need it beneath itself.
         limited = bool(around and horizon and not own_limit)
-        make = partial(self._make, spec, options, around, limit=horizon if limited else -1)
+        make = partial(self._make, spec, options, around, plain, limit=horizon if limited else -1)
         if self.exclusive:
             close_exclusive()
         try:
@@ -153,8 +153,15 @@ class EnvFactory:
         return known and issubclass(creator, kind) and bare
 
     def _make(
-        self, spec: EnvSpec, options: dict[str, Any], around: list[dict[str, Any]], limit: Any
+        self,
+        spec: EnvSpec,
+        options: dict[str, Any],
+        around: list[dict[str, Any]],
+        plain: bool,
+        limit: Any,
     ) -> Any:
+        # A user's wrapper may count on the classes and the methods beneath it.
+        plain = plain or not all(each["id"].startswith(("gymnasium.", "rlsys.")) for each in around)
         options = options | atari.GAME_OPTIONS if self.preprocess else options
         # A registered limit is part of the task and counts its frames. The job's counts steps.
         registered = limit == spec.max_episode_steps and not self.options.get("max_episode_steps")
@@ -172,7 +179,9 @@ class EnvFactory:
                     env.follow_envpool()
                 if frames > 0 and isinstance(env, gymnasium.Env):
                     env = wrappers.TimeLimit(env, frames)
-            env = atari.preprocessed(env) if self.preprocess else env
+            if not plain and atari.is_game(game := getattr(env, "unwrapped", None)):
+                atari.load_once(game)
+            env = atari.preprocessed(env, plain) if self.preprocess else env
             counter = None
             if steps > 0 and isinstance(env, gymnasium.Env):
                 env = counter = StepLimit(env, steps)
