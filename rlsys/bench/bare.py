@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.sampling.evaluator import Evaluation
@@ -36,6 +37,8 @@ def _stepper(evaluation: Evaluation, seconds: float, position: int) -> Stepper:
         from rlsys.envs.montezuma.bare import bare_stepper as emulator
 
         return _timed(emulator(str(env_factory.options.get("observation", "ram"))))
+    if env_factory.native_vector:
+        return _whole_vector(evaluation, seconds / 2, position)
     return _replayed(evaluation, seconds / 2, position * _RECORDED_EPISODES)
 
 
@@ -45,6 +48,36 @@ def _timed(step: Callable[[], int]) -> Stepper:
         return step(), perf_counter() - started
 
     return timed
+
+
+def _whole_vector(evaluation: Evaluation, recording_s: float, position: int) -> Stepper:
+    """Repeat the policy's actions on a shard's vector. Only the vector's own `step` counts.
+
+    Each member counts on every step, also on one that only resets it.
+    """
+    batch: Any
+    batch, controller = evaluation.build()
+    size = evaluation.rollout.shard_size
+    scenarios = Shard(evaluation.seed, Purpose.EVALUATE, position * size, size).scenarios()
+    seeds, rows = [scenario.reset_seed for scenario in scenarios], np.arange(size)
+    batch.reset(seeds, _RECORDED_STEPS)
+    controller.begin(scenarios, _RECORDED_STEPS)
+    recorded, end = list[np.ndarray](), perf_counter() + recording_s
+    while len(recorded) < _RECORDED_STEPS and not (recorded and perf_counter() > end):
+        recorded.append(controller.act(batch.seen, rows, batch.masks(rows)).actions)
+        batch.step(recorded[-1], rows)
+
+    def again() -> tuple[int, float]:
+        batch.reset(seeds, _RECORDED_STEPS)
+        vector, moves = batch.vector, list(map(batch.actions.batched, recorded))
+        started = perf_counter()
+        for move in moves:
+            _, _, terminated, truncated, _ = vector.step(move)
+            if batch.mode is AutoresetMode.DISABLED and (ended := terminated | truncated).any():
+                vector.reset(options={"reset_mask": np.asarray(ended)})
+        return size * len(moves), perf_counter() - started
+
+    return again
 
 
 def _replayed(evaluation: Evaluation, recording_s: float, first: int) -> Stepper:

@@ -35,5 +35,6 @@ def command(
         f"limited by the {found['limit']}.",
         f"Memory: about {found['memory_bytes'] / 2**30:,.1f} GiB, "
         f"of {found['available_bytes'] / 2**30:,.1f} GiB free here.",
+        *found["suggestions"],
     ]
     emit(found, "\n".join(lines), as_json)

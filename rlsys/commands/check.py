@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlsys.commands.forecast import forecast, measure_speed
+from rlsys.commands.forecast import forecast, measure_speed, native_vector_gain
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.threads import single_threaded
 from rlsys.envs.spaces import outline
@@ -13,6 +13,9 @@ from rlsys.execution.config import count_workers
 from rlsys.job.load import load_job
 from rlsys.job.redaction import redacting_secrets
 from rlsys.training.preparation import Preparation
+
+#: A native vector must be this many times as fast, as its shards cannot be divided among workers.
+_WORTH_SUGGESTING = 1.5
 
 
 def check(
@@ -33,6 +36,8 @@ def check(
             with single_threaded():
                 speed = measure_speed(prepared)
             needs = forecast(prepared, speed, workers)
+            with single_threaded():
+                gain = native_vector_gain(prepared, speed)
         except (InputError, RunError):
             raise
         except Exception as error:
@@ -60,8 +65,12 @@ def check(
         "body": spec.config.body,
         "weights": prepared.policy.size,
         "findings": [text.format(cause) for text, cause in faults.items() if cause],
+        "suggestions": [
+            f"With --set env.native_vector=true, the simulator is {gain:,.1f} times as fast."
+        ]
+        * (gain >= _WORTH_SUGGESTING),
         "reproducible": not found.impure,
-        "step_s": speed.step_s + speed.reset_s / speed.length,
+        "step_s": speed.with_resets_s,
         "steps": prepared.job.steps,
         "workers": workers,
         **needs,

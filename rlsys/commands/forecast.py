@@ -12,6 +12,7 @@ import psutil
 from rlsys.commands.launch import running
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.batch import LAST_RESORT
+from rlsys.job.load import with_overrides
 from rlsys.job.schema import EvaluationConfig
 from rlsys.sampling.rollout import roll_out
 from rlsys.training.preparation import Preparation
@@ -36,6 +37,10 @@ class Speed(NamedTuple):
     #: The longest episode that is to be expected.
     longest: int
     masks: bool
+
+    @property
+    def with_resets_s(self) -> float:
+        return self.step_s + self.reset_s / self.length
 
 
 def measure_speed(prepared: Preparation) -> Speed:
@@ -73,6 +78,22 @@ def measure_speed(prepared: Preparation) -> Speed:
     finished = int((played.terminated | (played.lengths < steps)).sum())
     length = min(limit, count / finished) if finished else limit
     return Speed(*times, length, size / count, steps, longest, masks)
+
+
+def native_vector_gain(prepared: Preparation, found: Speed) -> float:
+    """Return how many times as fast `env.native_vector` makes the simulator. 0 if it cannot."""
+    env_factory = prepared.setup.task.env_factory
+    if env_factory.native_vector or not env_factory.has_vector_form:
+        return 0.0
+    try:
+        job = with_overrides(prepared.job, {"env.native_vector": True})
+        with closing(Preparation(job)) as native:
+            native.start_from()
+            if native.findings.impure or native.findings.unfinished:
+                return 0.0
+            return found.with_resets_s / measure_speed(native).with_resets_s
+    except Exception:  # Its vector's faults are none of this job's.
+        return 0.0
 
 
 def forecast(prepared: Preparation, found: Speed, workers: int) -> dict[str, Any]:

@@ -57,15 +57,21 @@ class Actions:
             return rows.tolist()
         if not self._nested:
             return rows.copy() if self.shape else list(map(np.array, rows))
-        columns = [
+        own = (
+            column.tolist() if isinstance(part, spaces.Discrete) else map(np.array, column)
+            for column, part in zip(self._columns(rows), self._leaves.values(), strict=True)
+        )
+        return [assembled(self.space, iter(parts)) for parts in zip(*own, strict=True)]
+
+    def batched(self, rows: np.ndarray) -> Any:
+        """Return the actions as a vector environment takes them, and free for it to change."""
+        return assembled(self.space, iter(self._columns(rows))) if self._nested else rows.copy()
+
+    def _columns(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [
             rows[:, span].astype(part.dtype).reshape(len(rows), *part.shape)
             for span, part in zip(self._spans, self._leaves.values(), strict=True)
         ]
-        own = (
-            column.tolist() if isinstance(part, spaces.Discrete) else map(np.array, column)
-            for column, part in zip(columns, self._leaves.values(), strict=True)
-        )
-        return [assembled(self.space, iter(parts)) for parts in zip(*own, strict=True)]
 
     def values(self, action: Any) -> np.ndarray:
         """Return an action's values. Raise a ValueError if one is not among a choice's options."""

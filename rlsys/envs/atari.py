@@ -97,7 +97,7 @@ class _Preprocessed(gymnasium.Wrapper):
                 break
             if left < len(screens):
                 ale.getScreenGrayscale(screens[left])
-        np.maximum(*screens, out=screens[0])
+        np.maximum(screens[0], screens[1], out=screens[0])
         frames = self._frames
         frames[:-1] = frames[1:]
         cv2.resize(screens[0], (_SIDE, _SIDE), frames[-1], interpolation=cv2.INTER_AREA)

@@ -15,6 +15,7 @@ class BatchWrapper(BatchEnv):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.horizon, self.fps, self.measure = env.horizon, env.fps, env.measure
         self.exclusive, self.observed_masks = env.exclusive, env.observed_masks
+        self.divisible = env.divisible
         self.event_names, self.observation_names = env.event_names, env.observation_names
 
     def prepare(self, count: int, horizon: int, detail: bool) -> None:

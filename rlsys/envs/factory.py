@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,13 +22,15 @@ from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.counting import counted
 from rlsys.envs.dropping import DroppingBatch, DroppingTeamBatch
 from rlsys.envs.lookup import find_spec
+from rlsys.envs.native import VectorBatch
+from rlsys.envs.native_factory import make_vector, seeded_as_made, vector_creator
 from rlsys.envs.raised_at import raised_at
 from rlsys.envs.recreating import recreating
 from rlsys.envs.spaces import require_supported
 from rlsys.envs.step_limit import StepLimit
 from rlsys.envs.teams import Agent, Game, TeamBatch
 from rlsys.envs.vectors import SubEnv
-from rlsys.envs.wrapping import listed, wrapped
+from rlsys.envs.wrapping import listed, takes, wrapped
 from rlsys.job.env import WRAPPERS, EnvConfig
 from rlsys.job.makers import NAMESPACE
 from rlsys.job.secrets import revealed, scrubbed
@@ -52,6 +55,9 @@ class EnvFactory:
     #: The job's `env.exclusive`.
     stated_exclusive: bool | None = None
     drop_errors: float = 0.0
+    native_vector: bool = False
+    #: Whether a native vector may be reset with a seed instead of made anew, as `checked` finds.
+    reuse: bool = False
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
@@ -68,6 +74,12 @@ class EnvFactory:
             told = config.model_dump(include={"events", "instruction_from"}, exclude_none=True)
             around.append({"id": "rlsys.envs.events:JobEvents", **told, "folder": str(folder)})
         same = config.model_dump(include={"masks", "action_range", "revision", "drop_errors"})
+        if config.native_vector and game and not (preprocess or own_frames):
+            raise InputError(
+                "ALE's vector environment always preprocesses its frames, as env.options say. "
+                "Remove env.native_vector, or env.preprocess and any AtariPreprocessing."
+            )
+        same["native_vector"] = config.native_vector
         same |= {"exclusive": bool(config.exclusive), "stated_exclusive": config.exclusive}
         return cls(config.id, config.options, folder, spec, preprocess, wrappers=around, **same)
 
@@ -79,10 +91,15 @@ class EnvFactory:
     @property
     def built_in(self) -> bool:
         """Whether it is one of our batched environments, with nothing of a user's around it."""
-        return self._comes_from("rlsys.envs.", SingleEnv)
+        return self._comes_from("rlsys.envs.", SingleEnv) and not self.native_vector
+
+    @property
+    def has_vector_form(self) -> bool:
+        with self._explaining(spec := self.find_spec()):
+            return vector_creator(spec) is not None
 
     def build(self, render: bool = False, *, plain: bool = False) -> BatchEnv:
-        """Args: `plain` asks for Gymnasium's own interface where there is a faster way."""
+        """Args: `plain` asks for Gymnasium's own code where there is a faster way to its bits."""
         return counted(self._build(render, plain))
 
     def _build(self, render: bool, plain: bool) -> BatchEnv:
@@ -94,37 +111,26 @@ class EnvFactory:
             horizon = own_limit.get("max_episode_steps")
         if not isinstance(horizon, int | None):
             raise InputError(f"max_episode_steps cannot be {horizon!r}. Give a whole number.")
-        if (
-            horizon
-            and spec.namespace == NAMESPACE
-            and _takes(spec.entry_point, "max_episode_steps")
-        ):
+        if render:
+            options["render_mode"] = "rgb_array"
+        if self.native_vector:
+            return self._native(spec, options, around, horizon)
+        made = spec.namespace == NAMESPACE
+        if horizon and made and takes(spec.entry_point, "max_episode_steps"):
             options["max_episode_steps"] = horizon
         if spec.max_episode_steps and not spec.entry_point:
             spec = replace(spec, max_episode_steps=horizon)  # A vector keeps its own limit.
-        if render:
-            options["render_mode"] = "rgb_array"
         # Rollouts keep the time limit themselves, but a wrapper may need it beneath itself.
         limited = bool(around and horizon and not own_limit)
         make = partial(self._make, spec, options, around, plain, limit=horizon if limited else -1)
         if self.exclusive:
             close_exclusive()
-        try:
+        with self._explaining(spec):
             env = make()
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(self._explain(spec, error)) from error
         if isinstance(env, SingleEnv) and self.built_in and not plain:
             env.batch.horizon = horizon or env.batch.horizon
             return env.batch
-        actions = env.action_space
-        try:
-            actions = narrowed(actions, self.action_range) if self.action_range else actions
-            require_supported(self.id, env.observation_space, actions)
-        except InputError:
-            env.close()
-            raise
+        actions = self._supported_actions(env)
         if not plain and self._comes_from("gymnasium.envs.mujoco."):
             from rlsys.envs.locomotion import locomotion
 
@@ -138,12 +144,47 @@ class EnvFactory:
         batch.action_space, batch.actions = actions, Actions(actions)
         return batch
 
-    def creator(self) -> Any:
-        entry: Any = self.find_spec().entry_point or self.find_spec().vector_entry_point
+    def _native(
+        self, spec: EnvSpec, options: dict[str, Any], around: list[dict[str, Any]], horizon: Any
+    ) -> VectorBatch:
+        options |= {"max_episode_steps": horizon} if horizon else {}
+        if not self.has_vector_form:
+            raise InputError(
+                f"{self.id} has no vector form. Remove env.native_vector, or name a task of "
+                "EnvPool's, an id with a vector_entry_point, or a function that takes num_envs."
+            )
+        with self._explaining(spec):
+            make = partial(make_vector, spec, options, around, self.folder)
+            batch = VectorBatch(make, horizon, self.masks, self.reuse and not seeded_as_made(spec))
+        batch.use_actions(self._supported_actions(batch))
+        return batch
+
+    def _supported_actions(self, env: Any) -> gymnasium.Space:
+        """Return the actions that the policy sees, or close an environment that cannot be used."""
+        actions = env.action_space
         try:
+            actions = narrowed(actions, self.action_range) if self.action_range else actions
+            require_supported(self.id, env.observation_space, actions)
+        except InputError:
+            env.close()
+            raise
+        return actions
+
+    def creator(self) -> Any:
+        spec = self.find_spec()
+        entries = spec.entry_point, spec.vector_entry_point
+        entry: Any = next(filter(None, entries[::-1] if self.native_vector else entries))
+        with self._explaining(spec):
             return load_env_creator(entry) if isinstance(entry, str) else entry
+
+    @contextlib.contextmanager
+    def _explaining(self, spec: EnvSpec) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
         except Exception as error:
-            raise InputError(self._explain(self.find_spec(), error)) from error
+            raise InputError(self._explain(spec, error)) from error
 
     def _comes_from(self, package: str, kind: type = gymnasium.Env) -> bool:
         """A fast path knows classes, not subclasses, wrappers, or functions that alter them."""
@@ -216,9 +257,8 @@ class EnvFactory:
         make: Any = spec.entry_point
         if not make:
             return SubEnv(gymnasium.make_vec(spec, 1, "vector_entry_point", **options))
-        options = {"num_envs": 1, **options} if _takes(make, "num_envs") else dict(options)
-        kinds = (each.kind for each in inspect.signature(make).parameters.values())
-        draws = _takes(make, "render_mode") or inspect.Parameter.VAR_KEYWORD in kinds
+        options = {"num_envs": 1, **options} if takes(make, "num_envs") else dict(options)
+        draws = takes(make, "render_mode", any_keyword=True)
         mode = None if draws else options.pop("render_mode", None)
         env = make(**options)
         if isinstance(env, gymnasium.vector.VectorEnv):
@@ -260,7 +300,3 @@ class EnvFactory:
 
 def _named(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".rstrip(":. ")
-
-
-def _takes(function: Any, name: str) -> bool:
-    return name in inspect.signature(function).parameters

@@ -6,8 +6,7 @@ depends on that seed alone, in any autoreset mode.
 """
 
 import warnings
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -16,6 +15,49 @@ from gymnasium.vector import AutoresetMode
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.spaces import assembled, leaves, part_of
+
+LOST_OBSERVATION = (
+    "The vector environment resets in the step that ends an episode, and loses that episode's last "
+    'observation. Return it as info["final_obs"].'
+)
+#: What EnvPool's `info` says of the pool, and not of the task.
+POOL_ENTRIES = ("env_id", "players", "elapsed_step")
+
+
+def is_pool(vector: Any) -> bool:
+    return any(kind.__module__.startswith("envpool.") for kind in type(vector).__mro__)
+
+
+def make_pool(
+    task: str, seeds: Sequence[int], max_episode_steps: int | None = None, **options: Any
+) -> Any:
+    """Return a pool of EnvPool's with a member for each seed, which runs on one thread."""
+    import envpool
+
+    if task not in (tasks := envpool.list_all_envs()):
+        raise InputError(f"EnvPool has no task {task!r}. {suggest(task, tasks)}")
+    if ours := sorted(options.keys() & {"batch_size", "num_envs", "num_threads", "seed"}):
+        raise InputError(f"rlsys sets EnvPool's {', '.join(ours)}. Remove that from env.options.")
+    options |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
+    own = [seed % (2**31 - 1) for seed in seeds]
+    with warnings.catch_warnings(action="ignore"):  # Of the precision of its spaces' bounds.
+        pool = envpool.make_gymnasium(
+            task, num_envs=len(own), num_threads=1, seed=own if own[1:] else own[0], **options
+        )
+        pool.observation_space, pool.action_space  # noqa: B018 (they are made on first use)
+    return pool
+
+
+def require_one_player(vector: Any) -> None:
+    """Refuse an EnvPool game whose rows are players."""
+    config = getattr(getattr(vector, "unwrapped", vector), "config", None)
+    if (players := config.get("max_num_players", 1) if isinstance(config, Mapping) else 1) > 1:
+        vector.close()
+        raise InputError(
+            f"This EnvPool task is a game of {players} players, but rlsys plays only EnvPool's "
+            "single-player tasks. Use a PettingZoo environment of the game, or a Gymnasium "
+            "environment that plays the opponent itself."
+        )
 
 
 class SubEnv(gymnasium.Env):
@@ -40,15 +82,7 @@ class SubEnv(gymnasium.Env):
 
     def follow_envpool(self) -> None:
         """Refuse an EnvPool game whose rows are players, and read its name for the action mask."""
-        config = getattr(getattr(self.vector, "unwrapped", self.vector), "config", None)
-        players = config.get("max_num_players", 1) if isinstance(config, Mapping) else 1
-        if players > 1:
-            self.close()
-            raise InputError(
-                f"This EnvPool task is a game of {players} players, but rlsys plays only EnvPool's "
-                "single-player tasks. Use a PettingZoo environment of the game, or a Gymnasium "
-                "environment that plays the opponent itself."
-            )
+        require_one_player(self.vector)
         self._renames_mask = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -68,10 +102,7 @@ class SubEnv(gymnasium.Env):
                 )
                 info = info.get("final_info") or {}
             elif self.metadata.get("autoreset_mode") in same_step:
-                raise InputError(
-                    "The vector environment resets in the step that ends an episode, and loses "
-                    'that episode\'s last observation. Return it as info["final_obs"].'
-                )
+                raise InputError(LOST_OBSERVATION)
         return observation, rewards[0], ended[0], cut[0], info
 
     def render(self) -> Any:
@@ -98,29 +129,17 @@ class EnvPoolEnv(SubEnv):
     """A task of EnvPool, which takes a seed only as a pool is made."""
 
     def __init__(self, task: str, max_episode_steps: int | None = None, **options: Any) -> None:
-        import envpool
-
-        if task not in (tasks := envpool.list_all_envs()):
-            raise InputError(f"EnvPool has no task {task!r}. {suggest(task, tasks)}")
-        if ours := sorted(options.keys() & {"batch_size", "num_envs", "num_threads", "seed"}):
-            raise InputError(
-                f"rlsys sets EnvPool's {', '.join(ours)}. Remove that from env.options."
-            )
-        options |= {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
-        self._make = partial(envpool.make_gymnasium, task, num_envs=1, num_threads=1, **options)
-        with warnings.catch_warnings(action="ignore"):  # Of the precision of its spaces' bounds.
-            super().__init__(self._make())
+        self._make = lambda seeds: make_pool(task, seeds, max_episode_steps, **options)
+        super().__init__(self._make([0]))
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observation, reward, ended, cut, info = super().step(action)
-        del info["env_id"], info["players"], info["elapsed_step"]
-        return observation, reward, ended, cut, info
+        return observation, reward, ended, cut, {k: info[k] for k in info if k not in POOL_ENTRIES}
 
     def _start(self, seed: int | None) -> Any:
         self.vector.close()
-        self.vector = self._make(seed=(seed or 0) % (2**31 - 1))
-        with warnings.catch_warnings(action="ignore"):
-            return self.vector.reset()
+        self.vector = self._make([seed or 0])
+        return self.vector.reset()
 
 
 def _own(infos: Mapping[str, Any]) -> dict[str, Any]:

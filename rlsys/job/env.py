@@ -1,9 +1,9 @@
 """The keys under `[env]`."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, JsonValue, field_validator
+from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from rlsys.job.events import Events, InstructionPath
 from rlsys.job.section import Section
@@ -48,6 +48,11 @@ class EnvConfig(Section):
         default=None,
         description="Action bounds `[low, high]`, which narrow the Box that the policy sees. Each "
         "is a number, or a list with a number for each value of the action.",
+    )
+    native_vector: bool = Field(
+        default=False,
+        description="Step a vector environment a whole shard at a time: EnvPool's, ALE's, an id "
+        "with a `vector_entry_point`, or a function that takes `num_envs`.",
     )
     exclusive: bool | None = Field(
         default=None,
@@ -100,6 +105,18 @@ class EnvConfig(Section):
         if any("/" in each["id"] for each in tables):
             raise ValueError("define each at the top of a module, and name it module:Name")
         return [{**each, "id": _with_module(each["id"])} for each in tables]
+
+    @model_validator(mode="after")
+    def _suits_a_vector(self) -> Self:
+        needs_copies = "exclusive", "drop_errors", "events", "instruction_from"
+        if self.native_vector and (
+            key := next((k for k in needs_copies if getattr(self, k)), None)
+        ):
+            raise ValueError(
+                f"env.{key} needs a copy of the environment for each episode, which "
+                "env.native_vector does not make. Remove one of the two"
+            )
+        return self
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ the driver's own copy is as new as the workers'.
 """
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -82,7 +83,8 @@ def check_env(env_factory: EnvFactory) -> EnvFindings:
 
 def checked(env_factory: EnvFactory) -> EnvFactory:
     found = check_env(env_factory)
-    return replace(env_factory, exclusive=bool(found.exclusive or env_factory.stated_exclusive))
+    exclusive = bool(found.exclusive or env_factory.stated_exclusive)
+    return replace(env_factory, exclusive=exclusive, reuse=found.reuse)
 
 
 def useful_distances(env_factory: EnvFactory) -> dict[int, float]:
@@ -135,7 +137,7 @@ def _key(env_factory: EnvFactory) -> tuple[int, str]:
         env_factory.masks,
         env_factory.action_range,
     ]
-    settings += [env_factory.revision, env_factory.stated_exclusive]
+    settings += [env_factory.revision, env_factory.stated_exclusive, env_factory.native_vector]
     return id(env_factory.find_spec()), json.dumps(settings, sort_keys=True)
 
 
@@ -148,6 +150,7 @@ def _examined(env_factory: EnvFactory, steps: int) -> EnvFindings:
         fault in (_HUNG, _NOT_STARTED)
         and env_factory.stated_exclusive is None
         and env_factory.revision > 1
+        and not env_factory.native_vector
     ):
         when = "with a second copy open" if found.paired else "in a child process"
         raise InputError(
@@ -177,7 +180,7 @@ def _examined_longer(env_factory: EnvFactory, short: EnvFindings, steps: int) ->
     stated = alone if env_factory.revision == 1 else bool(alone)
     found = _examined(replace(env_factory, stated_exclusive=stated), steps)
     exclusive = short.exclusive or found.exclusive
-    return found._replace(exclusive=exclusive)
+    return found._replace(exclusive=exclusive, reuse=short.reuse and found.reuse)
 
 
 def _first_stage(
@@ -252,6 +255,7 @@ def _report(
         slowest, last = max(slowest, perf_counter() - last), perf_counter()
         announce(steps, call_s + 4 * slowest)
 
+    gc.freeze()  # The parent's garbage may own threads, which a fork does not have.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     sys.settrace(None)  # No debugger may stop the child.
     sys.breakpointhook = lambda *_, **__: None

@@ -7,6 +7,7 @@ few steps.
 import contextlib
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from math import inf
@@ -15,12 +16,12 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium import wrappers
 
 from rlsys.core.errors import InputError
 from rlsys.core.global_rngs import global_generators
-from rlsys.core.scenarios import Purpose, Scenario
-from rlsys.envs.adapter import OLD_INTERFACE, RESET_INTERFACE, GymnasiumBatch
+from rlsys.core.scenarios import Purpose, Scenario, Shard
+from rlsys.envs.adapter import OLD_INTERFACE, RESET_INTERFACE
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.observations import numbers
 from rlsys.envs.range_probe import RangeProbe
@@ -31,6 +32,12 @@ from rlsys.job.secrets import scrubbed
 BeforeCall = Callable[[int], None]
 # Each copy's first episode is cut here, so that even in a short trial each resets beside the other.
 _FIRST_LENGTHS = 8, 4
+#: The size of a native vector in its trial, and the time from which making it anew is avoided.
+_MEMBERS, _SLOW_TO_MAKE_S = 3, 0.005
+_NORMALISERS = (
+    *(wrappers.NormalizeObservation, wrappers.NormalizeReward),
+    *(wrappers.vector.NormalizeObservation, wrappers.vector.NormalizeReward),
+)
 
 UNSEEDED = (
     "the environment has randomness that reset(seed) doesn't fix, or its copies share state that "
@@ -59,10 +66,15 @@ class EnvFindings(NamedTuple):
     step_s: float = inf
     #: Whether an episode ended by itself.
     ended: bool = False
+    #: Whether a native vector is slow to make, and as good as new after a seeded reset.
+    reuse: bool = False
 
 
 def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Iterator[EnvFindings]:
     """Yield what is known after each stage. Each copy plays the same number of steps."""
+    if env_factory.native_vector:
+        yield from _examine_vector(env_factory, before_call, steps)
+        return
     new_copy = partial(_Copy, env_factory, before_call)
     with new_copy() as copy:
         _refuse_running_statistics(env_factory.id, copy.env.copies[0])
@@ -106,6 +118,40 @@ def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Ite
             yield findings._replace(exclusive="its copies disturb each other", impure=impure)
 
 
+def _examine_vector(
+    env_factory: EnvFactory, before_call: BeforeCall, steps: int
+) -> Iterator[EnvFindings]:
+    """A vector's members may depend on each other, so only whole vectors are compared."""
+    new_vector = partial(_Vector, replace(env_factory, reuse=True), before_call)
+    with new_vector() as vector:
+        _refuse_running_statistics(env_factory.id, vector.env.vector)
+        started = perf_counter()
+        first, outside = vector.first(steps)
+        step_s = (perf_counter() - started - vector.start_s) / steps / _MEMBERS
+        trace, making_s = tuple(map(zlib.crc32, first)), vector.start_s
+        findings = EnvFindings(trace=trace, outside=outside, step_s=step_s, ended=vector.ended)
+        yield findings
+        forgets = vector.play(steps, False) == first
+        reuse = forgets and making_s - vector.start_s > _SLOW_TO_MAKE_S
+    with new_vector() as vector, new_vector() as other:
+        pairs = list(islice(zip(vector.steps(0, 1), other.steps(1, 1), strict=False), steps))
+    if [ours for ours, _ in pairs] != first:
+        with new_vector() as vector:
+            if vector.play(steps, False) == first:
+                raise InputError(
+                    f"Two vectors of {env_factory.id} in one process disturb each other. Keep each "
+                    "one's state on the vector itself, or remove env.native_vector."
+                )
+        yield findings._replace(impure=UNSEEDED)
+    elif not forgets and all(ours == theirs for ours, theirs in pairs):
+        raise InputError(
+            f"The vector {env_factory.id} ignores reset(seed=...), so every shard would play the "
+            "same episodes. Seed it there, or have its function take `seed`."
+        )
+    else:
+        yield findings._replace(reuse=reuse)
+
+
 def probe_ranges(env_factory: EnvFactory, before_call: BeforeCall) -> Iterator[dict[int, float]]:
     """Yield how far from rest each wide value of the action is of use, as far as is known."""
     with _Copy(env_factory, before_call) as copy:
@@ -120,8 +166,8 @@ class _Copy(contextlib.AbstractContextManager):
 
     def __init__(self, env_factory: EnvFactory, before_call: BeforeCall) -> None:
         env = env_factory.build(plain=True)
-        assert isinstance(env, GymnasiumBatch)
-        self.env, self._before_call, self.ended = env, before_call, False
+        self.env: Any = env
+        self._before_call, self.ended = before_call, False
         env.isolate(set(global_generators()))
 
     def __exit__(self, *_: object) -> None:
@@ -133,7 +179,7 @@ class _Copy(contextlib.AbstractContextManager):
         least: Any = inf
         most: Any = -inf
         try:
-            for step in islice(self._steps(0, 1), steps):
+            for step in islice(self.steps(0, 1), steps):
                 trace.append(step)
                 for values in numbers(self._seen):
                     least, most = np.fmin(least, values), np.fmax(most, values)
@@ -149,10 +195,10 @@ class _Copy(contextlib.AbstractContextManager):
 
     def play(self, steps: int, beside: bool) -> list[bytes]:
         """Return the first copy's trace, if need be with a second copy stepping in between."""
-        rows = [self._steps(row, 1 + beside) for row in range(1 + beside)]
+        rows = [self.steps(row, 1 + beside) for row in range(1 + beside)]
         return [ours for ours, *_ in islice(zip(*rows, strict=False), steps)]
 
-    def _steps(self, row: int, count: int) -> Iterator[bytes]:
+    def steps(self, row: int, count: int) -> Iterator[bytes]:
         env, agents = self.env, self.env.agents
         live = row * agents + np.arange(agents)
         if row == 0:
@@ -175,6 +221,30 @@ class _Copy(contextlib.AbstractContextManager):
                     break
 
 
+class _Vector(_Copy):
+    """A new native vector, whose members go on from one episode to the next."""
+
+    #: The time that its latest start took, with the first step, which JAX has to compile.
+    start_s = 0.0
+
+    def steps(self, row: int, count: int) -> Iterator[bytes]:
+        """Args: `row` chooses the seeds."""
+        env, live, started = self.env, np.arange(_MEMBERS), perf_counter()
+        scenarios = Shard(0, Purpose.PROBE, 2**20 + row * _MEMBERS, _MEMBERS).scenarios()
+        self._before_call(0)
+        self._seen = env.reset([scenario.reset_seed for scenario in scenarios], env.horizon)
+        yield self._seen.tobytes()
+        rng, size = np.random.default_rng(0), (_MEMBERS, len(env.actions.low))
+        for t in range(2**62):
+            actions, _ = env.actions.uniform(rng.random(size), env.masks(live))
+            self._before_call(_MEMBERS)
+            self._seen, reward, ended, info = env.step(actions, live)
+            self.start_s = self.start_s if t else perf_counter() - started
+            self.ended |= bool((ended | info["truncated"]).any())
+            parts = self._seen, env.seen, reward, ended, info["truncated"]
+            yield b"".join(part.tobytes() for part in parts)
+
+
 def _outside(space: gymnasium.Space, least: np.ndarray, most: np.ndarray) -> str | None:
     """Name the first value whose extremes lie outside its bounds by more than a rounding error."""
     for path, part in leaves(space).items():
@@ -195,8 +265,8 @@ def _outside(space: gymnasium.Space, least: np.ndarray, most: np.ndarray) -> str
 
 
 def _refuse_running_statistics(name: str, env: Any) -> None:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean:
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        if isinstance(env, _NORMALISERS) and env.update_running_mean:
             raise InputError(
                 f"{name} is wrapped in {type(env).__name__}, whose statistics would differ on each "
                 "worker and be missing from the stored policy. Remove it: policy.normalize, which "

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -25,7 +26,9 @@ class View:
     """
 
     def __init__(self, job: Job, floats: bool = False) -> None:
-        self.env_factory, self._floats = EnvFactory.of(job.env, job.folder), floats
+        # A peer makes its own vector of copies, unless it knows EnvPool.
+        self.env_factory = replace(EnvFactory.of(job.env, job.folder), native_vector=False)
+        self._floats = floats
         with closing(self.env_factory.build()) as env:
             self.horizon = job.rollout.horizon or env.horizon
             self.given: Any = env.observation_space

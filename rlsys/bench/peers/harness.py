@@ -106,6 +106,8 @@ def mismatch(job: Job, env: BatchEnv) -> str | None:
     bodies = ["auto", "cnn"] if has_pictures(seen) else ["auto", "linear", "mlp"]
     if env.exclusive or env.agents > 1:
         return "an environment with several agents, or with one copy to a process"
+    if job.env.native_vector and job.env.wrappers:
+        return "a native vector in wrappers"
     if isinstance(env.action_space, spaces.Dict | spaces.Tuple):
         return "actions in several parts"
     plain = not has_pictures(seen) or (is_image(seen) and not is_small(seen))

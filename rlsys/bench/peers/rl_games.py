@@ -29,7 +29,7 @@ class RLGames(Peer):
         self.settings, self.view, self._seed = settings, View(job), job.seed % 2**31
         module, _, task = job.env.id.rpartition(":")
         pooled = module == "envpool" and self.view.idle and not job.env.wrappers
-        self._pool = {"task_id": task, **job.env.options} if pooled else None
+        self._pool: Any = {"task_id": task, **job.env.options} if pooled else None
         self.choices = {"threads": [1, cores], **({"pool_threads": [1, cores]} if pooled else {})}
         if shutil.which("g++"):  # `torch.compile`, which rl_games uses by default, needs it.
             self.choices["compiled"] = [0, 1]
