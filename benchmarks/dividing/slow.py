@@ -65,7 +65,8 @@ if __name__ == "__main__":
             digest, each, speed = train(algorithm, workers, uneven=uneven)
             bare = workers * bare_speed()
             print(
-                f"{algorithm} on {workers} workers: {speed / bare:.3f} of bare ({each.min() / bare:.3f} "
-                f"to {each.max() / bare:.3f}), the digest of --workers 0: {digest == alone}",
+                f"{algorithm} on {workers} workers: {speed / bare:.3f} of bare "
+                f"({each.min() / bare:.3f} to {each.max() / bare:.3f}), "
+                f"the digest of --workers 0: {digest == alone}",
                 flush=True,
             )

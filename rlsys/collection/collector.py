@@ -201,6 +201,9 @@ class Collector(Evaluator):
             return [name for name in found if not _same(found[name], stored.get(name))]
 
         chosen = np.unique(indices[indices >= shard.first])[-audit.scenarios :]
+        if not self._env.divisible:  # Its episodes cannot be played apart.
+            whole = self.finite(shard, "the audit", packing(self._shapes))
+            return differing(whole, rows_from(shard.first))
         stored, controller = rows_from(chosen[0]), self._controller
         if isinstance(
             self._evaluation.player, Learned

@@ -23,10 +23,12 @@ class DatasetReplayer:
         """Args: `content` is that of the dataset's manifest."""
         self._evaluation, self._routes = evaluation, content["routes"]
         self._env = until(evaluation.env_factory.build(), content["until"])
-        self._folder = folder
+        self._folder, self._parts = folder, content["parts"]
 
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
         """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
+        if not self._env.divisible and self._parts[name]["dropped"]:
+            return 0, None  # A native vector needs the actions of the dropped episodes too.
         file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
         shapes = Shapes.read(file.schema_arrow)
         columns = [*required(shapes), *["seed"] * self._routes]

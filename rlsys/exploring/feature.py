@@ -61,6 +61,11 @@ class RouteSearch:
         self._deeds, self._events = list(env.deed_names), env.event_names
         self._exploration = Exploration.open(self._config.archive) if self._config.archive else None
         Cells(env, None)
+        if env_factory.native_vector:
+            raise InputError(
+                "A route starts each episode at a waypoint of its own, which the members of a "
+                "vector cannot do. Remove env.native_vector."
+            )
         if job.shaped and not self._sentence:
             raise InputError(
                 "A route and an instruction cannot both guide training. Remove [route], or make "

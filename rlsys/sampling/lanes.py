@@ -51,6 +51,8 @@ class Lanes:
             Actions(env.action_space).flags,
         )
         self._own = slice(own.start * env.agents, own.stop * env.agents)
+        #: Whether a row may have to idle between episodes.
+        self._idles = env.agents > 1
         #: What tells the place at which the simulators stand.
         self._stands: tuple[Any, ...] | None = None
 
@@ -133,7 +135,7 @@ class Lanes:
         if not place["segments"]:
             self.policy.sense(seen, in_shard)
         elif not env.restorable:
-            diverged |= _checks(seen) != state["checks"][rows]
+            diverged |= checksums(seen) != state["checks"][rows]
             diverged |= returns != state["returns"][rows]
         if (diverged := anyone(diverged, env.agents)).any():
             seen[diverged] = self._restart(rows[diverged], stepper)[0]
@@ -160,9 +162,11 @@ class Lanes:
             lengths += 1
             returns += step.rewards
             ended = by_itself | (lengths >= limits)
-            if agents > 1:
-                record.valid[t], idled = ~idle, idled + int(idle.sum())
-                ended = ended | idle | anyone(np.isin(rows, list(stepper.faults)), agents)
+            if self._idles:
+                record.valid[t], idled = ~idle, idled + int(np.count_nonzero(idle))
+                ended |= idle
+                if stepper.faults:
+                    ended |= anyone(np.isin(rows, list(stepper.faults)), agents)
             record.stepped(masks, decision, step, ended)
             observations = step.observations
             features = policy.sense(observations, in_shard)
@@ -179,7 +183,7 @@ class Lanes:
                 index = state["episodes"][row] * self._config.lanes + self._first + row // agents
                 outcome = returns[lane], length, won, step.terminated[lane]
                 endings.append(Ending(t, int(in_shard[lane]), int(index), outcome, whole, fault))
-            if agents > 1:
+            if self._idles:
                 idle[:], over = ended, np.flatnonzero(~anyone(~ended, agents))
                 for row in rows[over].tolist():
                     stepper.faults.pop(row, None)
@@ -203,7 +207,7 @@ class Lanes:
     def _leave(self, rows: np.ndarray, seen: np.ndarray) -> dict[str, Any]:
         """Return what a rebuild of these rows needs, beside their actions."""
         state, span = self._rows, slice(rows[0], rows[-1] + 1)
-        state["checks"][rows] = _checks(seen)
+        state["checks"][rows] = checksums(seen)
         self._seen[span] = seen
         if self.env.restorable:
             state["saved"][span] = map(snapshot, [self.env] * len(rows), rows.tolist(), seen)
@@ -211,5 +215,5 @@ class Lanes:
         return some_rows(state | memory, span)
 
 
-def _checks(observations: np.ndarray) -> np.ndarray:
+def checksums(observations: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(observation.tobytes()) for observation in observations])

@@ -61,7 +61,7 @@ class PlaceNote(NamedTuple):
     def of(cls, place: Place) -> "PlaceNote":
         if (actions := place["actions"]) is None:
             return cls(pack(place), 0, None)
-        longest, new = int(place["rows"]["lengths"].max()), None
+        longest, new = int(steps_to_replay(place["rows"]).max()), None
         actions = actions[max(0, len(actions) - longest) :]
         if actions.nbytes > MOST_ACTION_BYTES:
             chunk = Chunk(actions)
@@ -99,6 +99,11 @@ def first_place(count: int, noise_width: int) -> Place:
         "saved": [None] * count,
     }
     return {"segments": 0, "actions": None, "carry": None, "rows": rows}
+
+
+def steps_to_replay(rows: dict[str, Any]) -> np.ndarray:
+    """Those of each row's episode, or of the native vector that it is a member of."""
+    return rows.get("vector_steps", rows["lengths"])
 
 
 def pack(place: Place) -> bytes:

@@ -13,6 +13,7 @@ from rlsys.core.division import divided
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Scenario, Shard
 from rlsys.envs.batch import BatchEnv
+from rlsys.envs.native import VectorBatch
 from rlsys.policies.policy import Policy
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.guide import Stretch
@@ -22,6 +23,7 @@ from rlsys.sampling.rollout import Rollout, play_some
 from rlsys.sampling.segments import Segment, finish
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.task import Task
+from rlsys.sampling.vector_lanes import VectorLanes
 
 T = TypeVar("T")
 
@@ -105,7 +107,7 @@ class Sampler:
             last = kept.padded(kept.rewards)[kept.lengths - 1, np.arange(len(kept.scenarios))]
             at_limit, masked = last[~kept.terminated], kept.action_masks is not None
             ended = ended.merge(EpisodeStatistics.of_steps(kept.rewards, at_limit, masked))
-            if not (self._task.guide and self._task.guide.chooses_starts):
+            if self.env.divisible and not (self._task.guide and self._task.guide.chooses_starts):
                 witness = kept.witness(self._horizon)
         counts: dict[str, float] = {"steps": len(played.rewards), "episodes": dropped}
         counts |= {"dropped": dropped, "cut": kept.cut, "errors": played.errors}
@@ -167,7 +169,9 @@ class Sampler:
         if (key := (shard.first, own)) in self._lanes:
             lanes = self._lanes[key][0]
         else:
-            lanes = Lanes(vars(self).pop("env", None) or self._new_env(), self._task, shard, own)
+            env = vars(self).pop("env", None) or self._new_env()
+            kind: Any = VectorLanes if isinstance(env, VectorBatch) else Lanes
+            lanes = kind(env, self._task, shard, own)
         self._lanes[key] = lanes, number
         return lanes
 

@@ -16,7 +16,7 @@ from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.policies.policy import Policy
 from rlsys.sampling.batch import Batch, pieces
 from rlsys.sampling.guide import Guide, Stretch
-from rlsys.sampling.places import Place, joined_rows
+from rlsys.sampling.places import Place, joined_rows, steps_to_replay
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.stepping import Raised
 from rlsys.sampling.task import Task
@@ -94,15 +94,16 @@ def finish(
     counts: dict[str, float] = {
         "steps": whole.size - sum(segment.idled for segment in segments),
         "cut": int(((sizes == LAST_RESORT) & (terminated == 0)).sum()),
-        "steps_to_replay": 0 if env.restorable else int(rows["lengths"].sum()),
+        "steps_to_replay": 0 if env.restorable else int(steps_to_replay(rows).sum()),
     }
     at_limit = batch.rewards[batch.truncated & whole & batch.valid]
     masked = any(segment.masked for segment in segments)
+    alone = env.agents == 1 and env.divisible  # Only then can one episode be replayed by itself.
     rest = EpisodeStatistics(
         counts,
         seconds=combine([segment.seconds for segment in segments]),
         broken=_NO_REPLAY if any(segment.diverged for segment in segments) else None,
-        witness=None if env.agents > 1 else _witness(segments, place, first_lane, task, env),
+        witness=_witness(segments, place, first_lane, task, env) if alone else None,
     )
     statistics = [
         *(_dropped(ending) for ending in endings if ending.fault),

@@ -244,7 +244,7 @@ class PoolExecutor:
         call = MethodCall(name, shared, seed, self._fresh, earlier, starts)
         rows = rows if isinstance(rows := getattr(items[0], "rows", 0), int) else 0
         options: Any = {"sticky": sticky, "summed": self._summed.get(name, False), "rows": rows}
-        return Work("call", call, wrapped, _label(iteration), brief=True, **options)
+        return Work("call", call, wrapped, _label(iteration), brief=True, kind=name, **options)
 
     def _played(self) -> int:
         return sum(len(each.work.items) for each in self._rounds)
@@ -257,7 +257,8 @@ class PoolExecutor:
             if note.fingerprint:
                 assert isinstance(work.items, Items)
                 call, item = work.shared._replace(fresh=True), work.items[work.items.marked]
-                self.marked = Work("call", call, [item], work.label), note.fingerprint
+                again = Work("call", call, [item], work.label, rows=work.rows, kind=work.kind)
+                self.marked = again, note.fingerprint
             results.notes.append(note)
         return results.notes[0]
 

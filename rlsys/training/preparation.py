@@ -31,7 +31,8 @@ _LANE_KEYS = ["lanes", "segment"]
 def own_code(job: Job, *references: str) -> dict[str, str]:
     """Hash the user's modules that decide a job's results."""
     spec = EnvFactory.of(job.env, job.folder).find_spec()
-    entry = spec.entry_point or spec.vector_entry_point
+    entries = spec.entry_point, spec.vector_entry_point
+    entry = next(filter(None, entries[::-1] if job.env.native_vector else entries))
     return code_hashes([*job.references, *references], job.folder, [entry])
 
 

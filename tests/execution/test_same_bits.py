@@ -139,8 +139,8 @@ def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
     control.plant(20, "raise", once=False)
     job, keys = job_file(control=str(control.folder)), {"runtime.max_attempts": 2}
     with pytest.raises(rlsys.RunError) as caught:
-        rlsys.train(job, keys, workers=5, out=tmp_path / "a b")
-    assert "more workers (5) than shards in an iteration (4)" in caplog.text
+        rlsys.train(job, keys | {"rollout.episodes": 2}, workers=3, out=tmp_path / "a b")
+    assert "work for at most 2 of the 3 workers" in caplog.text
     error = str(caught.value)
     assert 'raise ZeroDivisionError("the toy broke")' in error
     _, *again = shlex.split(error.partition("To reproduce it in one process: ")[2].splitlines()[0])
