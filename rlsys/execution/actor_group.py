@@ -1,6 +1,7 @@
 """The workers and the learner of a pool: the stages of their start, and their open requests."""
 
 import logging
+import secrets
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,15 +12,18 @@ from typing import Any, NamedTuple
 import ray
 
 from rlsys.core.errors import RunError
-from rlsys.execution import placement
+from rlsys.execution import key_values, placement
 from rlsys.execution.calls import Call
 from rlsys.execution.config import PoolConfig
-from rlsys.execution.host import LearnerActor, RolloutActor, start_actor
+from rlsys.execution.host import LearnerActor, RolloutActor, progress_key, start_actor
 from rlsys.execution.memory import Growth
 from rlsys.execution.schedule import LEARNER
 from rlsys.execution.supervisor import MIN_START_TIMEOUT_S, Supervised, Supervisor
 
 logger = logging.getLogger("rlsys")
+
+#: How often within its time limit a long call is checked for reports of progress.
+_LOOKS = 4
 
 
 class Phase(Enum):
@@ -39,7 +43,7 @@ class OpenRequest(NamedTuple):
 
 @dataclass(eq=False)
 class GroupMember(Supervised):
-    """A worker, whose key is its number, or the learner."""
+    """A worker, whose key is its number, or one of the learner's processes."""
 
     phase: Phase = Phase.PLACING
     platform: dict[str, str] = field(default_factory=dict)
@@ -49,6 +53,14 @@ class GroupMember(Supervised):
     proceeding: bool = False
     cpu_s: float = 0.0
     growth: Growth = field(default_factory=Growth)
+    #: When the driver last looked whether its running call had reported progress.
+    looked_at: float = 0.0
+    #: Whether its node has been silent. It is then replaced as soon as that is safe.
+    cut_off: bool = False
+
+    @property
+    def is_learner(self) -> bool:
+        return self.key <= LEARNER
 
     @property
     def call(self) -> Call | None:
@@ -76,16 +88,56 @@ class ActorGroup(Supervisor[GroupMember]):
                 f"{placement.describe_shortage(config)}. Starting with the {self._announced} that "
                 "fit, and taking on more as the cluster grows."
             )
+        #: Names the learner's present processes, which connect anew when one has been replaced.
+        self.generation = ""
         # Actors that find no room stay pending, which is what tells an autoscaler to add nodes.
         for number in range(1, config.workers + 1) if numbers is None else numbers:
             self.start(number)
         if config.learner:
-            self.start(LEARNER)
+            self.need_learners(config.runtime.learner_processes)
 
     @property
     def workers(self) -> int:
         """How many workers there are, ready or not."""
-        return len(self.members) - (LEARNER in self.members)
+        return len(self.members) - len(self.learners)
+
+    @property
+    def learners(self) -> list[GroupMember]:
+        keys = range(LEARNER, -self._config.runtime.learner_processes, -1)
+        return [self.members[key] for key in keys if key in self.members]
+
+    @property
+    def processes(self) -> frozenset[tuple[str, int]]:
+        return frozenset((each.node, each.pid) for each in self.members.values() if each.pid)
+
+    def need_learners(self, count: int) -> bool:
+        """Start the first ranks of the learner, unless they are there. Return if all are ready."""
+        for rank in range(count):
+            if -rank not in self.members:
+                self.start(-rank)
+        return all(self.members[-rank].phase is Phase.READY for rank in range(count))
+
+    def keep_off(self, nodes: frozenset[str]) -> None:
+        """An actor with no place yet may be bound for a silent node, or kept off a healed one."""
+        if nodes != self.silent:
+            self.silent = nodes
+            for member in [m for m in self.members.values() if m.phase is Phase.PLACING]:
+                self.restart(member, gracefully=False)
+
+    def overdue(self, member: GroupMember, now: float) -> float | None:
+        """Return the time limit that a member's running request has overrun, if any."""
+        limit = self._config.runtime.shard_timeout_s
+        if member.phase is Phase.BUILDING:
+            limit = max(limit, MIN_START_TIMEOUT_S)
+        if member.phase is Phase.PLACING or now - member.since <= limit / _LOOKS:
+            return None
+        if now - member.looked_at > limit / _LOOKS or now - member.since > limit:
+            member.looked_at = now
+            if key_values.remove(progress_key(member.node, member.pid)):
+                member.since = now
+        # The driver itself may have been busy, or suspended, while the answer waited.
+        late = now - member.since > limit
+        return limit if late and not ray.wait([member.requests[0].receipt], timeout=0)[0] else None
 
     def stop(self, member: GroupMember, *, gracefully: bool) -> None:
         self.withdraw(member)
@@ -115,12 +167,13 @@ class ActorGroup(Supervisor[GroupMember]):
 
     def advance(self, member: GroupMember, answer: Any, ready_workers: int) -> None:
         """Take a new actor to the next stage of its start."""
-        config, learner = self._config, member.key == LEARNER
+        config, learner = self._config, member.is_learner
         if member.phase is Phase.PLACING:
             member.node, address, member.pid = answer
             member.name += f" (process {member.pid} on {address})"
             member.phase = Phase.BUILDING
-            self.expect(member, None, member.actor.build.remote(self.factory))
+            in_group = learner and config.runtime.learner_processes > 1
+            self.expect(member, None, member.actor.build.remote(self.factory, in_group))
             return
         if member.phase is Phase.BUILDING:
             member.platform, answer = answer, None
@@ -146,30 +199,35 @@ class ActorGroup(Supervisor[GroupMember]):
         """Give up if no worker, or no learner, finds a place in time."""
         config, timeout_s = self._config, self._config.runtime.placement_timeout_s
         patience = max(config.runtime.shard_timeout_s, MIN_START_TIMEOUT_S)
-        workers = (member for member in self.members.values() if member.key != LEARNER)
+        workers = (member for member in self.members.values() if not member.is_learner)
         if self._closing or any(worker.phase is not Phase.PLACING for worker in workers):
             self._placed_at, self.unplaced = now, None
         elif self.workers and now - self._placed_at > timeout_s:
             # Workers may have room, and only be slow to appear, as while pip installs.
             coming = not config.on_cluster or (bool(config.runtime.pip) and self._announced > 0)
-            if not self.unplaced and (not coming or now - self._placed_at > patience):
+            if not self.unplaced and (
+                not (coming or self.silent) or now - self._placed_at > patience
+            ):
                 self.unplaced = self._no_place(
                     "rollout worker", placement.describe_shortage(config)
                 )
                 if self._whole:
                     raise RunError(self.unplaced)
-        learner = self.members.get(LEARNER)
-        if learner and learner.phase is Phase.PLACING:
+        for learner in (each for each in self.learners if each.phase is Phase.PLACING):
             waited, gpus = now - learner.since, config.learner_gpus
             if waited > timeout_s and (waited > patience or not placement.has_gpus(gpus)):
                 raise RunError(self._no_place("learner", f"It asks for {gpus:g} GPU"))
 
     def _launch(self, key: int) -> GroupMember:
-        if key == LEARNER:
-            actor = start_actor(LearnerActor, **placement.for_learner(self._config, self._avoided))
-            member = GroupMember(key, "learner", "The learner", actor)
+        config, avoided = self._config, self._avoided | self.silent
+        if key <= LEARNER:
+            taken, self.generation = [each.node for each in self.learners], secrets.token_hex(8)
+            node, options = placement.for_learner(config, -key, avoided, taken)
+            actor = start_actor(LearnerActor, **options)
+            role = f"learner of rank {-key}" if key else "learner"
+            member = GroupMember(key, role, f"The {role}", actor, node)
         else:
-            actor = start_actor(RolloutActor, **placement.for_worker(self._config, self._avoided))
+            actor = start_actor(RolloutActor, **placement.for_worker(config, avoided))
             member = GroupMember(key, "worker", f"Worker {key}", actor)
         self.expect(member, None, actor.locate.remote())
         return member

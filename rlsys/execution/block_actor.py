@@ -1,6 +1,7 @@
 """The actor of a block: it has a pool of its own, and hands out, retries and sums its shards."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -25,8 +26,9 @@ from rlsys.execution.pieces import Join
 from rlsys.execution.pool import Work
 from rlsys.execution.ray_pool import RayPool
 from rlsys.execution.sums import Node, Sums
+from rlsys.execution.watchdog import Process, Silence
 
-#: The actor reports at least this often, by which the driver knows that it is not frozen.
+#: The actor reports at least this often, by which the driver knows that it is not stuck.
 HEARTBEAT_S = 5.0
 #: How often the actor polls while all its workers are well. Waking costs as much as a shard.
 _CALM_TICK_S = 0.3
@@ -54,7 +56,9 @@ class GroupStatus(NamedTuple):
     ready: int
     started: int
     #: The error, if none of its workers could be placed in time.
-    unplaced: str | None = None
+    unplaced: str | None
+    pid: int
+    workers: frozenset[Process]
 
 
 class BlockReport(NamedTuple):
@@ -117,7 +121,7 @@ class BlockActor:
     """`received` counts the events that the driver has. A `ticket` names a request to cancel."""
 
     #: Later blocks wait in line, but never hold up a request of the group "control".
-    THREADS: ClassVar = {"max_concurrency": 4, "concurrency_groups": {"control": 3}}
+    THREADS: ClassVar = {"max_concurrency": 4, "concurrency_groups": {"control": 4}}
 
     def __init__(
         self, search_path: list[str], name: str, config: PoolConfig, numbers: range
@@ -137,7 +141,7 @@ class BlockActor:
         self._pool = RayPool(config, self._dispatcher)
         self._playing: dict[int, CallSet] = {}
         self._cancelled: set[int] = set()
-        self._answered_at = 0.0
+        self._answered_at, self._noticed = 0.0, 0
 
     @ray.method(concurrency_group="control")
     def watch(self, received: int, known: GroupStatus | None) -> BlockReport:
@@ -148,9 +152,8 @@ class BlockActor:
                 if not self._playing:
                     with suppress(RunError, InputError):  # The report has it.
                         dispatcher.pump(0)
-                status = GroupStatus(
-                    dispatcher.ready, dispatcher.started, dispatcher.actors.unplaced
-                )
+                counts, actors = (dispatcher.ready, dispatcher.started), dispatcher.actors
+                status = GroupStatus(*counts, actors.unplaced, os.getpid(), actors.processes)
                 report = self._report(received, status)
             due = monotonic() - self._answered_at > HEARTBEAT_S
             if status != known or report.events or report.failure or due:
@@ -193,6 +196,13 @@ class BlockActor:
         with self._turn:
             value = _sum(lambda: map(deepcopy, played.nodes.items()), played.count)
             return self._report(received, None), value
+
+    @ray.method(concurrency_group="control")
+    def notice(self, serial: int, silence: Silence) -> None:
+        """Hear from the driver's watchdog. Calls to different threads may overtake each other."""
+        with self._turn:
+            if serial > self._noticed:
+                self._noticed, self._dispatcher.watchdog.silence = serial, silence
 
     @ray.method(concurrency_group="control")
     def cancel(self, ticket: int) -> None:

@@ -12,21 +12,28 @@ from ray.exceptions import RayError, RuntimeEnvSetupError
 from rlsys.core.errors import RunError
 from rlsys.envs.counting import count_steps
 from rlsys.execution import memory, placement
-from rlsys.execution.block_actor import HEARTBEAT_S, Arrival, BlockActor, BlockReport, GroupStatus
+from rlsys.execution.block_actor import Arrival, BlockActor, BlockReport, GroupStatus
 from rlsys.execution.calls import Call, Kind, Result
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher, fault_of, lost_input
 from rlsys.execution.host import start_actor
 from rlsys.execution.piece_count import CALLS
 from rlsys.execution.pool import Work
-from rlsys.execution.supervisor import FAULT, MIN_START_TIMEOUT_S, Fault, Supervised, Supervisor
+from rlsys.execution.supervisor import (
+    FAULT,
+    FROZEN,
+    MIN_START_TIMEOUT_S,
+    SILENT,
+    Fault,
+    Supervised,
+    Supervisor,
+)
+from rlsys.execution.watchdog import Process, Silence
 
 logger = logging.getLogger("rlsys")
 
 #: The scheduler sees all the blocks' actors as one worker, which takes every call.
 _ALL = 1
-#: An actor that has been silent for this long gets no more blocks, and others take over its own.
-_SILENT_S = 3 * HEARTBEAT_S
 
 
 class Block(NamedTuple):
@@ -48,13 +55,19 @@ class _Group(Supervised):
     status: GroupStatus | None = None
     #: How many of the actor's events the driver has received.
     received: int = 0
-    silent: bool = False
+    #: What it was last told of silent nodes and frozen processes.
+    silence: Silence = field(default_factory=Silence)
     steps: int = 0
     cpu_s: dict[str, float] = field(default_factory=dict)
 
     @property
     def ready(self) -> int:
-        return self.status.ready if self.status and not self.silent else 0
+        return self.status.ready if self.status else 0
+
+    @property
+    def processes(self) -> frozenset[Process]:
+        """Its own and its workers'."""
+        return self.status.workers | {(self.node, self.pid)} if self.status else frozenset()
 
 
 class _BlockRequest(NamedTuple):
@@ -79,7 +92,7 @@ class _Groups(Supervisor[_Group]):
     def stop(self, member: _Group, *, gracefully: bool) -> None:
         requests = map(self.requests.pop, self.owed_by(member))
         self.unserved += [request.call for request in requests if request.call]
-        super().stop(member, gracefully=gracefully and bool(member.status) and not member.silent)
+        super().stop(member, gracefully=gracefully and bool(member.status))
 
     def owed_by(self, group: _Group) -> list[Any]:
         return [receipt for receipt, request in self.requests.items() if request.group is group]
@@ -90,7 +103,8 @@ class _Groups(Supervisor[_Group]):
 
     def _launch(self, key: range) -> _Group:
         name, taken = f"The actor of workers {key[0]} to {key[-1]}", self.members.values()
-        node, options = placement.for_block(self._config, self._avoided, [g.node for g in taken])
+        avoided = self._avoided | self.silent
+        node, options = placement.spread(self._config, avoided, [each.node for each in taken])
         actor = start_actor(BlockActor, name, self._config, key, **options)
         self.ask_for_status(group := _Group(key, "block's actor", name, actor, node))
         return group
@@ -228,8 +242,7 @@ class BlockDispatcher(Dispatcher):
                 self._config.on_worker(*event)
 
     def _update(self, group: _Group, status: GroupStatus) -> None:
-        changed = group.silent or status != group.status
-        group.status, group.silent = status, False
+        changed, group.status, group.pid = status != group.status, status, status.pid
         self._blocks.ask_for_status(group)
         if status.ready:
             self._blocks.failed_starts[group.key].clear()
@@ -255,23 +268,48 @@ class BlockDispatcher(Dispatcher):
             if (call := self._requests[receipt].call) and call.wanted:
                 self._count_failure(call, group.node, fault)
         self._blocks.stop(group, gracefully=fault.reported)
-        if was_ready := group.status and group.status.ready:
+        if fault in (SILENT, FROZEN):  # Ray would let its workers keep their places.
+            self._blocks.kill(group.processes)
+        if (was_ready := group.ready) and not fault.silent:
             logger.warning(f"{group.name} {fault.what}. Replacing it and them.", extra=FAULT)
         if was_ready or self._blocks.may_start_again(group, fault):
             self._blocks.start(group.key)
         self._serve_the_unserved()
 
+    def _processes(self) -> frozenset[Process]:
+        return super()._processes().union(*(group.processes for group in self._groups.values()))
+
     def _watch(self) -> None:
         super()._watch()
         self._blocks.reap()
         limit, now = max(self._config.runtime.shard_timeout_s, MIN_START_TIMEOUT_S), monotonic()
-        for group in [each for each in self._groups.values() if now - each.since > _SILENT_S]:
+        silence = self.watchdog.silence
+        self._blocks.silent = silence.nodes
+        for group in list(self._groups.values()):
+            if group.node in silence.nodes:
+                self._replace_group(group, SILENT)
+            elif (group.node, group.pid) in silence.frozen:
+                self._replace_group(group, FROZEN)
+            elif group.silence != silence:
+                group.silence = silence
+                group.actor.notice.remote(next(self._tickets), silence)
             # The driver itself may have been busy, or suspended, while an answer waited.
-            if ray.wait(self._blocks.owed_by(group), timeout=0)[0]:
-                continue
-            if now - group.since > limit:
+            elif now - group.since > limit and not _any_ready(self._blocks.owed_by(group)):
                 cause = f"{group.name} gave no answer in {limit:g} s."
                 self._replace_group(group, Fault(f"timed out after {limit:g} s", cause))
-            elif not group.silent:
-                group.silent = True
-                self._serve_the_unserved()
+        if silence.nodes:
+            self._recall_the_waiting()
+
+    def _recall_the_waiting(self) -> None:
+        """Take back the requests whose inputs may never arrive from a silent node."""
+        for receipt, (group, _, call, ticket, _) in list(self._requests.items()):
+            inputs = call.inputs() if call else []
+            self.play_unreachable(inputs)
+            if call and not all(source.result for source in inputs):
+                del self._requests[receipt]
+                group.actor.cancel.remote(ticket)
+                self._offer_again([call])
+
+
+def _any_ready(receipts: list[Any]) -> bool:
+    return bool(ray.wait(receipts, timeout=0)[0])

@@ -16,11 +16,13 @@ from rlsys.execution import memory, placement
 from rlsys.execution.actor_group import ActorGroup, GroupMember, Phase
 from rlsys.execution.calls import Call, Kind, Result
 from rlsys.execution.config import PoolConfig
+from rlsys.execution.fetching import Far, holders
 from rlsys.execution.host import Receipt
 from rlsys.execution.piece_count import CALLS
 from rlsys.execution.pieces import Join, Pieces
-from rlsys.execution.schedule import LEARNER, Scheduler
-from rlsys.execution.supervisor import FAULT, MIN_START_TIMEOUT_S, Fault
+from rlsys.execution.schedule import Scheduler
+from rlsys.execution.supervisor import FAULT, FROZEN, SILENT, Fault
+from rlsys.execution.watchdog import Process, Watchdog
 
 logger = logging.getLogger("rlsys")
 
@@ -34,12 +36,15 @@ class Dispatcher:
 
     def __init__(self, config: PoolConfig, numbers: range | None = None) -> None:
         self._config = config
-        self.scheduler = Scheduler()
+        self.scheduler = Scheduler(config.runtime.learner_processes)
         self.actors = ActorGroup(config, numbers)
         self.peak_bytes = 0
         self.cpu_s: dict[str, float] = defaultdict(float)
         self._idle: dict[int, GroupMember] = {}
         self._checked_at = monotonic()
+        self.watchdog = Watchdog()
+        if not numbers:  # The driver watches the workers of blocks too, and tells their actors.
+            self.watchdog.start()
 
     @property
     def ready(self) -> int:
@@ -72,6 +77,23 @@ class Dispatcher:
         lost = [call for call in held if _is_lost(call, error)]
         if not lost and len(held) == len(calls):
             lost = held
+        self._play_again(lost)
+
+    def play_unreachable(self, calls: Sequence[Call]) -> bool:
+        """Make the calls again whose results lie on a silent node. Return whether there are any."""
+        silent = self.watchdog.silence.nodes
+        there = {c: c.result.reference for c in calls if c.result and c.result.node in silent}
+        lost = [call for call, at in zip(there, holders([*there.values()]), strict=True) if at]
+        self._play_again(lost)
+        return bool(lost)
+
+    def close(self) -> None:
+        try:
+            self.watchdog.close()
+        finally:
+            self.actors.close()
+
+    def _play_again(self, lost: Sequence[Call]) -> None:
         if lost:
             which = f"The result of {lost[0]} was"
             if len(lost) > 1:
@@ -88,13 +110,6 @@ class Dispatcher:
                     "Check the cluster, or raise runtime.max_attempts."
                 )
         self.scheduler.want(lost)
-
-    def need_learner(self) -> None:
-        if LEARNER not in self.actors.members:
-            self.actors.start(LEARNER)
-
-    def close(self) -> None:
-        self.actors.close()
 
     def _receipts(self) -> list[Any]:
         return list(self.actors.awaited)
@@ -113,7 +128,7 @@ class Dispatcher:
         if not member.requests:
             if call := self.scheduler.take(member.key):
                 self._send(member, call)
-            elif member.key != LEARNER:
+            elif not member.is_learner:
                 self._idle[member.key] = member
         # One more sticky call waits at the actor, so that it never waits for the driver.
         running = member.call
@@ -130,7 +145,8 @@ class Dispatcher:
         arguments = [] if handle.kind is Kind.MERGE else [work.items[call.position]]
         if handle.kind is Kind.JOIN:
             arguments = [Join(*arguments)]
-        arguments += [source.result.reference for source in call.inputs() if source.result]
+        if handle.sources:
+            arguments += _references(call, member.node)
         method = member.actor.learn if handle.kind is Kind.LEARN else member.actor.call
         with memory.reporting_shortage(f"Sending {work.label}"):
             self.actors.expect(member, call, method.remote(work.method, handle.shared, *arguments))
@@ -151,8 +167,12 @@ class Dispatcher:
         elif not call:
             self.actors.answered(member)
             self.actors.advance(member, receipt.note, self.scheduler.workers)
-            if member.phase is Phase.READY and member.key != LEARNER:
+            if member.phase is Phase.READY and not member.is_learner:
                 self.scheduler.join(member.key)
+        elif not receipt.fetched:
+            self.actors.answered(member)
+            self.play_unreachable(call.inputs())
+            self._offer_again([call])
         elif not receipt.done:
             self._offer_again(self.actors.withdraw(member)[1:])
             member.proceeding = True
@@ -168,14 +188,15 @@ class Dispatcher:
         value = self.actors.answered(member).value
         self.scheduler.settle(call, receipt.fatal or Result(value, receipt.note, member.node))
         if receipt.fatal:
+            self._release_ranks(call)
             return
         # A piece may have no rows, which does not show that the shard cannot be divided.
         if len(call.handle.costs) < CALLS and (receipt.cost or not isinstance(work.items, Pieces)):
             call.handle.costs.append(receipt.cost)
-        who = "learner" if member.key == LEARNER else "workers"
+        who = "learner" if member.is_learner else "workers"
         self.cpu_s[who] += receipt.cpu_s - member.cpu_s
         member.cpu_s = receipt.cpu_s
-        if member.key != LEARNER:
+        if not member.is_learner:
             self.peak_bytes = max(self.peak_bytes, receipt.peak_bytes)
         kind = work.method, call.position if work.sticky else None
         member.growth.record(receipt.held_bytes, kind, work.stateful)
@@ -202,22 +223,37 @@ class Dispatcher:
             self._offer_again([call])
 
     def _fail(self, member: GroupMember, fault: Fault) -> None:
-        call = member.call
+        call, answers = member.call, fault not in (SILENT, FROZEN)
+        if not call and member.phase is Phase.READY:
+            if not fault.silent:
+                logger.warning(f"{member.name} {fault.what}. Replacing it.", extra=FAULT)
+            self._replace(member, gracefully=False)
+            return
         if not call:
-            self.actors.stop(member, gracefully=True)
+            self.actors.stop(member, gracefully=answers)
             # The learner waits until it is needed, so that workers report a fault that all share.
-            if self.actors.may_start_again(member, fault) and member.key != LEARNER:
+            if self.actors.may_start_again(member, fault) and not member.is_learner:
                 self.actors.start(member.key)
             return
         again = not call.wanted or self._count_failure(call, member.node, fault)
-        if member.key == LEARNER:
-            news = f"The learner failed on {call}: it {fault.what}. Restarting it."
+        if member.is_learner:
+            news = f"The {member.role} failed on {call}: it {fault.what}. Restarting it."
         else:
             news = f"{member.name} {fault.what} on {call}. Replacing it."
-        if again or call.result:
+        if (again or call.result) and not fault.silent:
             logger.warning(news, extra=FAULT)
         # A worker that may still be writing must be gone before another starts on its files.
-        self._replace(member, gracefully=fault.reported or not call.handle.work.writes)
+        gracefully = fault.reported or (answers and not call.handle.work.writes)
+        self._replace(member, gracefully=gracefully)
+        self._release_ranks(call)
+
+    def _release_ranks(self, failed: Call) -> None:
+        """The learner's other processes may wait for the failed one for ever, so replace them."""
+        if failed.handle.kind is Kind.LEARN and failed.handle.errors:
+            self.scheduler.cancel(failed.handle)
+            for member in self.actors.learners:
+                if member.call and member.call.handle is failed.handle:
+                    self._replace(member, gracefully=False)
 
     def _count_failure(self, call: Call, node: str, fault: Fault) -> bool:
         """Count a failure against a call. Return whether it gets another try."""
@@ -225,11 +261,13 @@ class Dispatcher:
         if handle.work.stateful:  # Only the caller can restore the state, and it counts the tries.
             self.scheduler.settle(call, LearnerLostError(fault.cause))
             return True
+        if fault.silent:
+            return True
         # Silence may be the loss of its node, or of one that it was fetching from.
         suspects = set()
         if not fault.reported:
-            holders = {source.result.node for source in call.inputs() if source.result}
-            suspects = {node, *(holders and holders & placement.live_nodes().keys())}
+            sources = {source.result.node for source in call.inputs() if source.result}
+            suspects = {node, *(sources and sources & placement.live_nodes().keys())}
         failures = handle.failures.setdefault(call.position, [])
         failures.append(suspects)
         if not placement.exhausted(failures, limit):
@@ -248,7 +286,8 @@ class Dispatcher:
     def _replace(self, member: GroupMember, *, gracefully: bool) -> None:
         calls = self.actors.withdraw(member)
         self.actors.restart(member, gracefully=gracefully)
-        if member.key != LEARNER:
+        if not member.is_learner:
+            self._idle.pop(member.key, None)
             self.scheduler.leave(member.key)
         self._offer_again(calls)
 
@@ -260,13 +299,9 @@ class Dispatcher:
     def _watch(self) -> None:
         """Enforce the time limits, and set idle workers on shards that straggle."""
         self._checked_at = now = monotonic()
+        self._replace_the_silent()
         for member in list(self.actors.awaited.values()):
-            limit = self._config.runtime.shard_timeout_s
-            if member.phase is Phase.BUILDING:
-                limit = max(limit, MIN_START_TIMEOUT_S)
-            overdue = member.phase is not Phase.PLACING and now - member.since > limit
-            # The driver itself may have been busy, or suspended, while the answer waited.
-            if overdue and not ray.wait([member.requests[0].receipt], timeout=0)[0]:
+            if member.requests and (limit := self.actors.overdue(member, now)):
                 cause = f"{member.name} gave no answer in {limit:g} s. If it is slow and not "
                 cause += "stuck, raise runtime.shard_timeout_s."
                 self._fail(member, Fault(f"timed out after {limit:g} s", cause))
@@ -275,6 +310,24 @@ class Dispatcher:
         self.actors.require_placement(now)
         if self._idle:
             self._copy_stragglers(now)
+
+    def _processes(self) -> frozenset[Process]:
+        return self.actors.processes
+
+    def _replace_the_silent(self) -> None:
+        self.watchdog.processes = self._processes()
+        nodes, frozen = self.watchdog.silence
+        self.actors.keep_off(nodes)
+        for member in list(self.actors.members.values()):
+            member.cut_off |= member.node in nodes
+            if not (member.cut_off or frozen) or self.actors.members.get(member.key) is not member:
+                continue
+            # A worker that writes files keeps its call until it can be killed, or Ray gives it up.
+            if member.node in nodes and member.call and member.call.handle.work.writes:
+                continue
+            if member.cut_off or (member.node, member.pid) in frozen:
+                self.actors.kill([] if member.cut_off else [(member.node, member.pid)])
+                self._fail(member, SILENT if member.cut_off else FROZEN)
 
     def _copy_stragglers(self, now: float) -> None:
         running = [(m.since, m.call) for m in self.actors.awaited.values() if m.call]
@@ -307,6 +360,14 @@ def fault_of(error: RayError, node: str) -> Fault:
 def lost_input(call: Call, error: RayError) -> ObjectLostError | None:
     cause = _cause(error)
     return cause if isinstance(cause, ObjectLostError) and call.handle.sources else None
+
+
+def _references(call: Call, node: str) -> list[Any]:
+    """Return a call's inputs as they are sent to an actor on that node."""
+    results = [source.result for source in call.inputs() if source.result]
+    others = [each.reference for each in results if each.node != node]
+    far = {each for each, at in zip(others, holders(others), strict=True) if at and node not in at}
+    return [Far(each.reference) if each.reference in far else each.reference for each in results]
 
 
 def _cause(error: RayError) -> BaseException:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from itertools import islice
 from time import perf_counter, process_time
 from typing import Any, NamedTuple
@@ -17,18 +18,22 @@ import psutil
 import ray
 
 from rlsys.cluster.private import restore_home
+from rlsys.core import progress
 from rlsys.core.division import Cost, Division, dividing
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform, peak_bytes
 from rlsys.core.portable import VARIABLES, is_portable
 from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import simulator_steps
+from rlsys.execution import key_values
+from rlsys.execution.collective import within
+from rlsys.execution.fetching import fetch_far
 from rlsys.execution.memory import held_bytes, shortage
 from rlsys.execution.pieces import Failed, Join, Piece
-from rlsys.execution.pool import Kept, Reply
+from rlsys.execution.pool import Kept, Reply, finish
 from rlsys.execution.sums import Sums
 
-# A generator reports back this often, and gets a new time limit.
+# A generator or `report_progress` reports back this often, and gets a new time limit.
 _SLICE_S = 0.25
 
 
@@ -50,6 +55,8 @@ class Receipt(NamedTuple):
     #: The simulator steps that it has taken in this call.
     steps: int = 0
     cost: Cost | None = None
+    #: False if the call was not made, because an input has not arrived from another node yet.
+    fetched: bool = True
 
 
 class Intake(NamedTuple):
@@ -59,6 +66,14 @@ class Intake(NamedTuple):
     reduced: bool
     #: The positions that it takes, if not all.
     share: range | None
+
+
+class Lesson(NamedTuple):
+    """The item of a call to one of the learner's processes."""
+
+    intakes: Sequence[Intake]
+    #: If several make the call together: their group's name, this one's rank, and their number.
+    membership: tuple[str, int, int] | None = None
 
 
 class KeptInStore(Kept):
@@ -86,7 +101,11 @@ class Host:
         self._busy = self._broken = False
         self._limits = ExitStack()
         self._process = psutil.Process()
+        self._key = progress_key(ray.get_runtime_context().get_node_id(), os.getpid())
+        self._reported_at, self._has_reported = 0.0, False
+        self._group: Any = None
         signal.signal(signal.SIGUSR1, self._interrupt)
+        progress.listeners.append(self._report_progress)
 
     @ray.method(num_returns=2)
     def locate(self) -> tuple[Receipt, Any]:
@@ -94,8 +113,10 @@ class Host:
         return Receipt((context.get_node_id(), ray.util.get_node_ip_address(), os.getpid())), None
 
     @ray.method(num_returns=2)
-    def build(self, factory: Callable[[], Any]) -> tuple[Receipt, Any]:
+    def build(self, factory: Callable[[], Any], in_group: bool) -> tuple[Receipt, Any]:
         def make() -> Reply:
+            if in_group:  # It loads torch, which must not appear in the middle of a call.
+                import_module("rlsys.execution.gloo")
             self._limits.enter_context(single_threaded())
             self._held = factory()
             self._limits.enter_context(single_threaded())
@@ -108,10 +129,12 @@ class Host:
         return self._attempt(lambda: Reply(None, self._held.probe()))
 
     @ray.method(num_returns=2)
-    def call(self, method: str, shared: Any, *arguments: Any) -> tuple[Receipt, Any]:
+    def call(self, method: str, shared: Any, *given: Any) -> tuple[Receipt, Any]:
         if self._running or self._broken:
             # This call was sent ahead. The driver takes it back on hearing of the one before.
             return Receipt(done=False), None
+        if (arguments := fetch_far(given)) is None:
+            return Receipt(fetched=False), None
         if isinstance(shared, Packed):
             shared = pickle.loads(shared.data)
         self._division = Division()
@@ -124,13 +147,20 @@ class Host:
         return self._attempt(lambda: getattr(self._held, method)(shared, *arguments))
 
     @ray.method(num_returns=2)
-    def learn(
-        self, method: str, shared: Any, intakes: Sequence[Intake], *values: Any
-    ) -> tuple[Receipt, Any]:
+    def learn(self, method: str, shared: Any, lesson: Lesson, *given: Any) -> tuple[Receipt, Any]:
+        if (values := fetch_far(given)) is None:
+            return Receipt(fetched=False), None
+        group = self._join(*lesson.membership) if lesson.membership else None
+
         def act() -> Any:
             rest = iter(values)
-            inputs = [self._input([*islice(rest, each.values)], each) for each in intakes]
-            return getattr(self._held, method)(shared, *inputs)
+            inputs = [self._input([*islice(rest, each.values)], each) for each in lesson.intakes]
+            if not group:
+                return getattr(self._held, method)(shared, *inputs)
+            with within(group):
+                result = getattr(self._held, method)(shared, *inputs)
+                result = finish(result) if isinstance(result, Generator) else result
+            return None if group.rank else result
 
         return self._attempt(act)
 
@@ -147,6 +177,18 @@ class Host:
                     stack.callback(closable.close)
         ray.actor.exit_actor()
 
+    def _join(self, name: str, rank: int, size: int) -> Any:
+        from rlsys.execution.gloo import GlooGroup
+
+        if not self._group or self._group.name != name:
+            self._group = GlooGroup(name, rank, size)
+        return self._group
+
+    def _report_progress(self) -> None:
+        if perf_counter() - self._reported_at > _SLICE_S:
+            key_values.put(self._key)
+            self._reported_at, self._has_reported = perf_counter(), True
+
     def _input(self, values: list[Any], intake: Intake) -> Any:
         _, reduced, share = intake
         if not (values and isinstance(values[0], Sums)):
@@ -161,8 +203,11 @@ class Host:
             raise _Interrupted
 
     def _attempt(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
-        before = simulator_steps()
+        before, self._reported_at = simulator_steps(), perf_counter()
         receipt, value = self._outcome(action)
+        if self._has_reported:
+            self._has_reported = False
+            key_values.remove(self._key)
         return receipt._replace(steps=simulator_steps() - before), value
 
     def _outcome(self, action: Callable[[], Any]) -> tuple[Receipt, Any]:
@@ -209,11 +254,16 @@ def adopt_parent(search_path: list[str]) -> None:
     sys.path += [place for place in search_path if place not in sys.path]
 
 
-def interrupt(pids: Sequence[int]) -> None:
+def progress_key(node: str, pid: int) -> str:
+    """Name the entry of `key_values` that shows a process's progress, until that is read."""
+    return f"progress/{node}/{pid}"
+
+
+def interrupt(pids: Sequence[int], sign: int = signal.SIGUSR1) -> None:
     """Have hosts on this node give up their calls, which Ray cannot cancel once they run."""
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGUSR1)
+            os.kill(pid, sign)
 
 
 def start_actor(kind: type, *arguments: Any, **options: Any) -> Any:

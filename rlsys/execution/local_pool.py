@@ -13,7 +13,7 @@ from rlsys.core.reduction import combine
 from rlsys.core.threads import single_threaded
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.memory import reporting_shortage, shortage
-from rlsys.execution.pool import Pool, Reply, Shares, Work
+from rlsys.execution.pool import Pool, Reply, Shares, Work, finish
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,3 @@ class LocalPool(Pool):
         except Exception as error:
             cause = shortage(error) or traceback.format_exc().rstrip()
             raise RunError(f"{failure}:\n{cause}") from error
-
-
-def finish(generator: Generator[Any, None, Any]) -> Any:
-    """Run a generator to its end, and return what it returns."""
-    try:
-        while True:
-            next(generator)
-    except StopIteration as stop:
-        return stop.value

@@ -62,28 +62,40 @@ def for_worker(config: PoolConfig, avoided: Set[str]) -> dict[str, Any]:
     return {**amounts, "resources": resources, **_away_from(avoided), **_in_order()}
 
 
-def for_learner(config: PoolConfig, avoided: Set[str]) -> dict[str, Any]:
-    """It reserves no CPU. If it can it stays with the driver, whose node is the last to go."""
-    options = {"num_cpus": 0, **_in_order()}
-    if config.learner_gpus or _here() in avoided:
-        return {**options, "num_gpus": config.learner_gpus, **_away_from(avoided)}
-    # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
-    here = NodeAffinitySchedulingStrategy(_here(), soft=False)
-    return {**options, "scheduling_strategy": here}
-
-
-def for_block(
-    config: PoolConfig, avoided: Set[str], taken: list[str]
+def for_learner(
+    config: PoolConfig, rank: int, avoided: Set[str], taken: list[str]
 ) -> tuple[str, dict[str, Any]]:
-    """Return the node of a block's actor, and its options, given the nodes of the others.
+    """Return the node of a learner's process, if that is known, and its options.
+
+    It reserves no CPU. If it can, rank 0 stays with the driver, whose node is the last to go.
+    """
+    options = {"num_cpus": 0, **_in_order()}
+    if config.learner_gpus:
+        gpus = {"num_gpus": config.learner_gpus, "scheduling_strategy": "SPREAD"}
+        return "", {**options, **gpus, **_away_from(avoided)}
+    if rank or here() in avoided:
+        return spread(config, avoided, taken)
+    return here(), {**options, **on(here())}
+
+
+def spread(config: PoolConfig, avoided: Set[str], taken: list[str]) -> tuple[str, dict[str, Any]]:
+    """Return the node and options of an actor that reserves nothing, given the others' nodes.
 
     They are spread over the nodes that suit workers, and so have the same arithmetic.
     """
     rooms = {n["NodeID"]: _room(config, n["Resources"]) for n in _nodes()}
-    able = sorted(rooms.keys() - avoided) or [_here()]
-    node = max(able, key=lambda node: (rooms[node] / (1 + taken.count(node)), node == _here()))
-    there = NodeAffinitySchedulingStrategy(node, soft=False)
-    return node, {"num_cpus": 0, "scheduling_strategy": there, **_in_order()}
+    able = sorted(rooms.keys() - avoided) or [here()]
+    node = max(able, key=lambda node: (rooms[node] / (1 + taken.count(node)), node == here()))
+    return node, {"num_cpus": 0, **on(node), **_in_order()}
+
+
+def on(node: str) -> dict[str, Any]:
+    # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def here() -> str:
+    return ray.get_runtime_context().get_node_id()
 
 
 def has_gpus(count: float) -> bool:
@@ -91,10 +103,12 @@ def has_gpus(count: float) -> bool:
 
 
 def require_learner_gpus(config: PoolConfig) -> None:
-    if config.learner_gpus and not config.on_cluster and not has_gpus(config.learner_gpus):
+    gpus = config.learner_gpus * config.runtime.learner_processes
+    if gpus and not config.on_cluster and not has_gpus(gpus):
         raise InputError(
-            f"The learner asks for {config.learner_gpus:g} GPU, which this machine does not have. "
-            "Learn on the CPU, or check the driver and CUDA_VISIBLE_DEVICES."
+            f"The learner asks for {gpus:g} GPU, which this machine does not have. "
+            "Learn on the CPU, lower runtime.learner_processes, or check the driver and "
+            "CUDA_VISIBLE_DEVICES."
         )
 
 
@@ -111,7 +125,7 @@ def exhausted(failures: list[set[str]], limit: int) -> bool:
     """
     if len(failures) < limit:
         return False
-    silent, deadline = set().union(*failures) - {_here()}, monotonic() + _VERDICT_S
+    silent, deadline = set().union(*failures) - {here()}, monotonic() + _VERDICT_S
     answers: dict[Any, str] = {}
     while silent & live_nodes().keys() and monotonic() < deadline:
         answers |= {ask(node, os.getpid): node for node in silent - set(answers.values())}
@@ -152,7 +166,7 @@ def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
     answers = {
         ask(node, Folder.has, folder, name): address
         for node, address in live_nodes().items()
-        if node != _here()
+        if node != here()
     }
     for answer in ray.wait(list(answers), num_returns=len(answers), timeout=timeout_s)[0]:
         try:
@@ -170,13 +184,12 @@ def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
 
 def ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Start a call on one node."""
-    there = NodeAffinitySchedulingStrategy(node, soft=False)
-    return _apply.options(scheduling_strategy=there).remote(function, *arguments)
+    return _apply.options(**on(node)).remote(function, *arguments)
 
 
 def do_on(node: str, function: Callable[..., Any], *arguments: Any) -> None:
     """Like `ask`, but on this node it spares the start of a process."""
-    if node == _here():
+    if node == here():
         function(*arguments)
     else:
         ask(node, function, *arguments)
@@ -199,10 +212,6 @@ def _in_order() -> dict[str, Any]:
 
 def _away_from(nodes: Set[str]) -> dict[str, Any]:
     return {"label_selector": {"ray.io/node-id": f"!in({','.join(nodes)})"}} if nodes else {}
-
-
-def _here() -> str:
-    return ray.get_runtime_context().get_node_id()
 
 
 def _nodes() -> list[dict]:

@@ -1,7 +1,7 @@
 """The interface by which work is handed to workers, wherever they run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -66,6 +66,15 @@ class Reply(NamedTuple):
     @classmethod
     def of(cls, result: Any) -> "Reply":
         return result if isinstance(result, Reply) else cls(result, None)
+
+
+def finish(generator: Generator[Any, None, Any]) -> Any:
+    """Run a generator to its end, and return what it returns."""
+    try:
+        while True:
+            next(generator)
+    except StopIteration as stop:
+        return stop.value
 
 
 class Pool(ABC):

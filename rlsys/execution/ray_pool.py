@@ -16,7 +16,8 @@ from rlsys.execution import placement
 from rlsys.execution.calls import Call, CallSet, Kind, Reduced
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher
-from rlsys.execution.host import Intake, KeptInStore, Packed
+from rlsys.execution.fetching import fetch
+from rlsys.execution.host import Intake, KeptInStore, Lesson, Packed
 from rlsys.execution.memory import reporting_shortage
 from rlsys.execution.piece_count import Costs, PieceCounts
 from rlsys.execution.pieces import in_pieces
@@ -37,6 +38,7 @@ class RayPool(Pool):
         self._config = config
         self._dispatcher = dispatcher or Dispatcher(config)
         self._scheduler = self._dispatcher.scheduler
+        self.learner_processes = config.runtime.learner_processes
         self._counts = PieceCounts(config.workers, placement.cores(config))
 
     @property
@@ -178,7 +180,13 @@ class RayPool(Pool):
                 span = range(len(source.work.items)) if own is None else self._holding(source, own)
                 spans[rank].append(span)
                 intakes[rank].append(Intake(len(span), source is not each, own))
-        work = replace(work, items=intakes)
+        lessons, actors, size = [*map(Lesson, intakes)], self._dispatcher.actors, len(intakes)
+        if size > 1:
+            while not actors.need_learners(size):  # None may run out of time while another starts.
+                self._dispatcher.pump()
+            lessons = [Lesson(intakes[r], (actors.generation, r, size)) for r in range(size)]
+            work = replace(work, shared=stored(work.shared, work.label))
+        work = replace(work, items=lessons)
         return self.gather(CallSet(work, work.shared, Kind.LEARN, sources, spans.__getitem__))[0]
 
     def _start(self, handle: CallSet) -> CallSet:
@@ -196,7 +204,7 @@ class RayPool(Pool):
         if len(handle.results) + len(handle.pending) < len(handle.work.items):
             self._scheduler.want(handle.calls())
         if handle.kind is Kind.LEARN and (self.size or not handle.sources):
-            self._dispatcher.need_learner()
+            self._dispatcher.actors.need_learners(len(handle.work.items))
         self._dispatcher.pump()
 
     def _fetch(self, handle: CallSet, calls: Sequence[Call]) -> list[Any] | None:
@@ -206,7 +214,11 @@ class RayPool(Pool):
             return None
         try:
             with reporting_shortage(f"Reading the results of {handle.work.label}"):
-                return [deepcopy(value) for value in ray.get(references)]
+                while (values := fetch(references)) is None:
+                    self._dispatcher.pump(0)
+                    if self._dispatcher.play_unreachable(calls):
+                        return None
+                return [deepcopy(value) for value in values]
         except ObjectLostError as error:
             self._dispatcher.play_again(calls, error)
             return None

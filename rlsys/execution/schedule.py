@@ -6,16 +6,18 @@ from math import ceil
 
 from rlsys.execution.calls import Call, CallSet, Kind, Result
 
+#: The number of the learner's rank 0. Rank r has the number -r, and workers count from 1.
 LEARNER = 0
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, learners: int = 1) -> None:
+        self._learners = learners
         #: The calls that any worker may take.
         self.common: list[Call] = []
         #: The workers that have new calls of their own, which may not have been sent yet.
         self.woken: set[int] = set()
-        self._own: dict[int, list[Call]] = {LEARNER: []}
+        self._own: dict[int, list[Call]] = {-rank: [] for rank in range(learners)}
         #: The worker of each sticky position, and the calls that have none.
         self._owners: dict[int, int] = {}
         self._ownerless: list[Call] = []
@@ -23,7 +25,7 @@ class Scheduler:
 
     @property
     def workers(self) -> int:
-        return len(self._own) - 1
+        return len(self._own) - self._learners
 
     def join(self, worker: int) -> None:
         self._own[worker] = []
@@ -47,7 +49,7 @@ class Scheduler:
         if self._must_wait(call):
             return
         if handle.kind is Kind.LEARN:
-            self._give(LEARNER, call)
+            self._give(-call.position, call)
         elif not handle.work.sticky:
             heappush(self.common, call)
         elif self.workers and len(handle.work.items) == self._positions:
@@ -64,7 +66,7 @@ class Scheduler:
         """
         own = self._own[worker]
         while True:
-            own_first = worker == LEARNER or not self.common or (own and own[0] < self.common[0])
+            own_first = worker <= LEARNER or not self.common or (own and own[0] < self.common[0])
             queue = own if own_first else self.common
             if not queue or (
                 ahead and (not own_first or own[0].position in own[0].handle.failures)
@@ -117,7 +119,7 @@ class Scheduler:
         """Give every sticky position an owner, moving as few as an even load allows."""
         if not self.workers or not self._positions:
             return
-        loads = {worker: 0 for worker in self._own if worker != LEARNER}
+        loads = {worker: 0 for worker in self._own if worker > LEARNER}
         calls, self._ownerless = self._ownerless, []
         for worker in loads:
             calls += self._own[worker]

@@ -5,8 +5,10 @@ what an actor holds.
 """
 
 import logging
+import signal
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -35,6 +37,12 @@ class Fault(NamedTuple):
     cause: str
     #: Whether the actor reported the fault itself, so that it and its node are alive.
     reported: bool = False
+    #: Whether its whole node is silent, which the user has been told and no call is to blame for.
+    silent: bool = False
+
+
+SILENT = Fault("is on a silent node", "Its node stopped answering.", silent=True)
+FROZEN = Fault("is frozen", "Its process was stopped, as by SIGSTOP.")
 
 
 @dataclass(eq=False)
@@ -46,12 +54,13 @@ class Supervised:
     name: str
     actor: Any
     node: str = ""
-    #: The process, if its running call can be interrupted.
     pid: int = 0
     #: When the wait for its next answer began.
     since: float = field(default_factory=monotonic)
     #: The nodes that it was kept off.
     avoided: frozenset[str] = frozenset()
+    #: Whether its running call has been interrupted, as it is once at most.
+    interrupted: bool = False
 
 
 A = TypeVar("A", bound=Supervised)
@@ -68,12 +77,14 @@ class Supervisor(ABC, Generic[A]):
         self.failed_starts: dict[Any, list[set[str]]] = defaultdict(list)
         #: The nodes that cannot set up the job, and the error that says why.
         self._avoided, self._setup_failure = frozenset[str](), ""
+        #: The nodes that get no actor for now.
+        self.silent = frozenset[str]()
         #: The actors that are closing, by the answer to `close`.
         self._closing: dict[Any, A] = {}
 
     @abstractmethod
     def _launch(self, key: Any) -> A:
-        """Create an actor on a node that is not avoided, and send it its first request."""
+        """Create an actor on a node that is not avoided or silent, and send its first request."""
 
     def start(self, key: Any) -> None:
         self.members[key] = self._launch(key)
@@ -93,6 +104,8 @@ class Supervisor(ABC, Generic[A]):
 
     def may_start_again(self, member: A, fault: Fault) -> bool:
         """Count a stopped actor's failure to start. After too many in a row, give its place up."""
+        if fault.silent:
+            return True
         failures, limit = self.failed_starts[member.key], self._config.runtime.max_attempts
         failures.append({member.node} if member.node and not fault.reported else set())
         if placement.exhausted(failures, limit):
@@ -126,6 +139,14 @@ class Supervisor(ABC, Generic[A]):
         if member.avoided != self._avoided or self.may_start_again(member, fault):
             self.start(member.key)
 
+    def kill(self, processes: Iterable[tuple[str, int]]) -> None:
+        """End processes at once, given their nodes and ids. Ray would wait for them to answer."""
+        pids = defaultdict(list)
+        for node, pid in processes:
+            pids[node].append(pid)
+        for node in pids.keys() - self.silent:
+            placement.do_on(node, interrupt, pids[node], signal.SIGKILL)
+
     def reap(self, timeout_s: float = 0) -> None:
         """Kill the actors that have closed or are overdue, and interrupt those that are busy."""
         if not (closing := self._closing):
@@ -135,9 +156,9 @@ class Supervisor(ABC, Generic[A]):
         for answer, member in list(closing.items()):
             if answer in closed or now - member.since > self.CLOSE_S:
                 ray.kill(closing.pop(answer).actor)
-            elif now - member.since > _GRACE_S and member.pid:
+            elif now - member.since > _GRACE_S and member.pid and not member.interrupted:
                 busy[member.node].append(member.pid)
-                member.pid = 0  # One interruption is enough.
+                member.interrupted = True
         for node, pids in busy.items():
             placement.do_on(node, interrupt, pids)
 

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import deepcopy
 from functools import partial
 from math import ceil
@@ -14,13 +14,13 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 import pytest
-from commands import is_gone, wait_until
+from commands import is_gone, sockets_of, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from pool_toys import Desk, Toy, Tree, tree_of
 
 from rlsys.cluster.private import _TOKEN, environment
-from rlsys.core.errors import RunError
+from rlsys.core.errors import LearnerLostError, RunError
 from rlsys.core.reduction import combine
 from rlsys.execution import block_pool
 from rlsys.execution.calls import CallSet, Result
@@ -40,8 +40,13 @@ BIG, LARGE = 2**15, 0.6
 #: Unequal, so that their blocks are not aligned.
 GROUPS = [range(1, 3), range(3, 4)]
 KINDS = itertools.count()
-# A dead node is declared in about 3 s, which is still well after its actors fall silent.
-HEALTH = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "600"}
+# A dead node is declared in about 3 s, which is still well after its actors fall silent. A frozen
+# one is not, since each of its checks waits for its timeout.
+HEALTH = {
+    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_health_check_period_ms": "600",
+    "RAY_health_check_timeout_ms": "60000",
+}
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +60,11 @@ def cluster():
 
 
 @contextmanager
-def pool_of(workers, desk, learner=False, cpus_per_worker=0.05, **settings):
+def pool_of(workers, desk, ready=None, learner=False, cpus_per_worker=0.05, **settings):
     config = RuntimeConfig(cpus_per_worker=cpus_per_worker, **settings)
     pool_config = PoolConfig(partial(Toy, desk.folder), workers, config, True, learner=learner)
     with open_pool(pool_config) as pool:
-        pool.wait_for_workers(workers)
+        pool.wait_for_workers(ready or workers)
         yield pool
 
 
@@ -82,6 +87,15 @@ def actor_of(pool, group):
 
     actor = pool._dispatcher._groups[group].actor
     return psutil.Process(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())))
+
+
+@contextmanager
+def frozen(processes):
+    with ExitStack() as stack:
+        for process in processes:
+            process.suspend()
+            stack.callback(process.resume)
+        yield
 
 
 def fill_the_head():
@@ -110,7 +124,7 @@ def desk(shared_desk):
 
 @pytest.fixture(scope="module")
 def remote(cluster, shared_desk):
-    with pool_of(2, shared_desk, learner=True, max_attempts=2) as pool:
+    with pool_of(2, shared_desk, learner=True, max_attempts=2, learner_processes=2) as pool:
         yield pool
 
 
@@ -124,7 +138,8 @@ def blocks(cluster, shared_desk, arrivals):
     def on_worker(name, platform, probe):
         arrivals.append((name.partition(" (")[0], probe))
 
-    with blocks_of(GROUPS, shared_desk, on_worker=on_worker, max_attempts=2) as pool:
+    settings = {"max_attempts": 2, "learner_processes": 2}
+    with blocks_of(GROUPS, shared_desk, on_worker=on_worker, **settings) as pool:
         yield pool
 
 
@@ -246,6 +261,35 @@ def test_a_kept_value_is_fetched_from_inside_an_item(pool):
     assert pool.map(Work("kept", None, items, "the test")) == [BIG, 2 * BIG]
 
 
+def exchange(pool, handles=(), shares=()):
+    return pool.learn_together("exchange", None, handles, "the test", shares)
+
+
+def test_each_learner_process_takes_in_its_share_and_hears_the_others(pool):
+    batch, ranks = pool.submit(play(7, BIG)), range(pool.learner_processes)
+    shares = [[range(1, 5), range(5, 7)], [range(0), range(3, 4)], None]
+    arrays, heard = exchange(pool, [batch, batch, pool.reduce(batch)], shares)
+    assert (arrays.dtype, arrays.tolist()) == (np.int16, [[[rank] * 2] * 2 for rank in ranks])
+    expected = [[[*"1234"], [], tree_of(7)], [[*"56"], ["3"], tree_of(7)]]
+    assert [received for received, _ in heard] == expected[: 1 + pool.remote]
+    assert pool.learn("exchange", None, [], "the test")[1] == [([], heard[0][1])]
+    sockets = sockets_of(psutil.Process(pid) for _, pid in heard if pool.remote)
+    ends = {end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end}
+    assert ends <= {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [("refuse", RunError, "The toy refuses"), ("freeze", LearnerLostError, "SIGSTOP")],
+)
+def test_one_failed_learner_process_leaves_no_other_waiting(fault, error, message, remote, desk):
+    desk.plant("exchange-1", fault)
+    with pytest.raises(error, match=message) as caught:
+        exchange(remote)
+    assert type(caught.value) is error
+    assert exchange(remote)[0][:, 0, 0].tolist() == [0, 1]
+
+
 def test_a_cluster_that_rlsys_did_not_start_is_told_the_hash_seed(cluster, desk, monkeypatch):
     monkeypatch.setattr("rlsys.execution.placement.is_private", lambda: False)
     monkeypatch.setattr("rlsys.execution.placement.FIXED_ORDER", {"PYTHONHASHSEED": "7"})
@@ -365,17 +409,26 @@ def test_a_leaking_worker_is_replaced_and_everything_is_closed(cluster, desk, ca
     assert len({pid for _, pid in desk.seen("close")}) == 2
 
 
+@pytest.fixture(scope="module")
+def impatient(cluster, shared_desk):
+    with pool_of(1, shared_desk, shard_timeout_s=1.5, max_attempts=2) as pool:
+        yield pool
+
+
+def test_a_call_that_reports_progress_outlasts_its_time_limit(impatient, caplog):
+    assert impatient.map(Work("replay", 3.5, [0], "the test")) == [None]
+    assert not caplog.text
+
+
 def test_a_hung_learner_is_closed_and_restarted_until_it_has_failed_too_often(
-    cluster, desk, monkeypatch
+    impatient, desk, monkeypatch
 ):
     # The interruption comes from a new process, which a busy machine is slow to start.
     monkeypatch.setattr("rlsys.execution.supervisor.Supervisor.CLOSE_S", 120)
     desk.plant("update", "hang", times=2)
-    with (
-        pool_of(1, desk, shard_timeout_s=1.5, max_attempts=2) as pool,
-        pytest.raises(RunError, match=r"(?s)learner failed 2 times on it.*shard_timeout_s"),
-    ):
-        pool.learn("update", 0, [], "it")
+    with pytest.raises(RunError, match=r"(?s)learner failed 2 times on it.*shard_timeout_s"):
+        impatient.learn("update", 0, [], "it")
+    impatient.close()
     hung = {pid for _, pid in desk.seen("update")}
     assert len(hung) == 2
     assert hung < {pid for _, pid in desk.seen("close")}
@@ -405,6 +458,42 @@ def test_a_lost_node_costs_only_what_it_held_and_counts_against_nobody(cluster, 
     assert desk.played() == sorted([*range(2), *range(18), *range(3), 99, 99])
     assert "were lost" in caplog.text
     assert desk.seen("update") == learner  # It was on the driver's node.
+
+
+def processes_of(cluster, node_id):
+    (node,) = (node for node in cluster.ray.worker_nodes if node.node_id == node_id)
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    return [raylet, *raylet.children(recursive=True)]
+
+
+def test_a_silent_node_loses_its_work_and_is_taken_back_and_a_slow_one_keeps_it(
+    cluster, desk, caplog, monkeypatch
+):
+    monkeypatch.setattr("rlsys.execution.watchdog.POLL_S", 0.4)
+    caplog.set_level(logging.INFO, "rlsys")
+    make_room = fill_the_head()
+    node = cluster.add_node(1, {}, None)
+    with pool_of(2, desk, ready=1, learner=True, cpus_per_worker=LARGE, max_attempts=1) as pool:
+        (slow,) = pool.map(Work("hold_the_gil", 4, [0], "the test"))
+        merged, learned, read = (pool.submit(play(count, BIG)) for count in (17, 2, 3))
+        assert {pid for _, pid in pool.notes(read)} == {slow}
+        make_room()
+        pool.wait_for_workers(2)
+        caplog.clear()
+        with frozen(processes_of(cluster, node)):
+            running = pool.submit(play(2, sticky=True))
+            inputs = [learned, running, pool.reduce(merged)]
+            assert pool.learn("update", 0, inputs, "it")[1] == [[*"01"], [*"01"], tree_of(17)]
+            assert shapes(pool.gather(read)) == [*"012"]
+            assert pool.size == 1
+        pool.wait_for_workers(2)
+        assert len({pid for _, pid in pool.notes(pool.submit(play(2, sticky=True)))} - {slow}) == 2
+    news = [line for line in caplog.messages if "lost. Playing" not in line]
+    assert news == [
+        "The node 127.0.0.1 is silent. Giving its work to the others.",
+        "The node 127.0.0.1 answers again.",
+    ]
+    cluster.remove_node(node)
 
 
 def test_a_result_that_is_always_lost_ends_the_run(remote, desk, monkeypatch):
@@ -496,16 +585,16 @@ def test_a_block_retries_its_own_shards_and_the_driver_logs_that(blocks, desk, c
         blocks.map(play(1))
 
 
-def test_the_others_take_the_block_of_a_frozen_actor(blocks):
+def test_the_others_take_the_work_of_a_blocks_frozen_worker_or_actor(blocks, desk, caplog):
     blocks.wait_for_workers(3)
-    frozen = actor_of(blocks, GROUPS[1])
-    frozen.suspend()
-    try:
-        batch = blocks.submit(play(3, summed=True))
-        blocks._dispatcher._groups[GROUPS[1]].since -= 20
-        assert blocks.gather(blocks.reduce(batch))[0].shape == tree_of(3)
-    finally:
-        frozen.resume()
+    actor = actor_of(blocks, GROUPS[1])
+    actor.suspend()
+    desk.plant("play-0", "freeze")
+    batch = blocks.submit(play(3, summed=True, sticky=True))
+    assert blocks.gather(blocks.reduce(batch))[0].shape == tree_of(3)
+    assert "is frozen on 0 of the test. Replacing it." in caplog.text
+    assert "The actor of workers 3 to 3 is frozen. Replacing it and them." in caplog.text
+    wait_until(lambda: is_gone(actor))
 
 
 def test_a_lost_node_takes_a_blocks_actor_and_its_results_and_counts_against_nobody(

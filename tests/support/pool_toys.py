@@ -1,15 +1,19 @@
 """A plain worker for testing pools. It logs its calls in a folder, where faults are planted too."""
 
+import ctypes
 import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from rlsys.core.division import divided
 from rlsys.core.errors import RunError
+from rlsys.core.progress import report_progress
 from rlsys.core.reduction import combine
+from rlsys.execution.collective import learner_group
 from rlsys.execution.pool import Reply
 
 
@@ -70,6 +74,7 @@ _FAULTS = {
     ".crash": lambda: os._exit(1),
     ".raise": lambda: 1 / 0,
     ".hang": lambda: time.sleep(600),
+    ".freeze": lambda: psutil.Process().suspend(),
     ".refuse": _refuse,
     ".starve": lambda: np.empty(2**60, np.uint8),
 }
@@ -139,6 +144,22 @@ class Toy:
         self._desk.meet("update")
         shapes = [[t.shape for t in x] if isinstance(x, list) else x.shape for x in inputs]
         return shared, shapes
+
+    def exchange(self, _, *inputs):
+        group = learner_group()
+        self._desk.meet("exchange", group.rank)
+        arrays = group.all_gather(np.full((2, 3), group.rank, np.int16)[:, ::2])
+        received = [[t.shape for t in x] if isinstance(x, list) else x.shape for x in inputs]
+        return np.stack(arrays), group.all_gather_objects((received, os.getpid()))
+
+    def replay(self, seconds, _):
+        for _ in range(round(seconds / 0.05)):
+            time.sleep(0.05)
+            report_progress()
+
+    def hold_the_gil(self, seconds, _):
+        ctypes.PyDLL(None).usleep(round(seconds * 1e6))
+        return os.getpid()
 
     def await_plays(self, count):
         while len(self._desk.seen("play")) < count:
