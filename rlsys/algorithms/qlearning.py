@@ -201,7 +201,7 @@ class QLearning(Algorithm):
         return {**state, "policy": policy}, metrics
 
     def _transitions(self, batch: Batch) -> Transitions:
-        rows, allowed = self._table.rows(self.policy.inputs(batch.features)), None
+        rows, allowed = self._table.rows(self.policy.inputs(batch.features[:])), None
         if not batch.masks.all():
             allowed = np.ones((len(rows), batch.masks.shape[2]), bool)
             allowed[batch.at] = batch.masks

@@ -23,7 +23,7 @@ class ActorCritic:
 
     def __init__(self, policy: Policy, device: str = "cpu") -> None:
         self.shared = policy.spec.config.body in ("cnn", "recurrent")
-        width = policy.distribution.width
+        self._width = width = policy.distribution.width
         self._networks = [
             policy.build_network(n) for n in ([width + 1] if self.shared else [width, 1])
         ]
@@ -58,12 +58,12 @@ class ActorCritic:
         self, inputs: Callable[[slice], np.ndarray], hidden_states: np.ndarray, size: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits and the value of one step from each hidden state, `size` at a time."""
-        parts = []
+        found = np.empty((len(hidden_states), self._width + 1), np.float32)
         for rows in chunks(len(hidden_states), size):
             present = np.ones((1, len(hidden_states[rows])), bool)
-            parts.append(self.differentiate(inputs(rows), present, hidden_states[rows])[:2])
-        logits, values = map(np.concatenate, zip(*parts, strict=True))
-        return logits, values
+            given = inputs(rows), present, hidden_states[rows]
+            found[rows, :-1], found[rows, -1] = self.differentiate(*given)[:2]
+        return found[:, :-1], found[:, -1]
 
     def differentiate(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None

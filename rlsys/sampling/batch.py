@@ -9,14 +9,14 @@ from gymnasium import Space
 
 from rlsys.core.data import mapped
 from rlsys.envs.observations import Observations
-from rlsys.sampling.frames import Frames
+from rlsys.sampling.features import Frames, concatenated
 
 
 @dataclass(frozen=True)
 class Batch:
     """T steps of B lanes. Every array from `at` on is time-major, [T, B, ...]."""
 
-    #: Each observation once, as an array or `Frames`, and the policy's hidden state just before.
+    #: Each observation once, indexed as an array is, and the policy's hidden state just before.
     features: Any
     hidden_states: np.ndarray
     #: The rows of `features` before each step, and after it.
@@ -44,13 +44,13 @@ class Batch:
 
     @classmethod
     def join(cls, parts: Sequence[Any], space: Space | None = None) -> Self:
-        """Copy the lanes of several batches, side by side."""
+        """Copy the lanes of several batches, side by side. Only wide features are not copied."""
         seen = [part.features for part in parts]
         if isinstance(seen[0], Frames):
             index = _shifted([each.index for each in seen], [each.frames for each in seen])
-            features: Any = Frames(np.concatenate([each.frames for each in seen]), np.vstack(index))
+            features: Any = Frames(concatenated([each.frames for each in seen]), np.vstack(index))
         else:
-            features = np.concatenate(seen)
+            features = concatenated(seen)
         at, after, *rest = ([getattr(part, f.name) for part in parts] for f in fields(cls)[2:-2])
         steps: Any = [
             np.hstack(arrays) for arrays in (_shifted(at, seen), _shifted(after, seen), *rest)

@@ -8,7 +8,7 @@ from rlsys.envs.batch import Step
 from rlsys.envs.observations import float_fields
 from rlsys.policies.controller import Decision, Masks
 from rlsys.sampling.batch import Batch
-from rlsys.sampling.frames import FrameStream, is_stack
+from rlsys.sampling.features import FrameStream, is_stack
 from rlsys.sampling.rollout import joined_infos
 
 

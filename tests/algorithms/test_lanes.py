@@ -55,6 +55,13 @@ def test_a_long_episodes_actions_are_stored_once_and_not_sent_again(lag, monkeyp
     assert not chunks[2] & chunks[4]
 
 
+@pytest.mark.parametrize(("env", "keys"), [("Dial", {"algorithm.learners": 3}), ("Lamp", {})])
+def test_wide_observations_are_not_copied_and_give_the_same_bits(env, keys, monkeypatch, tmp_path):
+    copied = train(tmp_path / "copied", env, "ppo", 3 * 28, LANES | keys)
+    monkeypatch.setattr("rlsys.sampling.features.WIDE_BYTES", 0)
+    assert train(tmp_path / "held", env, "ppo", 3 * 28, LANES | keys).digest == copied.digest
+
+
 def test_a_restorable_environment_is_not_played_again(tmp_path):
     train(tmp_path / "run", "Saved", "ppo", 20 * 28, LANES, length=1000)
     before = quirks.Saved.steps_taken

@@ -14,7 +14,7 @@ from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.job.load import load_job
 from rlsys.sampling.batch import pieces
-from rlsys.sampling.frames import FrameStream
+from rlsys.sampling.features import FrameStream
 from rlsys.store.run import Run
 from rlsys.training.preparation import Preparation
 

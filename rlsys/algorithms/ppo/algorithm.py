@@ -40,8 +40,6 @@ from rlsys.algorithms import (
 from rlsys.algorithms.ppo import additions
 from rlsys.algorithms.ppo.config import PPOConfig
 
-_MOST_SCALED_BYTES = 2**24
-
 
 class Coefficients(NamedTuple):
     """Of the loss, as they stand in one iteration."""
@@ -333,7 +331,7 @@ class PPO(Algorithm):
 
     def _inputs(self, features: Any) -> Callable[[Any], np.ndarray]:
         """Images and wide observations are scaled a minibatch at a time, to save memory."""
-        if not isinstance(features, np.ndarray) or features.nbytes > _MOST_SCALED_BYTES:
+        if not isinstance(features, np.ndarray) or features.dtype == np.uint8:
             return lambda rows: self.policy.inputs(features[rows])
         inputs = self.policy.inputs(features)
         return lambda rows: inputs[rows] if isinstance(rows, slice) else inputs.take(rows, 0)

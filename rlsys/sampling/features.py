@@ -1,18 +1,48 @@
-"""Stacks of frames, such as an Atari game's last four screens, with each frame held once."""
+"""How a batch holds wide observations without copies. Each kind is indexed by rows, as an array."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 _DEEPEST_STACK = 16
+#: Features of more bytes than this are wide.
+WIDE_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Concatenated:
+    """The rows of several arrays, which stay where they are."""
+
+    arrays: Sequence[np.ndarray]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.arrays))
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        rows, like = np.arange(len(self))[rows], self.arrays[0]
+        starts = np.cumsum([0, *map(len, self.arrays)])
+        owners = np.searchsorted(starts, rows, "right") - 1
+        found = np.empty(rows.shape + like.shape[1:], like.dtype)
+        for owner in np.unique(owners).tolist():
+            found[owners == owner] = self.arrays[owner][rows[owners == owner] - starts[owner]]
+        return found
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> np.ndarray:
+        return self[rows]
+
+
+def concatenated(arrays: Sequence[np.ndarray]) -> Any:
+    wide = sum(array.nbytes for array in arrays) > WIDE_BYTES
+    return Concatenated(arrays) if wide else np.concatenate(arrays)
 
 
 @dataclass(frozen=True)
 class Frames:
-    """Indexing gives the stacks."""
+    """Stacks of frames, such as an Atari game's last four screens, with each frame held once."""
 
-    frames: np.ndarray
+    frames: Any
     #: [stacks, depth]
     index: np.ndarray
 
