@@ -23,7 +23,7 @@ def convolutions(channels: int, height: int, width: int) -> tuple[nn.Sequential,
     for filters, kernel, stride in CONVOLUTIONS:
         if min(height, width) < 2 * kernel:
             kernel, stride = min(3, height, width), 1
-        layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
+        layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])
         channels = filters
         height, width = ((side - kernel) // stride + 1 for side in (height, width))
     return layers, channels * height * width

@@ -21,6 +21,8 @@ from rlsys.policies.preprocessor import Preprocessor
 from rlsys.policies.spec import PolicySpec
 
 Prepare = Callable[[np.ndarray], np.ndarray]
+#: This many images are scaled at a time, which fit a processor's cache.
+_CACHED_IMAGES = 4
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 _switches, _switching, _users = ExitStack(), Lock(), set[int]()
 
@@ -147,7 +149,10 @@ class TorchNetwork(Network):
 
 
 class ImageNetwork(TorchNetwork):
-    """The plain convolutions. Images reach the device as bytes, and are scaled there."""
+    """The plain convolutions. Images reach the device as bytes, and are scaled there.
+
+    After `move_to`, a backward pass must come before the next forward pass.
+    """
 
     def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], outputs: int) -> None:
         shape = preprocessor.shape
@@ -155,6 +160,7 @@ class ImageNetwork(TorchNetwork):
         self._preprocessor, self._trains = preprocessor, False
         #: The preprocessor's gain, and the tensors that were made of its scaling.
         self._scaling: tuple[Any, ...] = (None,)
+        self._floats = torch.empty(0)
 
     def move_to(self, device: str) -> None:
         """With each pixel's channels side by side, the backward pass takes half as long."""
@@ -169,8 +175,14 @@ class ImageNetwork(TorchNetwork):
         if self._scaling[0] is not gain:
             pair = (each.astype(np.float32)[None] for each in (-darkest * gain, gain))
             self._scaling = gain, *map(self._in_memory_order, pair)
-        images = self._in_memory_order(inputs).float()
-        return torch.addcmul(self._scaling[1], images, self._scaling[2], out=images)
+        images = self._in_memory_order(inputs)
+        # New memory of this size takes longer to map than to fill, so every call uses the same.
+        if len(self._floats) < len(images):
+            self._floats = torch.empty_like(images, dtype=torch.float32)
+        floats, size = self._floats[: len(images)], _CACHED_IMAGES if images.is_cpu else len(images)
+        for some, scaled in zip(images.split(size), floats.split(size), strict=True):
+            torch.addcmul(self._scaling[1], scaled.copy_(some), self._scaling[2], out=scaled)
+        return floats
 
     def _in_memory_order(self, images: np.ndarray) -> Tensor:
         if self.module.channels_last:
