@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from rlsys.algorithms import ActorCritic, Guidance, Rollout, combine
+from rlsys.algorithms import ActorCritic, Adam, Guidance, Rollout, combine
 from rlsys.algorithms.ppo.algorithm import (
     Coefficients,
     Samples,
@@ -106,3 +106,42 @@ def test_reinforces(env, baseline, job_file):
         errors = perceptron(critic, inputs, 1)[0][:, 0] - returns
         torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), "sum", 10.0).backward()
         np.testing.assert_allclose(-total.value, critic.grad, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("body", ["cnn", "recurrent", "toys:two_layers"])
+def test_a_torch_actor_critics_flat_gradient_is_that_of_its_outputs(body, job_file):
+    env = "quirks:Lamp-v0" if body == "cnn" else "MountainCarContinuous-v0"
+    job = load_job(job_file(env, {"policy": {"body": body, "hidden": [HIDDEN]}}))
+    with closing(Preparation(job)) as prepared:
+        policy, space = prepared.policy, prepared.env.observation_space
+    policy.load(prepared.parameters)
+    model, generator = ActorCritic(policy), np.random.default_rng(0)
+    size = policy.size + len(model.initial_value(generator))
+    weights, direction = generator.normal(0, 0.1, (2, size)).astype(np.float32)
+    space.seed(0)
+    given = policy.inputs(np.stack([space.sample() for _ in range(6)])), np.ones((2, 3), bool), None
+    shapes = (6, policy.distribution.width), policy.size - policy.body_size, 6
+    upstream = [generator.normal(size=shape).astype(np.float32) for shape in shapes]
+
+    def objective(at):
+        own = model.load(model.to_device(at))
+        logits, values, backward = model.differentiate(*given)
+        total = sum(np.vdot(a, b) for a, b in zip((logits, own, values), upstream, strict=True))
+        return total, logits, model.to_host(backward(*upstream))
+
+    _, logits, gradient = objective(weights)
+    ahead, behind = (objective(weights + step * direction)[0] for step in (1e-4, -1e-4))
+    assert gradient @ direction == pytest.approx((ahead - behind) / 2e-4, rel=0.03)
+    policy.network.load(weights[: policy.body_size])
+    np.testing.assert_allclose(logits, policy.network.outputs(*given[:2]), atol=1e-5)
+
+
+def test_adam_takes_the_same_steps_on_tensors():
+    gradients = np.random.default_rng(0).normal(size=(5, 7)).astype(np.float32)
+    ours, reference = torch.ones(7), torch.ones(7, requires_grad=True)
+    adam, theirs = Adam(7), torch.optim.Adam([reference], 0.1)
+    for gradient in map(torch.tensor, gradients):
+        ours, reference.grad = adam.step(ours, gradient, torch.full((7,), 0.1)), gradient
+        theirs.step()
+        adam.load_state_dict(adam.state_dict())
+    torch.testing.assert_close(ours, reference.detach())

@@ -95,6 +95,24 @@ def test_workers_faults_and_resumes_change_no_bit(name, ray, monkeypatch, tmp_pa
     assert {1, 3} <= {row["workers"] for row in stored.timings()}
 
 
+def test_divided_shards_and_learner_processes_change_no_bit(ray, monkeypatch, tmp_path):
+    keys = small.LANES | {"rollout.lanes": 6, "rollout.shard_size": 6, "algorithm.learners": 3}
+    # One shard on two workers, whose episodes' actions move to the object store.
+    given = "sensors:Dawdling-v0", "ppo", 12 * 42
+    calm = small.train(tmp_path / "calm", *given, keys)
+    monkeypatch.setattr("rlsys.commands.train.TrainingWorker", partial(Saboteur, tmp_path))
+
+    def strike(_, metrics):
+        if cue := {6: "call", 8: "learn"}.get(metrics["iteration"]):
+            (tmp_path / cue).touch()
+
+    keys |= {"runtime.learner_processes": 2}
+    stormy = small.train(tmp_path / "run", *given, keys, workers=2, on_iteration=strike)
+    assert outcome(stormy) == outcome(calm)
+    assert Run.open(stormy.run).state().chunks
+    assert not [cue for cue in ("call", "learn") if (tmp_path / cue).exists()]
+
+
 def test_a_learner_with_state_is_killed_at_any_point_and_changes_no_bit(ray, monkeypatch, tmp_path):
     keys = {**WALK, "algorithm": {"name": "own_algorithms:Replaying"}, "steps": 60}
     keys |= {"policy.body": "linear", "rollout": {"lanes": 2, "shard_size": 2, "segment": 5}}
@@ -145,7 +163,7 @@ def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
     assert 'raise ZeroDivisionError("the toy broke")' in error
     _, *again = shlex.split(error.partition("To reproduce it in one process: ")[2].splitlines()[0])
     assert again[-2:] == ["--workers", "0"]
-    assert "scenarios 20 to 21 of iteration 3 failed" in run(*again, status=1)[1]
+    assert "scenarios 20 to 21 of iteration 11 failed" in run(*again, status=1)[1]
 
 
 def test_dropped_episodes_have_the_same_bits_on_workers(ray, tmp_path):

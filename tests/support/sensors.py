@@ -146,3 +146,23 @@ class Metered(Dial):
 
 for kind in (Gauge, Ledger, Jackpot, Bell, Hazard, Solver, SavedSolver, Metered):
     gymnasium.register(f"{kind.__name__}-v0", kind)
+
+
+class Dawdling(gymnasium.Env):
+    """Its steps are slow, its actions are large, and its episodes outlast a test."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), float)
+    action_space = gymnasium.spaces.Box(-1, 1, (400,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.normal()
+        return np.array([self.position]), {}
+
+    def step(self, action):
+        time.sleep(0.002)
+        self.position += float(action.mean())
+        return np.array([self.position]), -abs(self.position), False, False, {}
+
+
+gymnasium.register("Dawdling-v0", Dawdling)

@@ -33,7 +33,18 @@ KINDS = {
 }
 
 
-def train(out, env, algorithm, steps=2000, settings=None, *, workers=0, resume=False, **options):
+def train(
+    out,
+    env,
+    algorithm,
+    steps=2000,
+    settings=None,
+    *,
+    workers=0,
+    resume=False,
+    on_iteration=None,
+    **options,
+):
     """`env` is an id, or the name of a quirk. The job's file lies beside `out`."""
     job = out.parent / "small.toml"
     job.write_text(
@@ -41,7 +52,9 @@ def train(out, env, algorithm, steps=2000, settings=None, *, workers=0, resume=F
     )
     keys = {"steps": steps, "algorithm.name": algorithm, "env.options": options}
     keys |= {"policy.hidden": [8], **SMALL.get(algorithm, {}), **(settings or {})}
-    return rlsys.train(job, keys, workers=workers, out=out, resume=resume)
+    return rlsys.train(
+        job, keys, workers=workers, out=out, resume=resume, on_iteration=on_iteration
+    )
 
 
 def value(run, scenarios=40):

@@ -1,4 +1,4 @@
-"""What 0.2.0 stored."""
+"""What 0.2.0 and 0.3.0 stored."""
 
 import shutil
 
@@ -35,6 +35,17 @@ def test_it_verifies_and_resumes(name, tmp_path):
     assert [row["iteration"] for row in rows] == list(range(1, result.iterations + 1))
     assert result.digest != before.policy()[1].digest()
     assert rlsys.verify(result.run)["ok"]
+
+
+def test_lanes_of_format_3_go_on_in_mid_episode(tmp_path):
+    """Its learning rate is 0, so changes to the learner's arithmetic cannot show."""
+    result = resumed("ppo-v3", tmp_path / "old", steps=280)
+    new = rlsys.train(SAMPLES / "ppo-v3/job.toml", {"steps": 280}, workers=0, out=tmp_path / "new")
+    old_returns, returns = (
+        [row["return"] for row in Run.open(r.run).metrics()] for r in (result, new)
+    )
+    assert (old_returns, result.reproducible) == (returns, True)
+    assert any(returns)
 
 
 def test_a_stored_drift_adds_no_noise_to_a_run_that_had_none(tmp_path):
