@@ -107,7 +107,7 @@ class Pegasus(Algorithm):
 
     def shards(self, iteration: int) -> list[Candidates]:
         each = max(1, self.task.rollout.shard_size // self.config.scenarios)
-        each = 1 if self.task.env_factory.native_vector else each  # A vector repeats no scenario.
+        each = 1 if self.task.native_vector else each  # A vector repeats no scenario.
         total = 1 + self._population
         counts = {first: min(each, total - first) for first in range(0, total, each)}
         return [Candidates(first, n, n * self.config.scenarios) for first, n in counts.items()]

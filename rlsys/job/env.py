@@ -1,9 +1,9 @@
 """The keys under `[env]`."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, field_validator
 
 from rlsys.job.events import Events, InstructionPath
 from rlsys.job.section import Section
@@ -106,8 +106,8 @@ class EnvConfig(Section):
             raise ValueError("define each at the top of a module, and name it module:Name")
         return [{**each, "id": _with_module(each["id"])} for each in tables]
 
-    @model_validator(mode="after")
-    def _suits_a_vector(self) -> Self:
+    def model_post_init(self, _: Any, /) -> None:
+        # With a model validator, pydantic would apply the job's ban on infinity to the options.
         needs_copies = "exclusive", "drop_errors", "events", "instruction_from"
         if self.native_vector and (
             key := next((k for k in needs_copies if getattr(self, k)), None)
@@ -116,7 +116,6 @@ class EnvConfig(Section):
                 f"env.{key} needs a copy of the environment for each episode, which "
                 "env.native_vector does not make. Remove one of the two"
             )
-        return self
 
     @property
     def arguments(self) -> dict[str, Any]:

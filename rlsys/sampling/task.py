@@ -15,3 +15,7 @@ class Task:
     policy: PolicySpec
     rollout: RolloutConfig
     guide: Guide | None = None
+
+    @property
+    def native_vector(self) -> bool:
+        return self.env_factory.native_vector

@@ -69,8 +69,8 @@ def test_a_recurrent_body_gives_the_same_outputs_step_by_step_as_for_whole_episo
     "build", [lambda: Perceptron(2, [4], 3), lambda: RecurrentNetwork(2, [4], 3)]
 )
 def test_each_candidate_of_a_population_acts_on_its_own_episodes(build):
-    population, alone, live = Population(build), build(), np.array([0, 1, 5])
-    candidates, inputs = noise(3, size(alone)), noise(3, 2)
+    population, alone, live = Population(build), build(), np.arange(6)
+    candidates, inputs = noise(3, size(alone)), noise(6, 2)
     population.load(candidates)
     population.reset(6)
     for row, found in enumerate(population.step(inputs, live)):
