@@ -130,17 +130,12 @@ class GymnasiumBatch(BatchEnv):
         info: dict[str, Any] = gather_infos(infos, len(self.event_names), self._detail)
         info["truncated"] = _numbers(truncated, bool, "truncated")
         if self._warnings[rows[0]] is not None:
-            info |= self.divergence(rows)
+            info |= divergence([self._warnings[row] for row in rows])
         ended = _numbers(terminated, bool, "terminated")
         if self._maskable and (self._given or self.observed_masks or any(infos)):
             for noted in zip(rows, seen, infos, strict=True):
                 self._note_mask(*noted)
         return Step(self._stack(seen), _numbers(rewards, float, "reward"), ended, info)
-
-    def divergence(self, rows: list[int]) -> dict[str, np.ndarray]:
-        """Return the `info` that marks MuJoCo simulations that have diverged, if any has."""
-        counts = np.array([self._warnings[row] for row in rows])
-        return {"diverged": np.asarray(counts.any(axis=1))} if np.count_nonzero(counts) else {}
 
     def masks(self, live: np.ndarray) -> np.ndarray | None:
         if not (self._given or self._has_mask_method):
@@ -252,6 +247,12 @@ def _numbers(values: Sequence[Any], kind: type, name: str) -> np.ndarray:
     raise InputError(
         f"The environment's step() gave the {name} {values[0]!r:.80}. Return one {kind.__name__}."
     )
+
+
+def divergence(warnings: list[Any]) -> dict[str, np.ndarray]:
+    """Return the `info` that marks MuJoCo simulations that have diverged, if any has."""
+    counts = np.array(warnings)
+    return {"diverged": np.asarray(counts.any(axis=1))} if np.count_nonzero(counts) else {}
 
 
 def mujoco_warnings(env: gymnasium.Env) -> np.ndarray | None:

@@ -10,6 +10,7 @@ from rlsys.core.errors import InputError
 #: The most values in an entry that is kept. A larger one is a picture or a state, not a measure.
 MAX_ENTRY_SIZE = 4096
 _MAX_DEPTH = 8
+_SCALARS = frozenset({bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64})
 #: What training reads of a vector's `info`, and the names that mean something else to rlsys.
 _READ = frozenset({"is_success", "success", "events", "final_info"})
 _OURS = frozenset({"diverged", "truncated", "events"})
@@ -23,7 +24,7 @@ def gather_infos(infos: Sequence[Any], events: int, detail: bool) -> dict[str, n
     infos = [info or {} for info in infos]
     gathered = {}
     if detail:
-        found = _stacked([dict(_entries(info, "", 0)) for info in infos])
+        found = _scalars(infos) or _stacked([dict(_entries(info, "", 0)) for info in infos])
         gathered = {name: found[name] for name in found if name not in _OURS}
     said = [info.get("is_success", info.get("success")) for info in infos]
     if any(value is not None for value in said):
@@ -78,7 +79,9 @@ def _columns(
         name = f"{prefix}{key}"
         if key in without or (wanted and key not in wanted):
             continue
-        if isinstance(values, Mapping):
+        if _is_plain(values, count) and f"_{key}" not in infos and name[:1] != "_":
+            yield name, values.astype(_WIDEST[values.dtype.kind])  # The usual case, quickly.
+        elif isinstance(values, Mapping):
             if name.count(".") < _MAX_DEPTH:
                 yield from _columns(values, count, f"{name}.", None, ())
         elif not (str(key)[:1] == "_" and key[1:] in infos):
@@ -96,6 +99,25 @@ def _columns(
                 if has is not None:
                     rows[~np.asarray(has, bool)] = 0
                 yield name, rows.reshape(count, -1) if rows.ndim > 2 else rows
+
+
+def _is_plain(values: Any, count: int) -> bool:
+    return type(values) is np.ndarray and values.shape == (count,) and values.dtype.kind in "bif"
+
+
+def _scalars(infos: Sequence[Any]) -> dict[str, np.ndarray] | None:
+    """Stack the usual kind quickly, in which every episode has a number under the same names."""
+    names, found = infos[0].keys(), {}
+    if not all(type(name) is str for name in names) or any(info.keys() != names for info in infos):
+        return None
+    for name in sorted(names):
+        values = [info[name] for info in infos]
+        if not _SCALARS.issuperset(map(type, values)):
+            return None
+        if (column := np.array(values)).dtype.kind not in "bif":
+            return None
+        found[name] = column.astype(_WIDEST[column.dtype.kind], copy=False)
+    return found
 
 
 def _stacked(flat: list[dict[str, Any]]) -> dict[str, np.ndarray]:

@@ -7,15 +7,18 @@ Gymnasium's manual defines them, and is played here only if test steps give the 
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
 import mujoco
 import numpy as np
+from mujoco.batch import Batch
 
-from rlsys.envs.adapter import GymnasiumBatch, mujoco_warnings
+from rlsys.envs.adapter import GymnasiumBatch, divergence, mujoco_warnings
 from rlsys.envs.batch import Step
 from rlsys.envs.counting import count_steps
+from rlsys.envs.physics import step_batch
 
 _NEEDED = {"forward_reward_weight", "ctrl_cost_weight"}
 _KNOWN = _NEEDED | {
@@ -44,7 +47,7 @@ def locomotion(
 
 
 class LocomotionBatch(GymnasiumBatch):
-    """One copy of the environment draws every start, each into the data of its own row."""
+    """One copy of the environment draws every start."""
 
     def __init__(
         self, first: Any, make: Callable[[], Any], horizon: int | None, options: dict[str, Any]
@@ -59,9 +62,7 @@ class LocomotionBatch(GymnasiumBatch):
         self._where = slice(self._size, self._size + 2) if self._bodily else slice(0, 2)
         self._low, self._high = self._healthy_bounds()
         self._top_speed, self._told = inf, list[str]()
-        self.datas: list[Any] = []
-        self._views: list[list[np.ndarray]] = []
-        self._controls: list[np.ndarray] = []
+        self.simulations: Any = None
 
     def matches_gymnasium(self) -> bool:
         """Learn what no option says: the entries of `info`, and where observed speeds are cut."""
@@ -79,7 +80,7 @@ class LocomotionBatch(GymnasiumBatch):
         count_steps(2 * len(answers))
         self.reset([0], len(answers), detail=True)
         for speed, action, (*theirs, _, info) in zip(_TEST_SPEEDS, actions, answers, strict=True):
-            self.datas[0].qvel[0] = speed
+            self.simulations.velocities[0][0] = speed
             *ours, told = self.step(action[None], _ROW)
             pairs = [*zip(ours, theirs, strict=True), *((told[key], info[key]) for key in info)]
             if not all(np.array_equal(rows[0], value) for rows, value in pairs):
@@ -88,35 +89,26 @@ class LocomotionBatch(GymnasiumBatch):
 
     def prepare(self, count: int, horizon: int, detail: bool) -> None:
         super().prepare(1, horizon, detail)
-        self._warnings, self._before = [None] * count, np.zeros((count, 2))
-        while len(self.datas) < count:
-            self.datas.append(data := mujoco.MjData(self._stock.model))
-            self._controls.append(data.ctrl)
-            self._views.append([data.qpos, data.qvel])
-            if self._bodily:
-                body = data.body(self._options["main_body"])
-                self._views[-1] += [body.xpos[:2], data.cfrc_ext.reshape(-1)]
+        self._before = np.zeros((count, 2))
+        if self.simulations is None or self.simulations.count != count:
+            stock, body = self._stock, self._options.get("main_body")
+            kind: Any = partial(_Apart, body=body) if self._bodily else _Together
+            self.simulations = kind(stock.model, stock.frame_skip, count)
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         observations = []
         for row, seed in zip(rows.tolist(), seeds, strict=True):
-            self._stock.data = self.datas[row]
-            observations.append(self._stock.reset(seed=seed)[0])
-            self._warnings[row] = mujoco_warnings(self._stock)
-        self._before[rows] = self._state(rows.tolist())[:, self._where]
+            observations.append(self.simulations.reset(row, self._stock, seed))
+        self._before[rows] = self.simulations.state(rows)[:, self._where]
         return np.array(observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
-        options, size, rows = self._options, self._size, live.tolist()
-        model, substeps = self._stock.model, self._stock.frame_skip
-        for row, action in zip(rows, actions, strict=True):
-            self._controls[row][:] = action
-            mujoco.mj_step(model, self.datas[row], substeps)
-            if self._bodily:
-                mujoco.mj_rnePostConstraint(model, self.datas[row])
-        state = self._state(rows)
-        velocity = (state[:, self._where] - self._before[live]) / self._dt
-        self._before[live] = state[:, self._where]
+        options, size = self._options, self._size
+        diverged = self.simulations.step(actions, live)
+        state = self.simulations.state(live)
+        place, rows = state[:, self._where], live if len(live) < len(self._before) else slice(None)
+        velocity = (place - self._before[rows]) / self._dt
+        self._before[rows] = place
         observations = state[:, self._hidden : size].copy()
         if self._top_speed < inf:
             speeds = observations[:, self._nq - self._hidden :]
@@ -125,7 +117,7 @@ class LocomotionBatch(GymnasiumBatch):
         gains = options["forward_reward_weight"] * velocity[:, 0]
         costs = options["ctrl_cost_weight"] * np.add.reduce(np.square(actions), 1)
         paid, charged = {"reward_forward": gains}, {"reward_ctrl": costs}
-        fallen = np.zeros(len(rows), bool)
+        fallen = np.zeros(len(live), bool)
         if "healthy_reward" in options:
             pose = state[:, :size]
             healthy = np.logical_and.reduce((self._low < pose) & (pose < self._high), 1)
@@ -139,11 +131,7 @@ class LocomotionBatch(GymnasiumBatch):
             if options["include_cfrc_ext_in_observation"]:
                 observations = np.concatenate([observations, forces[:, 6:]], 1)
         info = self._info(state, velocity, paid, charged) if self._detail else {}
-        return Step(observations, gains - costs, fallen, info | self.divergence(rows))
-
-    def _state(self, rows: list[int]) -> np.ndarray:
-        views = [view for row in rows for view in self._views[row]]
-        return np.concatenate(views).reshape(len(rows), -1)
+        return Step(observations, gains - costs, fallen, info | diverged)
 
     def _info(
         self,
@@ -176,3 +164,58 @@ class LocomotionBatch(GymnasiumBatch):
         elif "healthy_z_range" in options:  # That of a body in space is closed.
             bounds[2] = np.nextafter(options["healthy_z_range"], (-inf, inf))
         return bounds.T.copy()
+
+
+class _Together:
+    """Simulations that MuJoCo steps in one call, on one `MjData` that stays in the cache."""
+
+    def __init__(self, model: Any, substeps: int, count: int) -> None:
+        self.count, self._substeps, self._batch = count, substeps, Batch(model, count, nthread=1)
+        self.velocities, self._controls = self._batch.bind("qvel"), self._batch.bind("ctrl")
+        self._state = self._batch.state[:, 1 : 1 + model.nq + model.nv]  # The time comes first.
+
+    def reset(self, row: int, env: Any, seed: int) -> np.ndarray:
+        observation = env.reset(seed=seed)[0]
+        whole = mujoco.mjtState.mjSTATE_INTEGRATION
+        mujoco.mj_getState(env.model, env.data, self._batch.state[row], whole)
+        self._batch.warning[row] = 0
+        return observation
+
+    def step(self, actions: np.ndarray, live: np.ndarray) -> dict[str, np.ndarray]:
+        self._controls[live] = actions
+        return step_batch(self._batch, live, self._substeps)
+
+    def state(self, rows: np.ndarray) -> np.ndarray:
+        return self._state[rows]
+
+
+class _Apart:
+    """Simulations with an `MjData` each, since a batch cannot give Gymnasium's contact forces."""
+
+    def __init__(self, model: Any, substeps: int, count: int, body: Any) -> None:
+        self.count, self._model, self._substeps = count, model, substeps
+        self._datas = [mujoco.MjData(model) for _ in range(count)]
+        self.velocities = [data.qvel for data in self._datas]
+        self._controls = [data.ctrl for data in self._datas]
+        self._warnings: list[Any] = [None] * count
+        self._views = [
+            (data.qpos, data.qvel, data.body(body).xpos[:2], data.cfrc_ext.reshape(-1))
+            for data in self._datas
+        ]
+
+    def reset(self, row: int, env: Any, seed: int) -> np.ndarray:
+        env.data = self._datas[row]
+        observation = env.reset(seed=seed)[0]
+        self._warnings[row] = mujoco_warnings(env)
+        return observation
+
+    def step(self, actions: np.ndarray, live: np.ndarray) -> dict[str, np.ndarray]:
+        for row, action in zip(rows := live.tolist(), actions, strict=True):
+            self._controls[row][:] = action
+            mujoco.mj_step(self._model, self._datas[row], self._substeps)
+            mujoco.mj_rnePostConstraint(self._model, self._datas[row])
+        return divergence([self._warnings[row] for row in rows])
+
+    def state(self, rows: np.ndarray) -> np.ndarray:
+        views = [view for row in rows.tolist() for view in self._views[row]]
+        return np.concatenate(views).reshape(len(rows), -1)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rlsys
+from rlsys.core.data import fingerprint
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.factory import EnvFactory
 from rlsys.job.env import EnvConfig
@@ -63,6 +64,20 @@ def test_a_game_whose_first_action_is_no_noop_is_preprocessed_too(name, options)
     assert episode.observations.shape == (3, 4, 84, 84)
     assert np.diff(episode.info["episode_frame_number"]).tolist() == [4]
     assert episode.info["episode_frame_number"][0] > 4, "It began with idle frames."
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("ALE/Breakout-v5", {"max_num_frames_per_episode": 150}), ("ALE/Freeway-v5", {"mode": 1})],
+)
+def test_a_used_game_that_is_not_loaded_again_gives_the_bits_of_gymnasiums_wrappers(name, options):
+    ours, plain = (factory_of(name, options=options).build(plain=each) for each in (False, True))
+    assert "load_game" in vars(ours.copies[0].unwrapped)
+    controller = RandomController(ours.action_space)
+    used, scenario = ([each] for each in Shard(0, Purpose.PROBE, 0, 2).scenarios())
+    roll_out(ours, controller, used, 50)
+    both = (roll_out(env, controller, scenario, 50, detail=True) for env in (ours, plain))
+    assert len(set(map(fingerprint, both))) == 1
 
 
 def test_an_envpool_game_of_two_players_is_refused():

@@ -76,11 +76,13 @@ def test_a_task_whose_steps_differ_from_its_options_is_left_to_gymnasium(monkeyp
     assert not isinstance(build("Hopper-v5"), LocomotionBatch)
 
 
-def test_a_diverged_episode_is_marked_and_the_next_batch_is_not(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["HalfCheetah-v5", "Ant-v5"])
+def test_a_diverged_episode_is_marked_and_the_next_batch_is_not(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    env, both, still = build("HalfCheetah-v5"), np.arange(2), np.zeros((2, 6), np.float32)
+    env, both = build(name), np.arange(2)
+    still = np.zeros((2, *env.action_space.shape), np.float32)
     env.reset([0, 1], 10)
-    env.datas[1].qvel[:] = 1e30
+    env.simulations.velocities[1][:] = 1e30
     assert env.step(still, both).info["diverged"].tolist() == [False, True]
     env.reset([0, 1], 10)
     assert "diverged" not in env.step(still, both).info
