@@ -28,7 +28,7 @@ from rlsys.core.threads import single_threaded
 from rlsys.envs.counting import count_steps
 from rlsys.envs.factory import EnvFactory
 from rlsys.job.secrets import scrubbed
-from rlsys.repro.env_examination import BeforeCall, EnvFindings, examine, probe_ranges
+from rlsys.repro.env_examination import MEMBERS, BeforeCall, EnvFindings, examine, probe_ranges
 
 logger = logging.getLogger("rlsys")
 
@@ -38,6 +38,8 @@ LIMIT_S = 30.0
 _OPENING = 10
 # The time that a fork and a new Python each get for their first message.
 _FORK_START_S, _START_S = 5.0, 120.0
+# Calls that follow sooner than this share one message, which costs more than a fast step.
+_ANNOUNCING_S = 0.002
 _HUNG, _CRASHED, _NOT_STARTED = "hung", "crashed", "could not start"
 # The short trial decides how the environment is used, so its length never follows the clock.
 _SHORT_STEPS = 24
@@ -66,8 +68,9 @@ def check_env(env_factory: EnvFactory) -> EnvFindings:
         return EnvFindings()
     if (key := _key(env_factory)) not in _known:
         found = _examined(env_factory, _SHORT_STEPS)
-        steps = min(_STEPS, int(_TRIAL_S / found.step_s))
-        if found.step_s < _FAST_S and steps > _SHORT_STEPS and not found.impure:
+        call_s = found.step_s * (MEMBERS if env_factory.native_vector else 1)
+        steps = min(_STEPS, int(_TRIAL_S / call_s))
+        if call_s < _FAST_S and steps > _SHORT_STEPS and not found.impure:
             found = _examined_longer(env_factory, found, steps)
         if found.unfinished:
             logger.warning(
@@ -243,17 +246,21 @@ def _report(
     logs: list[int],
     pipe: Connection,
 ) -> None:
-    """Do the work in the child, and announce each call of the environment with its time limit."""
-    last, slowest = perf_counter(), 0.0
+    """Do the work in the child, and announce calls of the environment with their time limit."""
+    last, slowest, announced, untold = perf_counter(), 0.0, -inf, 0
 
-    def announce(steps: int, limit_s: float) -> None:
+    def announce(limit_s: float) -> None:
+        nonlocal untold
         signal.alarm(int(limit_s) + 5)  # In case the parent is killed while a call holds the GIL.
-        pipe.send(("call", (steps, limit_s)))
+        pipe.send(("call", (untold, limit_s)))
+        untold = 0
 
     def before_call(steps: int) -> None:
-        nonlocal last, slowest
-        slowest, last = max(slowest, perf_counter() - last), perf_counter()
-        announce(steps, call_s + 4 * slowest)
+        nonlocal last, slowest, announced, untold
+        slowest, last, untold = max(slowest, perf_counter() - last), perf_counter(), untold + steps
+        if last - announced > _ANNOUNCING_S:
+            announced = last
+            announce(call_s + 4 * slowest)
 
     gc.freeze()  # The parent's garbage may own threads, which a fork does not have.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -262,9 +269,12 @@ def _report(
     write_to_logs(logs)
     try:
         with single_threaded():
-            announce(0, opening_s)
-            for found in work(env_factory, before_call):
-                pipe.send(("found", found))
+            announce(opening_s)
+            try:
+                for found in work(env_factory, before_call):
+                    pipe.send(("found", found))
+            finally:
+                announce(call_s)
         pipe.send(("end", None))
     except InputError as error:
         cause = ImportError(error.__cause__) if isinstance(error.__cause__, ImportError) else None

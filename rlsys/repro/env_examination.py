@@ -33,7 +33,7 @@ BeforeCall = Callable[[int], None]
 # Each copy's first episode is cut here, so that even in a short trial each resets beside the other.
 _FIRST_LENGTHS = 8, 4
 #: The size of a native vector in its trial, and the time from which making it anew is avoided.
-_MEMBERS, _SLOW_TO_MAKE_S = 3, 0.005
+MEMBERS, _SLOW_TO_MAKE_S = 3, 0.005
 _NORMALISERS = (
     *(wrappers.NormalizeObservation, wrappers.NormalizeReward),
     *(wrappers.vector.NormalizeObservation, wrappers.vector.NormalizeReward),
@@ -127,7 +127,7 @@ def _examine_vector(
         _refuse_running_statistics(env_factory.id, vector.env.vector)
         started = perf_counter()
         first, outside = vector.first(steps)
-        step_s = (perf_counter() - started - vector.start_s) / steps / _MEMBERS
+        step_s = (perf_counter() - started - vector.start_s) / steps / MEMBERS
         trace, making_s = tuple(map(zlib.crc32, first)), vector.start_s
         findings = EnvFindings(trace=trace, outside=outside, step_s=step_s, ended=vector.ended)
         yield findings
@@ -229,15 +229,15 @@ class _Vector(_Copy):
 
     def steps(self, row: int, count: int) -> Iterator[bytes]:
         """Args: `row` chooses the seeds."""
-        env, live, started = self.env, np.arange(_MEMBERS), perf_counter()
-        scenarios = Shard(0, Purpose.PROBE, 2**20 + row * _MEMBERS, _MEMBERS).scenarios()
+        env, live, started = self.env, np.arange(MEMBERS), perf_counter()
+        scenarios = Shard(0, Purpose.PROBE, 2**20 + row * MEMBERS, MEMBERS).scenarios()
         self._before_call(0)
         self._seen = env.reset([scenario.reset_seed for scenario in scenarios], env.horizon)
         yield self._seen.tobytes()
-        rng, size = np.random.default_rng(0), (_MEMBERS, len(env.actions.low))
+        rng, size = np.random.default_rng(0), (MEMBERS, len(env.actions.low))
         for t in range(2**62):
             actions, _ = env.actions.uniform(rng.random(size), env.masks(live))
-            self._before_call(_MEMBERS)
+            self._before_call(MEMBERS)
             self._seen, reward, ended, info = env.step(actions, live)
             self.start_s = self.start_s if t else perf_counter() - started
             self.ended |= bool((ended | info["truncated"]).any())

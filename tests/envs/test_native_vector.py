@@ -36,7 +36,7 @@ def test_episodes_are_whole_and_keep_to_their_masks_in_any_autoreset_mode(mode):
 @pytest.mark.parametrize(
     "env",
     [
-        *({"id": "kinds.counting:Counting-v0", "options": {"mode": mode}} for mode in MODES),
+        *({"id": "kinds.counting:CountingVector-v0", "options": {"mode": mode}} for mode in MODES),
         {"id": "envpool:CartPole-v1"},
         {"id": "envpool:Hopper-v5", "options": {"max_episode_steps": 15}},
     ],

@@ -80,7 +80,7 @@ def test_valid_steps_make_up_episodes_with_their_last_observations(mode, horizon
         *((herd(mode=mode), {"horizon": 6}) for mode in MODES),
         *((herd(mode=mode, odd="nan"), {"non_finite": "drop"}) for mode in MODES),
         (herd(odd="global"), {}),
-        ({"id": "kinds.counting:Counting-v0", "native_vector": True}, {"horizon": 3, "segment": 2}),
+        ({"id": "kinds.counting:CountingVector-v0", "native_vector": True}, {"horizon": 3, "segment": 2}),
         ({"id": "envpool:CartPole-v1", "native_vector": True}, {"horizon": 6}),
         ({"id": "CartPole-v1", "native_vector": True}, {}),
     ],

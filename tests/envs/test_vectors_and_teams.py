@@ -12,7 +12,7 @@ def episodes_of(env, count=4, policy="random"):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_a_vector_plays_the_episodes_of_its_single_environment_in_any_autoreset_mode(mode):
-    found = episodes_of({"id": "kinds.counting:Counting-v0", "options": {"mode": mode}}, 12)
+    found = episodes_of({"id": "kinds.counting:CountingVector-v0", "options": {"mode": mode}}, 12)
     assert {episode.terminated for episode in found} == {True, False}
     for ours, single in zip(found, episodes_of({"id": "kinds.counting:Counter"}, 12), strict=True):
         steps = np.arange(len(ours.observations))

@@ -33,4 +33,4 @@ def three_counters():
     return counting_vector(3)
 
 
-gymnasium.register("Counting-v0", vector_entry_point="kinds.counting:counting_vector")
+gymnasium.register("CountingVector-v0", vector_entry_point="kinds.counting:counting_vector")
