@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from commands import SUPPORT, run_json
+from commands import SUPPORT
 
+import rlsys
 from rlsys.bench.cost_model import fit_model, project
 
 pytestmark = pytest.mark.xdist_group("bench")
@@ -85,7 +86,7 @@ def test_a_learner_that_lags_counts_only_once_it_is_slower_than_the_shards():
 
 
 def test_the_chaos_benchmark_ends_with_the_same_digest():
-    result = run_json("bench", "cartpole", "--set", "algorithm.name=ppo", "--chaos", 3)
+    result = rlsys.benchmark("cartpole", {"algorithm.name": "ppo"}, chaos=3, workers=1)
     assert result["digest"] == result["undisturbed_digest"]
     assert sum(result["faults"].values()) == 3
 

@@ -1,10 +1,18 @@
 """`env.native_vector` with whole episodes, and its check."""
 
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 from tiny_runs import replays, resumes_alike, tiny
 
 import rlsys
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.factory import EnvFactory
+from rlsys.job.env import EnvConfig
+from rlsys.policies.scripted import RandomController
+from rlsys.sampling.rollout import roll_out
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
@@ -49,9 +57,12 @@ def test_members_with_seeds_of_their_own_play_the_episodes_that_they_play_alone(
 
 
 def test_ales_vector_gives_stacked_frames():
-    (episode,) = episodes_of(
-        {"id": "ALE/Pong-v5", "native_vector": True}, 1, **{"rollout.horizon": 3}
-    )
+    with closing(
+        EnvFactory.of(EnvConfig(id="ALE/Pong-v5", native_vector=True), Path()).build()
+    ) as env:
+        scenarios = Shard(0, Purpose.PROBE, 0, 1).scenarios()
+        episode = roll_out(env, RandomController(env.action_space), scenarios, 3, detail=True)
+        assert env.render(0).shape == (84, 84, 3)
     assert episode.observations.shape == (4, 4, 84, 84)
     assert np.array_equal(episode.observations[2, -1], episode.observations[3, -2])
     assert np.array_equal(np.diff(episode.info["episode_frame_number"]), [4, 4])

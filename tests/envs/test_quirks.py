@@ -1,6 +1,7 @@
 """Ordinary environments either work, or are refused with the cause. None is silently wrong."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -26,6 +27,19 @@ def played(run, tmp_path):
     return episodes
 
 
+@pytest.fixture(scope="module")
+def dial(tmp_path_factory):
+    """Trains on the plain task, with which the odd ones are compared, once for each setting."""
+    runs = {}
+
+    def trained(*settings, **options):
+        if (key := repr((settings, options))) not in runs:
+            runs[key] = train(tmp_path_factory.mktemp("dial") / "run", "Dial", *settings, **options)
+        return runs[key]
+
+    return trained
+
+
 @either
 @pytest.mark.parametrize(
     ("env", "options"),
@@ -36,12 +50,12 @@ def played(run, tmp_path):
     ],
 )
 def test_copies_that_disturb_each_other_take_turns_and_learn_as_others_do(
-    env, options, algorithm, tmp_path
+    env, options, algorithm, dial, tmp_path
 ):
     length = options.get("length", 5)
     tiny = {"rollout.episodes": 8, "rollout.shard_size": 4} if length > 5 else {}
     result = train(tmp_path / "run", env, algorithm, 600, tiny, **options)
-    plain = train(tmp_path / "plain", "Dial", algorithm, 600, tiny, length=length)
+    plain = dial(algorithm, 600, tiny, length=length)
     ours, theirs = Run.open(result.run), Run.open(plain.run)
     assert result.reproducible
     assert (ours.content["exclusive"], theirs.content["exclusive"]) == (True, False)
@@ -136,9 +150,11 @@ def test_every_command_refuses_a_broken_interface_before_any_work(env, cause, jo
 @pytest.mark.parametrize(
     ("env", "twin"), [("BoxedReward", "Dial"), ("NarrowActions", "Dial"), ("Lamp", "BrightLamp")]
 )
-def test_another_form_of_the_same_task_gives_the_same_bits(env, twin, algorithm, tmp_path):
+def test_another_form_of_the_same_task_gives_the_same_bits(env, twin, algorithm, dial, tmp_path):
     keys = {"policy.centre_images": False}  # Means of other levels round differently.
-    result, expected = (train(tmp_path / name, name, algorithm, 300, keys) for name in (env, twin))
+    result = train(tmp_path / env, env, algorithm, 300, keys)
+    train_twin = dial if twin == "Dial" else partial(train, tmp_path / twin, twin)
+    expected = train_twin(algorithm, 300, keys)
     assert result.digest == expected.digest
     assert value(result.run, 4) == value(expected.run, 4)
     assert len(played(result.run, tmp_path)[0].rewards) == 5

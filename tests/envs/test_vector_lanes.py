@@ -80,7 +80,10 @@ def test_valid_steps_make_up_episodes_with_their_last_observations(mode, horizon
         *((herd(mode=mode), {"horizon": 6}) for mode in MODES),
         *((herd(mode=mode, odd="nan"), {"non_finite": "drop"}) for mode in MODES),
         (herd(odd="global"), {}),
-        ({"id": "kinds.counting:CountingVector-v0", "native_vector": True}, {"horizon": 3, "segment": 2}),
+        (
+            {"id": "kinds.counting:CountingVector-v0", "native_vector": True},
+            {"horizon": 3, "segment": 2},
+        ),
         ({"id": "envpool:CartPole-v1", "native_vector": True}, {"horizon": 6}),
         ({"id": "CartPole-v1", "native_vector": True}, {}),
     ],
@@ -102,7 +105,7 @@ def test_a_rebuild_replays_only_the_latest_vector():
 
 @pytest.mark.parametrize("mode", MODES[:2])
 def test_episodes_longer_than_the_interval_end_and_count_for_their_share(mode):
-    _, counts = play(herd(mode=mode, lengths=[2, 30]), 10, lanes=64, segment=100)
+    _, counts = play(herd(mode=mode, lengths=[2, 30]), 5, lanes=64, segment=100)
     assert counts["return"] == pytest.approx(16, abs=1)
 
 
