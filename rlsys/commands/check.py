@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from rlsys.commands.forecast import forecast, measure_speed, native_vector_gain
+from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.threads import single_threaded
 from rlsys.envs.spaces import outline
-from rlsys.execution.config import count_workers
 from rlsys.job.load import load_job
 from rlsys.job.redaction import redacting_secrets
 from rlsys.training.preparation import Preparation
@@ -31,7 +31,9 @@ def check(
         prepared.start_from()
         prepared.close()  # The test run's copy may need what this one holds.
         found, spec = prepared.findings, prepared.policy.spec
-        workers = count_workers(workers, None, len(prepared.algorithm.shards(0)))
+        workers = workers_for(
+            workers, None, prepared.algorithm.shards(0), prepared.setup.task.env_factory
+        )
         try:
             with single_threaded():
                 speed = measure_speed(prepared)

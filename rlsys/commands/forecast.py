@@ -107,11 +107,16 @@ def forecast(prepared: Preparation, found: Speed, workers: int) -> dict[str, Any
     playing, learning, resets = _per_step(replace(prepared.setup, task=task), prepared)
     # A test run's episodes are cut short, or have not ended yet.
     playing = max(playing - resets * found.reset_s, found.step_s) + found.reset_s / found.length
-    playing *= ceil(len(shards) / max(workers, 1)) / len(shards)
+    if workers > len(shards):  # Workers divide a shard's simulators, and each repeats the rest.
+        simulating = min(found.with_resets_s, playing)
+        pieces = min(workers, prepared.most_workers)
+        playing = simulating / pieces + (playing - simulating) / len(shards)
+    else:
+        playing *= ceil(len(shards) / max(workers, 1)) / len(shards)
     overlaps = rollout.lag and workers
     seconds = job.steps * (max(playing, learning) if overlaps else playing + learning)
     if lanes:
-        held = rollout.segment * (rollout.lanes + max(workers, 1) * shards[0].count)
+        held = rollout.segment * (rollout.lanes + max(workers, 1) * shards[0].rows)
     else:
         held = max(workers, 1) * min(rollout.shard_size, rollout.episodes) * found.longest
     # With workers, there are also the driver and the learner.
