@@ -1,5 +1,6 @@
 """The actor of a block: it has a pool of its own, and hands out, retries and sums its shards."""
 
+import gc
 import logging
 import os
 import threading
@@ -12,7 +13,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import ray
 
-from rlsys.core.division import Cost
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.platform import describe_platform
 from rlsys.core.reduction import combine
@@ -33,7 +33,7 @@ HEARTBEAT_S = 5.0
 #: How often the actor polls while all its workers are well. Waking costs as much as a shard.
 _CALM_TICK_S = 0.3
 #: How many of a block's calls the driver hears the cost of.
-_COSTS = 3
+_COSTS = 8
 
 
 class Arrival(NamedTuple):
@@ -74,8 +74,8 @@ class BlockReport(NamedTuple):
     failure: Exception | None
     #: The actor's `GroupStatus`, a block's notes, or the error that a block ended in.
     answer: Any
-    #: Of some of the block's calls.
-    costs: Sequence[Cost | None] = ()
+    #: The `Costs` of some of the block's calls.
+    costs: Sequence[Any] = ()
 
 
 class _Cancelled(RunError):
@@ -142,6 +142,7 @@ class BlockActor:
         self._playing: dict[int, CallSet] = {}
         self._cancelled: set[int] = set()
         self._answered_at, self._noticed = 0.0, 0
+        gc.freeze()
 
     @ray.method(concurrency_group="control")
     def watch(self, received: int, known: GroupStatus | None) -> BlockReport:

@@ -12,6 +12,8 @@ class LearnerGroup:
     """A group of one. In a larger group, every process must make the same calls in one order."""
 
     rank, size = 0, 1
+    #: The exchanges so far, and the bytes that this process has sent to each other one.
+    exchanges = sent_bytes = 0
 
     def all_gather(self, array: np.ndarray) -> list[np.ndarray]:
         """Return each rank's array. All have one shape and dtype, and must not be changed."""

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -35,6 +34,8 @@ _QUIET = {
     "task_events_report_interval_ms": 0,
     "enable_timeline": False,
 }
+_AGENT = "--dashboard_agent_command="
+_AGENT_PORTS = ("metrics_agent", "metrics_export", "dashboard_agent_listen")
 
 
 @contextmanager
@@ -106,12 +107,20 @@ def lean_start() -> Iterator[None]:
     changes = [
         (node.Node, "start_monitor", lambda *_, **__: None),
         (node.Node, "start_api_server", lambda *_, **__: None),
-        (services, "ConsolePopen", partial(subprocess.Popen, start_new_session=True)),
+        (services, "ConsolePopen", _start_process),
     ]
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(patch.object(*change, create=True))
         yield
+
+
+def _start_process(command: list[str], **options: Any) -> subprocess.Popen:
+    if any(word.startswith(_AGENT) for word in command):
+        # A raylet insists on an agent. Of several flags of one name, the last counts.
+        idle = subprocess.list2cmdline([sys.executable, "-ISc", "import sys; sys.stdin.read()"])
+        command = [*command, _AGENT + idle, *(f"--{name}_port=-1" for name in _AGENT_PORTS)]
+    return subprocess.Popen(command, **options, start_new_session=True)
 
 
 def _is_connected() -> bool:

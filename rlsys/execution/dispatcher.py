@@ -192,7 +192,7 @@ class Dispatcher:
             return
         # A piece may have no rows, which does not show that the shard cannot be divided.
         if len(call.handle.costs) < CALLS and (receipt.cost or not isinstance(work.items, Pieces)):
-            call.handle.costs.append(receipt.cost)
+            call.handle.costs.append(receipt.cost and (receipt.cost, receipt.steps))
         who = "learner" if member.is_learner else "workers"
         self.cpu_s[who] += receipt.cpu_s - member.cpu_s
         member.cpu_s = receipt.cpu_s

@@ -1,9 +1,11 @@
 """Fetching results from other nodes, without waiting for ever on a node that is silent."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import ray
+from ray.exceptions import GetTimeoutError
 from ray.experimental import get_local_object_locations
 
 #: After this time the waiting process asks whether the node is silent. The transfer goes on.
@@ -24,6 +26,8 @@ def holders(references: Sequence[Any]) -> list[set[str]]:
 
 def fetch(references: Sequence[Any]) -> list[Any] | None:
     """Return the values, or None if none of those that are missing has arrived for a while."""
+    with suppress(GetTimeoutError):  # This is quicker, but takes its transfers back as it ends.
+        return ray.get(list(references), timeout=_PATIENCE_S / 10)
     missing = list(dict.fromkeys(references))
     while missing:
         arrived, missing = ray.wait(missing, num_returns=len(missing), timeout=_PATIENCE_S)

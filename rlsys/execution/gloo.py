@@ -68,6 +68,10 @@ class GlooGroup(LearnerGroup):
         """
         if not len(buffers[self.rank]):
             return
+        self.exchanges, self.sent_bytes = (
+            self.exchanges + 1,
+            self.sent_bytes + len(buffers[self.rank]),
+        )
         group, tensors = self._group, [torch.from_numpy(buffer) for buffer in buffers]
         others = [(self.rank + step) % self.size for step in range(1, self.size)]
         transfers = [group.recv([tensors[other]], other, 0) for other in others]

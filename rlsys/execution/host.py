@@ -1,5 +1,6 @@
 """The actor that holds a plain object, such as a worker or the learner, and calls its methods."""
 
+import gc
 import os
 import pickle
 import signal
@@ -120,6 +121,7 @@ class Host:
             self._limits.enter_context(single_threaded())
             self._held = factory()
             self._limits.enter_context(single_threaded())
+            gc.freeze()  # Or each full collection walks through all the libraries, for 0.1 s.
             return Reply(None, describe_platform())
 
         return self._attempt(make)

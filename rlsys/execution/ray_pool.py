@@ -184,7 +184,8 @@ class RayPool(Pool):
         if size > 1:
             while not actors.need_learners(size):  # None may run out of time while another starts.
                 self._dispatcher.pump()
-            lessons = [Lesson(intakes[r], (actors.generation, r, size)) for r in range(size)]
+            name = f"{actors.generation}-{size}"
+            lessons = [Lesson(each, (name, rank, size)) for rank, each in enumerate(intakes)]
             work = replace(work, shared=stored(work.shared, work.label))
         work = replace(work, items=lessons)
         return self.gather(CallSet(work, work.shared, Kind.LEARN, sources, spans.__getitem__))[0]

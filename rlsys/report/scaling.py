@@ -24,6 +24,8 @@ _UNITS = {
     "direct_shards": "a shard without blocks",
     "blocks": "a block",
     "block_shards": "a shard in a block",
+    "own_shards": "a shard of its own",
+    "peer_shards": "a shard and other process",
 }
 _WHO = {
     "driver_cpu_s": "the driver",
@@ -41,8 +43,7 @@ def jobs_of(result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 def findings(job: Mapping[str, Any]) -> Iterator[str]:
     model = job["model"]
     for name, terms in model.get("costs", {}).items():
-        if parts := [f"{_ms(cost)} {_UNITS[term]}" for term, cost in terms.items() if cost]:
-            yield f"Fitted for {_WHO[name]}: {', '.join(parts)}."
+        yield from _fitted(_WHO[name], terms)
     for step in model.get("added_worker", ()):
         yield (
             f"From {step['from']} to {step['to']} workers, each adds {_ms(step['driver_cpu_s'])} "
@@ -57,7 +58,25 @@ def findings(job: Mapping[str, Any]) -> Iterator[str]:
         for name, cost in check.get("costs", {}).items():
             predicted, measured = _ms(cost["predicted"]), _ms(cost["measured"])
             yield f"It predicts {predicted} for {_WHO[name]}, against {measured}."
+    if learners := model.get("learners"):
+        yield from _fitted("a learner process's CPU time", learners["costs"]["process_cpu_s"])
+        for point in learners["points"]:
+            yield (
+                f"With {point['shards']} shards on {point['learner_processes']} sleeping learner "
+                f"process(es), it predicts an iteration of {point['model_s']:.2f} s, against "
+                f"{point['iteration_s']:.2f} s."
+            )
+    if last := job.get("largest_projection"):
+        yield (
+            f"The projection gives {last['workers']:,} workers {last['learner_processes']} learner "
+            f"process(es), and counts {_ms(last['network_s'])} an iteration for the network."
+        )
     yield f"The first bottleneck is {job['first_bottleneck']}."
+
+
+def _fitted(who: str, terms: Mapping[str, float]) -> Iterator[str]:
+    if parts := [f"{_ms(cost)} {_UNITS[term]}" for term, cost in terms.items() if cost]:
+        yield f"Fitted for {who}: {', '.join(parts)}."
 
 
 def _ms(seconds: float) -> str:

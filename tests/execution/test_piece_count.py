@@ -14,13 +14,22 @@ from rlsys.execution.pool import Work
 SLEEPING, BUSY, FAST = (0.64, 0.0, 0.004), (0.64, 0.64, 0.004), (2e-5, 2e-5, 0.004)
 
 
-def counts_of(simulators, workers, cores, *, sticky=True):
-    """Return the count for each of a series of works, which are 2 shards of 32."""
+def counts_of(simulators, workers, cores, *, sticky=True, spread=0.0, batched=False):
+    """Return the count for each of a series of works, which are 2 shards of 32.
+
+    Args:
+        spread: The standard deviation of an episode's length, as a share of the mean.
+        batched: Whether the simulator takes as long for any number of rows.
+    """
     counts, chosen = PieceCounts(workers, cores), []
     for row_s, row_cpu_s, policy_s in simulators:
         pieces, costs = counts.choose(Work("play", None, range(2), "", sticky=sticky, rows=32))
         rows = 32 // pieces
-        costs += [Cost(32, rows, rows * row_s, policy_s, rows * row_cpu_s + policy_s)] * pieces
+        for sign in (1, -1):
+            played = rows + sign * spread * rows**0.5
+            paid = played / rows if batched else played
+            cost = Cost(32, rows, paid * row_s, policy_s, paid * row_cpu_s + policy_s)
+            costs += [(cost, round(played * row_s / 1e-6))] * pieces
         chosen.append(pieces)
     return chosen
 
@@ -44,8 +53,16 @@ def test_one_work_that_replayed_its_lanes_does_not_change_the_count():
     assert set(counts_of([replaying, *[SLEEPING] * 4] * 3, 5, 2)) == {5}
 
 
-def test_slow_whole_episodes_are_handed_out_one_by_one():
-    assert counts_of([SLEEPING] * 3, 16, 2, sticky=False) == [8, 32, 32]
+def test_only_uneven_episodes_are_handed_out_one_by_one_even_as_they_grow_longer():
+    growing = [(seconds, 0.0, 0.004) for seconds in (0.4, 4, 8, 2)]
+    assert counts_of([SLEEPING] * 3, 16, 2, sticky=False) == [8] * 3
+    assert counts_of(growing, 16, 2, sticky=False, spread=0.6) == [8, 32, 32, 32]
+
+
+def test_a_simulator_that_steps_a_batch_at_once_is_not_divided_for_long():
+    assert counts_of([SLEEPING] * 4, 2, 2, sticky=False, batched=True) == [1] * 4
+    uneven = counts_of([SLEEPING] * 5, 16, 2, sticky=False, spread=0.6, batched=True)
+    assert uneven == [8, 32, 8, 8, 8]
 
 
 @given(st.integers(1, 9), st.integers(2, 9), st.integers(0, 80), st.integers(0, 80))
