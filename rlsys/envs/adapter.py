@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium import spaces
 
 from rlsys.core.errors import InputError
-from rlsys.core.global_rngs import global_generators
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
 from rlsys.envs.cells import Cell, as_cell
 from rlsys.envs.infos import gather_infos
+from rlsys.envs.isolating import IsolatingBatch
 from rlsys.envs.observations import Observations
 
 OLD_INTERFACE = (
@@ -40,7 +40,7 @@ def close_exclusive() -> None:
         _holder.pop().close()
 
 
-class GymnasiumBatch(BatchEnv):
+class GymnasiumBatch(IsolatingBatch):
     """Keeps one copy of the environment for each row, or if exclusive one for all."""
 
     def __init__(
@@ -79,7 +79,6 @@ class GymnasiumBatch(BatchEnv):
         self._has_mask_method = self._maskable and first.has_wrapper_attr("action_masks")
         #: The mask that came with each row's last observation, if one did.
         self._given: dict[int, Any] = {}
-        self._isolated: dict[str, Callable[[int], Any]] = {}
         if exclusive:
             _holder.append(self)
 
@@ -173,11 +172,6 @@ class GymnasiumBatch(BatchEnv):
         same = self._inner and self._inner.event_names == self.event_names
         return self._inner.practice() if self._inner and same else []
 
-    def isolate(self, generators: set[str]) -> bool:
-        added = generators - self._isolated.keys()
-        self._isolated |= {name: global_generators()[name].seed for name in added}
-        return bool(added)
-
     def close(self) -> None:
         while self.copies:
             self.copies.pop().close()
@@ -205,9 +199,7 @@ class GymnasiumBatch(BatchEnv):
         return self.copies[0 if self.exclusive else row]
 
     def _reseed(self, row: int) -> None:
-        for seed in self._isolated.values():
-            seed(self._global_seeds[row] * 0x9E3779B1 % 2**32)
-        self._global_seeds[row] += 2**31 - 1
+        self._global_seeds[row] = self._seed_globals(self._global_seeds[row])
 
     def _note_mask(self, row: int, observation: Any, info: Any) -> None:
         if self.observed_masks and isinstance(observation, Mapping):

@@ -9,11 +9,11 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from rlsys.core.errors import InputError
-from rlsys.core.global_rngs import global_generators
 from rlsys.envs.actions import Actions
 from rlsys.envs.adapter import MASK, OLD_INTERFACE, RESET_INTERFACE
-from rlsys.envs.batch import LAST_RESORT, BatchEnv, Step
+from rlsys.envs.batch import LAST_RESORT, Step
 from rlsys.envs.infos import gather_vector_infos
+from rlsys.envs.isolating import IsolatingBatch
 from rlsys.envs.observations import Observations
 from rlsys.envs.vectors import LOST_OBSERVATION, POOL_ENTRIES, is_pool
 
@@ -25,7 +25,7 @@ _UNDECLARED = (
 )
 
 
-class VectorBatch(BatchEnv):
+class VectorBatch(IsolatingBatch):
     """Members may share a generator, so an episode depends on all of the batch's seeds and actions.
 
     All rows are restarted together. A member goes on to further episodes by itself.
@@ -56,7 +56,7 @@ class VectorBatch(BatchEnv):
         for name in ("instruction", "measure"):
             if isinstance(text := getattr(inner, name, None), str):
                 setattr(self, name, text)
-        self._masks, self._isolated = masks, dict[str, Callable[[int], Any]]()
+        self._masks = masks
         self._unwanted = POOL_ENTRIES if self._pool else ("env_id",) if self._ale else ()
 
     def use_actions(self, space: Any) -> None:
@@ -97,8 +97,7 @@ class VectorBatch(BatchEnv):
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         members, some = self._all, len(live) < len(self._all)
-        if self._isolated:
-            self._reseed()
+        self._global_seed = self._seed_globals(self._global_seed)
         if some and self._pool and self._bare:  # EnvPool can leave the others alone.
             members, some = live, False
             answer = self.vector.step(self.actions.batched(actions), live)
@@ -144,24 +143,13 @@ class VectorBatch(BatchEnv):
             )
         return np.asarray(pictures[0 if pool else row])
 
-    def isolate(self, generators: set[str]) -> bool:
-        added = generators - self._isolated.keys()
-        self._isolated |= {name: global_generators()[name].seed for name in added}
-        return bool(added)
-
     def close(self) -> None:
         vector, self.vector = self.vector, None  # A pool's threads end only as it is deleted.
         if vector is not None:
             vector.close()
 
-    def _reseed(self) -> None:
-        for seed in self._isolated.values():
-            seed(self._global_seed * 0x9E3779B1 % 2**32)
-        self._global_seed += 2**31 - 1
-
     def _reset(self, **arguments: Any) -> tuple[Any, Any]:
-        if self._isolated:
-            self._reseed()
+        self._global_seed = self._seed_globals(self._global_seed)
         # EnvPool warns of the precision of its spaces' bounds.
         with warnings.catch_warnings(action="ignore" if self._pool else None):
             answer = self.vector.reset(**arguments)
@@ -210,7 +198,7 @@ class VectorBatch(BatchEnv):
         space = self.observation_space
         if isinstance(space, spaces.Box) and not isinstance(observations, Mapping | tuple):
             # EnvPool makes new arrays for each step.
-            rows = np.asarray(observations) if self._pool else np.array(observations)
+            rows = np.array(observations, copy=None if self._pool and self._bare else True)
             if rows.dtype == space.dtype and rows.shape == (count, *space.shape):
                 return rows
         try:

@@ -15,6 +15,7 @@ from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.batch import Step
 from rlsys.envs.batch_wrapper import BatchWrapper
 from rlsys.envs.native import VectorBatch
+from rlsys.envs.observations import float_fields
 from rlsys.sampling.lanes import Lanes, checksums
 from rlsys.sampling.places import LaneShard, Place
 from rlsys.sampling.segments import Segment
@@ -50,7 +51,10 @@ class RenewedVector(BatchWrapper):
         config, lanes, horizon = self._task.rollout, self._first + self._rows, self._horizon
         indices = (number * config.lanes + lanes).tolist()
         seeds = [Scenario(self._task.seed, Purpose.TRAIN, i).reset_seed for i in indices]
-        self.env.restart(self._rows, seeds)
+        #: What an idle lane sees, since its member may be in any state.
+        self._stand_ins = self.env.restart(self._rows, seeds)
+        for values in float_fields(self._stand_ins):
+            np.nan_to_num(values, copy=False, posinf=0, neginf=0)
         self.number, self.steps, self.paid = number, 0, 0.0
         #: The steps after which lanes gave up their episodes, each with those lanes.
         self.abandoned: list[tuple[int, list[int]]] = []
@@ -72,7 +76,7 @@ class RenewedVector(BatchWrapper):
         uncounted: list[int] = []
         if np.count_nonzero(ended):
             if np.count_nonzero(idle):
-                observations = _blanked(observations, idle)
+                observations = self._shown(observations)
                 rewards[idle], terminated[idle] = 0, False
             whole = self._counted & (by_itself | (self._lengths >= self._horizon))
             uncounted = np.flatnonzero(ended & ~idle & ~whole).tolist()
@@ -89,15 +93,20 @@ class RenewedVector(BatchWrapper):
         """Return what lanes see next. A lane may have found a fault in an episode that goes on."""
         if not self._ended[rows].all():
             self.abandon(rows[~self._ended[rows]].tolist())
-        return _blanked(self.env.seen[rows], self.idle[rows])
+        return self.current()[rows]
 
     def current(self) -> np.ndarray:
-        return _blanked(self.env.seen, self.idle)
+        return self._shown(self.env.seen)
 
     def abandon(self, rows: list[int]) -> None:
         self.abandoned.append((self.steps, rows))
         self._ended |= (cut := np.isin(self._rows, rows))
         self._end(cut, cut)
+
+    def _shown(self, observations: np.ndarray) -> np.ndarray:
+        shown = observations.copy()
+        shown[self.idle] = self._stand_ins[self.idle]
+        return shown
 
     def _end(self, ended: np.ndarray, cut: np.ndarray) -> None:
         if not self.env.resets_members:
@@ -167,10 +176,3 @@ class VectorLanes(Lanes):
         self._rows["saved"][0] = env.number, env.steps, env.paid, env.abandoned
         self._rows["vector_steps"] = np.full(len(rows), env.steps)
         return super()._leave(rows, seen)
-
-
-def _blanked(observations: np.ndarray, idle: np.ndarray) -> np.ndarray:
-    """An idle lane sees zeros, since its member may be in any state."""
-    observations = observations.copy()
-    observations[idle] = np.zeros((), observations.dtype)
-    return observations

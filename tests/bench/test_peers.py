@@ -8,16 +8,20 @@ import gymnasium
 import numpy as np
 import pytest
 from commands import run_json
+from kinds.herd import Herd
 
 import rlsys
+from rlsys.bench import bare
 from rlsys.bench.peers import harness
 from rlsys.bench.peers.envs import Vector, View
 from rlsys.bench.peers.settings import like_ours, tuned_for
 from rlsys.bench.race import Contender, finish, mean_return
+from rlsys.commands.playing import as_trained
 from rlsys.commands.report import write_report
 from rlsys.core.errors import InputError
 from rlsys.job.load import build_job
 from rlsys.policies.scripted import BatchFunction
+from rlsys.sampling.players import Scripted
 from rlsys.training.catalog import settled
 
 
@@ -94,6 +98,15 @@ def test_rl_games_takes_our_settings_on_a_pool_or_on_copies(env, tmp_path):
         assert len(tried) == 2 + env.startswith("envpool")
         assert peer.steps == 16 * (1 + len(tried))
         assert -5 * 16.3 < mean_return(job, BatchFunction(peer.greedy()), 0) <= 5
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+def test_the_bare_simulator_of_a_native_vector_is_that_vector(mode, tmp_path):
+    env = {"id": "kinds.herd:Herd", "native_vector": True, "options": {"mode": mode}}
+    job = settled(build_job({"env": env, "rollout": {"shard_size": 5}}, tmp_path))
+    step = bare._stepper(as_trained(job, Scripted("random", tmp_path)), 60, 0)
+    before = Herd.taken[0]
+    assert step()[0] == 5 * (Herd.taken[0] - before) == 5 * 500
 
 
 def test_a_missing_peer_is_left_out_or_refused_with_the_command_that_installs_it(monkeypatch):

@@ -120,6 +120,18 @@ def test_a_run_resumes_and_is_extended_with_the_same_bits(tmp_path, env):
     resumes_alike("cartpole", tiny("ppo", env=env, steps=200), tmp_path)
 
 
+def test_a_table_learns_from_a_vector_whose_lanes_idle(tmp_path):
+    env = {"id": "envpool:FrozenLake-v1", "native_vector": True}
+    changes = {
+        "env": env,
+        "policy": {},
+        "rollout": {"lanes": 4},
+        "algorithm": {"name": "qlearning"},
+    }
+    result = rlsys.train("cartpole", changes | {"steps": 1}, workers=0, out=tmp_path)
+    assert result.reproducible and result.episodes and result.steps < 4 * 256
+
+
 def test_pegasus_gives_each_candidate_the_same_vector(tmp_path):
     search = {"name": "pegasus", "scenarios": 3, "population": 4}
     changes = {"env": herd(), "algorithm": search, "rollout": {}, "steps": 1}
