@@ -88,6 +88,7 @@ class VectorBatch(IsolatingBatch):
         #: The members whose episodes have ended, and whose next step will only reset them.
         self.resetting = np.zeros(count, bool)
         self._given: list[Any] | None = None
+        self._fillers: np.ndarray | None = None
         seed = np.array(seeds) if self._ale and self._bare else int(seeds[0])
         observations, infos = self._reset() if self._pool else self._reset(seed=seed)
         self._note_masks(observations, infos, self._all, self._all)
@@ -229,8 +230,10 @@ class VectorBatch(IsolatingBatch):
 
     def _filled(self, actions: np.ndarray, live: np.ndarray) -> np.ndarray:
         """Give the members whose episodes are over an allowed action, which needs no policy."""
-        noise = np.full((len(self._all), len(self.actions.low)), 0.5)
-        filled = self.actions.uniform(noise, self.masks(self._all))[0]
+        if (masks := self.masks(self._all)) is not None or self._fillers is None:
+            noise = np.full((len(self._all), len(self.actions.low)), 0.5)
+            self._fillers = self.actions.uniform(noise, masks)[0]
+        filled = self._fillers.copy()
         filled[live] = actions
         return filled
 
