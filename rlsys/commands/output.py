@@ -58,10 +58,10 @@ class Output(ExitStack):
         return manifest
 
     def connect(self, workers: int, address: str | None, references: Iterable[str] = ()) -> None:
-        """Start or join Ray if there are workers, and check that a cluster sees the folder."""
+        """Start or join Ray if there are workers, and check that those who write see the folder."""
         self._workers, self._address = workers, address
         self.enter_context(session(workers, address, self._jobs, references))
-        if workers and address:
+        if workers and address and self._kind != "run":  # Only the driver writes a run.
             from rlsys.execution.placement import require_reachable
 
             timeout_s = self._jobs[0].runtime.placement_timeout_s
