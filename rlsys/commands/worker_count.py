@@ -13,7 +13,7 @@ def workers_for(
     workers: int | None, address: str | None, shards: Sequence[Any], env_factory: EnvFactory
 ) -> int:
     """Check the user's count, or choose one. A slow simulator gets more workers than shards."""
-    rows = getattr(shards[0], "rows", 0) * len(shards)
+    rows = 0 if env_factory.native_vector else getattr(shards[0], "rows", 0) * len(shards)
     if workers is not None or rows <= len(shards) or not (address or local_cores() > len(shards)):
         return count_workers(workers, address, len(shards))
     step_s = check_env(env_factory).step_s

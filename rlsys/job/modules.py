@@ -19,16 +19,17 @@ SHIPPED = PACKAGE / "jobs" if (PACKAGE / "jobs").is_dir() else PACKAGE.parent / 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
-def search_beside(folder: Path) -> None:
+def search_beside(folder: Path, for_new_module: bool = True) -> None:
     # Appended, so that a stray file of the user's never hides an installed library.
     for place in (folder, Path.cwd()):
         if str(place) not in sys.path:
             sys.path.append(str(place))
-    importlib.invalidate_caches()
+    if for_new_module:  # The next import then lists every folder of the path again.
+        importlib.invalidate_caches()
 
 
 def import_module(name: str, folder: Path) -> ModuleType:
-    search_beside(folder)
+    search_beside(folder, name not in sys.modules)
     for path in _lying_beside(folder, name.partition(".")[0]):
         if reason := clash(path):
             raise InputError(f"Cannot import {name!r}: {reason}. Rename yours.")
