@@ -173,6 +173,7 @@ class Host:
 
     def close(self) -> None:
         """Close what it holds, and give its place up. A failure now is of no use to anyone."""
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # It would kill a Python that is ending.
         with suppress(Exception), ExitStack() as stack:
             for closable in (self._held, self._running):
                 if closable is not None:

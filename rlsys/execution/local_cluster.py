@@ -55,7 +55,8 @@ class LocalCluster:
         self.ray.remove_node(node, allow_graceful=False)
 
     def _add(self, cpus: int, variables: Mapping[str, str], **options: Any) -> Any:
-        with self._starting(variables), nullcontext() if self._jobs_api else lean_start():
+        serves = options.get("include_dashboard")
+        with self._starting(variables), nullcontext() if serves else lean_start():
             return self.ray.add_node(
                 num_cpus=cpus,
                 node_ip_address="127.0.0.1",

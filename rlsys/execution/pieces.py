@@ -56,7 +56,7 @@ def in_pieces(work: Work, pieces: int) -> Work:
     """Return the work whose calls are the pieces of each item, in order."""
     items = Pieces(work.items, pieces, range(len(work.items) * pieces))
     on_failure = work.on_failure and partial(_failed, work.on_failure)
-    return replace(work, items=items, on_failure=on_failure, summed=False, rows=0)
+    return replace(work, items=items, on_failure=on_failure, writes=False, summed=False, rows=0)
 
 
 def _failed(on_failure: Callable[[str], Any], cause: str) -> Failed:

@@ -8,7 +8,7 @@ import logging
 import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import ray
@@ -40,6 +40,8 @@ class _Node:
     sentinel: Any = None
     question: Any = None
     polls_left: int = _STARTING
+    #: The processes that have been known there.
+    pids: set[int] = field(default_factory=set)
 
 
 class Watchdog:
@@ -96,6 +98,9 @@ class Watchdog:
         """Return the answer to the last question, if there is one, and ask again."""
         node, stopped = self._nodes[key], dict[int, float]()
         node.polls_left -= 1
+        if node.polls_left > _SILENT and not node.pids.issuperset(pids):
+            node.polls_left = _STARTING  # The sentinel waits its turn to start, behind those.
+            node.pids.update(pids)
         if node.question and not ray.wait([node.question], timeout=0)[0]:
             return stopped
         try:

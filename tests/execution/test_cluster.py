@@ -24,6 +24,8 @@ def cluster():
     """Its nodes know nothing of the toy environments, which therefore must be uploaded."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PYTHONPATH")
+        # Or each of a job's processes would compile the uploaded rlsys.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         starting = start_cluster((1, 1), jobs_api=True)
         running = starting.__enter__()
     yield running
@@ -184,8 +186,9 @@ def test_a_folder_that_another_node_cannot_see_is_refused(cluster, here, job_fil
     # This path names each process's own working folder, as a local disk would each node's own.
     if not os.path.isdir("/proc/self/cwd"):  # noqa: PTH112
         pytest.skip("Needs Linux's /proc.")
-    words = "train", job_file(), "--address", cluster.address, "--out", "/proc/self/cwd/run"
-    assert "cannot reach" in run(*words, status=2, **here)[1]
+    where = "--address", cluster.address, "--workers", 1, "--out"
+    collect = "collect", "random", "--job", job_file(), "--episodes", 4
+    assert "cannot reach" in run(*collect, *where, "/proc/self/cwd/data", status=2, **here)[1]
 
 
 def test_a_lost_head_is_reported_and_the_run_resumes_elsewhere(cluster, here, job_file, tmp_path):
