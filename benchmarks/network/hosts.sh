@@ -16,9 +16,8 @@ host() {
   printf '%s\n' "addr add ${IP[$1]}/24 dev cable" "link set cable up" "link set lo up" | ip -n "$1" -batch -
 }
 on() { ip netns exec "$1" bash -c "$2"; }
-ray_on() { on "$1" "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1 ray start --node-ip-address=${IP[$1]} --object-store-memory=200000000 $2" >/dev/null; }
-head_up() { HEAD=${IP[$1]} && ray_on "$1" "--head --num-cpus=0 --include-dashboard=false"; }
-node_up() { ray_on "$1" "--address=$HEAD:6379 --num-cpus=$2"; }
+head_up() { HEAD=${IP[$1]} && on "$1" "python node.py $HEAD 0"; }
+node_up() { on "$1" "python node.py ${IP[$1]} $2 $HEAD:6379"; }
 cut_off() { bridge link set dev "to-$1" state disabled; }
 heal() { bridge link set dev "to-$1" state forwarding; }
 power_off() { cut_off "$1" && kill -9 $(ip netns pids "$1"); }

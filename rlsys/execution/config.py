@@ -11,7 +11,7 @@ from rlsys.job.schema import RuntimeConfig
 
 MAX_WORKERS = 10_000
 MAX_LOCAL_WORKERS = 512
-_LEAST_AMOUNT = 0.0001
+LEAST_AMOUNT = 0.0001
 #: By default a worker gets rows that take this long to step, which is several calls of a policy.
 _WORTH_A_WORKER_S = 0.001
 
@@ -51,8 +51,8 @@ def require_reservable(config: RuntimeConfig) -> None:
             fault = "Ray keeps that name to itself. Remove it, or reserve `memory`"
         elif key == "resources.memory" and amount < MIB:
             fault = "it counts bytes. Write 2e9 for 2 GB"
-        elif amount < _LEAST_AMOUNT:
-            fault = f"Ray reserves no less than {_LEAST_AMOUNT:g}. Raise it"
+        elif amount < LEAST_AMOUNT:
+            fault = f"Ray reserves no less than {LEAST_AMOUNT:g}. Raise it"
         elif key == "resources.GPU" and amount > 1 and amount % 1:
             fault = "Ray gives a share of one GPU, or whole ones. Round it"
         else:

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rlsys.cluster.private import is_private
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.hash_seed import FIXED_ORDER
-from rlsys.execution.config import PoolConfig, local_cores
+from rlsys.execution.config import LEAST_AMOUNT, PoolConfig, local_cores
 from rlsys.store.folder import Folder
 
 #: How long a node gets to answer, or to be declared dead.
@@ -90,8 +90,14 @@ def spread(config: PoolConfig, avoided: Set[str], taken: list[str]) -> tuple[str
 
 
 def on(node: str) -> dict[str, Any]:
-    # Ray ignores a soft affinity for an actor that reserves nothing, and picks any node.
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+    """Return the options that put an actor on a node.
+
+    It reserves a trace of the node's own resource. Ray would start an actor that reserves nothing
+    by way of a random node, which may be silent.
+    """
+    own = (f"node:{each['NodeManagerAddress']}" for each in _nodes() if each["NodeID"] == node)
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return {"scheduling_strategy": there, "resources": dict.fromkeys(own, LEAST_AMOUNT)}
 
 
 def here() -> str:
@@ -184,7 +190,8 @@ def require_reachable(folder: Folder, name: str, timeout_s: float) -> None:
 
 def ask(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Start a call on one node."""
-    return _apply.options(**on(node)).remote(function, *arguments)
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return _apply.options(scheduling_strategy=there).remote(function, *arguments)
 
 
 def do_on(node: str, function: Callable[..., Any], *arguments: Any) -> None:
