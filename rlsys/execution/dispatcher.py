@@ -16,7 +16,7 @@ from rlsys.execution import memory, placement
 from rlsys.execution.actor_group import ActorGroup, GroupMember, Phase
 from rlsys.execution.calls import Call, Kind, Result
 from rlsys.execution.config import PoolConfig
-from rlsys.execution.fetching import Far, holders
+from rlsys.execution.fetching import Far, far_from
 from rlsys.execution.host import Receipt
 from rlsys.execution.piece_count import CALLS
 from rlsys.execution.pieces import Join, Pieces
@@ -82,8 +82,9 @@ class Dispatcher:
     def play_unreachable(self, calls: Sequence[Call]) -> bool:
         """Make the calls again whose results lie on a silent node. Return whether there are any."""
         silent = self.watchdog.silence.nodes
-        there = {c: c.result.reference for c in calls if c.result and c.result.node in silent}
-        lost = [call for call, at in zip(there, holders([*there.values()]), strict=True) if at]
+        there = {call: call.result for call in calls if call.result and call.result.node in silent}
+        stored = far_from("", there.values())
+        lost = [call for call, result in there.items() if result.reference in stored]
         self._play_again(lost)
         return bool(lost)
 
@@ -365,8 +366,7 @@ def lost_input(call: Call, error: RayError) -> ObjectLostError | None:
 def _references(call: Call, node: str) -> list[Any]:
     """Return a call's inputs as they are sent to an actor on that node."""
     results = [source.result for source in call.inputs() if source.result]
-    others = [each.reference for each in results if each.node != node]
-    far = {each for each, at in zip(others, holders(others), strict=True) if at and node not in at}
+    far = far_from(node, results)
     return [Far(each.reference) if each.reference in far else each.reference for each in results]
 
 

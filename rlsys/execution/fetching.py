@@ -1,12 +1,12 @@
 """Fetching results from other nodes, without waiting for ever on a node that is silent."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import GetTimeoutError
 from ray.experimental import get_local_object_locations
+
+from rlsys.execution.calls import Result
 
 #: After this time the waiting process asks whether the node is silent. The transfer goes on.
 _PATIENCE_S = 1.0
@@ -18,16 +18,15 @@ class Far(NamedTuple):
     reference: Any
 
 
-def holders(references: Sequence[Any]) -> list[set[str]]:
-    """Return the nodes that hold each object. A small one came with its answer, and has none."""
-    found = get_local_object_locations(list(references)) if references else {}
-    return [set(found[each]["node_ids"]) if each in found else set() for each in references]
+def far_from(node: str, results: Iterable[Result]) -> set[Any]:
+    """Return the references that a node would have to fetch. A small value came with its answer."""
+    others = [each.reference for each in results if each.node != node]
+    found = get_local_object_locations(others) if others else {}
+    return {each for each, at in found.items() if at["node_ids"] and node not in at["node_ids"]}
 
 
 def fetch(references: Sequence[Any]) -> list[Any] | None:
     """Return the values, or None if none of those that are missing has arrived for a while."""
-    with suppress(GetTimeoutError):  # This is quicker, but takes its transfers back as it ends.
-        return ray.get(list(references), timeout=_PATIENCE_S / 10)
     missing = list(dict.fromkeys(references))
     while missing:
         arrived, missing = ray.wait(missing, num_returns=len(missing), timeout=_PATIENCE_S)

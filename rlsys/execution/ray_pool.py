@@ -16,7 +16,7 @@ from rlsys.execution import placement
 from rlsys.execution.calls import Call, CallSet, Kind, Reduced
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher
-from rlsys.execution.fetching import fetch
+from rlsys.execution.fetching import far_from, fetch
 from rlsys.execution.host import Intake, KeptInStore, Lesson, Packed
 from rlsys.execution.memory import reporting_shortage
 from rlsys.execution.piece_count import Costs, PieceCounts
@@ -35,7 +35,7 @@ class RayPool(Pool):
     remote = True
 
     def __init__(self, config: PoolConfig, dispatcher: Dispatcher | None = None) -> None:
-        self._config = config
+        self._config, self._node = config, placement.here()
         self._dispatcher = dispatcher or Dispatcher(config)
         self._scheduler = self._dispatcher.scheduler
         self.learner_processes = config.runtime.learner_processes
@@ -210,12 +210,14 @@ class RayPool(Pool):
 
     def _fetch(self, handle: CallSet, calls: Sequence[Call]) -> list[Any] | None:
         """Return copies, since a view of the object store would end with Ray. None if lost."""
-        references = [call.result.reference for call in calls if call.result]
-        if len(references) < len(calls):
+        results = [call.result for call in calls if call.result]
+        if len(results) < len(calls):
             return None
+        references = [result.reference for result in results]
         try:
             with reporting_shortage(f"Reading the results of {handle.work.label}"):
-                while (values := fetch(references)) is None:
+                get = fetch if far_from(self._node, results) else ray.get
+                while (values := get(references)) is None:
                     self._dispatcher.pump(0)
                     if self._dispatcher.play_unreachable(calls):
                         return None

@@ -182,13 +182,15 @@ def test_a_run_takes_on_new_nodes_reports_odd_ones_and_outlives_lost_ones(
     assert "probe shard" in Run.open(tmp_path / "run").content["promise"]["broken"][0]
 
 
-def test_a_folder_that_another_node_cannot_see_is_refused(cluster, here, job_file):
+def test_a_folder_that_another_node_cannot_see_serves_only_a_run(cluster, here, job_file):
     # This path names each process's own working folder, as a local disk would each node's own.
     if not os.path.isdir("/proc/self/cwd"):  # noqa: PTH112
         pytest.skip("Needs Linux's /proc.")
     where = "--address", cluster.address, "--workers", 1, "--out"
     collect = "collect", "random", "--job", job_file(), "--episodes", 4
     assert "cannot reach" in run(*collect, *where, "/proc/self/cwd/data", status=2, **here)[1]
+    run("train", job_file(tables={"steps": 80}), *where, "/proc/self/cwd/run", **here)
+    assert Run.open(here["cwd"] / "run").iteration() == 1
 
 
 def test_a_lost_head_is_reported_and_the_run_resumes_elsewhere(cluster, here, job_file, tmp_path):
