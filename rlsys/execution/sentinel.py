@@ -15,3 +15,7 @@ class Sentinel:
                 if (process := psutil.Process(pid)).status() == psutil.STATUS_STOPPED:
                     found[pid] = sum(process.cpu_times()[:2])
         return found
+
+    def relay(self, *_: bytes) -> bytes:
+        """Return a value that is too big to travel any other way than through the object stores."""
+        return bytes(2**18)

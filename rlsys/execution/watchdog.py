@@ -42,6 +42,9 @@ class _Node:
     polls_left: int = _STARTING
     #: The processes that have been known there.
     pids: set[int] = field(default_factory=set)
+    #: The trial transfers of a silent node that has begun to answer, and their age in polls.
+    transfers: list[Any] = field(default_factory=list)
+    trial_polls: int = 0
 
 
 class Watchdog:
@@ -105,7 +108,9 @@ class Watchdog:
             return stopped
         try:
             if node.question:
-                stopped, node.polls_left = ray.get(node.question), _SILENT
+                stopped = ray.get(node.question)
+                if key not in self.silence.nodes or self._transfers_work(node):
+                    node.polls_left, node.transfers = _SILENT, []
         except ActorUnavailableError:
             pass
         except RayError:
@@ -118,5 +123,17 @@ class Watchdog:
         node.question = node.sentinel.stopped.remote(pids)
         return stopped
 
+    def _transfers_work(self, node: _Node) -> bool:
+        """Try objects to and from every other node, since each connection heals in its own time."""
+        node.trial_polls += 1
+        if not node.transfers or node.trial_polls > _STARTING:
+            others = [n.sentinel for n in self._nodes.values() if n.sentinel and n.polls_left > 0]
+            sent = [ray.put(Sentinel().relay()), *(each.relay.remote() for each in others)]
+            there = node.sentinel.relay.remote(*sent)
+            node.transfers = [there, *(each.relay.remote(there) for each in others)]
+            node.trial_polls = 0
+        return not ray.wait(node.transfers, num_returns=len(node.transfers), timeout=0)[1]
 
-_SENTINEL = ray.remote(num_cpus=0, enable_task_events=False)(Sentinel)
+
+# With a second thread, a call that waits for its arguments holds up no question.
+_SENTINEL = ray.remote(num_cpus=0, max_concurrency=2, enable_task_events=False)(Sentinel)
