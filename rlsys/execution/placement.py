@@ -123,6 +123,10 @@ def live_nodes() -> dict[str, str]:
     return {node["NodeID"]: node["NodeManagerAddress"] for node in _nodes()}
 
 
+def raylets() -> dict[str, tuple[str, int]]:
+    return {n["NodeID"]: (n["NodeManagerAddress"], n["NodeManagerPort"]) for n in _nodes()}
+
+
 def exhausted(failures: list[set[str]], limit: int) -> bool:
     """Whether there are `limit` failures, after taking out those that a lost node explains.
 

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 import pytest
-from commands import is_gone, sockets_of, wait_until
+from commands import descendants, is_gone, sockets_of, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from pool_toys import Desk, Toy, Tree, tree_of
@@ -475,6 +475,11 @@ def test_a_silent_node_loses_its_work_and_is_taken_back_and_a_slow_one_keeps_it(
     node = cluster.add_node(1, {}, None)
     with pool_of(2, desk, ready=1, learner=True, cpus_per_worker=LARGE, max_attempts=1) as pool:
         (slow,) = pool.map(Work("hold_the_gil", 4, [0], "the test"))
+        raylet = processes_of(cluster, node)[0]
+        (sentinel,) = wait_until(lambda: descendants(raylet, "ray::Sentinel"))
+        with frozen([sentinel]):  # As an overloaded machine would starve it.
+            assert pool.map(Work("replay", 3, [0], "the test")) == [None]
+        assert not caplog.text.count("silent")
         merged, learned, read = (pool.submit(play(count, BIG)) for count in (17, 2, 3))
         assert {pid for _, pid in pool.notes(read)} == {slow}
         make_room()
@@ -598,8 +603,9 @@ def test_the_others_take_the_work_of_a_blocks_frozen_worker_or_actor(blocks, des
 
 
 def test_a_lost_node_takes_a_blocks_actor_and_its_results_and_counts_against_nobody(
-    cluster, desk, caplog
+    cluster, desk, caplog, monkeypatch
 ):
+    monkeypatch.setattr("rlsys.execution.watchdog._MISSED", 1000)  # Ray's word is to come first.
     doomed = cluster.add_node(1, {}, None)
     with blocks_of([range(1, 2), range(2, 3)], desk, max_attempts=1) as pool:
         (group,) = [
