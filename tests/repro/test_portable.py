@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(
     reason="These start from a process with other kernels, on Linux with AVX2.",
 )
 
-DIGEST = "eb1d06e3c73b17a4ab0dba92b4654d1a7368abf5f75394b58c3b1067a10f9e5e"
+DIGEST = "31b79316743e1e6452f6348d228ddac3c9efa13fb92464f33e1eebbe89c85b59"
 QUICK = ["train", "cartpole", "--set", "portable=true", "--set", "steps=2000"]
 #: Kernels that no processor with AVX2 would choose.
 ELSEWHERE = {"OPENBLAS_CORETYPE": "Nehalem"}
