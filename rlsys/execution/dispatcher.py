@@ -164,7 +164,8 @@ class Dispatcher:
             self._fail(member, Fault("ran out of memory", receipt.shortage, reported=True))
         elif receipt.trace or (receipt.fatal and not call):
             cause = receipt.trace or str(receipt.fatal)
-            self._fail(member, Fault(f"raised {cause.splitlines()[-1]}", cause, reported=True))
+            raised = receipt.raised or cause.splitlines()[-1]
+            self._fail(member, Fault(f"raised {raised}", cause, reported=True))
         elif not call:
             self.actors.answered(member)
             self.actors.advance(member, receipt.note, self.scheduler.workers)

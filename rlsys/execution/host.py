@@ -29,7 +29,7 @@ from rlsys.envs.counting import simulator_steps
 from rlsys.execution import key_values
 from rlsys.execution.collective import within
 from rlsys.execution.fetching import fetch_far
-from rlsys.execution.memory import held_bytes, shortage
+from rlsys.execution.memory import held_bytes, reuse_freed_memory, shortage
 from rlsys.execution.pieces import Failed, Join, Piece
 from rlsys.execution.pool import Kept, Reply, finish
 from rlsys.execution.sums import Sums
@@ -49,6 +49,8 @@ class Receipt(NamedTuple):
     shortage: str | None = None
     #: The traceback of any other error.
     trace: str | None = None
+    #: That error's type and first line.
+    raised: str = ""
     peak_bytes: int = 0
     held_bytes: int = 0
     #: All that the process has used.
@@ -69,7 +71,7 @@ class Intake(NamedTuple):
     share: range | None
 
 
-class Lesson(NamedTuple):
+class LearnerItem(NamedTuple):
     """The item of a call to one of the learner's processes."""
 
     intakes: Sequence[Intake]
@@ -149,14 +151,16 @@ class Host:
         return self._attempt(lambda: getattr(self._held, method)(shared, *arguments))
 
     @ray.method(num_returns=2)
-    def learn(self, method: str, shared: Any, lesson: Lesson, *given: Any) -> tuple[Receipt, Any]:
+    def learn(
+        self, method: str, shared: Any, item: LearnerItem, *given: Any
+    ) -> tuple[Receipt, Any]:
         if (values := fetch_far(given)) is None:
             return Receipt(fetched=False), None
-        group = self._join(*lesson.membership) if lesson.membership else None
+        group = self._join(*item.membership) if item.membership else None
 
         def act() -> Any:
             rest = iter(values)
-            inputs = [self._input([*islice(rest, each.values)], each) for each in lesson.intakes]
+            inputs = [self._input([*islice(rest, each.values)], each) for each in item.intakes]
             if not group:
                 return getattr(self._held, method)(shared, *inputs)
             with within(group):
@@ -232,7 +236,9 @@ class Host:
             return Receipt(fatal=error), None
         except (Exception, _Interrupted) as error:
             self._broken = True
-            return Receipt(shortage=shortage(error), trace=traceback.format_exc()), None
+            raised = traceback.format_exception_only(error)[0].partition("\n")[0]
+            trace = traceback.format_exc()
+            return Receipt(shortage=shortage(error), trace=trace, raised=raised), None
         finally:
             self._busy = False
         value, note = (division.value, None) if division.piece else Reply.of(result)
@@ -248,7 +254,9 @@ class RolloutActor(Host):
 
 
 class LearnerActor(Host):
-    pass
+    def __init__(self, search_path: list[str]) -> None:
+        super().__init__(search_path)
+        reuse_freed_memory()
 
 
 def adopt_parent(search_path: list[str]) -> None:

@@ -1,6 +1,8 @@
 """Telling when a process has run out of memory, and when it is on the way there."""
 
+import ctypes
 import errno
+import platform
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,6 +57,14 @@ def held_bytes(process: psutil.Process) -> int:
     """The memory that is resident now, less the pages of the object store and of libraries."""
     memory = process.memory_info()
     return memory.rss - getattr(memory, "shared", 0)
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep what one minibatch frees, since the next would have to map it anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, library = -1, -3, ctypes.CDLL(None)
+        library.mallopt(trim_threshold, 2**27)
+        library.mallopt(mmap_threshold, 2**25)
 
 
 class Growth:

@@ -17,7 +17,7 @@ from rlsys.execution.calls import Call, CallSet, Kind, Reduced
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.dispatcher import Dispatcher
 from rlsys.execution.fetching import far_from, fetch
-from rlsys.execution.host import Intake, KeptInStore, Lesson, Packed
+from rlsys.execution.host import Intake, KeptInStore, LearnerItem, Packed
 from rlsys.execution.memory import reporting_shortage
 from rlsys.execution.piece_count import Costs, PieceCounts
 from rlsys.execution.pieces import in_pieces
@@ -180,14 +180,14 @@ class RayPool(Pool):
                 span = range(len(source.work.items)) if own is None else self._holding(source, own)
                 spans[rank].append(span)
                 intakes[rank].append(Intake(len(span), source is not each, own))
-        lessons, actors, size = [*map(Lesson, intakes)], self._dispatcher.actors, len(intakes)
+        items, actors, size = [*map(LearnerItem, intakes)], self._dispatcher.actors, len(intakes)
         if size > 1:
             while not actors.need_learners(size):  # None may run out of time while another starts.
                 self._dispatcher.pump()
             name = f"{actors.generation}-{size}"
-            lessons = [Lesson(each, (name, rank, size)) for rank, each in enumerate(intakes)]
+            items = [LearnerItem(each, (name, rank, size)) for rank, each in enumerate(intakes)]
             work = replace(work, shared=stored(work.shared, work.label))
-        work = replace(work, items=lessons)
+        work = replace(work, items=items)
         return self.gather(CallSet(work, work.shared, Kind.LEARN, sources, spans.__getitem__))[0]
 
     def _start(self, handle: CallSet) -> CallSet:

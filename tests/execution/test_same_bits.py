@@ -159,6 +159,7 @@ def test_a_shard_that_keeps_failing_stops_the_run_with_a_way_to_reproduce_it(
     with pytest.raises(rlsys.RunError) as caught:
         rlsys.train(job, keys | {"rollout.episodes": 2}, workers=3, out=tmp_path / "a b")
     assert "work for at most 2 of the 3 workers" in caplog.text
+    assert "raised ZeroDivisionError: the toy broke on scenarios 20" in caplog.text
     error = str(caught.value)
     assert 'raise ZeroDivisionError("the toy broke")' in error
     _, *again = shlex.split(error.partition("To reproduce it in one process: ")[2].splitlines()[0])
