@@ -143,9 +143,9 @@ def _sleeping(
     With its sleep, one process takes twice as long as the workers.
     """
     workers = pool.size
-    for shards in (workers, 2 * workers):
-        for count in processes:
-            pool.learner_processes = count
+    for count in processes:  # Each count comes once, since its group can connect only once.
+        pool.learner_processes = count
+        for shards in (workers, 2 * workers):
             sized = with_overrides(_sized(job, shards), {"algorithm.learners": count})
             sleep_s = 2 * shard_s / workers
             found = _measure(pool, Subject(sized, workers, on_cluster), 0, _ITERATIONS, sleep_s)
