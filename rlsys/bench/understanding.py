@@ -4,6 +4,7 @@ Example: python -m rlsys.bench.understanding benchmarks/planner/house.jsonl
 """
 
 import json
+import re
 import statistics
 import time
 from collections import Counter
@@ -11,19 +12,25 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
+from typing import Literal as Choice
 
 import typer
 
 from rlsys.core.files import write_atomically
+from rlsys.pddl.search import states_along
+from rlsys.pddl.syntax import Literal
+from rlsys.planning.domain import Domain
 from rlsys.planning.domains import load_domain
+from rlsys.planning.pddl import PddlWorld
 from rlsys.planning.planner import Planner
-from rlsys.planning.request import Models, Request
+from rlsys.planning.request import Answer, Models, Request
+from rlsys.planning.wording import plain
 
 
 def verdict(case: dict[str, Any], steps: Sequence[str]) -> str:
     """Return "right", "declined" or "wrong". benchmarks/planner/README.md describes a case."""
     if not steps:
-        return "declined" if case["possible"] else "right"
+        return "declined" if case["possible"] and case.get("expect") != "either" else "right"
     if not case["possible"] or any(_matches(step, case["forbidden"]) for step in steps):
         return "wrong"
     return "right" if any(_follows(way, list(steps)) for way in case["ways"]) else "wrong"
@@ -49,36 +56,91 @@ def _matches(step: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(step, pattern) for pattern in patterns)
 
 
-def main(
-    tasks: Path,
-    files: Annotated[
-        Path | None,
-        typer.Option(help="A folder of actions.txt, examples.txt, domain.pddl and problem.pddl."),
-    ] = None,
-    pddl: Annotated[bool, typer.Option(help="Let the planner see the PDDL that judges.")] = True,
-    model: str | None = None,
-    out: Annotated[Path | None, typer.Option(help="A file for every answer, as JSON.")] = None,
-) -> None:
+def fact_verdict(case: dict[str, Any], world: PddlWorld, states: Sequence[int] | None) -> str:
+    """Judge a request with facts, by the first state and that after each step of its plan."""
+    if states is not None and len(states) == 1:
+        return "declined" if case["expect"] == "plan" else "right"
+    if states is None or case["expect"] == "decline":
+        return "wrong"
+
+    def truth(text: str) -> list[bool]:
+        fact = tuple(re.findall(r"[^\s()]+", text.removeprefix("(not ")))
+        mask = world.mask([Literal(fact, not text.startswith("(not "))])
+        return [mask is not None and not mask & ~state for state in states]
+
+    pairs = [[truth(text) for text in pair] for pair in case.get("order", ())]
+    is_right = (
+        all(truth(text)[-1] for text in case.get("goal", ()))
+        and all(all(truth(text)) for text in case.get("keep", ()))
+        and all(any(p) and any(q) and p.index(True) < q.index(True) for p, q in pairs)
+    )
+    return "right" if is_right and case.get("goal") else "wrong"
+
+
+def _states(truth: Domain, answer: Answer, is_listed: bool) -> list[Any] | None:
+    """Carry a plan out in the true world. Return None if a step is not possible."""
+    world, states = truth.world, [truth.world.start]
+    if isinstance(world, PddlWorld) and not is_listed:
+        operators = {str(operator): operator for operator in world.task.operators}
+        return states_along(world.task, world.start, [operators[step] for step in answer.pddl])
+    for step in answer.steps:
+        if (state := world.after(states[-1], plain(step))) is None:
+            return None
+        states.append(state)
+    return states
+
+
+def score(planner: Planner, tasks: Path, files: Path | None, given: str) -> list[dict[str, Any]]:
+    """Return each answer with its verdict and the CPU seconds that it took."""
     truth = domain = load_domain()
     if files is not None:
-        lists = files / "actions.txt", files / "examples.txt"
-        truth = load_domain(files / "domain.pddl", *lists, files / "problem.pddl")
-        domain = truth if pddl else load_domain("none", *lists)
-    planner, rows = Planner(Models.choose(model)), []
+        rules, problem = files / "domain.pddl", files / "problem.pddl"
+        actions, examples = (
+            None if given == "pddl" else files / f"{name}.txt" for name in ("actions", "examples")
+        )
+        truth = load_domain(rules, actions, examples, problem=problem)
+        domain = load_domain("none", actions, examples) if given == "lists" else truth
+    rows = []
     for case in map(json.loads, tasks.read_text("utf-8").splitlines()):
         began = time.process_time()
         answer = planner.plan(Request(case["task"], domain))
-        cpu_s, runs = time.process_time() - began, truth.run(answer.steps, truth.world.start)
-        result = verdict(case, answer.steps) if runs is not None else "wrong"
-        rows.append({"kind": case["kind"], "verdict": result, "cpu_s": cpu_s, **answer._asdict()})
+        cpu_s, states = time.process_time() - began, _states(truth, answer, given != "pddl")
+        if "possible" in case:
+            result = "wrong" if states is None else verdict(case, answer.steps)
+        else:
+            assert isinstance(truth.world, PddlWorld)
+            result = fact_verdict(case, truth.world, states)
+        kind = case.get("kind") or case["expect"]
+        rows.append({"kind": kind, "verdict": result, "cpu_s": cpu_s, **answer._asdict()})
+    return rows
+
+
+def main(
+    tasks: Annotated[
+        list[Path],
+        typer.Argument(help="Files of tasks. One beside a domain.pddl is for that domain."),
+    ],
+    given: Annotated[
+        Choice["pddl", "lists", "both"],
+        typer.Option(help="What the planner sees: the PDDL, the actions and examples, or both."),
+    ] = "pddl",
+    model: str | None = None,
+    out: Annotated[Path | None, typer.Option(help="A file for every answer, as JSON.")] = None,
+) -> None:
+    planner, rows = Planner(Models.choose(model)), []
+    planner.load()
+    for file in tasks:
+        rows += score(
+            planner, file, file.parent if file.with_name("domain.pddl").exists() else None, given
+        )
     for kind in (*dict.fromkeys(row["kind"] for row in rows), "all"):
         counts = Counter(row["verdict"] for row in rows if kind in (row["kind"], "all"))
         print(f"{kind}:", ", ".join(f"{counts[v]} {v}" for v in ("right", "declined", "wrong")))
-    ordered = sorted(row["cpu_s"] for row in rows)
-    print(
-        f"CPU seconds: median {statistics.median(ordered):.2f}, nine in ten under "
-        f"{ordered[len(rows) * 9 // 10]:.2f}, most {ordered[-1]:.1f} (with loading)"
-    )
+    for name, has_steps in (("A plan", True), ("A decline", False)):
+        if times := sorted(row["cpu_s"] for row in rows if bool(row["steps"]) == has_steps):
+            print(
+                f"{name}: a median of {statistics.median(times):.2f} CPU s, at most {times[-1]:.1f}"
+            )
     if out is not None:
         write_atomically(out, json.dumps(rows, indent=1).encode())
 

@@ -20,7 +20,12 @@ Encoder = Annotated[
 
 
 def command(
-    tasks: Annotated[list[str], typer.Argument(metavar="TASK...", help="What to achieve.")],
+    tasks: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TASK]...", help="What to achieve. By default, the PDDL problem's goal."
+        ),
+    ] = None,
     domain: Annotated[
         str,
         typer.Option(
@@ -66,12 +71,16 @@ def command(
     given = {key: value for key, value in locals().items() if key != "as_json"}
     from rlsys.commands.plan import plan
 
-    given.update(done=done or (), failed=failed or ())
+    given.update(tasks=tasks or (), done=done or (), failed=failed or ())
     result = plan(**given)
     emit(result, "\n\n".join(map(_as_text, result["plans"])), as_json)
 
 
 def _as_text(plan: dict[str, Any]) -> str:
     steps = [f"{number:3}. {step}" for number, step in enumerate(plan["steps"], 1)]
+    if plan.get("pddl"):
+        width = max(map(len, steps))
+        steps = [f"{step:{width}}  {pddl}" for step, pddl in zip(steps, plan["pddl"], strict=True)]
+        steps.append("  No plan costs less." if plan["optimal"] else "  A cheaper plan may exist.")
     goal = [f"  Goal: {'; '.join(plan['goal'])}"] if plan["goal"] else []
     return "\n".join([plan["task"], *goal, *(steps or [f"  No plan. {plan.get('reason', '')}"])])

@@ -9,14 +9,14 @@ from rlsys.core.errors import InputError, require_within
 from rlsys.execution.connect import connect
 from rlsys.planning.domain import Domain
 from rlsys.planning.domains import DOMAINS, EXPLORED, load_domain
-from rlsys.planning.request import Models, Request
+from rlsys.planning.request import OWN_GOAL, Answer, Models, Request
 from rlsys.store.folder import is_uri
 
 File = str | PathLike[str] | None
 
 
 def plan(
-    tasks: str | Sequence[str],
+    tasks: str | Sequence[str] = (),
     *,
     domain: str | PathLike[str] = "household",
     problem: File = None,
@@ -31,7 +31,10 @@ def plan(
     address: str | None = None,
     name: str = "planner",
 ) -> dict[str, Any]:
-    """Turn tasks in English into steps. A task that is declined has a `reason` and no steps."""
+    """Turn tasks in English into steps. A task that is declined has a `reason` and no steps.
+
+    With no task, plan for the goal of the PDDL problem.
+    """
     if address is not None and (model or encoder):
         raise InputError(
             "A served planner keeps the models that it was started with. Give --model and "
@@ -39,7 +42,10 @@ def plan(
         )
     files = [None if file is None else Path(file) for file in (actions, examples, problem)]
     loaded, history = _domain(str(domain), files), (_several(done), _several(failed))
-    requests = [Request(task, loaded, method.lower(), seed, *history) for task in _several(tasks)]
+    requests = [
+        Request(task, loaded, method.lower(), seed, *history)
+        for task in _several(tasks) or [OWN_GOAL]
+    ]
     if address is None:
         from rlsys.planning.planner import Planner
 
@@ -49,12 +55,7 @@ def plan(
             from rlsys.planning.service import PlannerService
 
             answers = list(map(PlannerService.require(name).plan, requests))
-    plans = [
-        {"task": task, "goal": list(goal), "steps": list(steps)}
-        | ({"reason": reason} if reason else {})
-        for task, steps, reason, goal in answers
-    ]
-    return {"plans": plans}
+    return {"plans": [_as_data(answer, problem is not None) for answer in answers]}
 
 
 def start_planner(
@@ -114,6 +115,13 @@ def _domain(name: str, files: list[Path | None]) -> Domain:
         .world()
         .domain()
     )
+
+
+def _as_data(answer: Answer, has_pddl: bool) -> dict[str, Any]:
+    data: dict[str, Any] = {"task": answer.task, "goal": [*answer.goal], "steps": [*answer.steps]}
+    if has_pddl:
+        data |= {"facts": [*answer.facts], "pddl": [*answer.pddl], "optimal": answer.optimal}
+    return data | ({"reason": answer.reason} if answer.reason else {})
 
 
 def _several(texts: str | Sequence[str]) -> tuple[str, ...]:

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from rlsys.lm.order import in_order, tidied
+
 
 class InstructionStep(NamedTuple):
     text: str
@@ -37,19 +39,6 @@ _NUMBERS = {"twice": 2, "both": 2, "two": 2, "thrice": 3, "three": 3, "four": 4,
 _MAX_TIMES, _OFTEN = 20, 8
 _REPEATS = re.compile(r"\bkeeps? \w+ing\b|repeatedly|after (?:an|the )other|(?:several|many) times")
 
-_FIRST = r"but first|before (?:that|this)\b|beforehand"
-_THEN = re.compile(
-    r"(?:^|\s)\d+[.)](?=\s)|[.;:!?\n→]|-+>|"
-    r"\b(?:then|thn|next(?! to\b)(?<!the next)(?<!to next)|after (?:that|this|which)|"
-    rf"afterwards?|finally|followed by)\b|(?=\b(?:{_FIRST}))"
-)
-_EARLIER = re.compile(rf"^\W*(?:{_FIRST})")
-_EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\bfirst\W*$")
-_BEFORE = r"befor+e?|prior to"
-_WHEN = r"when|as soon as|once(?= (?:you|he|it|they|the|at|on)\b)"
-_SUBORDINATE = re.compile(
-    rf"\b(?:only |just )?(?:(?P<before>{_BEFORE})|afte?r(?! (?:an|the )other)|(?P<when>{_WHEN}))\b"
-)
 _AND = re.compile(r"[,&+/]|\s-\s|\b(?:and|but)\b|(?=\bwithout\b)")
 _FORBIDS = re.compile(
     r"\b(?:don'?t|(?:do|must|should) ?n[o']?t|never|not to|without|"
@@ -62,55 +51,14 @@ _NEGATIVE = re.compile(r"n't\b|\b(?:no|not|alone|instead|rather|(?:avoid|refrain
 
 def parse_steps(instruction: str) -> list[InstructionStep]:
     """Return the steps. "Before you walk left, get down the rope" starts with the rope."""
-    text = re.sub(r"[^\S\n]+", " ", instruction.lower().replace("’", "'"))
-    groups: list[list[str]] = []
-    for part in _THEN.split(text):
-        steps = _order(_EARLIER.sub("", part))
-        if not steps:
-            continue
-        if _EARLIER.search(part):
-            groups.insert(max(len(groups) - 1, 0), steps)
-        elif _EARLIEST.search(part):
-            groups.insert(0, steps)
-        else:
-            groups.append(steps)
-    return [
-        InstructionStep(step, _times(step.split()), _forbids(step))
-        for group in groups
-        for step in group
-    ]
+    pieces = in_order(tidied(instruction), _AND.split, _split_run_on)
+    return [InstructionStep(text, _times(text.split()), _forbids(text)) for text, *_ in pieces]
 
 
 def _forbids(step: str) -> bool | None:
     if _FORBIDS.search(step):
         return not _URGES.search(step)
     return None if _NEGATIVE.search(step) else False
-
-
-def _order(part: str) -> list[str]:
-    """Order the steps of a stretch of text that has no "then" in it."""
-    match = _SUBORDINATE.search(part)
-    if match is None:
-        pieces = _AND.split(part)
-        pieces.sort(key=lambda piece: not _EARLIEST.search(piece))
-        return [step for piece in pieces for step in _split_run_on(piece)]
-    head, tail = part[: match.start()], part[match.end() :]
-    subordinate, comma, rest = tail.partition(",")
-    earlier, main, named, later = [], _order(head), _order(subordinate), _order(rest)
-    # "A, and after B, C" opens a new sentence, whereas "A, after B" reorders this one.
-    opens = re.search(r"(?:\band|,)\W*$", head) and (later or len(named) > 1)
-    if not main or opens:
-        earlier = main
-        if comma and later:
-            main, later = later, []
-        else:
-            named, main = named[:1], named[1:]
-    elif not match["before"]:
-        # "After" reorders the step that it follows, and leaves the steps before that alone.
-        earlier, main = main[:-1], main[-1:]
-        if match["when"]:
-            named, later = named[:1], named[1:] + later
-    return earlier + (main + named if match["before"] else named + main) + later
 
 
 def _split_run_on(piece: str) -> list[str]:

@@ -19,7 +19,7 @@ from rlsys.lm.model import (
     Shot,
     written,
 )
-from rlsys.lm.pretrained import load_pretrained, quiet
+from rlsys.lm.pretrained import has_bfloat16, load_pretrained, pack_weights, quiet
 from rlsys.lm.readers import LogitReader, ReencodingReader, SharedCacheReader, Tokens
 
 _TOP_K = 50
@@ -32,10 +32,9 @@ class LocalModel:
 
     @quiet()
     def __init__(self, name: str, device: str = "cpu") -> None:
-        # 16 bits halve the time where the processor has them, and multiply it elsewhere.
-        features = torch.cpu.get_capabilities()
-        narrow = device != "cpu" or any(on for key, on in features.items() if "bf16" in key)
+        narrow = has_bfloat16(device)
         self._tokenizer, self._model = load_pretrained("AutoModelForCausalLM", name, device, narrow)
+        pack_weights(name, self._model)
         config = self._model.config.get_text_config()
         limits = [
             getattr(config, key, None) for key in ("max_position_embeddings", "sliding_window")

@@ -17,12 +17,15 @@ from rlsys.core.errors import InputError, RunError
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_ENTAILMENT_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 
 # A model's main branch moves, and plans and rewards would move with it.
 _REVISIONS = {
+    DEFAULT_ENTAILMENT_MODEL: "b3546ea6b0346eb6f8d5d68b13c7dc6d0376b3d7",
     DEFAULT_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     "HuggingFaceTB/SmolLM2-360M": "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
 }
+_USUAL_ROWS = 16
 _HUB_TIMEOUT_S = 10
 _HUB_WAITS_S = (0, 1, 4)
 _REMEDY = "Check the name, or give a folder that holds the model with safetensors weights."
@@ -45,6 +48,14 @@ def quiet() -> Iterator[None]:
         if bars:
             logging.enable_progress_bar()  # This also sets the hub's switch.
         (hub.enable_progress_bars if hub_bars else hub.disable_progress_bars)()
+
+
+def has_bfloat16(device: str) -> bool:
+    """Whether 16 bits halve a model's time. Without such instructions they multiply it."""
+    import torch
+
+    features = torch.cpu.get_capabilities()
+    return device != "cpu" or any(on for key, on in features.items() if "bf16" in key)
 
 
 @quiet()
@@ -100,6 +111,31 @@ def load_pretrained(
         if "trust_remote_code" in str(error):
             cause = "it needs to run code of its own, which rlsys never allows."
         raise InputError(f"Cannot load the model {name!r}: {cause} {_REMEDY}") from None
+
+
+def pack_weights(name: str, model: Any) -> None:
+    """Lay out a default model's float32 matrices for oneDNN, once and not in every call.
+
+    That halves the time of a pass over a few tokens. Other models are left alone, because
+    they may read a layer's weight themselves.
+    """
+    import torch
+
+    operators = torch.ops.mkldnn
+    is_fit = name in _REVISIONS and (model.device.type, model.dtype) == ("cpu", torch.float32)
+    if not (
+        is_fit and torch.backends.mkldnn.is_available() and hasattr(operators, "_linear_pointwise")
+    ):
+        return
+
+    def product(weight: Any, bias: Any) -> Any:
+        return lambda rows: operators._linear_pointwise(rows, weight, bias, "none", [], "")
+
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            packed = operators._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+            layer.forward = product(packed, layer.bias)  # type: ignore[method-assign]
+            layer.register_parameter("weight", None)
 
 
 def _is_on_hub(name: str, file: str) -> bool:

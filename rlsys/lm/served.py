@@ -1,10 +1,11 @@
 """A language model behind an OpenAI-compatible server, such as vLLM, Ollama or llama.cpp."""
 
+import contextlib
+import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urldefrag, urlsplit
 
@@ -12,16 +13,19 @@ import numpy as np
 import openai
 
 from rlsys.core.errors import InputError, RunError, suggest
-from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Completer, Completion, MenuQuery, written
+from rlsys.lm.model import SEPARATOR, TOP_P, Choice, Completer, Completion, MenuQuery, Shot, written
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES, _TIMEOUT_S, _CONNECT_TIMEOUT_S = 2, 120.0, 10.0
 # Not every server gives probabilities, so a few seeded answers vote. The first counts double.
 _VOTES = ((0.0, 0.5), (0.5, 0.25), (0.5, 0.25))
-_ANSWER_TOKENS = 2048  # A model may think aloud first.
+#: A schema allows so many phrases, and a prompt lists them if they are so few.
+_MOST_ALLOWED, _MOST_LISTED, _MOST_STEPS = 500, 60, 12
+#: About 1,500 tokens of examples, which leaves room in a context of 4,096.
+_EXAMPLE_CHARACTERS = 4000
 _RULES = (
-    f'Answer on one line, with "{SEPARATOR}" between steps and nothing else. If a request needs a '
-    "thing or a deed that no step has, write the step that it would take all the same."
+    'Answer in JSON, as {"lacking": "", "steps": [...]}. If the request needs a thing or a deed '
+    'that no step has, name it as "lacking" and give no steps.'
 )
 
 
@@ -43,6 +47,8 @@ class ServedModel:
             max_retries=_RETRIES,
             timeout=openai.Timeout(_TIMEOUT_S, connect=_CONNECT_TIMEOUT_S),
         )
+        #: The options that this server or model has refused. It is then asked without them.
+        self._refused: set[str] = set()
         if not self._name:
             with self._errors(InputError):
                 names = [model.id for model in self._client.models.list()]
@@ -54,25 +60,30 @@ class ServedModel:
             (self._name,) = names
 
     def choose(self, query: MenuQuery) -> list[Choice]:
-        barred = f" (Not: {written(sorted(query.barred))}.)" if 0 < len(query.barred) <= 40 else ""
+        allowed = _allowed(query)
+        shots, size = list[Shot](), 0
+        for shot in (*query.examples, *query.hints)[::-1]:
+            if (
+                size := size + len(shot.question) + len(_as_json(shot.phrases))
+            ) > _EXAMPLE_CHARACTERS:
+                break
+            shots.insert(0, shot)
         messages: list[Any] = []
-        for question, phrases in (*query.examples, *query.hints):
+        for question, phrases in shots:
             messages.append({"role": "user", "content": question})
-            messages.append({"role": "assistant", "content": written(phrases)})
-        messages.append({"role": "user", "content": query.question + barred})
-        # Some chat templates refuse a system message.
-        messages[0]["content"] = f"{query.preface}\n\n{_RULES}\n\n{messages[0]['content']}"
+            messages.append({"role": "assistant", "content": _as_json(phrases)})
+        listed = f"\nAllowed: {written(allowed)}." if len(allowed) <= _MOST_LISTED else ""
+        # A server that is short of context drops the oldest messages, so the last says it all.
+        last = f"{query.preface}{listed}\n\n{_RULES}\n\nRequest: {query.question}"
+        messages.append({"role": "user", "content": last})
         votes: Counter[tuple[str, ...]] = Counter()
-        for seed, (temperature, weight) in enumerate(_VOTES):
-            with self._errors(RunError):
-                reply = self._client.chat.completions.create(
-                    model=self._name,
-                    messages=messages,
-                    temperature=temperature,
-                    seed=seed,
-                    max_tokens=_ANSWER_TOKENS,
-                )
-                votes.update({_phrases(reply.choices[0].message.content or ""): weight})
+        for seed, (temperature, weight) in enumerate(_VOTES if allowed else ()):
+            options = {
+                "temperature": temperature,
+                "seed": seed,
+                "response_format": _schema(allowed),
+            }
+            votes.update({_phrases(self._chat(messages, options)): weight})
         known = {_letters(phrase): phrase for phrase in query.menu}
         choices = []
         for said, weight in votes.most_common():
@@ -84,6 +95,30 @@ class ServedModel:
                 choices.append(Choice(phrases, weight))
         # One sample is too little to go by.
         return choices if sum(choice.probability for choice in choices) >= 0.5 else []
+
+    def _chat(self, messages: list[Any], options: dict[str, Any]) -> str:
+        """No limit of tokens is sent: servers refuse one that does not fit, and some refuse any."""
+        with self._errors(RunError):
+            while True:
+                given = {key: value for key, value in options.items() if key not in self._refused}
+                try:
+                    reply = self._client.chat.completions.create(
+                        model=self._name, messages=messages, **given
+                    )
+                    break
+                except openai.BadRequestError as error:
+                    said = error.message.replace("json_schema", "response_format")
+                    if not (refused := {key for key in given if key in said}):
+                        raise
+                    self._refused |= refused
+            choice = reply.choices[0]
+            answer = choice.message.content or ""
+        if choice.finish_reason == "length":
+            raise RunError(
+                f"The server at {self._url} cut its answer short. Give the model a longer context, "
+                "or turn its reasoning off."
+            )
+        return answer
 
     def sampler(self, temperature: float, finished: Callable[[str], bool]) -> Completer:
         def one(prompt: str, uniforms: np.ndarray) -> Completion:
@@ -110,16 +145,18 @@ class ServedModel:
                     f"The server at {self._url} gives no log-probabilities, which the paper's "
                     "methods need. Use the default method, or another server."
                 )
-            text, log_probs = "", list[float]()
+            # Tokens may come without their spaces, so they only measure how much text counts.
+            ends = (end for end in range(len(choice.text)) if finished(choice.text[:end]))
+            text = choice.text[: next(ends, None)]
+            left, log_probs = len(text.replace(" ", "")), list[float]()
             for token, log_prob in tokens:
-                text, log_probs = text + token, [*log_probs, log_prob]
-                if finished(text):
-                    break
+                log_probs += [log_prob] * (left > 0)
+                left -= len(re.sub("[ ▁Ġ]", "", token))
             return Completion(text, float(np.mean(log_probs or [0])))
 
         return lambda prompt, uniforms: [one(prompt, row) for row in uniforms]
 
-    @contextmanager
+    @contextlib.contextmanager
     def _errors(self, unreachable: type[Exception]) -> Iterator[None]:
         server = f"The server at {self._url}"
         try:
@@ -153,8 +190,45 @@ class ServedModel:
             ) from None
 
 
+def _allowed(query: MenuQuery) -> list[str]:
+    """Of a long menu, keep the phrases that share most words with the question and its hints."""
+    phrases = [phrase for phrase in query.menu if phrase not in query.barred]
+    asked = set(re.findall(r"\w+", query.question.lower()))
+    shown = {word for shot in query.hints for phrase in shot.phrases for word in phrase.split()}
+
+    def share(phrase: str) -> float:
+        words = phrase.split()
+        return sum(2 * (word in asked) + (word in shown) for word in words) / len(words)
+
+    return sorted(sorted(phrases, key=share, reverse=True)[:_MOST_ALLOWED])
+
+
+def _schema(phrases: Sequence[str]) -> dict[str, Any]:
+    steps = {
+        "type": "array",
+        "items": {"type": "string", "enum": [*phrases]},
+        "maxItems": _MOST_STEPS,
+    }
+    properties = {"lacking": {"type": "string"}, "steps": steps}
+    schema = {"type": "object", "properties": properties, "required": [*properties]}
+    schema |= {"additionalProperties": False}  # type: ignore[dict-item]
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "reading", "strict": True, "schema": schema},
+    }
+
+
+def _as_json(phrases: Sequence[str]) -> str:
+    return json.dumps({"lacking": "", "steps": [*phrases]})
+
+
 def _phrases(answer: str) -> tuple[str, ...]:
+    """Return an answer's phrases, or what it finds lacking. A server may ignore the schema."""
     answer = answer.rpartition("</think>")[2].strip().lower().removeprefix("steps:")
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        fields = json.loads(answer[answer.index("{") : answer.rindex("}") + 1])
+        lacking = (fields.get("lacking") or "").strip()
+        return (lacking,) if lacking and not fields["steps"] else tuple(map(str, fields["steps"]))
     parts = (
         re.sub(r"^\d+[.)]|[`*\"]", "", p.strip()) for p in re.split(f"[{SEPARATOR}\n]", answer)
     )

@@ -3,14 +3,15 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rlsys.lm.embeddings import CachingEncoder
+from rlsys.lm.entailment import EntailmentModel
 from rlsys.lm.model import Choice, written
-from rlsys.planning.clauses import Clause
+from rlsys.lm.words import is_function_word, is_light
 from rlsys.planning.domain import Plan
 from rlsys.planning.goal import NoPlan
-from rlsys.planning.wording import DETERMINER, is_taking, split
+from rlsys.planning.wording import DETERMINER, is_taking, split, with_articles
 
 # A reading's probability is multiplied by e for each sixth of cosine similarity to the clause.
 _LIKENESS = 6.0
@@ -25,25 +26,30 @@ _LEAST_OF_FEW = 0.15
 _RIVAL = 0.5
 # A thing is lacking if the model was this many times likelier to name it than what it did name.
 _STRAY_ODDS = 5.0
+# A reading and the clause say the same if they entail each other this surely.
+_SAME = 0.6
+# They are unrelated if neither follows from the other with this probability.
+_UNRELATED = 0.1
 # Deeds that serve alike whatever their thing: a hungry person takes the apple or the bread.
 _ANY_WILL_DO = {"eat", "drink", "read", "sit", "lie"}
 
 
 def decide(
-    clause: Clause,
+    text: str,
     choices: Sequence[Choice],
-    foreign: Sequence[str],
     encoder: CachingEncoder,
-    is_open_ended: bool,
-    has_routes: bool,
+    is_hint: bool = False,
+    is_open_ended: bool = False,
+    has_routes: bool = False,
+    checker: Callable[[], EntailmentModel] | None = None,
 ) -> Plan:
     """Return the best reading, or raise NoPlan.
 
     Args:
-        foreign: The clause's words that the domain lacks.
+        is_hint: Whether the clause only states something, such as "it is dark".
         is_open_ended: Whether the domain's own examples give a task several goals.
+        checker: Settles a doubt, and refuses a reading that has nothing to do with the clause.
     """
-    text = clause.text
     probabilities: Counter[Plan] = Counter()
     for choice in (choice for choice in choices if choice.phrases):
         probabilities.update({choice.phrases: choice.probability})
@@ -61,18 +67,32 @@ def decide(
     support = sum(
         probabilities[steps] for steps in ranked if {*best} <= {*steps} or _alike(best, steps)
     )
-    least = _LEAST_PROBABILITY if clause.command else _LEAST_FOR_HINT
+    least = _LEAST_FOR_HINT if is_hint else _LEAST_PROBABILITY
     least = _LEAST_OF_FEW if has_routes else _LEAST_IF_OPEN if is_open_ended else least
-    if support < least * math.exp(-_LIKENESS * max(like.get(best, 0) - _LIKE, 0)):
-        lacking = " or ".join(map(repr, foreign))
+    is_unlikely = support < least * math.exp(-_LIKENESS * max(like.get(best, 0) - _LIKE, 0))
+    rivals = [s for s in ranked if not ({*s} <= {*best} or {*best} <= {*s} or _alike(best, s))]
+    is_unclear = bool(rivals) and not is_open_ended and weights[rivals[0]] > _RIVAL * weights[best]
+    if checker and ranked and (is_unlikely or is_unclear):
+        doubted = [best, *rivals[:1]]
+        agreements = checker().agreement(
+            [(text, " and ".join(map(with_articles, s))) for s in doubted]
+        )
+        same = [s for s, each in zip(doubted, agreements, strict=True) if each.mutual > _SAME]
+        if len(same) == 1:
+            return same[0]
+    if is_unlikely:
         raise NoPlan(
-            f"No step of this domain does {text!r}"
-            + (f": none has {lacking}." if foreign else ".")
+            f"No step of this domain does {text!r}."
             + (f" The nearest would be {shown}." if ranked else "")
         )
-    rivals = [s for s in ranked if not ({*s} <= {*best} or {*best} <= {*s} or _alike(best, s))]
-    if rivals and not is_open_ended and weights[rivals[0]] > _RIVAL * weights[best]:
+    if is_unclear:
         raise NoPlan(f"It is unclear whether {text!r} means {shown}. Say which.")
+    verb = text.split(", ")[-1].split()[0]
+    if checker and not (is_light(verb) or is_function_word(verb) or verb in " ".join(best).split()):
+        # The model will take the nearest step for a verb that the domain lacks, such as "peel".
+        pair = text, " and ".join(map(with_articles, best))
+        if all(checker().judge([each])[0].entailment < _UNRELATED for each in (pair, pair[::-1])):
+            raise NoPlan(f"No step of this domain does {text!r}. The nearest would be {shown}.")
     return best
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from rlsys.planning.needs import Needs
 from rlsys.planning.wording import are_opposite, letters, plain, split, things_in
 
 Plan = tuple[str, ...]
@@ -23,6 +22,8 @@ class World:
     start: Any = ()
     #: If false, it does not know where things are, and plans follow the examples' habits.
     knows_places = True
+    #: Whether it has a goal of its own, for a request with no task.
+    has_goal = False
     #: What people say that is no action, and the steps that it stands for.
     shorthands: Mapping[str, Plan] = MappingProxyType({})
 
@@ -74,10 +75,6 @@ class World:
         return state if isinstance(state, Hashable) else pickle.dumps(state)
 
 
-class LearnedWorld(Needs, World):
-    """The world of a domain that has examples alone."""
-
-
 class Domain:
     """Steps are kept in their plain spelling, and given back as the action list spells them.
 
@@ -96,7 +93,14 @@ class Domain:
             Example(" ".join(task.split()), tuple(self.find(step) or plain(step) for step in steps))
             for task, steps in examples
         ]
-        self.world = world or LearnedWorld(self.actions, self.examples)
+        if world is not None:
+            self.world = world
+
+    @cached_property
+    def world(self) -> World:
+        from rlsys.planning.learning.world import LearnedWorld
+
+        return LearnedWorld(self.actions, self.examples)
 
     def find(self, text: str) -> str | None:
         """Return the action that `text` spells, whatever its case, spacing and articles."""

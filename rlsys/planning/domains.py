@@ -58,9 +58,12 @@ def _pddl_domain(
             "A world in PDDL needs two files: the actions as --domain, and the objects and their "
             "first state as --problem."
         )
+    from rlsys.pddl.syntax import read_definition
     from rlsys.planning.pddl import PddlWorld
 
-    world = PddlWorld(rules, problem, read_actions(actions) if actions else ())
+    world = PddlWorld(read_definition(rules, problem), read_actions(actions) if actions else ())
+    if not world.task.operators:
+        raise InputError(f"No action of {rules} applies to {problem}. Check its first state.")
     if strays := [step for step in world.actions if not world.can_happen(plain(step))]:
         _report(strays, len(world.actions), "listed actions", f"no possible action of {rules}")
     domain = own_domain("none", world.actions, read_examples(examples) if examples else [])

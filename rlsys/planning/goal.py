@@ -11,6 +11,12 @@ USE, _DONT = "use ", "don't "
 class NoPlan(Exception):
     """There is no plan. The message is the reason."""
 
+    @classmethod
+    def for_nothing_to_do(cls, done: Plan) -> "NoPlan":
+        if done:
+            return cls("The steps done so far already complete the task.")
+        return cls("What it asks for is so already.")
+
 
 class Goal(NamedTuple):
     #: To be taken in this order, with whatever they need in between.

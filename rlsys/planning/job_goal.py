@@ -3,10 +3,12 @@
 import json
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rlsys.core.errors import InputError
 from rlsys.core.threads import single_threaded
 from rlsys.job.schema import Job
+from rlsys.planning.domain import Plan
 from rlsys.planning.domains import ENV_DOMAINS, load_domain
 from rlsys.planning.request import Answer, Models, Request
 
@@ -27,8 +29,21 @@ def request_of(goal: str, job: Job) -> Request:
     return Request(goal, load_domain(ENV_DOMAINS[job.env.id]), seed=job.seed)
 
 
-def answer_to(request: Request, *, use_ray: bool) -> Answer:
+class GoalPlan(NamedTuple):
+    """The part of an answer that a job uses."""
+
+    task: str
+    steps: Plan
+    reason: str | None
+    goal: Plan
+
+
+def answer_to(request: Request, *, use_ray: bool) -> GoalPlan:
     """Args: `use_ray` asks the connected cluster's planner, or else a temporary actor."""
+    return GoalPlan(*_ask(request, use_ray)[:4])
+
+
+def _ask(request: Request, use_ray: bool) -> Answer:
     if not use_ray:
         from rlsys.planning.planner import Planner
 

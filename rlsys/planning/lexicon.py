@@ -55,7 +55,7 @@ class Lexicon:
 
     def in_own_words(self, task: str) -> str:
         """Put the domain's name for a thing in place of a synonym. The first word is a verb."""
-        text = plain(task).replace("’", "'")
+        text = "\n".join(map(plain, task.splitlines())).replace("’", "'")
         words = [word for word in self.foreign(text) if not text.startswith(word)]
         if not (words and self._things):
             return text

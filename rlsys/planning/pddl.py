@@ -1,213 +1,225 @@
-"""A world model from a PDDL domain, and the objects and first state of a PDDL problem."""
+"""A PDDL problem as a world model whose steps are in words, and as a vocabulary."""
 
-import math
-import re
-import sys
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import product
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
 
-from pddl.logic.base import And, Not, Or
-from pddl.logic.functions import Increase
-from pddl.logic.predicates import EqualTo, Predicate
-from pddl.parser.domain import DomainParser
-from pddl.parser.problem import ProblemParser
-
-from rlsys.core.errors import InputError
-from rlsys.core.files import MIB, read_text
+from rlsys.lm.words import are_alike, is_function_word, words_of
+from rlsys.pddl.grounding import conjuncts, ground
+from rlsys.pddl.search import MOST_WORK
+from rlsys.pddl.syntax import Definition, Fact, Literal, Schema
+from rlsys.pddl.task import Operator, bits
 from rlsys.planning.domain import World
-from rlsys.planning.wording import are_opposite, plain, split
-
-MAX_GROUND_ACTIONS = 100_000
-_SMALL_WORDS = {"the", "a", "an", "to", "in", "into", "on", "onto", "from", "with", "at", "of"}
-_SMALL_WORDS |= {"under", "over", "through", "against", "inside", "for", "by"}
-
-Fact = tuple[str, ...]
-Facts = frozenset[Fact]
-
-
-class Operator(NamedTuple):
-    """An action with objects for its parameters."""
-
-    name: str
-    objects: tuple[str, ...]
-    true: Facts
-    false: Facts
-    adds: Facts
-    deletes: Facts
+from rlsys.planning.reading.vocabulary import Frame, Row, Vocabulary, Way
+from rlsys.planning.wording import direction_of, plain
 
 
 class PddlWorld(World):
-    """STRIPS. A step stands for the operators that it names, and takes the first that can be.
+    """A step stands for the operators that it names, and takes the first that is possible.
 
     Args:
         actions: The wording of the steps. By default, each operator's name and objects.
     """
 
-    def __init__(self, domain: str | Path, problem: str | Path, actions: Sequence[str] = ()):
-        rules, facts = _parse(DomainParser, domain, "domain"), _parse(ProblemParser, problem)
-        if facts.domain_name != rules.name:
-            raise InputError(
-                f"The PDDL problem {problem} is for the domain '{facts.domain_name}', and {domain} "
-                f"defines '{rules.name}'. Give a pair that belongs together."
-            )
-        self.start = frozenset(_fact(f, {}) for f in facts.init if isinstance(f, Predicate))
-        operators = list(_ground(rules, facts, self.start))
-        self.actions = list(actions) or sorted(
-            {plain(" ".join((op.name, *op.objects)).replace("-", " ")) for op in operators}
+    search_work = MOST_WORK
+
+    def __init__(self, definition: Definition, actions: Sequence[str] = ()) -> None:
+        self.definition = definition
+        self.task, self.atoms, self.start, self.goal = ground(definition)
+        self.has_goal = any(conjuncts(definition.goal))
+        operators = self.task.operators
+        self.operators = (
+            _match([*map(plain, actions)], definition.actions, operators) if actions else {}
         )
-        if not operators:
-            raise InputError(f"No action of {domain} applies to {problem}. Check its objects.")
-        self._operators = _match(list(map(plain, self.actions)), operators)
-        by_things = defaultdict(list)
-        for step in self._operators:
-            by_things[split(step)[1]].append(step)
-        pairs = (pair for steps in by_things.values() for pair in product(steps, steps))
-        self._toggles = {step for step, other in pairs if are_opposite(step, other)}
-        self._makers: dict[tuple[Fact, bool], list[str]] = defaultdict(list)
-        for step, named in self._operators.items():
-            for fact in {fact for op in named for fact in op.adds | op.deletes}:
-                for value in {fact in op.adds for op in named if fact in op.adds | op.deletes}:
-                    self._makers[fact, value].append(step)
-
-    def after(self, state: Facts, step: str) -> Facts | None:
-        for op in self._operators.get(step, ()):
-            if op.true <= state and op.false.isdisjoint(state):
-                return state - op.deletes | op.adds
-        return None
-
-    def remedies(self, state: Facts, step: str) -> Sequence[str]:
-        unmet = {
-            (fact, fact in op.true)
-            for op in self._operators.get(step, ())
-            for fact in (op.true - state) | (op.false & state)
+        for op in () if actions else operators:
+            self.operators.setdefault(self.wording(op.name, op.objects), []).append(op)
+        self.actions = list(actions) or sorted(self.operators)
+        #: The step of each operator that has one, by the operator's name and objects.
+        self.steps = {
+            (op.name, *op.objects): step
+            for step, named in sorted(self.operators.items(), key=lambda item: len(item[0]))
+            for op in named
         }
-        steps = {maker for need in unmet for maker in self._makers.get(need, ())}
-        # To free a hand, putting a thing down is better than putting it into something.
-        return sorted(steps, key=lambda step: (len(step.split()), step))
 
-    def is_moot(self, state: Facts, step: str) -> bool:
-        # An empty hand does not show that a thing was eaten, but a shut door is shut.
-        return self.after(state, step) is None and any(
-            op.adds <= state
-            and (op.deletes - op.adds).isdisjoint(state)
-            and (step in self._toggles or any({*op.objects[:1]} & {*fact} for fact in op.adds))
-            for op in self._operators.get(step, ())
-        )
+    def wording(self, name: str, objects: Sequence[str]) -> str:
+        return plain(" ".join((name, *objects)).replace("-", " "))
+
+    def vocabulary(self) -> Vocabulary:
+        return PddlVocabulary(self)
+
+    def after(self, state: int, step: str) -> int | None:
+        possible = (op for op in self.operators.get(step, ()) if not op.precondition & ~state)
+        return next((self.task.after(state, op) for op in possible), None)
 
     def can_happen(self, step: str) -> bool:
-        return step in self._operators
+        return step in self.operators
 
-    def key(self, state: Facts) -> Facts:
+    def key(self, state: int) -> int:
         return state
 
+    def literals(self, mask: int) -> list[Literal]:
+        """Return the literals of a mask that are the domain's own."""
+        facts = self._facts
+        return [Literal(facts[at // 2], at % 2 == 0) for at in bits(mask) if at // 2 < len(facts)]
 
-def _parse(parser: Any, path: str | Path, kind: str = "problem") -> Any:
-    text = read_text(path, f"PDDL {kind}", MIB).lower()
-    depth = getattr(sys, "tracebacklimit", 1000)
-    try:
-        return parser()(text)
-    except Exception as error:  # The library raises its own errors, lark's and Python's.
-        sys.tracebacklimit = depth  # It leaves this at 0, which would hide every later traceback.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise InputError(
-            f"Cannot read {path} as a PDDL {kind}: {cause} Fix it, or check that the domain and "
-            "the problem are not swapped."
-        ) from None
+    def mask(self, literals: Sequence[Literal]) -> int | None:
+        """Return the bits of some literals, or None if one of them can never hold."""
+        mask = 0
+        for fact, value in literals:
+            if fact in self.atoms:
+                mask |= self.atoms[fact] << (not value)
+            elif (fact in self.definition.init) != value:
+                return None
+        return mask
 
-
-def _ground(rules: Any, facts: Any, start: Facts) -> Iterator[Operator]:
-    """Yield the operators, without those that need a fact that is false for ever."""
-    if rules.derived_predicates:
-        raise InputError("The PDDL domain has derived predicates. Write it in STRIPS.")
-    members = defaultdict(list)
-    for thing in sorted({*rules.constants, *facts.objects}, key=str):
-        kind = thing.type_tag
-        while kind not in (None, "object"):
-            members[kind].append(str(thing.name))
-            kind = rules.types.get(kind)
-        members["object"].append(str(thing.name))
-    actions = sorted(rules.actions, key=lambda action: action.name)
-    changing = {atom.name for a in actions for atom, _ in _literals(a.effect, a.name)}
-    count = 0
-    for action in actions:
-        kinds = [sorted(variable.type_tags or ["object"]) for variable in action.parameters]
-        choices = [[name for kind in either for name in members[kind]] for either in kinds]
-        if (count := count + math.prod(map(len, choices))) > MAX_GROUND_ACTIONS:
-            raise InputError(
-                f"The PDDL problem has over {MAX_GROUND_ACTIONS:,} ground actions, which is the "
-                "limit. Give it fewer objects, or narrower types."
-            )
-        needs, effects = (_literals(f, action.name) for f in (action.precondition, action.effect))
-        for objects in product(*choices):
-            names = {str(v): name for v, name in zip(action.parameters, objects, strict=True)}
-            if all(
-                value == (len(set(fact[1:])) == 1 if fact[0] == "=" else fact in start)
-                for fact, value in ((_fact(atom, names), value) for atom, value in needs)
-                if fact[0] not in changing
-            ):
-                parts = (
-                    frozenset(_fact(a, names) for a, v in part if v == value and _is_atom(a))
-                    for part in (needs, effects)
-                    for value in (True, False)
-                )
-                yield Operator(str(action.name), objects, *parts)
+    @cached_property
+    def _facts(self) -> list[Fact]:
+        return list(self.atoms)
 
 
-def _is_atom(formula: Any) -> bool:
-    return isinstance(formula, Predicate)
-
-
-def _literals(formula: Any, action: str) -> list[tuple[Any, bool]]:
-    # The library reads "()" as an empty "or". Costs are passed over: each step counts one.
-    if formula in (None, Or()) or (isinstance(formula, Increase) and "total-cost" in str(formula)):
-        return []
-    if isinstance(formula, And):
-        return [literal for part in formula.operands for literal in _literals(part, action)]
-    atom = formula.argument if isinstance(formula, Not) else formula
-    if not isinstance(atom, Predicate | EqualTo):
-        raise InputError(
-            f"The PDDL action '{action}' has {formula}. Write it in STRIPS, with types, equality "
-            "and negative preconditions at most."
+class PddlVocabulary(Vocabulary):
+    def __init__(self, world: PddlWorld) -> None:
+        definition, self._world = world.definition, world
+        self.name = definition.name
+        self.facts = definition.init | {f for f, value in world.literals(world.start) if value}
+        self._operators = {(op.name, *op.objects): op for op in world.task.operators}
+        self._schemas = {schema.name: schema for schema in definition.actions}
+        rows: dict[tuple[str, bool], list[Row]] = defaultdict(list)
+        for name, *objects in (action for action in self._operators if action in world.steps):
+            rows[name, True].append(tuple(objects))
+        fixed = sorted(definition.init - world.atoms.keys())
+        for name, *objects in (*world.atoms, *fixed):
+            rows[name, False].append(tuple(objects))
+        # Where a domain has no types, predicates that never change stand in for them.
+        kinds: dict[str, list[str]] = defaultdict(list)
+        for name, member in (fact for fact in fixed if len(fact) == 2):
+            kinds[name].append(member)
+        frames = [
+            Frame(name, each, is_action, _directions(self._schemas[name]) if is_action else ())
+            for (name, is_action), each in rows.items()
+        ]
+        super().__init__(
+            {k: v for k, v in (kinds | definition.members).items() if v or k == "object"},
+            frames,
+            world.steps,
         )
-    return [(atom, atom is formula)]
+        self._writers = Counter(
+            key
+            for s in definition.actions
+            for key in {(e.literal.fact[0], e.literal.value) for e in s.effects}
+        )
+
+    def outcome(self, action: Fact, named: Sequence[str]) -> Way:
+        """Of `stack a b`, that a is on b, and not that the hand is empty.
+
+        That is the effect which is about all the named objects, has the action's own word, adds
+        and does not delete, and which the fewest other actions have.
+        """
+        op, verbs = self._operators[action], words_of(action[0])[:1]
+        effects = self._world.literals(op.effect & ~op.precondition)
+
+        def rank(literal: Literal) -> tuple[int, ...]:
+            (name, *objects), value = literal
+            is_namesake = value and any(
+                are_alike(w, verb) for w in words_of(name) for verb in verbs
+            )
+            covered = {*named} & {*objects, *words_of(name)}
+            return is_namesake, len(covered), value, -self._writers[name, value]
+
+        best = max(map(rank, effects), default=(0, -1, 0))
+        # What an action merely uses up is not what it is taken for.
+        adds_else = any(
+            value and not {*fact[1:]} & {*action[1:]} and self._writers[fact[0], True] == 1
+            for fact, value in effects
+        )
+        if not best[0] and (best[1] < len({*named}) or (not best[2] and adds_else)):
+            return ()
+        return tuple(literal for literal in effects if rank(literal) == best)
+
+    def involved(self, action: Fact) -> frozenset[str]:
+        """Return an action's objects, and the constants that its precondition names."""
+        schema = self._schemas.get(action[0])
+        parts = conjuncts(schema.precondition) if schema else ()
+        terms = {term for part in parts if isinstance(part, Literal) for term in part.fact[1:]}
+        return frozenset(action[1:]) | {term for term in terms if not term.startswith("?")}
+
+    def makers(self, literal: Literal) -> Sequence[Fact]:
+        return self._makers.get(literal, ())
+
+    def needs(self, action: Fact) -> frozenset[Literal]:
+        op = self._operators.get(action)
+        return frozenset(self._world.literals(op.precondition) if op else ())
+
+    def has_hidden_effects(self, action: Fact) -> bool:
+        return action in self._operators and bool(self._operators[action].conditional)
+
+    def can_change(self, frame: Frame) -> bool:
+        return frame.is_action or (frame.name, *frame.rows[0]) in self._world.atoms
+
+    @cached_property
+    def _makers(self) -> dict[Literal, list[Fact]]:
+        makers = defaultdict(list)
+        for action in self._world.steps:
+            op = self._operators[action]
+            for literal in self._world.literals(op.possible_effect & ~op.precondition):
+                makers[literal].append(action)
+        return makers
 
 
-def _fact(atom: Any, names: dict[str, str]) -> Fact:
-    name, terms = (atom.name, atom.terms) if _is_atom(atom) else ("=", (atom.left, atom.right))
-    return (str(name), *(names.get(str(term), str(term)) for term in terms))
+def _directions(schema: Schema) -> list[int]:
+    """A parameter is a destination if the widest fact that it is in is added, and not deleted."""
+    directions = []
+    for variable in schema.parameters:
+        widest = {True: 0, False: 0}
+        for fact, value in (effect.literal for effect in schema.effects):
+            widest[value] = max(widest[value], len(fact) * (variable in fact))
+        directions.append((widest[True] > widest[False]) - (widest[True] < widest[False]))
+    return directions
 
 
-def _match(steps: Sequence[str], operators: Sequence[Operator]) -> dict[str, list[Operator]]:
-    """A step has the words of an operator's name, and of its first objects or else of any."""
+def _match(
+    steps: Sequence[str], schemas: Sequence[Schema], operators: Sequence[Operator]
+) -> dict[str, list[Operator]]:
+    """A step has the words of an action's name, and of some of its objects in their order.
 
-    def words(*texts: str) -> list[str]:
-        return re.findall(r"[^\W_]+", " ".join(texts))
+    Which parameters those are is decided for the action as a whole. So "move to fridge" is every
+    move that ends there.
+    """
+    directions = {schema.name: _directions(schema) for schema in schemas}
+    objects = {name: words_of(name) for op in operators for name in op.objects}
+    own = {word for words in objects.values() if len(words) == 1 for word in words}
 
-    def sense(listed: list[str]) -> tuple[str, ...]:
-        return tuple(sorted(word for word in listed if word not in _SMALL_WORDS))
+    def sense(words: Sequence[str]) -> tuple[str, ...]:
+        return tuple(sorted(word for word in words if word in own or not is_function_word(word)))
 
-    index = defaultdict(list)
+    wanted = {sense(words_of(step)) for step in steps}
+    most = max(map(len, wanted))
+    index: dict[tuple[str, ...], dict[tuple, list[Operator]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for op in operators:
-        for kept in product((True, False), repeat=len(op.objects)):
-            named = [name for name, keep in zip(op.objects, kept, strict=True) if keep]
-            index[sense(words(op.name, *named))].append((op, named))
+        verb = words_of(op.name)
+        for count in range(min(len(op.objects), most) + 1):
+            for places in combinations(range(len(op.objects)), count):
+                named = tuple(op.objects[at] for at in places)
+                if (key := sense([*verb, *(w for name in named for w in objects[name])])) in wanted:
+                    index[key][op.name, places, named].append(op)
 
-    def fit(step: str, op: Operator, named: list[str]) -> tuple[Any, ...]:
-        mine = words(step)
-        rest = iter(mine)
-        in_order = all(word in rest for word in words(*named))
-        # "Go to sink" names where it ends, whichever parameter that is.
-        ends = sum(any(name in fact[1:] for fact in op.adds) for name in named)
-        first = list(op.objects[: len(named)]) == named
-        return in_order, -len(set(mine) ^ set(words(op.name, *named))), ends, first
+    def fit(words: Sequence[str], name: str, places: Sequence[int], named: Sequence[str]) -> tuple:
+        rest, spelled = iter(words), [word for each in named for word in objects[each]]
+        before = dict(zip(words[1:], words, strict=False))
+        agreement = sum(
+            (direction_of(before.get(objects[each][0], "")) or 0.5) * directions[name][at]
+            for at, each in zip(places, named, strict=True)
+        )
+        missing = len({*words} ^ {*words_of(name), *spelled})
+        return all(word in rest for word in spelled), -missing, agreement, -sum(places)
 
     matched = {}
     for step in steps:
-        if fits := [(fit(step, *pair), pair[0]) for pair in index.get(sense(words(step)), ())]:
-            best = max(score for score, _ in fits)
-            if best[0]:
-                matched[step] = list(dict.fromkeys(op for score, op in fits if score == best))
+        patterns = index.get(sense(words := words_of(step)), {})
+        fits = {pattern: fit(words, *pattern) for pattern in patterns}
+        if fits and (best := max(fits.values()))[0]:
+            matched[step] = [op for p, ops in patterns.items() if fits[p] == best for op in ops]
     return matched

@@ -5,14 +5,18 @@ from functools import cached_property
 
 from rlsys.core.errors import RunError
 from rlsys.lm.embeddings import CachingEncoder
+from rlsys.lm.entailment import EntailmentModel
 from rlsys.lm.model import Model, open_model
 from rlsys.planning import published
-from rlsys.planning.domain import Example, Plan
-from rlsys.planning.goal import Goal, NoPlan
+from rlsys.planning.domain import Domain, Example, Plan
+from rlsys.planning.fact_search import FactSearch
+from rlsys.planning.goal import NoPlan, goal_of
 from rlsys.planning.habits import Habits
 from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.overlap import remainder
-from rlsys.planning.request import Answer, Models, Request
+from rlsys.planning.pddl import PddlWorld
+from rlsys.planning.reading.reader import Reader
+from rlsys.planning.request import OWN_GOAL, Answer, Models, Request
 from rlsys.planning.search import follow_routes, lasting_order, meets, shortest_plan, state_after
 from rlsys.planning.understanding import Interpreter
 
@@ -30,7 +34,7 @@ class Planner:
 
     def __init__(self, models: Models | None = None, device: str | None = None) -> None:
         self._models, self._chosen_device = models or Models(), device
-        self._interpreter: Interpreter | None = None
+        self._last: _InDomain | None = None
 
     @cached_property
     def encoder(self) -> CachingEncoder:
@@ -40,49 +44,35 @@ class Planner:
     def model(self) -> Model:
         return open_model(self._models.language_model, self._device())
 
+    @cached_property
+    def entailment(self) -> EntailmentModel:
+        return EntailmentModel(device=self._device())
+
+    @property
+    def has_named_model(self) -> bool:
+        return self._models.language_model != Models().language_model
+
     def load(self) -> None:
-        """Load both models now, so that a wrong name is reported before any request."""
+        """Load the models that a user can name, so that a wrong name is reported at once."""
         _ = self.model, self.encoder
 
     def plan(self, request: Request) -> Answer:
         # A model that the user named must be found wrong whatever the task.
-        if self._models.language_model != Models().language_model and request.method != "nearest":
+        if self.has_named_model and request.method != "nearest":
             _ = self.model
         if self._models.encoder != Models().encoder:
             _ = self.encoder
-        domain, goal, reason = request.domain, Goal(), None
-        if self._interpreter is None or self._interpreter.domain is not domain:
-            self._interpreter = Interpreter(domain, lambda: self.model, lambda: self.encoder)
-        interpreter = self._interpreter
+        domain = request.domain
+        if self._last is None or self._last.domain is not domain:
+            self._last = _InDomain(self, domain)
         try:
-            if request.method == "combined":
-                goal = interpreter.goal(request.task, request.failed)
-                goal = lasting_order(domain, goal)
-                steps = _search(request, goal, interpreter.library)
-            else:
-                steps = self._imitate(request, interpreter)
+            answer = self._last.answer(request)
         except NoPlan as error:
-            steps, reason = (), str(error)
-        spelled = tuple(domain.spelling.get(step, step) for step in steps)
-        return Answer(request.task, spelled, reason, goal.phrases(domain))
-
-    def _imitate(self, request: Request, interpreter: Interpreter) -> Plan:
-        """Plan by one of the methods that follow the nearest example, and check nothing."""
-        library, actions = interpreter.library, request.domain.actions
-        nearest = library.nearest(request.task, 1)
-        example = Example(nearest[0], library.typical(nearest[0])) if nearest else None
-        if request.method == "nearest":
-            left = remainder(example.steps if example else (), request.done)
-            steps = tuple(step for step in left if step not in request.failed)
-        elif request.method == "vanilla":
-            steps = published.vanilla(self.model, example, request)
-        else:
-            translate = published.translator(self.encoder, actions, request.failed)
-            method = published.corrected if request.method == "corrected" else published.translated
-            steps = method(self.model, translate, example, request)
-        if not steps:
-            raise NoPlan(f"The {request.method} method proposed no step.")
-        return steps
+            answer = Answer(request.task, (), str(error))
+        steps, goal = (
+            tuple(domain.spelling.get(s, s) for s in each) for each in (answer.steps, answer.goal)
+        )
+        return answer._replace(steps=steps, goal=goal)
 
     def _device(self) -> str:
         import torch
@@ -90,32 +80,101 @@ class Planner:
         return self._chosen_device or ("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _search(request: Request, goal: Goal, library: ExampleLibrary) -> Plan:
-    domain, done = request.domain, request.done
-    state = state_after(domain, done)
-    left = goal.remaining(done)._replace(forbidden=goal.forbidden + request.failed)
-    if domain.has_routes:
-        return follow_routes(domain, state, left)
-    plan = shortest_plan(domain, state, left)
-    if not plan:
-        raise NoPlan(
-            "The steps done so far already complete the task."
-            if done
-            else "What it asks for is so already."
+class _InDomain:
+    """What the planner works out once for a domain."""
+
+    def __init__(self, planner: Planner, domain: Domain) -> None:
+        self._planner, self.domain = planner, domain
+        self._library = ExampleLibrary(domain.examples, lambda: planner.encoder)
+
+    def answer(self, request: Request) -> Answer:
+        if request.method != "combined":
+            return Answer(request.task, self._imitate(request))
+        if isinstance(self.domain.world, PddlWorld):
+            return self._by_facts(request, self.domain.world)
+        return self._by_steps(request)
+
+    @cached_property
+    def _fact_planner(self) -> tuple[Reader, FactSearch]:
+        domain, planner, world = self.domain, self._planner, self.domain.world
+        assert isinstance(world, PddlWorld)
+        vocabulary = world.vocabulary()
+        for task in self._library.plans:
+            vocabulary.learn_task(task, goal_of(domain, task, self._library.typical(task)).steps)
+        return Reader(vocabulary, planner), FactSearch(world, vocabulary)
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.domain, self._library, self._planner)
+
+    @cached_property
+    def _habits(self) -> Habits:
+        return Habits(self.domain.examples)
+
+    def _by_facts(self, request: Request, world: PddlWorld) -> Answer:
+        (reader, search), history = self._fact_planner, (request.done, request.failed)
+        answer = Answer(request.task, ())
+        if request.task == OWN_GOAL:
+            found = search.for_own_goal(*history)
+            answer = answer._replace(goal=tuple(map(str, found.facts)))
+        else:
+            brief = reader.read(request.task)
+            answer = answer._replace(goal=brief.phrases())
+            try:
+                found = search.for_brief(brief, *history)
+            except NoPlan as error:
+                return answer._replace(reason=str(error))
+        answer = answer._replace(
+            steps=tuple(world.steps[op.name, *op.objects] for op in found.operators)
         )
-    if not domain.world.knows_places:
-        like = [library.typical(task) for task in library.nearest(request.task, _LIKE_TASKS)]
-        usual = [
-            s
-            for s in Habits(domain.examples).lead_up(request.task, plan, done, like)
-            if s in plan or domain.world.can_happen(s)
-        ]
-        with contextlib.suppress(NoPlan):
-            longer = shortest_plan(domain, state, left._replace(steps=tuple(usual)))
-            plan = longer if meets(domain, state, longer, left) else plan
-    if not meets(domain, state, plan, left):
-        raise RunError(
-            f"The plan for {request.task!r} failed its check. The world model must give the same "
-            "result each time, and leave the state that it is given unchanged."
+        if not reader.vocabulary.knows_first_state:
+            return answer
+        facts, pddl = tuple(map(str, found.facts)), tuple(map(str, found.operators))
+        return answer._replace(facts=facts, pddl=pddl, optimal=found.is_cheapest)
+
+    def _by_steps(self, request: Request) -> Answer:
+        domain, done = self.domain, request.done
+        goal = lasting_order(domain, self._interpreter.goal(request.task, request.failed))
+        answer, state = (
+            Answer(request.task, (), goal=goal.phrases(domain)),
+            state_after(domain, done),
         )
-    return plan
+        left = goal.remaining(done)._replace(forbidden=goal.forbidden + request.failed)
+        try:
+            if domain.has_routes:
+                return answer._replace(steps=follow_routes(domain, state, left))
+            if not (plan := shortest_plan(domain, state, left)):
+                raise NoPlan.for_nothing_to_do(done)
+        except NoPlan as error:
+            return answer._replace(reason=str(error))
+        if not domain.world.knows_places:
+            like = [*map(self._library.typical, self._library.nearest(request.task, _LIKE_TASKS))]
+            usual = self._habits.lead_up(request.task, plan, done, like)
+            usual = tuple(step for step in usual if step in plan or domain.world.can_happen(step))
+            with contextlib.suppress(NoPlan):
+                longer = shortest_plan(domain, state, left._replace(steps=usual))
+                plan = longer if meets(domain, state, longer, left) else plan
+        if not meets(domain, state, plan, left):
+            raise RunError(
+                f"The plan for {request.task!r} failed its check. The world model must give the "
+                "same result each time, and leave the state that it is given unchanged."
+            )
+        return answer._replace(steps=plan)
+
+    def _imitate(self, request: Request) -> Plan:
+        """Plan by one of the methods that follow the nearest example, and check nothing."""
+        library, planner = self._library, self._planner
+        nearest = library.nearest(request.task, 1)
+        example = Example(nearest[0], library.typical(nearest[0])) if nearest else None
+        if request.method == "nearest":
+            left = remainder(example.steps if example else (), request.done)
+            steps = tuple(step for step in left if step not in request.failed)
+        elif request.method == "vanilla":
+            steps = published.vanilla(planner.model, example, request)
+        else:
+            translate = published.translator(planner.encoder, self.domain.actions, request.failed)
+            method = published.corrected if request.method == "corrected" else published.translated
+            steps = method(planner.model, translate, example, request)
+        if not steps:
+            raise NoPlan(f"The {request.method} method proposed no step.")
+        return steps

@@ -10,7 +10,7 @@ from rlsys.planning.domain import Domain
 from rlsys.planning.goal import goal_of
 from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.lists import shipped_examples
-from rlsys.planning.wording import exchange, split
+from rlsys.planning.wording import exchange, split, with_articles
 
 _MOST_LISTED, _MOST_EXAMPLES, _MOST_FORMS, _HINTS = 400, 90, 16, 6
 _COMPARED, _DISPUTED_TASKS, _DISPUTED_SHARE = 3, 10, 0.2
@@ -33,7 +33,9 @@ class Prompter:
         # Each kind of step that no example has as its point gets a example in its own words.
         taught = {split(step)[0] for turn in turns for step in turn.phrases}
         others = {split(step)[0]: step for step in self.menu if split(step)[0] not in taught}
-        plain = [Shot(_spelled_out(step), (step,)) for step in others.values()][:_MOST_FORMS]
+        plain = [Shot(with_articles(step).capitalize(), (step,)) for step in others.values()][
+            :_MOST_FORMS
+        ]
         self._examples = plain + turns
         if routes:
             self._examples = [Shot(task.capitalize(), s) for task, s in shipped_examples("deeds")]
@@ -59,11 +61,6 @@ class Prompter:
 
     def _turns(self, tasks: Iterable[str]) -> list[Shot]:
         return [Shot(task.capitalize(), s) for task in tasks if (s := self.goal_of(task).steps)]
-
-
-def _spelled_out(step: str) -> str:
-    things = {thing: f"the {thing}" for thing in split(step)[1]}
-    return (step if " the " in step else exchange(step, things)).capitalize()
 
 
 def _listed(steps: Sequence[str]) -> str:

@@ -9,10 +9,12 @@ from rlsys.core.errors import InputError, suggest
 from rlsys.lm.model import DEFAULT_MODEL, is_url
 from rlsys.lm.pretrained import DEFAULT_ENCODER
 from rlsys.planning.domain import Domain, Plan
+from rlsys.planning.lists import MAX_LINE_CHARACTERS
 
 METHODS = ("combined", "nearest", "vanilla", "translated", "corrected")
-MAX_TASK_CHARACTERS = 300
+MAX_TASK_CHARACTERS = 2000
 MAX_HISTORY_STEPS = 100
+OWN_GOAL = "(:goal)"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Models:
 class Request:
     """A checked request. With the models, it alone decides the answer."""
 
+    #: OWN_GOAL stands for the goal of a PDDL domain's problem.
     task: str
     domain: Domain
     method: str = "combined"
@@ -66,12 +69,17 @@ class Request:
         if len(self.task) > MAX_TASK_CHARACTERS:
             raise InputError(
                 f"The task has {len(self.task):,} characters, over the limit of "
-                f"{MAX_TASK_CHARACTERS}. Say it in one short sentence."
+                f"{MAX_TASK_CHARACTERS}. Shorten it, or plan it in parts."
             )
         if any("\ud800" <= character <= "\udfff" for character in self.task):
             raise InputError(f"The task {self.task!r} is not valid text. Give it in UTF-8.")
         if self.method not in METHODS:
             raise InputError(f"There is no method {self.method!r}. {suggest(self.method, METHODS)}")
+        if self.task == OWN_GOAL and not (self.method == "combined" and self.domain.world.has_goal):
+            raise InputError(
+                'Say what to achieve, such as "make coffee". Only a PDDL problem with a :goal '
+                "needs no task, and only with the method combined."
+            )
         if self.seed < 0:
             raise InputError(f"The seed is {self.seed}. Give one that is 0 or more.")
         if len(self.done) + len(self.failed) > MAX_HISTORY_STEPS:
@@ -83,7 +91,7 @@ class Request:
         if (step := self.domain.find(text)) is None:
             raise InputError(
                 f"The history has the step {text!r}, which is not an admissible action. "
-                + suggest(text[:MAX_TASK_CHARACTERS], self.domain.actions)
+                + suggest(text[:MAX_LINE_CHARACTERS], self.domain.actions)
             )
         return step
 
@@ -95,3 +103,8 @@ class Answer(NamedTuple):
     reason: str | None = None
     #: What the task was understood to require: steps in order, and then prohibitions.
     goal: Plan = ()
+    #: With PDDL: the literals that hold at the end because the task asks for them, and the steps.
+    facts: Plan = ()
+    pddl: Plan = ()
+    #: With PDDL: whether no plan is shorter, or cheaper where actions have costs.
+    optimal: bool | None = None

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from itertools import dropwhile
 from typing import Any
 
-from rlsys.lm.embeddings import CachingEncoder
-from rlsys.lm.model import Choice, Model, Shot
-from rlsys.planning.clauses import Clause, clauses_of
+from rlsys.lm.model import Choice, Shot
 from rlsys.planning.deciding import decide
+from rlsys.planning.demands import Demand, demands_of
 from rlsys.planning.domain import Domain, Plan
 from rlsys.planning.goal import USE, Goal, NoPlan
 from rlsys.planning.lexicon import PRONOUN, Lexicon
 from rlsys.planning.library import ExampleLibrary
+from rlsys.planning.models import LazyModels
 from rlsys.planning.prompt import Prompter
 from rlsys.planning.search import shortest_plan
 from rlsys.planning.wording import is_approach, is_move, is_taking, split, things_in
@@ -27,13 +27,10 @@ _MORE = 0.6
 class Interpreter:
     """It loads the models only for a clause that is neither an action nor an example's task."""
 
-    def __init__(
-        self, domain: Domain, model: Callable[[], Model], encoder: Callable[[], CachingEncoder]
-    ) -> None:
-        self.domain, self._world, self._model, self._encoder = domain, domain.world, model, encoder
-        self.library = ExampleLibrary(domain.examples, encoder)
-        self._prompter = Prompter(domain, self.library)
-        self._lexicon = Lexicon(domain, self._prompter, encoder)
+    def __init__(self, domain: Domain, library: ExampleLibrary, models: LazyModels) -> None:
+        self.domain, self._world, self._models = domain, domain.world, models
+        self._prompter = Prompter(domain, library)
+        self._lexicon = Lexicon(domain, self._prompter, lambda: models.encoder)
         # Where the world cannot say what is in a room, naming the room asks for no step.
         deeds = (s for s in domain.actions if self._world.knows_places or not is_approach(s))
         self._usable = set(things_in(deeds))
@@ -42,7 +39,7 @@ class Interpreter:
         lexicon, state = self._lexicon, self._world.start
         if (steps := lexicon.known(task)) and not failed:
             return Goal(self._world.implied(self._meant(steps), bool))
-        wanted, unwanted, is_ordered = clauses_of(lexicon.in_own_words(task), self.domain.things)
+        wanted, unwanted, is_ordered = demands_of(lexicon.in_own_words(task), self.domain.things)
         if not wanted:
             raise NoPlan("It says what not to do, but not what to do.")
         asked = lexicon.named(" ".join(clause.command for clause in wanted))
@@ -54,7 +51,7 @@ class Interpreter:
             is_last = len(earlier) == len(wanted) - 1
             # In "wash and dry the cup", the first verb shares the second's thing.
             bare = clause.command.isalpha() and not (is_last or lexicon.known(clause.command))
-            clause = Clause(*(lexicon.resolved(text + " it" * bare, asked) for text in clause))
+            clause = Demand(*(lexicon.resolved(text + " it" * bare, asked) for text in clause))
             avoiding = goal._replace(forbidden=goal.forbidden + failed)
             steps = self._read(clause, earlier, goal, avoiding, state, is_last)
             # In "put the bread in the toaster and toast it", the second clause repeats the first.
@@ -77,7 +74,7 @@ class Interpreter:
 
     def _read(
         self,
-        clause: Clause,
+        clause: Demand,
         earlier: Sequence[Shot],
         goal: Goal,
         avoiding: Goal,
@@ -112,8 +109,16 @@ class Interpreter:
         barred = {phrase for phrase in query.menu if not allows(phrase)}
         if not named and PRONOUN.search(clause.command):
             barred |= _apart_from(query.menu, things_in(goal.steps))
+        if goal.steps and PRONOUN.search(clause.command):
+            # "It" is no new thing.
+            old = {
+                *named,
+                *things_in(goal.steps),
+                *self._lexicon.named(" ".join(q for q, _ in earlier)),
+            }
+            barred |= {phrase for phrase in query.menu if not old.issuperset(split(phrase)[1][:1])}
         choices = []
-        for choice in self._model().choose(
+        for choice in self._models.model.choose(
             query._replace(barred=frozenset(barred), accepts=accepts)
         ):
             idle = not clause.command and all(self._world.is_moot(state, s) for s in choice.phrases)
@@ -144,12 +149,15 @@ class Interpreter:
         query = self._prompter.query(text, earlier, self._lexicon.foreign(text))
         barred = frozenset(_apart_from(query.menu, things))
         query = query._replace(barred=barred, accepts=lambda steps: steps != goal.steps[:1])
-        return self._decide(Clause(text, text), self._model().choose(query))[-1]
+        return self._decide(Demand(text, text), self._models.model.choose(query))[-1]
 
-    def _decide(self, clause: Clause, choices: Sequence[Choice]) -> Plan:
-        foreign = self._lexicon.foreign(clause.command)
+    def _decide(self, clause: Demand, choices: Sequence[Choice]) -> Plan:
         kind = self._prompter.is_open_ended, self.domain.has_routes
-        return decide(clause, choices, foreign, self._encoder(), *kind)
+        is_checked = clause.command and not (any(kind) or self._models.has_named_model)
+        checker = (lambda: self._models.entailment) if is_checked else None
+        return decide(
+            clause.text, choices, self._models.encoder, not clause.command, *kind, checker
+        )
 
     def _allowed_by(self, goal: Goal) -> Callable[[str], bool]:
         return lambda step: not goal.forbids(self.domain, self._world.start, step)

@@ -5,19 +5,39 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 _PARTICLE = "(?:to|at|on|off|up|down|out|in|back|into|over|with|from|of)"
-_LINK = "(?:in|on|into|onto|to|from|with|at|under|over|through|against|inside|out of)"
-_THE = "(?: (?:the|an?)(?= ))?"
+LINK = "(?:in|on|into|onto|to|from|with|at|under|over|through|against|inside|out of)"
+# In "stack a on b" and "stack a b", "a" is a name.
+_THE = rf"(?: (?:the|an?(?! {LINK} | \w\d*\b))(?= ))?"
 DETERMINER = r"(?:the|an?|some|any|my|your|our|his|her|their|this|that|these|those|both|all)"
-SMALL_WORD = re.compile(rf"{DETERMINER}|{_PARTICLE}|{_LINK}|and|or|for|it|them|me|i|you\w*|\w+'\w+")
+SMALL_WORD = re.compile(rf"{DETERMINER}|{_PARTICLE}|{LINK}|and|or|for|it|them|me|i|you\w*|\w+'\w+")
 _STEP = re.compile(
-    rf"(\S+(?: {_PARTICLE}(?!\S))*+{_THE}+) (.+?)(?:( {_LINK}{_THE}) (.+?))?( {_PARTICLE})?"
+    rf"(\S+(?: {_PARTICLE}(?!\S))*+{_THE}+) (.+?)(?:( {LINK}{_THE}) (.+?))?( {_PARTICLE})?"
 )
 _OPPOSITE_WORDS = (
     *({"open", "close"}, {"open", "shut"}, {"on", "off"}, {"in", "out"}, {"start", "stop"}),
+    {"raise", "lower"},
+    {"up", "down"},
     {"put", "on", "take", "off"},
 )
-_TAKES = ("grab {}", "take {}", "get {}", "pick up {}")
-_RELEASES = ("drop {}", "put back {}", "put down {}", "return {}")
+_TAKES = tuple(
+    f"{verb} {{}}"
+    for verb in (
+        "grab",
+        "grasp",
+        "take",
+        "get",
+        "fetch",
+        "collect",
+        "lift",
+        "pick",
+        "pick up",
+        "unstack",
+    )
+)
+_RELEASES = tuple(
+    f"{verb} {{}}"
+    for verb in ("drop", "put back", "put down", "set down", "return", "unload", "release")
+)
 
 
 def plain(text: str) -> str:
@@ -46,9 +66,18 @@ def things_in(steps: Iterable[str]) -> list[str]:
 def exchange(step: str, things: Mapping[str, str]) -> str:
     """Return the step with some things in place of others, be it admissible or not."""
     form, old = split(step)
-    for thing in old:
-        form = form.replace("{}", things.get(thing, thing), 1)
+    return filled(form, [things.get(thing, thing) for thing in old])
+
+
+def filled(form: str, things: Iterable[str]) -> str:
+    for thing in things:
+        form = form.replace("{}", thing, 1)
     return form
+
+
+def with_articles(step: str) -> str:
+    things = {thing: f"the {thing}" for thing in split(step)[1]}
+    return step if " the " in step else exchange(step, things)
 
 
 def reworded(text: str) -> str:
@@ -61,7 +90,9 @@ def reworded(text: str) -> str:
 
 
 def is_move(step: str) -> bool:
-    return bool(re.match(r"(?:go|walk|run|move|drive|fly|travel) to ", step))
+    return bool(
+        re.match(r"(?:go|walk|run|move|drive|fly|travel|sail|roll|head|navigate) to ", step)
+    )
 
 
 def is_approach(step: str) -> bool:
@@ -71,6 +102,10 @@ def is_approach(step: str) -> bool:
 
 def is_taking(step: str) -> bool:
     return split(step)[0].replace(" the ", " ").startswith(_TAKES)
+
+
+def is_releasing(step: str) -> bool:
+    return split(step)[0].replace(" the ", " ") in _RELEASES
 
 
 def are_opposite(first: str, second: str) -> bool:
@@ -85,3 +120,8 @@ def are_opposite(first: str, second: str) -> bool:
         or other == f"un{form}"
         or not (forms.isdisjoint(_TAKES) or forms.isdisjoint(_RELEASES))
     )
+
+
+def direction_of(preposition: str) -> int:
+    """Return 1 for a preposition of destination, -1 for one of origin, and otherwise 0."""
+    return (preposition in ("to", "into", "onto")) - (preposition in ("from", "off"))

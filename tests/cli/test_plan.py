@@ -21,6 +21,7 @@ def test_own_files_give_plans_with_their_goals_and_a_reason_for_a_task_with_none
     assert done.returncode == 0, done.stderr
     fan, kiln = json.loads(done.stdout)["plans"]
     assert (fan["goal"], fan["steps"]) == (["switch on fan"], ["go to window", "switch on fan"])
+    assert (fan["facts"], fan["pddl"]) == (["(fan)"], ["(go-to window sink)", "(switch-on-fan)"])
     assert (kiln["steps"], "already" in kiln["reason"]) == ([], True)
 
 

@@ -14,7 +14,7 @@ def planner():
 def modelless(planner):
     """A planner that fails if it asks the language model anything."""
     bare = Planner()
-    bare.model, bare.encoder = None, planner.encoder
+    bare.model, bare.encoder, bare.entailment = None, planner.encoder, None
     return bare
 
 

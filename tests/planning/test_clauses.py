@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsys.planning.clauses import clauses_of
+from rlsys.planning.demands import demands_of
+from rlsys.planning.goal import NoPlan
 from rlsys.planning.wording import are_opposite, exchange, split
 
 
@@ -26,8 +27,18 @@ from rlsys.planning.wording import are_opposite, exchange, split
     ],
 )
 def test_a_task_is_cut_into_what_to_do_in_order_and_what_not_to_do(task, wanted, unwanted):
-    clauses = clauses_of(task, ["sponge"])
+    clauses = demands_of(task, ["sponge"])
     assert ([clause.text for clause in clauses.wanted], clauses.unwanted) == (wanted, unwanted)
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["If it is dirty, wash it", "Wash it unless it is clean", "When the bell rings, wash it"],
+)
+def test_a_condition_is_declined_and_a_courtesy_is_no_condition(task):
+    with pytest.raises(NoPlan, match="depends on whether"):
+        demands_of(task, [])
+    assert demands_of("Wash it if you can", []).wanted == [("wash it", "wash it")]
 
 
 WORDS = "and but then after before not don't without the cup it first , . : leave on so 1. ( you"
@@ -35,7 +46,7 @@ WORDS = "and but then after before not don't without the cup it first , . : leav
 
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=8).map(" ".join))
 def test_no_clause_is_empty(task):
-    wanted, unwanted, _ = clauses_of(task, ["cup"])
+    wanted, unwanted, _ = demands_of(task, ["cup"])
     assert all(text.strip() for text in [*(clause.text for clause in wanted), *unwanted])
 
 
@@ -45,6 +56,7 @@ def test_no_clause_is_empty(task):
         ("put toothbrush in trash can", "put {} in {}", ("toothbrush", "trash can")),
         ("switch on the oven", "switch on the {}", ("oven",)),
         ("turn lamp off", "turn {} off", ("lamp",)),
+        ("stack a on b", "stack {} on {}", ("a", "b")),
         ("stand up", "stand up", ()),
     ],
 )

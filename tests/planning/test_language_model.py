@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from rlsys.core.errors import InputError
 from rlsys.lm.local import LocalModel
-from rlsys.lm.model import MenuQuery, Shot
-from rlsys.lm.pretrained import DEFAULT_ENCODER
+from rlsys.lm.model import DEFAULT_MODEL, MenuQuery, Shot
+from rlsys.lm.pretrained import DEFAULT_ENCODER, pack_weights
 from rlsys.lm.readers import ReencodingReader, SharedCacheReader
 
 
@@ -109,3 +109,13 @@ def test_choices_keep_to_the_menu_and_do_not_depend_on_earlier_questions(planner
 def test_an_encoder_is_refused_as_the_language_model():
     with pytest.raises(InputError, match="left to right"):
         LocalModel(DEFAULT_ENCODER)
+
+
+def test_packed_weights_give_the_same_products():
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("Without oneDNN nothing is packed.")
+    model = tiny_llama()
+    expected = alone(model, [1, 2, 3])
+    pack_weights(DEFAULT_MODEL, model)
+    assert model.lm_head.weight is None
+    torch.testing.assert_close(alone(model, [1, 2, 3]), expected, atol=1e-4, rtol=0)

@@ -3,9 +3,10 @@ import json
 import pytest
 
 from rlsys.core.errors import InputError
-from rlsys.planning.domain import Example, LearnedWorld
+from rlsys.planning.domain import Example
 from rlsys.planning.domains import load_domain
 from rlsys.planning.household import HouseholdWorld
+from rlsys.planning.learning.world import LearnedWorld
 from rlsys.planning.lists import read_actions, read_examples
 
 

@@ -31,6 +31,7 @@ def test_the_model_reads_tasks_in_the_house_and_declines_what_it_lacks(planner, 
     for task, word in [
         ("put the plate and the fork in the dishwasher", "fork"),
         ("bring me a glass of water", "water"),
+        ("peel the apple", "peel"),
         ("prove Fermat's last theorem", "theorem"),
     ]:
         answer = planner.plan(Request(task, household))
@@ -152,7 +153,7 @@ def test_corrected_takes_admissible_steps_until_the_cutoff(planner, studio, monk
     ("arguments", "cause"),
     [
         ({"task": " \n"}, "empty"),
-        ({"task": "x" * 301}, "over the limit"),
+        ({"task": "x" * 2001}, "over the limit"),
         ({"method": "corected"}, "Did you mean 'corrected'"),
         ({"seed": -1}, "seed"),
         ({"done": ("stirr",)}, "Did you mean 'stir'"),

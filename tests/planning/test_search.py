@@ -3,7 +3,6 @@ from collections import deque
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from studios import pottery
 
 from rlsys.envs.household.goals import GOALS
 from rlsys.envs.household.goals import shortest_plan as exhaustive_plan
@@ -13,6 +12,7 @@ from rlsys.planning.domain import Domain, Example
 from rlsys.planning.goal import Goal, NoPlan
 from rlsys.planning.household import unknown_house
 from rlsys.planning.overlap import common_length, overlap, remainder
+from rlsys.planning.planner import Planner
 from rlsys.planning.request import Request
 from rlsys.planning.search import meets, shortest_plan
 from rlsys.planning.wording import split, things_in
@@ -59,9 +59,9 @@ def test_no_plan_in_the_house_is_shorter(household, goal):
 
 @settings(max_examples=4, phases=[Phase.generate])
 @given(st.permutations(["trim mug", "glaze vase", "switch on fan", "put bowl in kiln"]))
-def test_no_plan_in_pddl_is_shorter(steps):
-    studio, goal = pottery(), tuple(steps[:2])
-    plan = shortest_plan(studio, studio.world.start, Goal(goal))
+def test_no_plan_in_pddl_is_shorter(studio, steps):
+    planner, goal = Planner(), tuple(steps[:2])
+    plan = planner.plan(Request(", then ".join(goal), studio)).steps
     assert has_shorter(studio, studio.actions, goal, len(plan) + 1)
     assert not has_shorter(studio, studio.actions, goal, len(plan))
 

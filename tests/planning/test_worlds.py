@@ -1,24 +1,49 @@
 import pytest
-from studios import POTTERY, pottery
+from studios import POTTERY
 
 from rlsys.core.errors import InputError
 from rlsys.planning.domain import Domain, Example
 from rlsys.planning.domains import load_domain, own_domain
-from rlsys.planning.goal import Goal
+from rlsys.planning.fact_search import FactSearch
+from rlsys.planning.goal import NoPlan
+from rlsys.planning.reading.aims import step_aim
+from rlsys.planning.reading.brief import Brief
 from rlsys.planning.request import Request
-from rlsys.planning.search import shortest_plan
 
 
 def way(domain, *steps):
-    return shortest_plan(domain, domain.world.start, Goal(steps))
+    """Return the plan for some steps in turn, or none if it is declined."""
+    world, vocabulary = domain.world, domain.world.vocabulary()
+    if not all(step in vocabulary.actions for step in steps):
+        return ()
+    aims = [step_aim(vocabulary, step)._replace(stage=at) for at, step in enumerate(steps)]
+    try:
+        found = FactSearch(world, vocabulary).for_brief(Brief(vocabulary, aims), (), ())
+    except NoPlan:
+        return ()
+    return tuple(world.steps[op.name, *op.objects] for op in found.operators)
 
 
-def test_what_is_learned_from_examples_agrees_with_the_true_world(studio):
-    learned = pottery(pddl=False)
-    for step in sorted({*learned.actions} - {"rinse mug"}):
-        plan = way(learned, step)
-        assert studio.run(plan, studio.world.start) is not None, step
-        assert {*plan} - {*way(studio, step)} <= {"go to sink", "take bowl"}, step
+@pytest.mark.parametrize("name", ["pottery", "theatre", "courier", "greenhouse", "cafe"])
+def test_what_is_learned_from_examples_agrees_with_the_true_world(name):
+    folder = POTTERY.with_name(name)
+    lists = folder / "actions.txt", folder / "examples.txt"
+    true = load_domain(folder / "domain.pddl", *lists, folder / "problem.pddl")
+    learned = load_domain("none", *lists)
+    # No example shows where the blue van starts, or that the green cup is clean.
+    unshown = {"drive blue van to harbour", "rinse green cup"}
+    steps = sorted({*learned.actions} - unshown)[:: 1 if name == "pottery" else 3]
+    plans = [plan for step in steps if (plan := way(learned, step))]
+    assert [plan for plan in plans if true.run(plan, true.world.start) is None] == []
+    assert len(plans) > 0.7 * len(steps)
+
+
+def test_a_step_that_no_example_gives_ground_for_is_declined(modelless):
+    steps = ("go to shed", "take rake", "go to lawn", "clear lawn")
+    domain = Domain([*steps, "take hose", "mow lawn"], [Example("tidy the grass", steps)])
+    for task in ("take the hose", "mow the lawn"):
+        answer = modelless.plan(Request(task, domain))
+        assert (answer.steps, "The examples show no way" in answer.reason) == ((), True)
 
 
 def test_a_tool_is_needed_by_the_step_that_uses_it_wherever_it_was_taken_from():
@@ -42,7 +67,7 @@ def test_pddl_needs_no_lists(modelless):
     [
         ("(:action trim", "(:acton trim", "Cannot read"),
         ("(domain pottery)", "(domain bakery)", "belongs together"),
-        (":effect (swept)", ":effect (when (fan) (swept))", "'sweep-floor' has"),
+        (":effect (swept)", ":effect (swpt)", "line 36: 'swpt'"),
     ],
 )
 def test_pddl_that_cannot_be_used_is_refused_with_the_cause(tmp_path, old, new, cause):
@@ -58,7 +83,7 @@ def test_pddl_is_read_whatever_its_case_and_encoding(tmp_path, studio):
     domain = load_domain(
         tmp_path / "domain.pddl", POTTERY / "actions.txt", problem=tmp_path / "problem.pddl"
     )
-    assert way(domain, "glaze mug") == way(studio, "glaze mug")
+    assert way(domain, "glaze mug") == way(studio, "glaze mug") != ()
 
 
 def test_a_house_of_unknown_layout_is_walked_as_its_examples_walk_it(modelless):

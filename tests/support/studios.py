@@ -21,7 +21,10 @@ def pottery(pddl=True):
 
 @contextmanager
 def model_server(reply, models=("tiny",)):
-    """Yield a URL and the requests to it. `reply` gives a text, a body or a status."""
+    """Yield a URL and the requests to it. `reply` gives a text, a body or a status.
+
+    A status may come with its message.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -34,11 +37,13 @@ def model_server(reply, models=("tiny",)):
             self.answer(reply(requests[-1]))
 
         def answer(self, content):
+            refusal = f"No, {self.headers['Authorization']}"
+            content, message = content if isinstance(content, tuple) else (content, refusal)
             status = content if isinstance(content, int) else 200
             if isinstance(content, str):
                 content = {"choices": [{"message": {"content": content}}]}
             elif status != 200:
-                content = {"error": {"message": f"No, {self.headers['Authorization']}"}}
+                content = {"error": {"message": message}}
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")

@@ -1,0 +1,6 @@
+(define (problem opening) (:domain cafe)
+  (:objects table1 table2 table3 - table green-cup white-cup mug - cup tea latte cocoa - drink radio - appliance)
+  (:init (waiter-at counter) (tray-empty) (door-locked) (running radio)
+         (cup-at green-cup counter) (cup-at white-cup table2) (cup-at mug table3)
+         (dirty white-cup) (dirty mug) (empty green-cup) (empty white-cup) (empty mug))
+  (:goal (and)))

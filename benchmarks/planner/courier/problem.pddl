@@ -1,0 +1,5 @@
+(define (problem monday) (:domain courier)
+  (:objects red-van blue-van - van p1 p2 p3 p4 - parcel school town-hall harbour - site)
+  (:init (at red-van depot) (at blue-van harbour) (fuelled blue-van) (fragile p2) (fragile p4)
+         (at p1 depot) (at p2 depot) (at p3 harbour) (at p4 school) (weighed p1))
+  (:goal (and)))

@@ -1,0 +1,6 @@
+(define (problem spring) (:domain greenhouse)
+  (:objects fern basil cactus orchid - plant top-shelf windowsill - place roof-vent side-vent - vent)
+  (:init (gardener-at tap) (hands-free) (open roof-vent) (watered cactus)
+         (on watering-can tap) (on shears potting-bench)
+         (on fern top-shelf) (on basil windowsill) (on cactus windowsill) (on orchid potting-bench))
+  (:goal (and)))

@@ -1,0 +1,1 @@
+"""Classical planning: PDDL files, grounding and search. It knows no English."""

@@ -1,0 +1,1 @@
+"""Learn a world model from example plans."""

@@ -1,0 +1,1 @@
+"""Read a request as aims over a domain's own objects, actions and facts."""
