@@ -68,7 +68,7 @@ _COURTESY = (
     r"please|pls|plz|kindly|thanks?(?: you)?(?: (?:a lot|so much|very much|in advance))?"
     r"|many thanks"
     r"|thx|cheers|ta|for (?:me|us)|(?:right )?now|asap|right away|at once|immediately|quickly|today"
-    r"|also|too|as well|though|however|first(?: of all| thing)?|last|again|yet"
+    r"|also|too|as well|though|however|first(?: of all| thing)?|last|beforehand|again|yet"
     r"|(?:could|would|will|can) (?:you|u)"
 )
 _LEAD = re.compile(

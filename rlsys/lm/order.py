@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-_FIRST = r"but first|before (?:that|this)\b(?! \w+ is)|beforehand"
+_FIRST = r"but first|before (?:that|this)\b(?! \w+ is)|beforehand(?=,? \w)"
 _THEN = (
     r"→|-+>|\b(?:then|thn|next(?! to\b)(?<!the next)(?<!to next)|after (?:that|this|which)"
-    r"|afterwards?|finally|lastly|followed by|(?:once|when) (?:that|this|it)(?:'s| is) done)\b"
+    r"|afterwards?|(?<!\bi )(?<!\bwe )(?<!ve )finally|lastly|followed by|(?:once|when) (?:that|this|it)(?:'s| is) done)\b"
 )
 _BREAK = re.compile(rf"(?P<then>{_THEN})|[.;:!?\n]|(?=\b(?:{_FIRST}))")
 _EARLIER = re.compile(rf"\W*(?:{_FIRST})")
-_EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\bfirst\W*$")
+_EARLIEST = re.compile(r"^\W*(?:and |but )?first\b|\b(?:first|beforehand)\W*$")
 _LATEST = re.compile(r"(?<!the )(?<!at )\blast\W*$")
 _WHEN = (
     r"when|as soon as|once(?= (?:you|he|it|they|the|at|on|all|both|every\w*|\w+ (?:is|are|has))\b)"

@@ -66,6 +66,11 @@ class FactSearch:
         banned = {*brief.banned}
         for aim in brief.aims:
             makers = self._vocabulary.actions_for(aim._replace(actions=()) if aim.ways else aim)
+            if aim.actions and not self._vocabulary.knows_first_state:
+                # That another step has the same effect is only a guess.
+                banned |= {*makers} - {
+                    a for each in brief.aims for a in self._vocabulary.actions_for(each)
+                }
             banned |= {
                 a for a in makers for m in aim.means if m.isdisjoint(self._vocabulary.involved(a))
             }

@@ -135,7 +135,11 @@ class PddlVocabulary(Vocabulary):
         )
         if not best[0] and (best[1] < len({*named}) or (not best[2] and adds_else)):
             return ()
-        return tuple(literal for literal in effects if rank(literal) == best)
+        # That a guest is checked in does not say to which room.
+        whole = [
+            e for e in effects if e.value and {*named} <= {*e.fact[1:]} and best[1] < len({*named})
+        ]
+        return (*(literal for literal in effects if rank(literal) == best), *whole[:1])
 
     def involved(self, action: Fact) -> frozenset[str]:
         """Return an action's objects, and the constants that its precondition names."""

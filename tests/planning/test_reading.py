@@ -66,6 +66,7 @@ def literal():
         ("blocks", "Take a off b, but don't move c", "(not (on a b)) (ontable c)"),
         ("courier", "wiegh parcels 2 and 3", "(weighed p2) (weighed p3)"),
         ("courier", "Wrap the fragile parcels", "(wrapped p2) (wrapped p4)"),
+        ("courier", "Weigh p2, then wrap him", "(weighed p2) (wrapped p2)"),
         ("courier", "Swap p3 and p4", "(at p3 school) (at p4 harbour)"),
         ("courier", "p1 to the school, p2 to the harbour", "(at p1 school) (at p2 harbour)"),
         ("courier", "If p1 is weighed, wrap it; otherwise weigh it", "(wrapped p1)"),

@@ -45,7 +45,11 @@ class Use(NamedTuple):
 def parsed(actions: Sequence[str]) -> dict[str, Step]:
     parts = {}
     for text in actions:
-        form, things = split(text)
+        form, things = split(text.replace(" in to ", " into "))
+        form = form.replace(" into ", " in to ") if " in to " in text else form
+        # In "bring comet out from stall", the particle is the verb's.
+        if things[1:] and (phrasal := re.fullmatch(r"(.+) (out|up|down|off|back|away)", things[0])):
+            form, things = form.replace("{}", f"{{}} {phrasal[2]}", 1), (phrasal[1], *things[1:])
         more = re.split(rf" ({LINK}) ", things[-1]) if len(things) == 2 else things[-1:]
         form += "".join(f" {link} {{}}" for link in more[1::2])
         parts[text] = form, (*things[:-1], *more[::2])
@@ -96,20 +100,37 @@ def parsed(actions: Sequence[str]) -> dict[str, Step]:
     # In "bring bill to table", the one thing that is ever brought is part of the deed.
     handled = Counter((step.form, step.mover) for step in steps.values())
     kinds, movers = Counter(form for form, _ in handled), Counter(mover for _, mover in handled)
-    taken = {step.mover for step in steps.values() if step.target == HAND}
+    taken = {s.mover for s in steps.values() if s.target == HAND and kinds[s.form] > 1}
     is_deed = {(f, m) for f, m in handled if m not in ("", AGENT, *taken) and kinds[f] == 1}
     has_agent = AGENT in movers
     for text, step in steps.items():
-        if has_agent and (step.form, step.mover) in is_deed:
+        is_journey = not has_agent and " to {}" in step.form
+        if len(step.things) > 1 and not is_journey and (step.form, step.mover) in is_deed:
             steps[text] = Step(text, filled(step.form, step.things[:1]), step.things[1:])
     return steps
+
+
+def _with_implied_targets(steps: dict[str, Step], examples: Sequence[Example]) -> dict[str, Step]:
+    """A step that names no target leads to where the examples always go on from after it."""
+    next_sources: dict[str, set[str]] = defaultdict(set)
+    for _, plan in examples:
+        moves = [steps[text] for text in plan if text in steps and steps[text].mover]
+        for at, step in enumerate(moves):
+            later = next((other for other in moves[at + 1 :] if other.mover == step.mover), None)
+            next_sources[step.form] |= {later.source} - {""} if later else set()
+    return {
+        text: step._replace(target=min(next_sources[step.form]))
+        if step.source and not step.target and len(next_sources[step.form]) == 1
+        else step
+        for text, step in steps.items()
+    }
 
 
 class Traces:
     """The first state is never given, so it is what the examples show of it."""
 
     def __init__(self, steps: dict[str, Step], examples: Sequence[Example]) -> None:
-        self.steps = steps
+        self.steps = steps = _with_implied_targets(steps, examples)
         self.plans = [[steps[text] for text in plan if text in steps] for _, plan in examples]
         moves = [step for step in steps.values() if step.mover]
         #: What goes from place to place by itself: the agent, or else the vehicles.

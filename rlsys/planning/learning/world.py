@@ -96,7 +96,7 @@ class _Writer:
     def definition(self) -> Definition:
         traces = self._traces
         init: set[Fact] = {("at", thing, home) for thing, home in traces.homes.items()}
-        init.add(("at", HAND, AGENT))
+        init |= {("at", HAND, AGENT), *(("last", thing, _NOWHERE) for thing in self._things)}
         for plan in traces.plans:
             for at, step in enumerate(plan):
                 # If a step comes before its opposite, the opposite is so at first.
@@ -108,7 +108,9 @@ class _Writer:
                     init.add(_done(other))
         self._init = init
         names = [
-            *dict.fromkeys([*self._things, *self._places, AGENT, HAND, _NOWHERE, *traces.steps])
+            *dict.fromkeys(
+                [*self._things, *self._places, AGENT, HAND, _NOWHERE, *traces.steps, *self._by_form]
+            )
         ]
         members = {"object": names, _HERE: self._places} | {f"={name}": [name] for name in names}
         inside = _all([Literal(("at", "?x", "?y")), Literal(("within", "?y", "?p"))])
@@ -121,7 +123,7 @@ class _Writer:
             Schema("within", dict.fromkeys(("?x", "?p", "?y"), ("object",)), inside, (head,))
         )
         actions = [schema for step in self._steps if (schema := self._schema(step))]
-        predicates = {name: {} for name in ("at", "within", "did")}  # type: ignore[var-annotated]
+        predicates = {name: {} for name in ("at", "within", "did", "last")}  # type: ignore[var-annotated]
         return Definition("", members, predicates, actions, axioms, frozenset(init), None, TRUE)
 
     def _schema(self, step: Step) -> Schema | None:
@@ -168,6 +170,14 @@ class _Writer:
         if traces.uses:
             parts += [*self._limits(step), *self._for_piles(step)]
             effects += self._used_up(needs)
+        if step.things and traces.uses and AGENT not in traces.travellers:
+            thing = step.things[0]
+            parts.append(self._in_sequence(step))
+            effects += [Literal(("last", thing, form), False) for form in self._by_form if form]
+            effects += [
+                Literal(("last", thing, step.form)),
+                Literal(("last", thing, _NOWHERE), False),
+            ]
         parameters: Parameters = {f"?{at}": (f"={thing}",) for at, thing in enumerate(step.things)}
         parameters[_HERE] = (_HERE if together else f"={_NOWHERE}",)
         return Schema(
@@ -224,6 +234,26 @@ class _Writer:
                     if holder == step.target
                     else _any([is_open, Literal(("at", thing, holder), False)])
                 )
+
+    def _in_sequence(self, step: Step) -> Formula:
+        """With no agent to follow, each thing's steps must come in an order that an example has.
+
+        A first step needs the thing's own first state, so it must be seen for that very thing,
+        unless no example ever prepares a thing for it.
+        """
+        before: dict[str, set[str]] = defaultdict(set)
+        for plan in self._traces.plans:
+            last: dict[str, str] = {}
+            for other in (other for other in plan if other.things):
+                if other.form == step.form:
+                    before[last.get(other.things[0], _NOWHERE)].add(other.things[0])
+                last[other.things[0]] = other.form
+        thing = step.things[0]
+        if len(before) > 1 and thing not in before[_NOWHERE]:
+            del before[_NOWHERE]
+        # Where a thing is moved to is checked by its place, so journeys follow each other freely.
+        forms = {*before, *[step.form] * self._traces.is_journey(step)}
+        return _any(Literal(("last", thing, form)) for form in sorted(forms))
 
     def _for_piles(self, step: Step) -> Iterable[Formula]:
         """Where things lie on each other, the examples show which are free at first, and how."""

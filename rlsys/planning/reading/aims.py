@@ -40,7 +40,10 @@ def action_aim(vocabulary: Vocabulary, named: dict[Fact, list[str]]) -> Aim:
         return Aim(phrase, (), tuple(named), is_deed=True)
     # "Unload it" leaves the place open, and is not met by its having been somewhere all along.
     is_open = len(ways) > 1 and any(all(map(vocabulary.holds, way)) for way in ways)
-    is_simple = all(len(literal.fact) > 2 for literal in ways[0])
+    # Nor is what is so already undone, only to be done again for the sake of its side effects.
+    is_simple = all(map(vocabulary.holds, ways[0])) or all(
+        len(literal.fact) > 2 for literal in ways[0]
+    )
     is_deed = is_open or (not is_simple and any(map(vocabulary.has_hidden_effects, named)))
     return Aim(phrase, ways, tuple(named), is_deed)
 

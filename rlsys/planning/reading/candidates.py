@@ -129,7 +129,10 @@ def role_of(vocabulary: Vocabulary, phrase: Phrase, candidate: Candidate, number
     mention, preposition, at = phrase.arguments[number]
     if at is None:
         return ""
-    if any(are_alike(mention.said[-1], own) for own in candidate.frame.words):
+    # The "can" of `fill-can` is the watering can, but `saddled` does not say which saddle.
+    head = mention.said[-1]
+    is_unique = not mention.is_named or sum(name.endswith(head) for name in vocabulary.objects) < 2
+    if is_unique and any(are_alike(head, own) for own in candidate.frame.words):
         return "name"
     named = {row[place] for row in candidate.rows for place in candidate.bound}
     following = "".join(phrase.words[at + 1 : at + 2])

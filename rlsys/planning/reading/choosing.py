@@ -66,6 +66,8 @@ class Chooser:
         if is_ban:
             return [option.candidate for option in support if support[option] > _LEAST_FOR_BAN]
         passed = [option for option in support if support[option] > _LEAST_SUPPORT]
+        # Nobody asks for what is so already, if they may mean something else.
+        passed = [option for option in passed if not is_met(self._vocabulary, option.aim)] or passed
         # To centrifuge is to put into the centrifuge, and more.
         passed = [
             option
@@ -122,6 +124,13 @@ class Chooser:
         # A place of origin is more likely the point than a way to say which object is meant.
         origins = [n for n, a in enumerate(phrase.arguments) if direction_of(a.preposition) < 0]
         kept = [each for each in kept if all(each.places[n] is not None for n in origins)] or kept
+        # "Stop srv3" is about srv3 itself, if any action is, and not about what runs on it.
+        if phrase.arguments and any(each.frame.is_action and each.places[0] == 0 for each in kept):
+            kept = [
+                each
+                for each in kept
+                if not (each.frame.is_action and each.places[0] and len(each.places) == 1)
+            ]
         options: dict[str, Option] = {}
         for variant in (variant for each in kept for variant in self._completed(phrase, each)):
             rows = first_rows(phrase, variant)

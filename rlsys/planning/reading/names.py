@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from rlsys.lm.words import NUMBERS, are_alike, is_function_word, lemmas, roots, singular, words_of
+from rlsys.lm.words import (
+    NUMBERS,
+    are_alike,
+    is_function_word,
+    lemmas,
+    roots,
+    singular,
+    unglued,
+    words_of,
+)
 from rlsys.planning.models import LazyModels
 from rlsys.planning.reading.vocabulary import Vocabulary
 
@@ -78,6 +87,13 @@ class Names:
 
     def is_known(self, word: str) -> bool:
         return not roots(word).isdisjoint(self._known)
+
+    def unglued(self, word: str) -> str:
+        """Split a word as the domain's own names are split."""
+        if lemmas(word) or self.is_known(word):
+            return word
+        parts = unglued(word)
+        return " ".join(parts) if all(map(self.is_known, parts)) else word
 
     def respelled(self, word: str) -> str:
         """Return the domain's word for one that is in no dictionary and nearly the same."""

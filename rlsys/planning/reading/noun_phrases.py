@@ -27,6 +27,14 @@ _REWRITES = (
     (r"\binside of\b", "inside"),
     (r"\b(?:next|close) to\b", "beside"),
     (r"\bnothing\b", "no anything"),
+    (r"\b(every|any|some)(?:one|body)\b(?! (?:needs|has|should|must) )", r"\1thing"),
+    (r"\bwhoever\b", "whatever"),
+    (r"\b(?:him|he|she)\b", "it"),
+    (
+        rf"\bher\b(?= *(?:$|[^\w ]|(?:{PREPOSITION}|{DETERMINER}|up|down|out|back|and|then)\b))",
+        "it",
+    ),
+    (r" (?:the whole time|throughout|at all times)\b", ""),
 )
 _ANYTHING = re.compile(r"(?:every|any|some)thing(?:'s)?|whatever(?:'s)?|things|items|stuff")
 _ORDINALS = {"first": "1", "second": "2", "third": "3", "fourth": "4", "fifth": "5"}
@@ -43,6 +51,7 @@ def marked(request: str, names: Names) -> tuple[str, list[Mention]]:
     text = tidied(request.replace(MARK, ""))
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
+    text = re.sub(r"[a-z]{6,}", lambda word: names.unglued(word[0]), text)
     found = list(_TOKEN.finditer(text))
     gaps = [text[one.end() : other.start()] for one, other in pairwise(found)]
     return _Scan(names, [names.respelled(token[0]) for token in found], [*gaps, ""]).run()

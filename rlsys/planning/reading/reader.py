@@ -166,6 +166,9 @@ class _Reading:
         is_about = bool(mentions) and all(later.intersection(each.members) for each in mentions)
         if ":" not in clause.closing and not following[0].opens_with("(?:so|such) that"):
             return is_about and mentions[0].is_counted and following[0].mood is Mood.STATEMENT
+        # In "minibars: refill 12", the title is what the next clause is about.
+        if all(roots(word) & self._vocabulary.frame_roots for word in clause.text.split()):
+            return False
         return is_about or not self._phrases.spelled(self._discourse.phrase(clause.text, True))
 
     def _remark(self, clause: Clause) -> None:
@@ -281,7 +284,12 @@ class _Reading:
             if aims:
                 continue
             # What no action resembles cannot happen. Its objects are avoided, if a plan can do so.
-            if is_final or any(known.intersection(a.mention.members) for a in phrase.arguments):
+            is_deed = clause.opens_with("without") and re.search(r"ing\b", text)
+            if (
+                is_final
+                or is_deed
+                or any(known.intersection(a.mention.members) for a in phrase.arguments)
+            ):
                 shown = self._discourse.shown(text)
                 raise NoPlan(f"It forbids {shown}, which no action or fact of this domain means.")
             self._remarks.append(clause._replace(text=f"not {text}"))
