@@ -10,7 +10,8 @@ from typing import NamedTuple
 _FIRST = r"but first|before (?:that|this)\b(?! \w+ is)|beforehand(?=,? \w)"
 _THEN = (
     r"→|-+>|\b(?:then|thn|next(?! to\b)(?<!the next)(?<!to next)|after (?:that|this|which)"
-    r"|afterwards?|(?<!\bi )(?<!\bwe )(?<!ve )finally|lastly|followed by|(?:once|when) (?:that|this|it)(?:'s| is) done)\b"
+    r"|afterwards?|(?<!\bi )(?<!\bwe )(?<!ve )finally"
+    r"|lastly|followed by|(?:once|when) (?:that|this|it)(?:'s| is) done)\b"
 )
 _BREAK = re.compile(rf"(?P<then>{_THEN})|[.;:!?\n]|(?=\b(?:{_FIRST}))")
 _EARLIER = re.compile(rf"\W*(?:{_FIRST})")

@@ -8,7 +8,8 @@ from rlsys.lm.clauses import CORRECTION, UNUSABLE, Mood, clauses_of
 from rlsys.planning.goal import NoPlan
 
 _LEFT = re.compile(
-    r"(?:(?:leav|keep)(?:e|ing)? (.+?)|(.+?) (?:must |should |has to )?(?:stays?|remains?|(?:is|be) left)) "
+    r"(?:(?:leav|keep)(?:e|ing)? (.+?)"
+    r"|(.+?) (?:must |should |has to )?(?:stays?|remains?|(?:is|be) left)) "
     r"(?:switched |turned )?"
     r"(on|running|off|open|shut|closed|locked|unlocked|alone|untouched|be|where \w+ \w+)"
 )
