@@ -12,7 +12,7 @@ from rlsys.core.errors import InputError as InputError
 from rlsys.core.errors import RunError as RunError
 from rlsys.envs.registry import register_environments
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that `rlsys --help` stays quick. No name may be a subpackage's, since
 # importing that would replace it.
