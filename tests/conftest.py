@@ -22,6 +22,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.update(
     ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false"
 )
+# Tests outnumber the cores, so a library's idle threads must sleep and not spin.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 # No stray call may start a stock Ray, which is not private.
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
 

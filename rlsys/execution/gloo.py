@@ -1,6 +1,5 @@
 """A group of several learner processes, on torch.distributed's gloo."""
 
-import pickle
 from datetime import timedelta
 from functools import cached_property
 from time import sleep
@@ -11,6 +10,8 @@ import ray
 import torch
 from torch import distributed
 
+from rlsys.core.data import plain_copy
+from rlsys.core.trees import tree_from_bytes, tree_to_bytes
 from rlsys.execution import key_values
 from rlsys.execution.collective import LearnerGroup
 
@@ -55,11 +56,11 @@ class GlooGroup(LearnerGroup):
         return [gathered[rank, ...] for rank in range(self.size)]
 
     def all_gather_objects(self, value: Any) -> list[Any]:
-        data = np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
+        data = np.frombuffer(tree_to_bytes(plain_copy(value, "What is gathered"), 1), np.uint8)
         buffers = [np.empty(int(size), np.uint8) for size in self.all_gather(np.array(len(data)))]
         buffers[self.rank][:] = data
         self._exchange(buffers)
-        return [pickle.loads(buffer.data) for buffer in buffers]
+        return [tree_from_bytes(buffer.tobytes(), "message", 1) for buffer in buffers]
 
     def _exchange(self, buffers: list[np.ndarray]) -> None:
         """Send this rank's bytes to each of the others, and fill their buffers.

@@ -44,7 +44,8 @@ def test_lanes_of_format_3_go_on_in_mid_episode(tmp_path):
     old_returns, returns = (
         [row["return"] for row in Run.open(r.run).metrics()] for r in (result, new)
     )
-    assert (old_returns, result.reproducible) == (returns, True)
+    assert old_returns == returns
+    assert "new episodes were started" not in str(result.warnings)
     assert any(returns)
 
 
