@@ -1,15 +1,17 @@
 """An algorithm that keeps a replay buffer of a given size and learns nothing, and its timing."""
 
-import statistics
+import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 
 import rlsys
 
-CHUNK_MB, WARM_UP, ITERATIONS = 5, 20, 900
+CHUNK_MB, WARM_UP, SECONDS = 5, 20, 26
 
 
 class Ballast(rlsys.Algorithm):
@@ -30,28 +32,38 @@ class Ballast(rlsys.Algorithm):
         return state, {}
 
 
-def measure(megabytes):
-    """Return the median milliseconds of an iteration, and the most bytes of a later checkpoint."""
+def measure(megabytes, core, deadline):
+    """Return when each iteration ended after the buffer was stored, and a checkpoint's bytes."""
+    os.sched_setaffinity(0, [core])
     times, sizes, written = [], {}, []
 
     def look(job, row):
-        times.append(time.perf_counter())
+        times.append(time.time())
         if row["iteration"] % WARM_UP == 0:
             now = {path: path.stat().st_size for path in Path(out, "checkpoints").iterdir()}
             written.append(sum(now[path] for path in now.keys() - sizes.keys()))
             sizes.update(now)
+        if times[-1] > deadline:
+            raise rlsys.StopTraining
 
-    keys = {"algorithm.megabytes": megabytes, "steps": 64 * ITERATIONS}
+    keys = {"algorithm.megabytes": megabytes, "steps": 10**9}
     with tempfile.TemporaryDirectory() as out:
         job = Path(__file__).with_name("job.toml")
         rlsys.train(job, keys, workers=1, out=out, on_iteration=look)
     # The buffer itself is stored by the first checkpoint that follows it.
-    start = WARM_UP * (1 + next(n for n, size in enumerate(written) if n and size))
-    later = written[start // WARM_UP :]
-    return 1000 * statistics.median(np.diff(times[start:])), max(later)
+    first = 1 + next(n for n, size in enumerate(written) if n and size)
+    return np.array(times[WARM_UP * first :]), max(written[first:])
 
 
 if __name__ == "__main__":
-    for megabytes in (0, 500) * 3:
-        milliseconds, size = measure(megabytes)
-        print(f"{megabytes} MB: {milliseconds:.2f} ms an iteration, {size:,} bytes a checkpoint")
+    # Both run at once on a core each, so that a machine whose speed drifts favours neither.
+    for cores in ((0, 1), (1, 0)) * 2:
+        with ProcessPoolExecutor(2, get_context("spawn")) as processes:
+            runs = list(processes.map(measure, (0, 500), cores, [time.time() + SECONDS] * 2))
+        start = max(times[0] for times, _ in runs)
+        none, full = (1000 * np.median(np.diff(times[times > start])) for times, _ in runs)
+        print(
+            f"An iteration: {none:.2f} ms with 0 MB and {full:.2f} with 500, or {full / none:.3f} "
+            f"times. A checkpoint: {runs[0][1]:,} and {runs[1][1]:,} bytes.",
+            flush=True,
+        )
