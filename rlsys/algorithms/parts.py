@@ -9,16 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlsys.core.data import is_tensor
+from rlsys.core.division import share
 from rlsys.core.reduction import combine
 from rlsys.execution.collective import learner_group
 from rlsys.sampling.batch import Batch
 
 T = TypeVar("T")
-
-
-def share(count: int, number: int, among: int) -> range:
-    """Return the numbered one of equal ranges that cover `count`, as nearly as can be."""
-    return range(count * number // among, count * (number + 1) // among)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,11 @@ def dividing(division: Division) -> Iterator[None]:
         _current.reset(token)
 
 
+def share(count: int, number: int, among: int) -> range:
+    """Return the numbered one of equal ranges that cover `count`, as nearly as can be."""
+    return range(count * number // among, count * (number + 1) // among)
+
+
 def divided(
     rows: int, play: Callable[[range], T], simulator_s: Callable[[T], float], divisible: bool = True
 ) -> list[T]:
@@ -70,7 +75,7 @@ def divided(
     if played := [value for value in division.played or () if value is not None]:
         return played
     number, count = division.piece or (0, 1)
-    own = range(rows * number // count, rows * (number + 1) // count)
+    own = share(rows, number, count)
     if division.piece and not (own and divisible):
         raise PiecePlayed
     started, cpu_s = perf_counter(), process_time()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rlsys.algorithms.parts import share
+from rlsys.core.division import share
 from rlsys.core.scenarios import Shards
 from rlsys.execution.sums import Sums
 from rlsys.job.schema import RolloutConfig

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from rlsys.algorithms.interface import Algorithm, LearnerHandle
-from rlsys.algorithms.parts import Parts, share
+from rlsys.algorithms.parts import Parts
 from rlsys.core.data import Parameters, detached, fingerprint
+from rlsys.core.division import share
 from rlsys.core.errors import InputError, LearnerLostError, RunError
 from rlsys.core.global_rngs import global_generators, seeded_globals, with_seeded_globals
 from rlsys.core.reduction import combine

@@ -11,6 +11,7 @@ from small import GRU, KINDS, LANES, train
 import rlsys
 from rlsys.core.division import Division, dividing
 from rlsys.execution.local_pool import LocalPool
+from rlsys.execution.pool import finish
 from rlsys.store.run import Run
 
 PLAYING = "call", "evaluate", "summarise", "episodes", "write"
@@ -47,11 +48,7 @@ class Team:
             result = None
             with dividing(division):
                 result = getattr(worker, name)(*arguments)
-                try:
-                    while isinstance(result, Generator):
-                        next(result)
-                except StopIteration as end:
-                    result = end.value
+                result = finish(result) if isinstance(result, Generator) else result
             return result, division
 
         return call if name in PLAYING else getattr(self._first, name)

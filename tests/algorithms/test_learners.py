@@ -13,7 +13,7 @@ from small import LANES, train
 
 import rlsys
 from rlsys.algorithms import Parts, combine
-from rlsys.algorithms.parts import share
+from rlsys.core.division import share
 from rlsys.job.schema import RolloutConfig
 from rlsys.training.messages import Slot
 
