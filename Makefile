@@ -5,11 +5,12 @@ BIN := .venv/bin
 
 install: .venv/installed
 
-# pip compiles on one core, and libraries' tests too. A few of their files are not valid Python.
+# pip compiles on one core, and also what is seldom imported. A few files are not valid Python.
+SELDOM := /(tests?|testing|_inductor|moto|databricks|mlflow|pip|ray/(serve|llm)|transformers/models)/
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib || true
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(SELDOM)' .venv/lib || true
 	touch $@
 
 demo: install
@@ -23,11 +24,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Tests start hundreds of processes, which should not each compile the package. With the workers'
-# hash seed, no environment has to be tried again in a new Python.
+# Tests start hundreds of processes, which should not each compile what they import. With the
+# workers' hash seed, no environment has to be tried again in a new Python.
 pytest: install
-	$(BIN)/python -m compileall -q rlsys
-	PYTHONHASHSEED=0 $(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10
+	PYTHONDONTWRITEBYTECODE= PYTHONHASHSEED=0 $(BIN)/pytest --numprocesses 3 --dist loadgroup --durations 10
 
 reference: install
 	$(BIN)/python -m rlsys.commands.jobs > docs/jobs.md

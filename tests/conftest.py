@@ -1,5 +1,6 @@
 import os
 
+import forked_workers
 import pytest
 from commands import SUPPORT
 from hypothesis import HealthCheck, settings
@@ -26,6 +27,7 @@ os.environ.update(
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 # No stray call may start a stock Ray, which is not private.
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+forked_workers.install()
 
 
 @pytest.fixture

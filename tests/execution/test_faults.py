@@ -142,8 +142,9 @@ def test_any_stop_signal_stores_the_learners_latest_state_promptly(job_file, con
         _, err = finish(driver, 1)
         assert time.monotonic() - began < GRACE_S
         assert "Add --resume" in err and "Traceback" not in err
-        # Two episodes make an iteration. One may have been under way, and the next played ahead.
-        assert Run.open(out).iteration() >= (max(control.played()) + 1) // 2 - 2
+        # An iteration ends two episodes, and begins the next two. One iteration may have been under
+        # way, and the next played ahead.
+        assert Run.open(out).iteration() >= max(control.played()) // 2 - 2
         wait_until(lambda family=family: all(map(is_gone, family)), seconds=30)
     last = Run.open(out).iteration() + 3
 
