@@ -80,7 +80,7 @@ def work(arguments, variables):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.environ.clear()
     os.environ.update(variables)
-    np.random.seed()
+    np.random.seed()  # noqa: NPY002
     sys.argv = arguments
     runpy.run_path(arguments[0], run_name="__main__")
 
