@@ -1,0 +1,1 @@
+"""Feature: hyperparameter search by TPE and successive halving."""
