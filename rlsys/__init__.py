@@ -33,6 +33,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "explore": "commands.explore",
     "export": "commands.export",
+    "status": "commands.status",
     "sweep": "commands.sweep",
     "jobs": "commands.jobs",
     "load_policy": "commands.load",
@@ -93,6 +94,7 @@ if TYPE_CHECKING:
     from rlsys.commands.reward import fit_reward as fit_reward
     from rlsys.commands.reward import score_reward as score_reward
     from rlsys.commands.rollouts import rollouts as rollouts
+    from rlsys.commands.status import status as status
     from rlsys.commands.sweep import sweep as sweep
     from rlsys.commands.train import train as train
     from rlsys.commands.training_run import TrainResult as TrainResult

@@ -1,4 +1,4 @@
-"""The folder that `train`, `collect` or `sweep` writes: resuming it, claiming it, its workers."""
+"""The folder that a long command writes: resuming it, claiming it, its workers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -16,6 +16,7 @@ from rlsys.job.code import code_changed
 from rlsys.job.data_files import DataFiles
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
+from rlsys.job.secrets import scrubbed
 from rlsys.repro.env_check import check_env, other_order
 from rlsys.repro.promise import (
     CHANGED_CODE,
@@ -53,6 +54,9 @@ class Output(ExitStack):
         """Become the folder's one writer. Return its manifest as that is now, if it has one."""
         self.ledger = Ledger(self.folder, self._data)
         self.callback(self.ledger.release)
+        if self._kind == "run":
+            redact = partial(scrubbed, options=self._jobs[0].env.arguments)
+            self.enter_context(self.ledger.live.beating(redact))
         if not (manifest := self._newest()) and self.earlier:
             raise InputError(f"The {self._kind} in {self.folder} was just deleted. Start again.")
         return manifest

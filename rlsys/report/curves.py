@@ -12,6 +12,7 @@ from rlsys.job.describe import toml_value
 from rlsys.job.load import dotted
 from rlsys.job.secrets import masked
 from rlsys.report.plots import Line
+from rlsys.store.live import Driver
 from rlsys.store.run import Run
 
 _POINTS = 120
@@ -20,15 +21,25 @@ Series = tuple[np.ndarray, np.ndarray]
 
 
 class Record:
-    """A run, read once. Its metrics are columns, with NaN where an iteration has none."""
+    """A run, read once, up to now if it is live. In its columns, a missing value is NaN."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.name = run.folder.name
+        rows, self._live_timings = Driver(run.folder).rows_after(run.iteration())
         self.rows = run.metrics()
+        # A checkpoint may have stored some of them meanwhile.
+        last = self.rows[-1]["iteration"] if self.rows else 0
+        self.rows += [row for row in rows if row["iteration"] > last]
         self.metrics = _columns(self.rows)
-        self.timings = _columns(run.timings())
-        self.events = run.events()
+
+    @cached_property
+    def timings(self) -> dict[str, np.ndarray]:
+        return _columns([*self.run.timings(), *self._live_timings])
+
+    @cached_property
+    def events(self) -> list[dict[str, Any]]:
+        return self.run.events()
 
     @cached_property
     def settings(self) -> dict[str, str]:

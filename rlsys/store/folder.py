@@ -90,6 +90,14 @@ class Folder:
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Folder, (self.location,)
 
+    def below(self, name: str) -> "Folder":
+        """Return a subfolder that shares this one's connection."""
+        inner = object.__new__(Folder)
+        inner._fs, inner._store, inner._root = self._fs, self._store, below(self._root, name)
+        inner.name, inner.location = below(self.name, name), below(self.location, name)
+        inner.path = self.path and self.path / name
+        return inner
+
     def names(self, under: str = "", *, recursive: bool = False, follow: bool = False) -> list[str]:
         """List a subfolder's entries, or all the files below it.
 
@@ -100,7 +108,7 @@ class Folder:
 
         if path := self.path:
             found = self._call("list", under, lambda: list(_walk(path / under, recursive, follow)))
-            return sorted(each.relative_to(path).as_posix() for each in found)
+            return sorted(str(each)[len(self._root) :].lstrip("/") for each in found)
         # Any other listing of Google Cloud Storage leaves out subfolders that have no marker.
         root = f"{self._root}/{under}".rstrip("/")
         selector = FileSelector(root, allow_not_found=True, recursive=True)
@@ -248,7 +256,7 @@ class Folder:
 def _walk(
     folder: Path, recursive: bool, follow: bool, above: tuple[Path, ...] = ()
 ) -> Iterator[Path]:
-    if not folder.is_dir() or folder.resolve() in above:
+    if not folder.is_dir() or (above and folder.resolve() in above):
         return
     for path in folder.iterdir():
         if recursive and (follow or not path.is_symlink()) and path.is_dir():

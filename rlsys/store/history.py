@@ -9,8 +9,13 @@ from rlsys.core.files import MIB
 from rlsys.store.folder import Entry
 
 METRICS, BOARD, LOGS = "metrics/", "tensorboard/", "logs/"
+#: The rows since the last checkpoint, which are no part of the history yet.
+LIVE = "_live/"
 SERIES = {METRICS: "metrics", BOARD: "TensorBoard points", LOGS: "timings and messages"}
 _MOST_FILES = 14
+#: An open TensorBoard may still be reading this many of the newest files. It hides the points of
+#: the files that follow a joined one until the next joining, so no more than these stay apart.
+_WATCHED = 3
 #: A file of this size is never written again, which bounds the cost of any one checkpoint.
 _FULL_BYTES = 16 * MIB
 
@@ -25,14 +30,19 @@ def file_name(series: str, first: int, last: int, tag: str, number: int) -> str:
     return {
         METRICS: f"{METRICS}{iterations}.jsonl",
         BOARD: f"{BOARD}events.out.tfevents.{iterations}",
+        LIVE: f"{LIVE}{iterations}.json",
         LOGS: f"{LOGS}{tag}-{number:08d}.json",
     }[series]
 
 
 def span(name: str) -> tuple[int, int]:
     """Return the first and last iteration in a file, or zeros if its name doesn't say."""
-    found = re.match(r"(?:metrics/|tensorboard/[a-z.]+)(\d+)-(\d+)-", name)
+    found = re.match(r"(?:metrics/|_live/|tensorboard/[a-z.]+)(\d+)-(\d+)-", name)
     return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def last_iteration(series: str, names: Iterable[str]) -> int:
+    return max((span(name)[1] for name in in_series(series, names)), default=0)
 
 
 def loss(name: str) -> str | None:
@@ -59,7 +69,7 @@ def due(series: str, files: Mapping[str, Entry], settled: int) -> list[str]:
     names = in_series(series, files)
     full = [i for i, name in enumerate(names) if files[name]["bytes"] >= _FULL_BYTES]
     names = names[full[-1] + 1 :] if full else names
-    unsettled = sum(span(name)[1] > settled for name in names)
+    unsettled = _WATCHED if series == BOARD else sum(span(name)[1] > settled for name in names)
     if len(names) - max(0, unsettled - 2) <= _MOST_FILES:
         return []
     names = names[: len(names) - unsettled]

@@ -19,10 +19,8 @@ from rlsys.core.signals import interruptible
 from rlsys.job.data_files import DataFiles
 from rlsys.repro.promise import break_promise
 from rlsys.store.folder import Entry, Folder, StorageError, entry_of
-from rlsys.store.manifest import MANIFESTS, Manifest, age, manifests, tagged
-
-_DRIVERS = "_drivers"
-_LOCK = f"{_DRIVERS}/.lock"
+from rlsys.store.live import Live
+from rlsys.store.manifest import DRIVERS, LOCK, MANIFESTS, Manifest, age, manifests, tagged
 
 
 def holds_results(folder: Folder, kind: str, resume: bool) -> bool:
@@ -47,11 +45,11 @@ def _require_unused(folder: Folder, kind: str) -> None:
         raise InputError(f"{folder} is {found}, and a {kind} needs a folder. Choose another --out.")
     if not (entries := [name for name in folder.names() if not name.startswith(".")]):
         return
-    if _DRIVERS not in entries:
+    if DRIVERS not in entries:
         raise InputError(f"{folder} holds other files. Choose a new or empty folder for --out.")
     names = folder.names(recursive=True)
-    expected = set(tagged(folder, _DRIVERS))
-    for _, plan in manifests(folder, _DRIVERS):
+    expected = set(tagged(folder, DRIVERS))
+    for _, plan in manifests(folder, DRIVERS):
         if plan and plan.content.get("first"):
             expected |= plan.files.keys()
     if others := [name for name in names if name not in expected and "/." not in f"/{name}"]:
@@ -81,13 +79,14 @@ class Ledger:
         try:
             self._take_lock()
             # Manifests count too, since a copy of a folder may have lost the claims.
-            taken = [*tagged(folder, _DRIVERS), *tagged(folder, MANIFESTS)]
+            taken = [*tagged(folder, DRIVERS), *tagged(folder, MANIFESTS)]
             epoch = 1 + max((age(name)[0] for name in taken), default=0)
             #: Part of the name of every file that this driver writes.
             self.tag = f"{epoch:06d}{secrets.token_hex(2)}"
-            self.claim = f"{_DRIVERS}/{self.tag}"
+            self.claim = f"{DRIVERS}/{self.tag}"
             folder.write(self.claim, Manifest("claim", {}, {}).to_bytes(), patient=False)
             self._inherit()
+            self.live = Live(folder, self.tag)
         except Timeout:
             raise InputError(
                 f"Another driver is writing {folder}. Wait for it or stop it, or choose "
@@ -124,7 +123,7 @@ class Ledger:
                 raise StorageError(self.folder.in_the_way(blocked[0]))
             if entries := {name: entry_of(data) for name, data in new.items()}:
                 plan = Manifest("plan", entries, {"first": not self._manifests})
-                self._add_record(self._plans, f"{_DRIVERS}/{record}", plan)
+                self._add_record(self._plans, f"{DRIVERS}/{record}", plan)
                 self._own |= entries.keys()
                 for name, data in new.items():
                     self.folder.write(name, data)
@@ -160,7 +159,7 @@ class Ledger:
 
     def clear_temporaries(self) -> None:
         """Delete what processes left on a local disk that were killed in the middle of a write."""
-        folders = {"", MANIFESTS, _DRIVERS, *(name.rpartition("/")[0] for name in self._known)}
+        folders = {"", MANIFESTS, DRIVERS, *(name.rpartition("/")[0] for name in self._known)}
         for under in folders if self.folder.path else ():
             for name in self.folder.names(under):
                 if is_temporary(PurePosixPath(name).name):
@@ -168,7 +167,7 @@ class Ledger:
 
     def require_newest(self) -> None:
         with self._stoppable():
-            newest = tagged(self.folder, _DRIVERS)[-1:]
+            newest = tagged(self.folder, DRIVERS)[-1:]
         if newest and age(newest[0].partition("-")[0]) > age(self.claim):
             raise RunError(
                 f"A newer driver has taken over {self.folder}, so this one stops. Nothing is lost."
@@ -183,16 +182,16 @@ class Ledger:
         if not self.folder.path:
             return
         # Taking the lock empties its file.
-        if self.folder.is_linked(_LOCK) or self.folder.read(_LOCK, 1):
-            raise InputError(self.folder.in_the_way(_LOCK))
-        (self.folder.path / _DRIVERS).mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self.folder.path / _LOCK, thread_local=False)
+        if self.folder.is_linked(LOCK) or self.folder.read(LOCK, 1):
+            raise InputError(self.folder.in_the_way(LOCK))
+        (self.folder.path / DRIVERS).mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.folder.path / LOCK, thread_local=False)
         # A driver that was just killed takes a moment to let go.
         self._lock.acquire(timeout=2)
 
     def _inherit(self) -> None:
         """Learn what earlier drivers wrote. Their claims can go: they look only for newer ones."""
-        for under, records in ((MANIFESTS, self._manifests), (_DRIVERS, self._plans)):
+        for under, records in ((MANIFESTS, self._manifests), (DRIVERS, self._plans)):
             for name, record in manifests(self.folder, under):
                 if record is None or age(name)[0] >= age(self.claim)[0]:
                     continue

@@ -16,7 +16,8 @@ from rlsys.store.readers import for_each_file
 
 VERSION = 2
 # Readers of Parquet folders pass over names that begin with an underscore.
-MANIFESTS = "_manifests"
+MANIFESTS, DRIVERS = "_manifests", "_drivers"
+LOCK = f"{DRIVERS}/.lock"
 #: A driver's tag: a number that rises with each driver, and four random digits.
 TAG = r"([0-9]{6,})[0-9a-f]{4}"
 #: How many of a wrong folder's entries a message names.
@@ -29,7 +30,7 @@ class DamageError(InputError):
 
 @dataclass
 class Manifest:
-    #: "run", "dataset" or "sweep". A driver's own records are a "claim" and a "plan".
+    #: Such as "run" or "sweep". A driver's own records are a "claim", "plan" or "heartbeat".
     kind: str
     files: dict[str, Entry]
     content: dict[str, Any]
@@ -81,7 +82,7 @@ def manifests(folder: Folder, under: str = MANIFESTS) -> Iterator[tuple[str, Man
     """Yield each manifest's name and content, newest first, with None for a damaged one."""
     for name in reversed(tagged(folder, under)):
         if (data := folder.read(name)) is not None:
-            yield name, _parse(data)
+            yield name, parse(data)
 
 
 def latest(folder: Folder, kind: str | None = None) -> Manifest:
@@ -115,7 +116,8 @@ def not_stored(folder: Folder, wanted: str, remedy: str | None = None) -> InputE
     return InputError(f"{folder} is a folder, but no {wanted}: it holds {held}. {remedy}")
 
 
-def _parse(data: bytes) -> Manifest | None:
+def parse(data: bytes) -> Manifest | None:
+    """Return None for a damaged manifest."""
     try:
         body = json.loads(data)
         version, recorded = body.pop("version"), body.pop("sha256", None)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from rlsys.core.files import MIB
 from rlsys.store.folder import Entry
 
-_READERS = 16
+READERS = 16
 #: What the readers may hold at one time, unless a single file is larger.
 _HELD_BYTES = 512 * MIB
 
@@ -18,5 +18,5 @@ def for_each_file(look: Callable[[str], T], files: Mapping[str, Entry]) -> dict[
     """Return what `look` makes of each name, in their order."""
     largest = max((entry["bytes"] for entry in files.values()), default=0)
     # An executor would wait for its threads after Ctrl-C, and they may be waiting out an outage.
-    with ThreadPool(max(1, min(_READERS, len(files), _HELD_BYTES // (largest + 1)))) as readers:
+    with ThreadPool(max(1, min(READERS, len(files), _HELD_BYTES // (largest + 1)))) as readers:
         return dict(zip(files, readers.imap(look, files), strict=True))

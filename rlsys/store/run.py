@@ -3,8 +3,9 @@
 import json
 import logging
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -38,7 +39,6 @@ class Stored:
         self.folder = folder
         self.manifest = manifest
         self.content = manifest.content
-        self.job: Job = stored_job(self.content["job"], Path(self.content["job_folder"]))
         #: Files that were read to be checked, each kept until it is first asked for.
         self.checked: dict[str, bytes] = {}
 
@@ -46,6 +46,10 @@ class Stored:
     def open(cls, location: str | Path) -> Self:
         folder = Folder(location)
         return cls(folder, latest(folder, cls.kind))
+
+    @cached_property
+    def job(self) -> Job:
+        return stored_job(self.content["job"], Path(self.content["job_folder"]))
 
     @property
     def platform(self) -> dict[str, str]:
@@ -138,6 +142,18 @@ class Run(Stored):
         rows = {row["iteration"]: row for row in self._logged("timings")}
         last = self.iteration()
         return [rows[iteration] for iteration in sorted(rows) if iteration <= last]
+
+    def newest_first(self, series: str) -> Iterator[dict[str, Any]]:
+        """Yield the rows of metrics or of timings backwards, and read only the files that takes."""
+        for name in reversed(in_series(series, self.manifest.files)):
+            try:
+                data = self.read(name)
+            except DamageError:
+                return
+            if series == LOGS:
+                yield from reversed(json.loads(data)["timings"])
+            else:
+                yield from map(json.loads, reversed(data.splitlines()))
 
     def events(self) -> list[dict[str, Any]]:
         """Return the messages of the run's drivers. A fault has "fault" true."""

@@ -2,8 +2,20 @@
 
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from rlsys.store.history import BOARD, file_name, last_iteration
+
+
+def events_after(
+    listed: Iterable[str], rows: Sequence[dict[str, Any]], tag: str
+) -> dict[str, bytes]:
+    """Return by its name the file of those rows that come after the listed files', if any do."""
+    last = last_iteration(BOARD, listed)
+    if not (rows := [row for row in rows if row["iteration"] > last]):
+        return {}
+    return {file_name(BOARD, rows[0]["iteration"], rows[-1]["iteration"], tag, 0): event_file(rows)}
 
 
 def event_file(rows: Sequence[dict[str, Any]]) -> bytes:

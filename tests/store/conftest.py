@@ -70,6 +70,7 @@ def bucket(tmp_path, monkeypatch):
     monkeypatch.setattr("rlsys.store.outage._answered", set())
     clock = SimpleNamespace(sleep=bucket.sleep, monotonic=lambda: bucket.slept_s)
     monkeypatch.setattr("rlsys.store.outage.time", clock)
+    monkeypatch.setattr("rlsys.store.live.BEAT_S", 1e6)  # Tests count requests, and fail some.
     return bucket
 
 
