@@ -64,6 +64,17 @@ def share(count: int, number: int, among: int) -> range:
     return range(count * number // among, count * (number + 1) // among)
 
 
+def rows_of(item: Any) -> int:
+    """Return the episodes or lanes that workers may divide, which is 0 unless it is a shard."""
+    return rows if isinstance(rows := getattr(item, "rows", 0), int) else 0
+
+
+def most_workers(items: Sequence[Any], divisible: bool) -> int:
+    """Return how many can have an item each, or a row of one. Only the last item may be smaller."""
+    first, last = (max(1, rows_of(items[end]) * divisible) for end in (0, -1))
+    return first * (len(items) - 1) + last
+
+
 def divided(
     rows: int, play: Callable[[range], T], simulator_s: Callable[[T], float], divisible: bool = True
 ) -> list[T]:

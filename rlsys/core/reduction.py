@@ -26,7 +26,7 @@ def merge(a: Any, b: Any) -> Any:
     if hasattr(a, "merge"):
         return a.merge(b)
     if isinstance(a, dict):
-        return {key: merge(a.get(key), b.get(key)) for key in {**a, **b}}
+        return {**a, **b} | {key: merge(a[key], b[key]) for key in a if key in b}
     if isinstance(a, list | tuple):
         return getattr(a, "_make", type(a))(merge(x, y) for x, y in zip(a, b, strict=True))
     return a + b

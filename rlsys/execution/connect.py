@@ -140,8 +140,17 @@ def _start_private(stack: ExitStack, cpus: int) -> None:
             include_dashboard=False,
             _node_ip_address="127.0.0.1",
             _temp_dir=str(folder / "ray"),
-            _system_config=_QUIET,
+            _system_config=_QUIET | _start_limits(cpus),
         )
+
+
+def _start_limits(cpus: int) -> dict[str, int]:
+    """Ray warns once it has started four times as many processes as it may start at once.
+
+    Workers that wait for a simulator outnumber the cores, so more start together, and more slowly.
+    """
+    together = max(os.cpu_count() or 1, cpus // 3 + 2)
+    return {"worker_maximum_startup_concurrency": together, "worker_register_timeout_seconds": 600}
 
 
 def _attach(

@@ -8,12 +8,12 @@ import numpy as np
 
 from rlsys.core.data import Parameters
 from rlsys.core.global_rngs import with_seeded_globals
-from rlsys.core.scenarios import Purpose, Scenario
+from rlsys.core.scenarios import Scenario
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.policies.policy import Policy
 from rlsys.sampling.agents import anyone, per_agent
-from rlsys.sampling.places import LaneShard, Place, some_rows
+from rlsys.sampling.places import LaneShard, Place, lane_scenario, some_rows
 from rlsys.sampling.recorder import Recorder
 from rlsys.sampling.segments import Ending, Segment
 from rlsys.sampling.snapshots import go_to, snapshot
@@ -38,14 +38,13 @@ class SegmentRequest(NamedTuple):
 class Lanes:
     """The simulators of some lanes of a shard, which are only a cache of the shard's place.
 
-    Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on. It has a row for
-    each agent. One that leaves early idles until the game is over. The environment has only these
-    lanes' rows, and the policy has all of the shard's.
+    A lane has a row for each agent. One that leaves early idles until the game is over. The
+    environment has only these lanes' rows, and the policy has all of the shard's.
     """
 
     def __init__(self, env: BatchEnv, task: Task, shard: LaneShard, own: range) -> None:
         self.env, self.policy = env, Policy(task.policy, greedy=False)
-        self._seed, self._config, self._first = task.seed, task.rollout, shard.first + own.start
+        self._task, self._config, self._first = task, task.rollout, shard.first + own.start
         self._horizon, self._flags = (
             task.rollout.horizon or env.horizon,
             Actions(env.action_space).flags,
@@ -80,7 +79,7 @@ class Lanes:
             return segments
 
         self.policy.load(request.policy)
-        return with_seeded_globals(self._seed + shard.first, play, self.env.isolate)
+        return with_seeded_globals(self._task.seed + shard.first, play, self.env.isolate)
 
     def _mark(self, segments: int) -> tuple[Any, ...]:
         return segments, self._rows["checks"].tobytes(), self._request.info
@@ -88,11 +87,11 @@ class Lanes:
     def _scenarios(self, rows: np.ndarray) -> list[Scenario]:
         """Return the scenario of each row of whole games."""
         agents = self.env.agents
-        rows = rows[::agents]
-        indices = self._rows["episodes"][rows] * self._config.lanes + self._first + rows // agents
-        return list(
-            per_agent([Scenario(self._seed, Purpose.TRAIN, i) for i in indices.tolist()], agents)
-        )
+        return list(per_agent([self._scenario(row) for row in rows[::agents].tolist()], agents))
+
+    def _scenario(self, row: int) -> Scenario:
+        lane = self._first + row // self.env.agents
+        return lane_scenario(self._task, lane, self._rows["episodes"][row])
 
     def _limits(self, rows: np.ndarray) -> np.ndarray:
         """Return the step limit of each row's episode.
@@ -180,9 +179,9 @@ class Lanes:
                     record.valid[max(0, t + 1 - length) : t + 1, lane] = False
                 won = step.info["is_success"][lane] if "is_success" in step.info else np.nan
                 whole = bool(by_itself[lane]) or length >= self._horizon
-                index = state["episodes"][row] * self._config.lanes + self._first + row // agents
+                index = self._scenario(row).index
                 outcome = returns[lane], length, won, step.terminated[lane]
-                endings.append(Ending(t, int(in_shard[lane]), int(index), outcome, whole, fault))
+                endings.append(Ending(t, int(in_shard[lane]), index, outcome, whole, fault))
             if self._idles:
                 idle[:], over = ended, np.flatnonzero(~anyone(~ended, agents))
                 for row in rows[over].tolist():

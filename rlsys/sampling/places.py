@@ -14,8 +14,10 @@ import numpy as np
 
 from rlsys.core.chunk import Chunk
 from rlsys.core.data import ChunkName, plain_copy
+from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.core.trees import tree_from_bytes, tree_to_bytes
 from rlsys.job.schema import RolloutConfig
+from rlsys.sampling.task import Task
 
 VERSION = 1
 #: More bytes of actions than this move from a place to the action log.
@@ -87,6 +89,11 @@ def lane_shards(
         LaneShard(first, min(size, lanes - first), place, log)
         for first, place, log in zip_longest(range(0, lanes, size), places, logs)
     ]
+
+
+def lane_scenario(task: Task, lane: int, episode: int) -> Scenario:
+    """Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on."""
+    return Scenario(task.seed, Purpose.TRAIN, int(episode) * task.rollout.lanes + int(lane))
 
 
 def first_place(count: int, noise_width: int) -> Place:

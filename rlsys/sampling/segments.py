@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlsys.core.reduction import combine
-from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.policies.policy import Policy
 from rlsys.sampling.batch import Batch, pieces
 from rlsys.sampling.guide import Guide, Stretch
-from rlsys.sampling.places import Place, joined_rows, steps_to_replay
+from rlsys.sampling.places import Place, joined_rows, lane_scenario, steps_to_replay
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.stepping import Raised
 from rlsys.sampling.task import Task
@@ -135,11 +134,10 @@ def _witness(
     ):
         return None
     row = int((lengths * (lengths <= max(MOST_STEPS, lengths[lengths > 0].min()))).argmax())
-    index = int(rows["episodes"][row]) * task.rollout.lanes + first_lane + row
+    seed = lane_scenario(task, first_lane + row, rows["episodes"][row]).reset_seed
     seen = [each for segment in segments for each in segment.observations][row].tobytes()
-    seed, horizon = Scenario(task.seed, Purpose.TRAIN, index).reset_seed, task.rollout.horizon
     taken = actions[-lengths[row] :, row].copy()
-    return Witness(seed, horizon or env.horizon, taken, rows["returns"][row], seen)
+    return Witness(seed, task.rollout.horizon or env.horizon, taken, rows["returns"][row], seen)
 
 
 def _shape(

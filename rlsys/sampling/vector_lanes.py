@@ -11,13 +11,12 @@ import numpy as np
 
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.core.progress import report_progress
-from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.envs.batch import Step
 from rlsys.envs.batch_wrapper import BatchWrapper
 from rlsys.envs.native import VectorBatch
 from rlsys.envs.observations import float_fields
 from rlsys.sampling.lanes import Lanes, checksums
-from rlsys.sampling.places import LaneShard, Place
+from rlsys.sampling.places import LaneShard, Place, lane_scenario
 from rlsys.sampling.segments import Segment
 from rlsys.sampling.stepping import Stepper
 from rlsys.sampling.task import Task
@@ -49,8 +48,7 @@ class RenewedVector(BatchWrapper):
     def begin(self, number: int) -> None:
         """Make the shard's vector of that number."""
         config, lanes, horizon = self._task.rollout, self._first + self._rows, self._horizon
-        indices = (number * config.lanes + lanes).tolist()
-        seeds = [Scenario(self._task.seed, Purpose.TRAIN, i).reset_seed for i in indices]
+        seeds = [lane_scenario(self._task, lane, number).reset_seed for lane in lanes]
         #: What an idle lane sees, since its member may be in any state.
         self._stand_ins = self.env.restart(self._rows, seeds)
         for values in float_fields(self._stand_ins):

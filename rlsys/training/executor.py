@@ -11,6 +11,7 @@ from typing import Any
 
 from rlsys.algorithms.interface import Algorithm, LearnerHandle, Results
 from rlsys.core.data import ChunkName, Parameters, fingerprint, found_in, plain_copy
+from rlsys.core.division import rows_of
 from rlsys.core.errors import InputError
 from rlsys.core.reduction import combine, merge
 from rlsys.core.scenarios import Shard, Shards
@@ -242,8 +243,8 @@ class PoolExecutor:
         earlier, starts = self._played() if number else 0, self._starts[iteration > self.iteration]
         shared = shared if name == SEGMENTS else deepcopy(shared)
         call = MethodCall(name, shared, seed, self._fresh, earlier, starts)
-        rows = rows if isinstance(rows := getattr(items[0], "rows", 0), int) else 0
-        options: Any = {"sticky": sticky, "summed": self._summed.get(name, False), "rows": rows}
+        summed, rows = self._summed.get(name, False), rows_of(items[0])
+        options: Any = {"sticky": sticky, "summed": summed, "rows": rows}
         return Work("call", call, wrapped, _label(iteration), brief=True, kind=name, **options)
 
     def _played(self) -> int:
