@@ -68,6 +68,11 @@ class SharedCacheReader:
         # The prompt's last token starts every path, so that an empty branch has logits too.
         trunk, paths = prompt[:-1], [prompt[-1:] + branch for branch in branches]
         cached = self._move_to(trunk)
+        if trunk and not cached:
+            # With no mask of ours, attention skips the half of a long prompt that is hidden.
+            ids = torch.tensor([trunk], device=self._model.device)
+            self._model(input_ids=ids, cache=self._cache, use_cache=True, logits_to_keep=1)
+            self._size = cached = len(trunk)
         tokens, positions = list(trunk[cached:]), list(range(cached, len(trunk)))
         first = self._size
         ancestry = []

@@ -5,8 +5,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from commands import wait_until
-from studios import pottery
+from commands import run_json, wait_until
+from in_process import printed
+from studios import model_server, pottery
 
 import rlsys
 from rlsys.core.errors import InputError, RunError
@@ -30,8 +31,20 @@ def service():
 
 
 @pytest.fixture(scope="module")
-def client(service):
-    return service.start_planner("planner", MODELS, queue=QUEUE)
+def cluster(service):
+    import ray
+
+    return "--address", ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture(scope="module")
+def started(cluster):
+    return run_json("serve", "start", "--queue", QUEUE, *cluster)
+
+
+@pytest.fixture(scope="module")
+def client(service, started):
+    return service.PlannerService.require("planner")
 
 
 def hold(client, gate):
@@ -45,6 +58,19 @@ def hold(client, gate):
 
     gate.touch()
     ray.get(client._actor.__ray_call__.remote(lambda actor: bool(actor._thread.submit(wait))))
+
+
+def test_a_served_planner_outlives_its_starter(cluster, started):
+    (plan,) = printed("plan", "switch on the lamp", *cluster)["plans"]
+    assert "switch on lamp" in plan["steps"]
+    (listed,) = printed("serve", "list", *cluster)["planners"]
+    assert (listed["pid"], listed["answered"]) == (started["pid"], 1)
+
+
+def test_a_served_planner_asks_the_server_that_its_starter_names(cluster):
+    server = model_server(None, models=("a", "b"))
+    with server as (url, _), pytest.raises(InputError, match=f"{url} has 2 models"):
+        printed("serve", "start", "--name", "remote", "--model", url, *cluster)
 
 
 def test_eight_clients_at_once_get_the_plans_that_they_would_get_alone(service, client, tmp_path):
@@ -110,8 +136,12 @@ def test_a_name_in_use_and_more_cpus_than_exist_are_refused(service, client, mon
     assert [planner["name"] for planner in service.PlannerService.statuses()] == ["planner"]
 
 
-def test_a_client_of_a_stopped_planner_is_told_and_a_job_gets_a_temporary_one(service, client):
-    service.PlannerService.require("planner").stop()
+def test_a_client_of_a_stopped_planner_is_told_and_a_job_gets_a_temporary_one(
+    service, cluster, client
+):
+    printed("serve", "stop", *cluster)
+    with pytest.raises(InputError, match="No planner named"):
+        printed("plan", "turn on the light", *cluster)
     with pytest.raises(RunError, match="was stopped"):
         client.plan(Request("make toast", load_domain("household")))
 

@@ -5,6 +5,14 @@ from rlsys.planning.domains import load_domain
 from rlsys.planning.planner import Planner
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests that need the models in one process, so that each model loads once."""
+    for item in items:
+        if item.path.parent.name == "planning" and "planner" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("planner"))
+
+
 @pytest.fixture(scope="session")
 def planner():
     return Planner(device="cpu")
