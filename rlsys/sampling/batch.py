@@ -36,8 +36,9 @@ class Batch:
     ended: np.ndarray
     #: False in an episode that was dropped, and for an agent that has left its game.
     valid: np.ndarray
-    #: The action masks, which are all true where the environment gave none.
+    #: The action masks before each step and after it, all true where the environment gave none.
     masks: np.ndarray
+    next_masks: np.ndarray
     info: dict[str, np.ndarray]
     #: That of the observations, unless `features` are beliefs.
     space: Space | None = field(default=None, compare=False)

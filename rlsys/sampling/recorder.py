@@ -1,10 +1,11 @@
 """Gathering the steps of some lanes into a `Batch`."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from rlsys.envs.batch import Step
+from rlsys.envs.batch import BatchEnv, Step
 from rlsys.envs.observations import float_fields
 from rlsys.policies.controller import Decision, Masks
 from rlsys.sampling.batch import Batch
@@ -26,6 +27,7 @@ class Recorder:
         self._steps: list[Any] = []
         self._infos: list[Any] = []
         self._masks, self.masked = np.ones((steps, lanes, flags), bool), False
+        self._next_masks = self._masks.copy()
         self.valid = np.ones((steps, lanes), bool)
 
     def saw(self, features: np.ndarray, hidden_states: np.ndarray) -> None:
@@ -39,6 +41,9 @@ class Recorder:
     def stepped(self, masks: Masks, decision: Decision, step: Step, ended: np.ndarray) -> None:
         if masks is not None:
             self._masks[len(self._steps)], self.masked = masks, True
+            if self._steps:
+                going = ~self._steps[-1][-1]
+                self._next_masks[len(self._steps) - 1, going] = masks[going]
         self._steps.append((*decision, step.rewards, step.terminated, ended))
         self._infos.append(step.info)
 
@@ -49,6 +54,16 @@ class Recorder:
         add(features[lanes])
         self._hidden_states.append(hidden_states[lanes])
         self._rows += len(lanes)
+
+    def saw_masks(self, env: BatchEnv, rows: np.ndarray, chosen: np.ndarray) -> None:
+        """Keep the masks after the latest step, for chosen lanes whose next step won't be here."""
+        if not (self._masks.size and np.count_nonzero(chosen)):
+            return
+        # An environment owes no mask once an episode is cut short. In mid-episode, it is asked
+        # again before the next step, and raises then.
+        with suppress(Exception):
+            if (masks := env.masks(rows[chosen])) is not None:
+                self._next_masks[len(self._steps) - 1, chosen] = masks
 
     def batch(self, faulty: bool) -> tuple[Batch, np.ndarray]:
         """Also return the logits. `faulty` says that there may be values that are not finite."""
@@ -62,7 +77,8 @@ class Recorder:
         arrays: Any = (
             seen.frames() if isinstance(seen, FrameStream) else np.concatenate(seen),
             *(np.concatenate(self._hidden_states), rows[:-1], after, samples, actions),
-            *(np.zeros(shape), rewards, *np.zeros((2, *shape)), *ends, self.valid, self._masks),
+            *(np.zeros(shape), rewards, *np.zeros((2, *shape)), *ends, self.valid),
+            *(self._masks, self._next_masks),
             {key: each.reshape(*shape, *each.shape[1:]) for key, each in info.items()},
         )
         # Steps that are not valid count for nothing, which only holds if they are finite.
