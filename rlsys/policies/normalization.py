@@ -49,9 +49,13 @@ class Normalizer:
             rows = rows - self.shift
             rows *= self.gain
         if rows.size and not -LIMIT <= rows.min() <= rows.max() <= LIMIT:
-            within = rows.astype(float).clip(-LIMIT, LIMIT)
-            excess = np.minimum(np.abs(rows - within), MOST_EXCESS)
-            rows = within + np.copysign(np.log1p(excess), within)
+            beyond = np.flatnonzero(np.abs(rows) > LIMIT)
+            with np.errstate(over="ignore"):  # What overflows is beyond the limit.
+                inputs = rows.astype(np.float32)
+            far = rows.flat[beyond].astype(float)
+            excess = np.minimum(np.abs(far) - LIMIT, MOST_EXCESS)
+            inputs.flat[beyond] = np.copysign(LIMIT + np.log1p(excess), far)
+            return inputs
         return rows.astype(np.float32, copy=False)
 
 
