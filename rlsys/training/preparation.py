@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from rlsys.core.division import most_workers
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
 from rlsys.core.threads import single_threaded
@@ -53,10 +54,7 @@ class Preparation:
             task = Task(job.seed, env_factory, self.policy.spec, job.rollout)
             self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
             self.algorithm = self.setup.build()
-            shards = self.algorithm.shards(0)
-            rows = getattr(shards[0], "rows", 1) if env.divisible else 1
-            #: As many as can have a shard each, or an episode or a lane of one.
-            self.most_workers = rows * (len(shards) - 1) + min(rows, getattr(shards[-1], "rows", 1))
+            self.most_workers = most_workers(self.algorithm.shards(0), env.divisible)
             if job.runtime.learner_processes > self.algorithm.parts:
                 raise InputError(
                     f"runtime.learner_processes = {job.runtime.learner_processes} is more than the "
