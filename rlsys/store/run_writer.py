@@ -14,11 +14,11 @@ from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.repro.promise import new_promise
 from rlsys.store.checkpoint import Best, Checkpoint, Iteration, policy_to_bytes, state_to_bytes
-from rlsys.store.history import BOARD, LOGS, METRICS, SERIES, due, file_name, joined, loss, span
+from rlsys.store.history import LOGS, METRICS, SERIES, due, file_name, joined, loss, span
 from rlsys.store.ledger import Ledger
 from rlsys.store.manifest import DamageError, Manifest
 from rlsys.store.run import INPUTS, files_of
-from rlsys.store.tensorboard import event_file
+from rlsys.store.tensorboard import events_after
 
 logger = logging.getLogger("rlsys")
 
@@ -93,7 +93,9 @@ class RunWriter:
             self._best_score = score
         else:
             best = None
-        self._unstored.append((metrics, {**timing, "iteration": self._recorded}, best))
+        timing["iteration"] = self._recorded
+        self._unstored.append((metrics, timing, best))
+        self._ledger.live.add(metrics, timing)
         now = time.monotonic()
         if now - self._saved >= self._job.runtime.checkpoint_every_s:
             return True
@@ -109,7 +111,9 @@ class RunWriter:
         same_end = self.content["ended"] == self._stored.content["ended"]
         if self._commits and same_end and not (due or self._event_log.events):
             return
+        shown = self._ledger.live.hand_over(self._stored.files, state.iteration)
         self._join_history()
+        self._ledger.adopt(shown)
         content, tag, new = dict(self.content), self._ledger.tag, dict(self._unwritten)
         metrics, timings = [each[0] for each in due], [each[1] for each in due]
         kept = content["checkpoints"]
@@ -125,7 +129,7 @@ class RunWriter:
             naming = timings[0]["iteration"], state.iteration, tag, self._commits
             rows = (json.dumps(row) + "\n" for row in metrics)
             new[file_name(METRICS, *naming)] = "".join(rows).encode()
-            new[file_name(BOARD, *naming)] = event_file(metrics)
+            new |= events_after(self._stored.files, metrics, tag)
         events = list(self._event_log.events)
         if timings or events:
             log = {"timings": timings, "events": events}
@@ -147,6 +151,7 @@ class RunWriter:
         self._state, self._unwritten = state, {}
         del self._unstored[: len(due)], self._event_log.events[: len(events)]
         self._ledger.tidy(self._stored)
+        self._ledger.live.forget(shown)
         self._saved = self._claimed = time.monotonic()
 
     def _add_state(self, files: dict[str, bytes], state: Checkpoint) -> dict[str, Any]:
