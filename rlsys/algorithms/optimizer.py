@@ -6,14 +6,16 @@ import numpy as np
 
 from rlsys.core.data import is_tensor
 
-_SECOND_DECAY, _EPSILON = 0.999, 1e-8
+_SECOND_DECAY = 0.999
 
 
 class Adam:
     """Its moments stay where the gradients are. `momentum` is the first one's decay rate, β₁."""
 
-    def __init__(self, size: int, momentum: float = 0.9, dtype: Any = np.float32) -> None:
-        self._momentum, self.steps = momentum, 0
+    def __init__(
+        self, size: int, momentum: float = 0.9, dtype: Any = np.float32, epsilon: float = 1e-8
+    ) -> None:
+        self._momentum, self._epsilon, self.steps = momentum, epsilon, 0
         #: Running means of the gradient and of its square.
         self._moments: Any = np.zeros((2, size), dtype)
 
@@ -28,7 +30,7 @@ class Adam:
             first, second = self._moments
             first.lerp_(gradient, 1 - decay)
             second.mul_(_SECOND_DECAY).addcmul_(gradient, gradient, value=1 - _SECOND_DECAY)
-            size = second.sqrt().add_(_EPSILON * corrected).div_(learning_rate)
+            size = second.sqrt().add_(self._epsilon * corrected).div_(learning_rate)
             return weights.addcdiv(first, size, value=factor)
         first, second = self._moments
         first *= decay
@@ -36,7 +38,7 @@ class Adam:
         second *= _SECOND_DECAY
         second += (1 - _SECOND_DECAY) * np.square(gradient)
         step = np.sqrt(second)
-        step += _EPSILON * corrected
+        step += self._epsilon * corrected
         np.divide(first, step, out=step)
         step *= factor * learning_rate
         step += weights

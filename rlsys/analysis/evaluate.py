@@ -63,7 +63,9 @@ class EvaluationPool:
 
     def summarise(self, which: int, episodes: Episodes) -> dict[str, Any]:
         player = self.evaluations[which].player
-        found = outlier_warning(episodes.returns, player.name), cut_short(episodes.cut)
+        logged = episodes.logged(names := self.evaluations[which].env_factory.log_info)
+        absent = never_given([name for name in names if name not in episodes.totals])
+        found = outlier_warning(episodes.returns, player.name), cut_short(episodes.cut), absent
         warnings = list(filter(None, found))
         for warning in warnings:
             logger.warning(warning)
@@ -80,6 +82,7 @@ class EvaluationPool:
             "success_rate": episodes.success_rate,
             "length": float(episodes.lengths.mean()),
             "reward_per_step": float(episodes.returns.sum() / episodes.lengths.sum()),
+            **{name: float(sums.mean()) for name, sums in logged.items()},
             "scenarios": len(episodes.returns),
             "dropped": episodes.dropped,
             "actions": "greedy" if self.greedy(which) else "sampled",
@@ -100,6 +103,15 @@ def outlier_warning(returns: np.ndarray, name: str) -> str | None:
         f"The mean of {name} is decided by {extreme.sum()} rare, extreme episode(s) of "
         f"{len(returns)}, such as crashes. Without them it is {rest:.4g}, and its interval cannot "
         "be trusted. Raise --scenarios until they are many, or judge by how often they happen."
+    )
+
+
+def never_given(names: Sequence[str]) -> str | None:
+    if not names:
+        return None
+    return (
+        f"env.log_info names {', '.join(map(repr, names))}, which was missing from the "
+        "environment's info, or 0, on every step. Check the name, with dots for a nested entry."
     )
 
 

@@ -20,6 +20,7 @@ def command(
     """
     result = rlsys.evaluate(**options.arguments(locals()))
     names = {"return": "mean return", "interval": "95% interval"}
+    names |= {key: key for key in result if key.startswith("info_")}
     rows = [(names.get(key, key.replace("_", " ")), value) for key, value in result.items()]
     rows = [row for row in rows if row[0] != "warnings"]  # They have been logged.
     if not result["digest"]:

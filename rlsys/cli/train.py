@@ -57,5 +57,7 @@ def command(
             f"{result.unseen_return:.5g} on unseen ones."
         )
     lines += [f"{name}: {value}" for name, value in result.summary.items()]
-    lines += [*result.warnings, f"Digest: {result.digest}", f"Run: {result.run}"]
+    # The other warnings have been logged.
+    lines += [warning for warning in result.warnings if warning.startswith("Not reproducible")]
+    lines += [f"Digest: {result.digest}", f"Run: {result.run}"]
     emit(asdict(result), "\n".join(lines), as_json)

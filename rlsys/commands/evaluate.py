@@ -1,17 +1,17 @@
 """`rlsys evaluate`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from rlsys.commands.playing import count_scenarios, evaluated, find_players, playing
+from rlsys.commands.playing import PolicySource, count_scenarios, evaluated, find_players, playing
+from rlsys.job.load import JobSource
 from rlsys.job.schema import no_policy
 from rlsys.sampling.players import Routes
 
 
 def evaluate(
-    policy: str | Path,
-    job: str | Path | None = None,
+    policy: PolicySource,
+    job: JobSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     scenarios: int | None = None,
@@ -21,9 +21,13 @@ def evaluate(
     """Play a policy on unseen scenarios, and return what `rlsys evaluate --json` prints.
 
     Args:
-        policy: A run's folder, a built-in name, or `module:function`.
+        policy: A run's folder, a built-in name, `module:function`, a function from one
+            observation to one action, or a policy from `load_policy` or `on_iteration`.
         job: Where to play it. By default the job of the run.
+        workers: By default 0 for a function or a policy that is given as an object.
     """
+    if callable(policy) and workers is None and not address:
+        workers = 0
     loaded, (player,) = find_players([policy], job, overrides)
     if isinstance(player, Routes):
         raise no_policy(

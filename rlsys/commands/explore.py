@@ -17,6 +17,7 @@ from rlsys.store.run import Run
 # What a job that was written for training has, and exploring has no use for.
 _UNTRAINED = {"language": None, "route": None, "rollout.lag": 0, "stop_at_return": None}
 _UNTRAINED |= {"evaluation.every": 0, "rollout.episodes": RolloutConfig().episodes}
+_UNTRAINED |= {"env.curriculum": None}
 
 
 def explore(

@@ -13,6 +13,7 @@ from rlsys.execution.config import PoolConfig
 from rlsys.execution.connect import SUBMITTED, connect
 from rlsys.execution.opening import open_pool
 from rlsys.execution.pool import Pool
+from rlsys.job.definitions import carrying
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
 from rlsys.repro.portably import require_kernels
@@ -40,6 +41,8 @@ def running(
     **options: Any,
 ) -> Iterator[Pool]:
     """Start Ray if need be, and workers that `factory` builds. `options` are a `PoolConfig`'s."""
+    references = list(references)
+    factory = sent_with(factory, jobs, references) if workers else factory
     config = PoolConfig(factory, workers, jobs[0].runtime, bool(address), **options)
     with (
         redacting_secrets(jobs),
@@ -47,6 +50,13 @@ def running(
         open_pool(config) as pool,
     ):
         yield pool
+
+
+def sent_with(
+    factory: Callable[[], Any], jobs: Sequence[Job], references: Iterable[str] = ()
+) -> Callable[[], Any]:
+    """Return a factory that brings workers what the jobs name of a script or a notebook."""
+    return carrying(factory, {*references, *(each for job in jobs for each in job.references)})
 
 
 def require_lasting(folder: Folder) -> None:

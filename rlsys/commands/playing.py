@@ -1,15 +1,17 @@
 """From the names on a command line to policies that play on workers."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.commands.launch import running
+from rlsys.commands.load import stored_player
 from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.core.files import what_is
@@ -17,19 +19,21 @@ from rlsys.core.scenarios import Purpose
 from rlsys.core.threads import single_threaded
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures
-from rlsys.job.load import load_job, with_overrides
+from rlsys.job.load import JobSource, load_job
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.migrations import as_begun
 from rlsys.repro.env_check import checked, is_stock, other_order
 from rlsys.repro.portably import require_kernels
 from rlsys.sampling.action_choice import fixed_choice
 from rlsys.sampling.evaluator import CHOICE_SCENARIOS, Evaluation, Evaluator, PlayRequest
+from rlsys.sampling.loaded_policy import LoadedPolicy
 from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
-from rlsys.training.features import success_deed
 from rlsys.training.stopping import Target
 
+#: A run's folder, a built-in name, `module:function`, a function, or a loaded policy.
+PolicySource = str | Path | Callable[..., Any]
 #: Work that cannot take longer is done in about the time that Ray needs to start.
 _BRIEF_S = 8.0
 _TIMED_EPISODES, _TIMED_STEPS = 8, 16
@@ -37,6 +41,11 @@ _TIMED_EPISODES, _TIMED_STEPS = 8, 16
 
 def open_run(name: str | Path) -> Run | None:
     """Return the run that POLICY names, or None if it names a controller or a function."""
+    if not isinstance(name, str | PathLike):
+        raise InputError(
+            f"A policy cannot be a {type(name).__name__}. Give a run's folder, such as a result's "
+            "`run`, a function from an observation to an action, or a policy from load_policy."
+        )
     location, _ = split_checkpoint(name)
     if str(name) in BUILT_IN:
         return None
@@ -55,16 +64,23 @@ def open_run(name: str | Path) -> Run | None:
 
 
 def find_players(
-    names: Sequence[str | Path], job: str | Path | None, overrides: Mapping[str, Any] | None
+    names: Sequence[PolicySource], job: JobSource | None, overrides: Mapping[str, Any] | None
 ) -> tuple[Job, list[Player]]:
-    """Load the policies, and the job, which is by default that of the first run among them."""
-    runs = [open_run(name) for name in names]
-    if job is not None:
-        loaded = load_job(job, overrides)
-    elif first := next(filter(None, runs), None):
-        loaded = with_overrides(as_begun(first, first.job.folder), overrides)
-    else:
-        raise InputError(f"{names[0]} comes with no job. Say where to play it, with --job.")
+    """Load the policies, and the job, which is by default that of the first that has one."""
+    runs = [None if callable(name) else open_run(name) for name in names]
+    jobs = (
+        as_begun(run, run.job.folder) if run else name.job
+        for name, run in zip(names, runs, strict=True)
+        if run or isinstance(name, LoadedPolicy)
+    )
+    if (job := next(jobs, None) if job is None else job) is None:
+        raise InputError(
+            f"{_name_of(names[0])} comes with no job. Say where to play it, with "
+            f"{'job=' if callable(names[0]) else '--job'}."
+        )
+    if all(isinstance(name, LoadedPolicy) and not name.greedy for name in names):
+        overrides = {"evaluation.actions": "sampled", **(overrides or {})}
+    loaded = load_job(job, overrides)
     require_kernels([loaded])
     if len(runs) > 1 and any(run and not run.learns for run in runs):
         raise InputError(
@@ -72,9 +88,22 @@ def find_players(
             "scenarios. Train a policy along one, with --set route.archive=FOLDER."
         )
     return loaded, [
-        _stored(str(name), run, loaded) if run else Scripted(str(name), loaded.folder)
+        _stored(str(name), run, loaded) if run else _given(name, loaded)
         for name, run in zip(names, runs, strict=True)
     ]
+
+
+def _given(policy: PolicySource, job: Job) -> Player:
+    if isinstance(policy, LoadedPolicy):
+        return _in_job(policy.learned, policy.job, job)
+    return Scripted(_name_of(policy), job.folder, policy if callable(policy) else None)
+
+
+def _name_of(policy: PolicySource) -> str:
+    if not callable(policy):
+        return str(policy)
+    named: Any = policy if hasattr(policy, "__qualname__") else type(policy)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
@@ -82,13 +111,15 @@ def _stored(name: str, run: Run, job: Job) -> Learned | Routes:
         from rlsys.exploring.stored import routes_player
 
         return routes_player(without_secrets(name), run, job)
-    which = split_checkpoint(name)[1]
-    chosen_on = 0 if which == "last" else run.content["best_chosen_on"]
-    policy, until = run.policy(which), success_deed(run) if job.env.id == run.job.env.id else None
-    trained = run.iteration(which), run.steps(which)
-    if warning := _unfinished(run, *trained):
+    player = _in_job(stored_player(name, run), run.job, job)
+    if warning := _unfinished(run, player.iteration or 0, player.steps):
         logging.getLogger("rlsys").warning(warning)
-    return Learned(without_secrets(name), *policy, chosen_on, until, *trained, warning)
+    return replace(player, unfinished=warning)
+
+
+def _in_job(player: Learned, own: Job, job: Job) -> Learned:
+    """The deed that ends its episodes means nothing in another environment."""
+    return player if job.env.id == own.env.id else replace(player, until=None)
 
 
 def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:

@@ -1,21 +1,23 @@
 """`rlsys train`: start the workers, run the trainer, and store what it learns."""
 
 import logging
+import re
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rlsys.commands.callback import Callback
 from rlsys.commands.launch import command_line
 from rlsys.commands.output import Output
 from rlsys.commands.training_run import TrainingRun, TrainOptions, TrainResult
-from rlsys.core.errors import StopTraining
 from rlsys.core.signals import interrupted_after
 from rlsys.core.threads import single_threaded
 from rlsys.job.describe import as_settings
-from rlsys.job.load import find_job, load_job
+from rlsys.job.load import JobSource, file_of, load_job
 from rlsys.job.schema import Job
+from rlsys.report.progress import Progress, in_notebook
 from rlsys.repro.portably import require_kernels
 from rlsys.store.checkpoint import Iteration
 from rlsys.store.default_out import default_out
@@ -25,9 +27,11 @@ from rlsys.training.worker import TrainingWorker
 
 logger = logging.getLogger("rlsys")
 
+OnIteration = Callable[..., object]
+
 
 def train(
-    job: str | Path,
+    job: JobSource,
     overrides: Mapping[str, Any] | None = None,
     *,
     workers: int | None = None,
@@ -35,11 +39,14 @@ def train(
     resume: bool = False,
     init_from: str | Path | None = None,
     address: str | None = None,
-    on_iteration: Callable[[Job, dict[str, Any]], None] | None = None,
+    on_iteration: OnIteration | None = None,
+    progress: bool | None = None,
 ) -> TrainResult:
-    """Train the job in a file, or a shipped one, and return the run's result.
+    """Train a job, and return the run's result.
 
     Args:
+        job: A file, a shipped job's name, a dictionary of a job's keys, or an environment's id,
+            class or function.
         overrides: Values for dotted keys of the job, such as {"seed": 1}.
         workers: Rollout actors. 0 runs in this process, without Ray.
         out: The run's folder, a path or URI. By default a new one under `runs/`.
@@ -47,58 +54,64 @@ def train(
         init_from: A run whose weights this one starts from, or a dataset, a CSV or Parquet table,
             or minari:ID to clone.
         address: An existing Ray cluster. By default a private Ray is started.
-        on_iteration: Called with the job and each iteration's metrics. What it returns is
-            ignored. To end the run there, with a result, it raises `StopTraining`.
+        on_iteration: Called with the job, each iteration's metrics and, if it has a third
+            parameter, the current policy. Numbers that it adds to the metrics are logged. What it
+            returns is ignored. To end the run there, with a result, it raises `StopTraining`.
+        progress: Whether to show a progress bar. By default only a notebook shows one.
 
     Raises:
         InputError: The input is wrong, and nothing has started.
         RunError: The run failed. Its last checkpoint stands.
     """
     given: Any = {"workers": workers, "out": out, "resume": resume, "address": address}
-    loaded = load_job(job, overrides)
-    return carry_out("train", job, overrides, loaded, on_iteration, init_from=init_from, **given)
+    given |= {"init_from": init_from, "progress": progress}
+    return carry_out("train", job, overrides, load_job(job, overrides), on_iteration, **given)
 
 
 def carry_out(
     command: str,
-    job: str | Path,
+    job: JobSource,
     overrides: Mapping[str, Any] | None,
     loaded: Job,
-    on_iteration: Callable[[Job, dict[str, Any]], None] | None,
+    on_iteration: OnIteration | None,
     *,
     workers: int | None,
     out: str | Path | None,
     resume: bool,
     address: str | None,
     init_from: str | Path | None = None,
+    progress: bool | None = None,
 ) -> TrainResult:
     """Run a job that was loaded for a command, to its end."""
     require_kernels([loaded])
-    folder = Folder(out or default_out(find_job(job).stem, resume))
-    start = ["--init-from", init_from] if init_from else []
-    words = [job, *as_settings(overrides or {}), *start, "--out", folder, "--resume"]
-    reproduce = command_line(command, *words, "--workers", 0)
+    callback = Callback(on_iteration, loaded) if on_iteration else None
+    path = file_of(job)
+    name = path.stem if path else re.sub(r"[^\w-]", "-", re.split("[:/]", loaded.env.id)[-1])
+    folder = Folder(out or default_out(name, resume))
+    reproduce = f"repeat the call with workers=0, resume=True and out={str(folder)!r}"
+    if isinstance(job, str | Path):
+        start = ["--init-from", init_from] if init_from else []
+        words = [job, *as_settings(overrides or {}), *start, "--out", folder, "--resume"]
+        reproduce = command_line(command, *words, "--workers", 0)
     options = TrainOptions(workers, address, resume, init_from, reproduce)
-    with closing(training(loaded, folder, options)) as iterations:
+    with ExitStack() as stack:
+        shown = in_notebook() if progress is None else progress
+        bar = stack.enter_context(Progress()) if shown else None
+        iterations = stack.enter_context(closing(training(loaded, folder, options, callback)))
         try:
-            stop = None
             while True:
-                try:
-                    metrics = iterations.send(stop).metrics
-                except StopIteration as end:
-                    return end.value
-                try:
-                    if on_iteration:
-                        on_iteration(loaded, dict(metrics))
-                except StopTraining:
-                    stop = True
+                metrics = next(iterations).metrics
+                if bar:
+                    bar.trained(loaded.steps, metrics)
+        except StopIteration as end:
+            return end.value
         except KeyboardInterrupt:
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
 
 
 def training(
-    job: Job, folder: Folder, options: TrainOptions
+    job: Job, folder: Folder, options: TrainOptions, callback: Callback | None = None
 ) -> Generator[Iteration, Any, TrainResult]:
     """Train, yielding each iteration, until sent True. However it ends, they are all stored."""
     with Output(folder, "run", options.resume) as out:
@@ -116,10 +129,14 @@ def training(
         try:
             run.begin()
             for iteration in iterations:
-                if run.record(iteration, trainer.on.gpu):
+                try:  # A row is stored with its checkpoint, and so waits for the callback.
+                    stop = bool(callback and callback(iteration, run))
+                finally:
+                    due = run.record(iteration, trainer.on.gpu)
+                    run.trackers.log(iteration.metrics)
+                if due:
                     run.store(trainer.checkpoint())
-                run.trackers.log(iteration.metrics)
-                stop = yield iteration
+                stop = (yield iteration) or stop
                 if stop or run.target.reached:
                     break
             summary = trainer.finish()

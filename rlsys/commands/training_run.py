@@ -4,27 +4,33 @@ import logging
 import secrets
 from contextlib import closing
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from rlsys.analysis.evaluate import cut_short
+from rlsys.analysis.evaluate import cut_short, never_given
 from rlsys.analysis.learning import learning_warnings
 from rlsys.commands.output import Output, promise_warnings
 from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError
 from rlsys.core.extras import require_extra
+from rlsys.core.scenarios import Purpose, Scenario
 from rlsys.core.signals import uninterrupted
 from rlsys.core.threads import single_threaded
+from rlsys.envs.batch import BatchEnv
 from rlsys.envs.counting import simulator_steps
 from rlsys.exchange.tracking import Trackers
 from rlsys.job.changes import require_same_results
 from rlsys.job.data_files import DataFiles
+from rlsys.job.env import info_metric
 from rlsys.job.load import continuing
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
 from rlsys.migrations import as_begun
+from rlsys.policies.scripted import RandomController
 from rlsys.repro.portably import require_portable
 from rlsys.repro.promise import break_promise, check_gpu
+from rlsys.sampling.rollout import roll_out
 from rlsys.store.checkpoint import Checkpoint, Iteration
 from rlsys.store.folder import without_secrets
 from rlsys.store.resume import last_whole_run
@@ -36,6 +42,8 @@ from rlsys.training.stopping import Target
 from rlsys.training.trainer import first_checkpoint
 
 logger = logging.getLogger("rlsys")
+
+_INFO_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,7 @@ class TrainingRun:
         workers = workers_for(options.workers, options.address, shards, env_factory)
         if not begun:
             prepared.start_from(options.init_from)
+            _check_logged_info(self.job, prepared.env)
 
         inputs: dict[str, bytes] = {}
         if out.claim():
@@ -168,8 +177,12 @@ class TrainingRun:
     def result(self, state: Checkpoint, summary: dict[str, Any]) -> TrainResult:
         content, folder = self._content, self._out.folder
         warnings = list(filter(None, [cut_short(state.cut) or _none_ended(state)]))
+        names = self.job.env.log_info if state.episodes else []
+        rows = Run.open(folder.location).metrics() if content["maximises"] or names else []
         if content["maximises"]:
-            warnings += learning_warnings(Run.open(folder.location).metrics(), self.job)
+            warnings += learning_warnings(rows, self.job)
+        absent = [name for name in names if not any(row.get(info_metric(name)) for row in rows)]
+        warnings += filter(None, [never_given(absent)])
         for warning in warnings:
             logger.warning(warning)
         digest, broken = self._prepared.algorithm.digest(state.learned), promise_warnings(content)
@@ -208,6 +221,22 @@ def _require_same_start(run: Run, init_from: str | Path | None) -> None:
             f"Cannot resume {run.folder}: its results would change with --init-from, as it began "
             f"from {origin or 'new weights'}. Drop --init-from, or choose a new --out."
         )
+
+
+def _check_logged_info(job: Job, env: BatchEnv) -> None:
+    """A few steps refuse an entry that is no number. One that is missing may only be rare."""
+    if not job.env.log_info:
+        return
+    scenarios, controller = (
+        [Scenario(job.seed, Purpose.PROBE, 0)],
+        RandomController(env.action_space),
+    )
+    seen = roll_out(env, controller, scenarios, min(env.horizon, _INFO_STEPS), detail=True).info
+    for name in job.env.log_info:
+        if name not in seen and (
+            near := get_close_matches(name, seen.keys() - job.env.log_info, 1)
+        ):
+            logger.warning(f"env.log_info names {name!r}, but the first steps have {near[0]!r}.")
 
 
 def _none_ended(state: Checkpoint) -> str | None:

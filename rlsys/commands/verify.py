@@ -124,7 +124,9 @@ def _replay_run(run: Run, job: Job, workers: int, address: str | None) -> tuple[
         setup = prepared.restore(run)
     worker, gpus = partial(TrainingWorker, setup), prepared.algorithm.gpus
     with running(worker, [job], workers, address, learner_gpus=gpus) as pool, single_threaded():
-        found = next(Trainer(setup, pool, EvaluationConfig()).run(state, state.steps + 1)).metrics
+        # A curriculum may read the evaluation's metrics.
+        trainer = Trainer(setup, pool, job.evaluation if job.env.curriculum else EvaluationConfig())
+        found = next(trainer.run(state, state.steps + 1)).metrics
     stored = next((row for row in run.metrics() if row["iteration"] == found["iteration"]), None)
     if stored is None:
         return 0, []

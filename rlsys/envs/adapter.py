@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlsys.core.data import plain_copy
 from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
@@ -178,10 +179,15 @@ class GymnasiumBatch(IsolatingBatch):
 
     def _reset_row(self, row: int, seed: int) -> Any:
         try:
-            return self._envs[row].reset(seed=seed)
+            return self._reset(row, seed, self.reset_options)
         except Exception as error:
             error.add_note(_HOW_TO_DROP)
             raise
+
+    def _reset(self, row: int, seed: int, options: dict[str, Any] | None) -> Any:
+        if options is None:
+            return self._envs[row].reset(seed=seed)
+        return self._envs[row].reset(seed=seed, options=plain_copy(options))  # It may change them.
 
     def _step_rows(self, rows: list[int], moves: Any) -> list[Any]:
         envs, answers = self._envs, []

@@ -80,6 +80,8 @@ class BatchEnv(ABC):
     agents = 1
     #: Whether its action masks are the `action_mask` entry of its observations.
     observed_masks = False
+    #: What `restart` gives a Gymnasium environment's `reset` as its options, from now on.
+    reset_options: dict[str, Any] | None = None
 
     def reset(self, seeds: Sequence[int], horizon: int, *, detail: bool = False) -> np.ndarray:
         """Start one episode for each seed, and return their observations."""

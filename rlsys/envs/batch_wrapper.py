@@ -22,6 +22,7 @@ class BatchWrapper(BatchEnv):
         self.env.prepare(count, horizon, detail)
 
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        self.env.reset_options = self.reset_options
         return self.env.restart(rows, seeds)
 
     def masks(self, live: np.ndarray) -> np.ndarray | None:

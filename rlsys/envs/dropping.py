@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class _History:
     """What it takes to replay one game."""
 
     seed: int
+    options: dict[str, Any] | None
     saved: Any = None
     #: The actions of each step, and the rows that took them.
     steps: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
@@ -43,7 +44,10 @@ class DroppingBatch(GymnasiumBatch):
     def restart(self, rows: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         if not self._replaying:
             games = (rows // self.agents).tolist()
-            self._histories |= dict(zip(games, map(_History, seeds), strict=True))
+            self._histories |= {
+                game: _History(seed, self.reset_options)
+                for game, seed in zip(games, seeds, strict=True)
+            }
         return super().restart(rows, seeds)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
@@ -63,12 +67,12 @@ class DroppingBatch(GymnasiumBatch):
     def restore(self, row: int, saved: Any) -> None:
         if saved is not None:
             super().restore(row, saved)
-            self._histories[row] = _History(self._histories[row].seed, saved)
+            self._histories[row] = replace(self._histories[row], saved=saved, steps=[], raised=None)
 
     def _reset_row(self, row: int, seed: int) -> Any:
         if not self._raised(row):
             try:
-                return self._envs[row].reset(seed=seed)
+                return self._reset(row, seed, self._histories[row // self.agents].options)
             except Exception as error:
                 self._confirm(row, error)
         return self._blank(), {}

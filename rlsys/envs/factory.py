@@ -21,6 +21,7 @@ from rlsys.envs.adapter import GymnasiumBatch, close_exclusive
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.counting import counted
 from rlsys.envs.dropping import DroppingBatch, DroppingTeamBatch
+from rlsys.envs.logged_info import with_logged_info
 from rlsys.envs.lookup import find_spec
 from rlsys.envs.native import VectorBatch
 from rlsys.envs.native_factory import make_vector, seeded_as_made, vector_creator
@@ -58,6 +59,7 @@ class EnvFactory:
     native_vector: bool = False
     #: Whether a native vector may be reset with a seed instead of made anew, as `checked` finds.
     reuse: bool = False
+    log_info: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
@@ -79,7 +81,7 @@ class EnvFactory:
                 "ALE's vector environment always preprocesses its frames, as env.options say. "
                 "Remove env.native_vector, or env.preprocess and any AtariPreprocessing."
             )
-        same["native_vector"] = config.native_vector
+        same |= {"native_vector": config.native_vector, "log_info": tuple(config.log_info)}
         same |= {"exclusive": bool(config.exclusive), "stated_exclusive": config.exclusive}
         return cls(config.id, config.options, folder, spec, preprocess, wrappers=around, **same)
 
@@ -100,7 +102,7 @@ class EnvFactory:
 
     def build(self, render: bool = False, *, plain: bool = False) -> BatchEnv:
         """Args: `plain` asks for Gymnasium's own code where there is a faster way to its bits."""
-        return counted(self._build(render, plain))
+        return with_logged_info(counted(self._build(render, plain)), self.log_info)
 
     def _build(self, render: bool, plain: bool) -> BatchEnv:
         spec = self.find_spec()

@@ -36,8 +36,8 @@ class Game:
         self.moves: dict[Any, Any] = {}
         self.answers: dict[Any, tuple[Any, ...]] = {}
 
-    def reset(self, seed: int | None) -> None:
-        seen, infos = self.env.reset(seed=seed)
+    def reset(self, seed: int | None, options: Any) -> None:
+        seen, infos = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
         if late := [name for name in self.names if name not in seen]:
             raise InputError(
                 f"The agent {late[0]} is missing as the game begins. Agents may leave early, but "
@@ -78,7 +78,7 @@ class Agent(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         if self is self.game.agents[0]:
-            self.game.reset(seed)
+            self.game.reset(seed, options)
         observation, *_, info = self.game.answers[self.name]
         return observation, info
 

@@ -86,7 +86,7 @@ class SubEnv(gymnasium.Env):
         self._renames_mask = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observations, infos = self._start(seed)
+        observations, infos = self._start(seed, options)
         return self._observation(observations), self._info(infos)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -112,8 +112,8 @@ class SubEnv(gymnasium.Env):
     def close(self) -> None:
         self.vector.close()
 
-    def _start(self, seed: int | None) -> Any:
-        return self.vector.reset(seed=seed)
+    def _start(self, seed: int | None, options: Any) -> Any:
+        return self.vector.reset(seed=seed, **({} if options is None else {"options": options}))
 
     def _info(self, infos: Mapping[str, Any]) -> dict[str, Any]:
         info = _own(infos)
@@ -136,7 +136,9 @@ class EnvPoolEnv(SubEnv):
         observation, reward, ended, cut, info = super().step(action)
         return observation, reward, ended, cut, {k: info[k] for k in info if k not in POOL_ENTRIES}
 
-    def _start(self, seed: int | None) -> Any:
+    def _start(self, seed: int | None, options: Any) -> Any:
+        if options:
+            raise InputError("EnvPool's tasks take no options at a reset. Remove env.curriculum.")
         self.vector.close()
         self.vector = self._make([seed or 0])
         return self.vector.reset()

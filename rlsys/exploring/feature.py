@@ -45,7 +45,7 @@ class RouteFeature(Feature):
         if not (route := route_from(files.get(ROUTE_FILE))):
             return setup
         job = self.prepared.job
-        return setup.with_task(guide=RouteCurriculum(route, job.route or RouteConfig(), job.seed))
+        return setup.with_guide(RouteCurriculum(route, job.route or RouteConfig(), job.seed))
 
     @staticmethod
     def success_deed(run: Run) -> str | None:

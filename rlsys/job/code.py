@@ -8,7 +8,6 @@ import hashlib
 import importlib.util
 import inspect
 import re
-import sys
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
@@ -17,6 +16,7 @@ from types import CodeType
 from typing import Any
 
 from rlsys.core.errors import InputError
+from rlsys.job.definitions import PREFIX, definition
 from rlsys.job.modules import import_module, is_own, locate, search_beside
 
 REMEDIES = (
@@ -41,8 +41,8 @@ def code_hashes(
     for entry in (*references, *objects):
         if not isinstance(entry, str):
             _add_object(entry, hashes, modules)
-        elif entry.startswith("__main__:"):
-            _add_object(vars(sys.modules["__main__"]).get(entry[9:]), hashes, modules)
+        elif entry.startswith(PREFIX):
+            _add_object(definition(entry), hashes, modules)
         elif ":" in entry:
             modules.add(entry.partition(":")[0])
     for name in sorted(modules):

@@ -1,6 +1,6 @@
 """The keys under `[env]`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, field_validator
@@ -10,6 +10,13 @@ from rlsys.job.section import Section
 
 #: Under which the wrappers stand among `EnvConfig.arguments`.
 WRAPPERS = "env.wrappers"
+#: The entries of a step's `info` that have a meaning to rlsys.
+INFO_IN_USE = "is_success", "events", "truncated", "diverged", "raised"
+
+
+def info_metric(name: str) -> str:
+    """Return the name of the metric for an entry of `env.log_info`."""
+    return f"info_{name}"
 
 
 class EnvConfig(Section):
@@ -67,6 +74,17 @@ class EnvConfig(Section):
         "counted, because the environment raises an exception that repeats on replay. With 0, "
         "any exception stops the run. The share may be raised on resume.",
     )
+    curriculum: str | None = Field(
+        default=None,
+        description="Curriculum: `module:function`, called as `function(options, metrics)` at "
+        "first and after each iteration. Training episodes get its answer as `reset(options=...)`.",
+    )
+    log_info: list[Annotated[str, Field(min_length=1)]] = Field(
+        default=[],
+        max_length=64,
+        description="Entries of `info` to log (`info_keywords` in Stable-Baselines3), with dots "
+        "for nested ones. `info_NAME` is the mean over episodes of the entry's sum.",
+    )
     events: Events = Field(default={})
     instruction_from: InstructionPath = None
     revision: int = Field(
@@ -94,6 +112,20 @@ class EnvConfig(Section):
             )
         return given
 
+    @field_validator("curriculum")
+    @classmethod
+    def _names_a_function(cls, name: str | None) -> str | None:
+        if name is not None and ":" not in name:
+            raise ValueError("use module:function, for a function of (options, metrics)")
+        return name
+
+    @field_validator("log_info")
+    @classmethod
+    def _entries_of_its_own(cls, names: list[str]) -> list[str]:
+        if taken := next((name for name in names if name in INFO_IN_USE), None):
+            raise ValueError(f"rlsys reads {taken!r} itself, so log it under another name")
+        return list(dict.fromkeys(names))
+
     @field_validator("wrappers", mode="before")
     @classmethod
     def _named_in_full(cls, wrappers: Any) -> Any:
@@ -102,13 +134,11 @@ class EnvConfig(Section):
         tables = [each if isinstance(each, dict) else {"id": each} for each in wrappers]
         if not all(isinstance(each.get("id"), str) and each["id"] for each in tables):
             raise ValueError('give each an id, as in [{ id = "gymnasium.wrappers:ClipAction" }]')
-        if any("/" in each["id"] for each in tables):
-            raise ValueError("define each at the top of a module, and name it module:Name")
         return [{**each, "id": _with_module(each["id"])} for each in tables]
 
     def model_post_init(self, _: Any, /) -> None:
         # With a model validator, pydantic would apply the job's ban on infinity to the options.
-        needs_copies = "exclusive", "drop_errors", "events", "instruction_from"
+        needs_copies = "exclusive", "drop_errors", "curriculum", "events", "instruction_from"
         if self.native_vector and (
             key := next((k for k in needs_copies if getattr(self, k)), None)
         ):

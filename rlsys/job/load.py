@@ -3,24 +3,30 @@
 import copy
 import json
 import re
+import reprlib
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
+from gymnasium import registry
 from pydantic import ValidationError
 
 from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import MIB, read_text, what_is
 from rlsys.job.makers import with_ids
 from rlsys.job.modules import SHIPPED
+from rlsys.job.other_names import our_name
 from rlsys.job.schema import Job
 from rlsys.job.secrets import refuse_literal_secrets, refuse_passwords
 from rlsys.job.section import Section
 
 MAX_JOB_BYTES = MIB
 MAX_NESTING = 16
+#: A file's path, a shipped job's name, a job's tables, a checked job, or else an environment: its
+#: id, or a class or a function that makes it.
+JobSource = str | Path | Mapping[str, Any] | Job | Callable[..., Any]
 
 
 def shipped_jobs() -> dict[str, Path]:
@@ -28,11 +34,6 @@ def shipped_jobs() -> dict[str, Path]:
 
 
 def find_job(name: str | Path) -> Path:
-    if not isinstance(name, str | PathLike):
-        raise InputError(
-            f"A job is a file's path or a shipped job's name, not a {type(name).__name__}. "
-            "Write its keys in a TOML file, or give them as `overrides` of one."
-        )
     path = Path(name).expanduser()
     if path.is_file() or (path.exists() and not path.is_dir()):
         return path
@@ -42,17 +43,47 @@ def find_job(name: str | Path) -> Path:
     if found := what_is(path):
         raise InputError(f"{name} is {found}, not a job. Give a TOML file or a shipped name.")
     raise InputError(
-        f"There is no job file {name}, and no shipped job of that name. Check the path. "
-        + suggest(path.stem, shipped)
+        f"There is no job file {name}, and no shipped job or environment of that name. Check the "
+        f"path. {suggest(path.stem, shipped)}"
     )
 
 
-def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Job:
-    """Read a job file or a shipped job, with `overrides` from dotted keys to values."""
-    path = find_job(name)
+def load_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
+    """Return a job, with `overrides` from dotted keys to values."""
+    if isinstance(job, Job):
+        return with_overrides(job, overrides)
+    if path := file_of(job):
+        tables, folder = _read(path), path.absolute().parent
+    else:
+        tables, folder = {}, Path.cwd()
+        given = job if isinstance(job, Mapping) else {"env.id": job}
+        for key in sorted(given, key=lambda key: "." in str(key)):
+            _override(tables, key, given[key])
+    loaded = build_job(tables, folder, overrides)
+    refuse_literal_secrets(loaded.env.arguments, "env.options")
+    return loaded
+
+
+def file_of(job: JobSource) -> Path | None:
+    """Return the job's file, or None if it is given as tables or as an environment."""
+    if isinstance(job, Mapping | Job) or callable(job):
+        return None
+    if not isinstance(job, str | PathLike):
+        raise InputError(
+            f"A job cannot be a {type(job).__name__}. Give a file's path, a shipped job's name, a "
+            "dictionary of its keys, or an environment's id, class or function."
+        )
+    if isinstance(job, str) and job not in shipped_jobs() and not Path(job).is_file():
+        registered = (spec.id.removesuffix(f"-v{spec.version}") for spec in registry.values())
+        if re.search(r"-v\d+$|^[\w.]+:\w|^ALE/\w+$", job) or job in registered:
+            return None
+    return find_job(job)
+
+
+def _read(path: Path) -> dict[str, Any]:
     text = read_text(path, "job file", MAX_JOB_BYTES)
     try:
-        tables = tomllib.loads(text)
+        return tomllib.loads(text)
     except RecursionError:
         raise InputError(f"{path} nests more than {MAX_NESTING} deep. Flatten it.") from None
     except tomllib.TOMLDecodeError as error:
@@ -63,16 +94,9 @@ def load_job(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Jo
             f"{path} is not valid TOML: {error}{line}. Write each line as key = value, with plain "
             "spaces, straight quotes around text, a decimal point, and # before a comment."
         ) from None
-    job = build_job(tables, path.absolute().parent, overrides)
-    refuse_literal_secrets(job.env.arguments, "env.options")
-    return job
 
 
-def job_or_environment(name: str, overrides: Mapping[str, Any] | None = None) -> Job:
-    """Load a job, or take an environment's id for the job that has only defaults."""
-    if re.search(r"-v\d+$|^[\w.]+:\w", name) and not Path(name).is_file():
-        return with_overrides(build_job({"env": {"id": name}}, Path.cwd()), overrides)
-    return load_job(name, overrides)
+job_or_environment = load_job
 
 
 def build_job(
@@ -180,6 +204,8 @@ def sections() -> dict[str, type[Section]]:
 
 
 def _override(tables: dict[str, Any], key: str, value: Any) -> None:
+    if not isinstance(key, str):
+        raise InputError(f"A job's keys are text, and {key!r:.80} is not. Write it in quotes.")
     *parents, last = key.split(".")
     value = with_ids(key, value)
     for parent in parents:
@@ -191,9 +217,9 @@ def _override(tables: dict[str, Any], key: str, value: Any) -> None:
     try:
         # This turns the tuples, paths and NumPy numbers of Python callers into plain values.
         text = json.dumps(value, default=lambda v: str(v) if isinstance(v, Path) else v.tolist())
-    except (AttributeError, TypeError, RecursionError):
+    except (AttributeError, TypeError, ValueError, RecursionError):
         raise InputError(
-            f"Cannot set {key} to {value!r}. Give a number, text, list or table."
+            f"Cannot set {key} to {reprlib.repr(value)}. Give a number, text, list or table."
         ) from None
     tables[last] = json.loads(text)
 
@@ -219,6 +245,7 @@ def _explain(error: Any, section: str, known: list[str]) -> str:
     if error["type"] == "extra_forbidden":
         misplaced = [name for name in known if name.rpartition(".")[2] == error["loc"][-1]]
         advice = f"Did you mean {misplaced[0]!r}?" if misplaced else suggest(key, known)
+        advice = our_name(str(error["loc"][-1]), section, known) or advice
         return f"The job has an unknown key {key!r}. {advice}"
     if error["type"] == "missing" and section:
         return f"The job needs {key}. Add it under [{section}]."

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rlsys.core.errors import InputError, suggest
+from rlsys.job.definitions import PREFIX, definition
 
 PACKAGE = Path(__file__).resolve().parents[1]
 #: A wheel holds the shipped jobs inside the package, and a checkout beside it.
@@ -50,6 +51,13 @@ def import_module(name: str, folder: Path) -> ModuleType:
 def import_callable(reference: str, folder: Path) -> Any:
     """Return what `module:name` names."""
     module_name, _, name = reference.partition(":")
+    if reference.startswith(PREFIX):
+        if not callable(defined := definition(reference)):
+            raise InputError(
+                f"{name} is a class or function of a script or a notebook, and this program has "
+                "not defined it. Define it here as it was there, or train with it in a module."
+            )
+        return defined
     module = import_module(module_name, folder)
     if not callable(getattr(module, name, None)):
         known = [key for key, value in vars(module).items() if callable(value)]

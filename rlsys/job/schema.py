@@ -236,7 +236,8 @@ class Job(Section):
         wrappers = [str(wrapper["id"]) for wrapper in self.env.wrappers]
         watchers = [event.function for event in self.env.events.values() if event.function]
         policy = self.policy.body, self.policy.distribution or ""
-        return [self.env.id, *wrappers, *watchers, *policy, self.algorithm.name or ""]
+        others = self.algorithm.name or "", self.env.curriculum or ""
+        return [self.env.id, *wrappers, *watchers, *policy, *others]
 
     def ending_key(self, metrics: Mapping[str, Any]) -> str | None:
         """Return the key of a section's own whose condition an iteration's metrics meet."""

@@ -9,18 +9,21 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlsys.envs.spaces import is_small, picture_axes, picture_range
+from rlsys.job.policy import PolicyConfig
 
-#: Channels, kernel and stride of each convolution: the small network of Mnih et al. (2016).
-CONVOLUTIONS = ((16, 8, 4), (32, 4, 2))
+#: Filters, kernel and stride of each convolution.
+CONVOLUTIONS = PolicyConfig().convolutions
 #: A picture of whole numbers that are all under this is a map of codes, such as a grid world's.
 CODES = 32
 _CELL_WIDTH, _PART_WIDTH, _MOST_CELLS = 16, 64, 64
 
 
-def convolutions(channels: int, height: int, width: int) -> tuple[nn.Sequential, int]:
+def convolutions(
+    channels: int, height: int, width: int, sizes: Sequence[Sequence[int]] = CONVOLUTIONS
+) -> tuple[nn.Sequential, int]:
     """Return the layers for a picture, and how many values they give."""
     layers = nn.Sequential()
-    for filters, kernel, stride in CONVOLUTIONS:
+    for filters, kernel, stride in sizes:
         if min(height, width) < 2 * kernel:
             kernel, stride = min(3, height, width), 1
         layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])

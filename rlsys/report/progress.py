@@ -1,5 +1,6 @@
-"""Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
+"""Progress: a bar in a notebook or on a terminal, and anywhere else lines on standard error."""
 
+import html
 import sys
 import threading
 from datetime import timedelta
@@ -19,17 +20,24 @@ def duration(seconds: int) -> str:
     return str(timedelta(seconds=seconds)) if seconds < _YEAR_S else "over a year"
 
 
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return bool(ipython and hasattr(ipython.get_ipython(), "kernel"))
+
+
 class Progress:
     def __init__(self, unit: str = "steps") -> None:
         self._unit = unit
         self._bar: rich.progress.Progress | None = None
         self._shown = -float("inf")
-        self._terminal = sys.stderr.isatty()
+        self._terminal, self._notebook = sys.stderr.isatty(), in_notebook()
         self._lock, self._ended = threading.RLock(), threading.Event()
         self.next_stage("Preparing")
 
     def __enter__(self) -> Self:
         self._last_update = monotonic()
+        if self._notebook:  # An output that another thread began may land under another cell.
+            self._show(self._last_update)
         self._thread = threading.Thread(target=self._heartbeat, daemon=True)
         self._thread.start()
         return self
@@ -45,6 +53,8 @@ class Progress:
             if self._bar:
                 self._bar.stop()
             self._bar, self._text, self._note, self._last_update = None, text, "", monotonic()
+            #: The notebook's output that holds the bar.
+            self._display: Any = None
             self._first: tuple[float, int] | None = None
             self._done = self._total = 0
 
@@ -71,7 +81,7 @@ class Progress:
             left = duration(round(max(0, total - done) / speed))
             parts += [f"{speed:,.{0 if speed >= 10 else 2}f}/s", f"{left} left"]
         self._done, self._total, self._text = done, total, ", ".join(filter(None, [*parts, note]))
-        pause = _BAR_EVERY_S if self._terminal else _LINE_EVERY_S
+        pause = _BAR_EVERY_S if self._terminal or self._notebook else _LINE_EVERY_S
         if done >= total or now - self._shown >= pause:
             self._show(now)
         if done >= total:
@@ -87,12 +97,29 @@ class Progress:
     def _show(self, now: float, remark: str = "") -> None:
         with self._lock:
             self._shown, text = now, self._text + remark
+            if self._notebook:
+                self._show_in_notebook(text)
+                return
             if not self._terminal:
                 print(f"{text}\n", end="", file=sys.stderr, flush=True)
                 return
             self._bar = bar = self._bar or _start_bar()
             shown: Any = {"completed": self._done, "total": self._total or None}
             bar.update(bar.task_ids[0], **shown, description=text, refresh=True)
+
+    def _show_in_notebook(self, text: str) -> None:
+        """HTML's own bar needs no widgets, and stays in the saved notebook."""
+        from IPython.display import display
+
+        share = f' value="{min(self._done / self._total, 1):.4f}"' if self._total else ""
+        shown = {
+            "text/plain": text,
+            "text/html": f"<progress{share}></progress> {html.escape(text)}",
+        }
+        if self._display:
+            self._display.update(shown, raw=True)
+        else:
+            self._display = display(shown, raw=True, display_id=True)
 
 
 def _start_bar() -> "rich.progress.Progress":

@@ -23,9 +23,12 @@ import cloudpickle
 import gymnasium
 
 from rlsys.core import portable
+from rlsys.core.callbacks import wants_policy
 from rlsys.core.child import Child
+from rlsys.core.data import found_in
 from rlsys.core.errors import InputError, RunError, StopTraining
 from rlsys.core.signals import interruptible, uninterrupted
+from rlsys.job.definitions import carrying
 from rlsys.job.makers import NAMESPACE, with_ids
 from rlsys.job.schema import Job
 
@@ -66,6 +69,8 @@ def portably(command: Callable[..., Any]) -> Callable[..., Any]:
         options = {
             name: {k: with_ids(k, v) for k, v in value.items()}
             if isinstance(value, dict)
+            else with_ids("env.id", value)
+            if name == "job"
             else value
             for name, value in signature.bind(*arguments, **options).arguments.items()
         }
@@ -90,15 +95,16 @@ def _from_child(
     command: Callable[..., Any], options: dict[str, Any], specs: dict[str, Any]
 ) -> Generator[Any, None, Any]:
     """Return the result. If that is an iterator, yield None and then its items."""
-    callbacks = {name: value for name, value in options.items() if callable(value)}
+    callbacks = {name: value for name, value in options.items() if name[:3] == "on_" and value}
     plain = {name: value for name, value in options.items() if name not in callbacks}
     variables = {k: v for k, v in os.environ.items() if k != "NPY_ENABLE_CPU_FEATURES"}
-    serve = partial(
-        _serve, partial(command, **plain), [*callbacks], specs, logger.getEffectiveLevel()
-    )
-    child = Child(serve, variables | portable.VARIABLES, quiet=False)
+    wishes = {name: wants_policy(callback) for name, callback in callbacks.items()}
+    serve = partial(_serve, partial(command, **plain), wishes, specs, logger.getEffectiveLevel())
+    child = Child(carrying(serve, _references(plain)), variables | portable.VARIABLES, quiet=False)
 
-    def reply(message: bytes = b"") -> None:
+    def reply(order: type[BaseException] | None = None, arguments: Sequence[Any] = ()) -> None:
+        """Say what the child is to raise, and what a callback has left in its dictionaries."""
+        message = cloudpickle.dumps((order, [each for each in arguments if type(each) is dict]))
         with contextlib.suppress(ConnectionError):  # The next read finds that it has ended.
             child.pipe.send_bytes(message)
 
@@ -122,9 +128,9 @@ def _from_child(
                 try:
                     callbacks[kind](*content)
                 except StopTraining:
-                    reply(b"stop")
+                    reply(StopTraining, content)
                 else:
-                    reply()
+                    reply(None, content)
 
     kind = "value"
     try:
@@ -141,33 +147,52 @@ def _from_child(
         with child:
             if kind == "value":
                 os.kill(child.pid, signal.SIGTERM)  # Not SIGINT, which a job of Ray's has blocked.
-                reply(b"interrupt")
+                reply(KeyboardInterrupt)
             while kind == "value":
                 kind, _ = receive(False)
             child.wait()
 
 
+def _references(options: dict[str, Any]) -> list[str]:
+    """Return all the text that may name a class or a function of this program's."""
+    jobs = [getattr(each, "job", each) for each in options.values()]
+    own = (each for job in jobs if isinstance(job, Job) for each in job.references)
+    return [*found_in(options, str), *own]
+
+
 def _serve(
     command: Callable[..., Any],
-    callbacks: list[str],
+    callbacks: dict[str, bool],
     specs: dict[str, Any],
     level: int,
     pipe: Connection,
 ) -> None:
-    """Run the command in the child. The parent interrupts it once its result is not wanted."""
+    """Run the command in the child. The parent interrupts it once its result is not wanted.
+
+    Args:
+        callbacks: For each, whether it takes the policy.
+    """
     lock = threading.Lock()
 
     def send(kind: str, content: Any) -> None:
         with lock, uninterrupted():
             pipe.send_bytes(cloudpickle.dumps((kind, content)))
 
-    def ask(kind: str, content: Any) -> None:
+    def ask(kind: str, content: Any, dictionaries: Sequence[dict[Any, Any]] = ()) -> None:
         send(kind, content)
-        if answer := pipe.recv_bytes():
-            raise StopTraining if answer == b"stop" else KeyboardInterrupt
+        order, changed = cloudpickle.loads(pipe.recv_bytes())
+        for own, theirs in zip(dictionaries, changed, strict=False):
+            own.update(theirs)
+        if order:
+            raise order
 
-    def call_back(name: str, *arguments: Any) -> None:
-        ask(name, arguments)
+    def stand_in(name: str) -> Callable[..., None]:
+        def call_back(*arguments: Any) -> None:
+            ask(name, arguments, [each for each in arguments if type(each) is dict])
+
+        if callbacks[name]:
+            return lambda job, metrics, policy: call_back(job, metrics, policy)
+        return call_back
 
     last: tuple[str, Any] = "end", None
     try:
@@ -177,7 +202,7 @@ def _serve(
             logger.addHandler(QueueHandler(queue))
             logger.setLevel(level)
             logger.propagate = False
-            result = command(**{name: partial(call_back, name) for name in callbacks})
+            result = command(**{name: stand_in(name) for name in callbacks})
             if isinstance(result, Generator):
                 with contextlib.closing(result):
                     for item in chain([None], result):

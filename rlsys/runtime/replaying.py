@@ -173,6 +173,11 @@ def _training_episodes(
         raise InputError(f"{name} was never trained. Name a run's folder, or drop --training.")
     if scenarios is not None:
         raise InputError("--scenarios counts evaluation scenarios. Drop it, or drop --training.")
+    if job.env.curriculum:
+        raise InputError(
+            "This run's training episodes had a curriculum's options, which a replay does not "
+            "have. Drop --training."
+        )
     before = run.iteration(split_checkpoint(name)[1]) + job.rollout.lag
     with closing(Preparation(job)) as prepared:
         shards = prepared.algorithm.episodes_of(before)

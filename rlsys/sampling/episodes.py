@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from rlsys.core.errors import RunError
+from rlsys.job.env import info_metric
 from rlsys.sampling.rollout import Rollout
 
 
@@ -74,6 +75,11 @@ class Episodes:
             cause = self.fault or "the environment raised"
             raise RunError(f"Too few episodes of {where} are left ({cause}). Fix the cause.")
         return self
+
+    def logged(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return each episode's sums of the entries of `env.log_info`, by their metrics' names."""
+        nothing = np.zeros(len(self.returns))
+        return {info_metric(name): self.totals.get(name, nothing) for name in names}
 
     @property
     def success_rate(self) -> float | None:

@@ -77,12 +77,29 @@ class Guide(Shaper):
     #: Whether it does. Training's returns then say little of the policy's from the real start.
     chooses_starts = False
 
+    def shape(self, stretch: Stretch, discount: float) -> Shaping:
+        nothing = np.zeros(stretch.mask.shape)
+        return Shaping(nothing, nothing, {}, np.zeros((nothing.shape[1], 0)))
+
+    def update(
+        self, state: dict[str, Any], statistics: EpisodeStatistics
+    ) -> tuple[dict[str, Any], dict[str, float]]:
+        return state, {}
+
+    def adapt(self, state: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
+        """On the driver, after `update`: take in the iteration's row, with any evaluation."""
+        return state
+
     def starts(self, state: dict[str, Any]) -> Sequence[Any]:
         """On the driver: return what `begin` is given in this iteration, and in the next."""
         return None, None
 
     def begin(self, starts: Any) -> None:
         """On a worker: a call begins."""
+
+    def reset_options(self) -> dict[str, Any] | None:
+        """On a worker: return the options for the `reset` of episodes that begin in this call."""
+        return None
 
     def counts(self) -> dict[str, Any]:
         """On a worker: return what its environments have found since it was last asked.

@@ -1,8 +1,9 @@
 """Who plays, as plain data from which a worker builds the controller."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,10 +49,11 @@ class Learned:
 
 @dataclass(frozen=True)
 class Scripted:
-    """A built-in controller, or `module:function`."""
+    """A built-in controller, `module:function`, or a function that the caller has given."""
 
     name: str
     folder: Path
+    function: Callable[..., Any] | None = None
     chosen_on, until = 0, None
 
     @property
@@ -68,7 +70,7 @@ class Scripted:
                     f"environment is {env_id}. Use a helicopter job, or another policy."
                 )
             return BatchFunction(function)
-        function = import_callable(self.name, self.folder)
+        function = self.function or import_callable(self.name, self.folder)
         controller = UserFunction(function, self.name, env.observation_space, env.action_space)
         controller.check()
         return controller

@@ -7,8 +7,10 @@ import numpy as np
 
 from rlsys.core.data import plain_copy
 from rlsys.core.progress import report_progress
+from rlsys.core.scenarios import Scenario
 from rlsys.envs.batch import BatchEnv
 from rlsys.sampling.agents import anyone
+from rlsys.sampling.stepping import Stepper
 
 
 def saved_state(env: BatchEnv, row: int) -> Any:
@@ -18,6 +20,20 @@ def saved_state(env: BatchEnv, row: int) -> Any:
 def snapshot(env: BatchEnv, row: int, observation: np.ndarray) -> tuple[Any, bytes]:
     """The observation is kept too, since a restored simulator need not be able to give it."""
     return saved_state(env, row), observation.tobytes()
+
+
+def restart_as_begun(
+    env: BatchEnv, stepper: Stepper, rows: np.ndarray, scenarios: Sequence[Scenario], options: Any
+) -> np.ndarray:
+    """Restart episodes, each with its row's `options` if there are any, and return what is seen."""
+    if options is None:
+        return stepper.restart(rows, scenarios)
+    current, seen = env.reset_options, []
+    for at in range(0, len(rows), env.agents):
+        env.reset_options, game = options[rows[at]], slice(at, at + env.agents)
+        seen.append(stepper.restart(rows[game], scenarios[game]))
+    env.reset_options = current
+    return np.concatenate(seen)
 
 
 def go_to(

@@ -46,14 +46,19 @@ class EpisodeStatistics:
         return cls(sums | {"masked": masked})
 
     def merge(self, other: Self) -> Self:
+        outcomes = other.outcomes if other.kept else self.outcomes
         return type(self)(
             merge(self.counts, other.counts),
-            merge_moments(self.outcomes, other.outcomes),
+            merge_moments(self.outcomes, outcomes) if self.kept and other.kept else outcomes,
             merge(self.seconds, other.seconds),
             self.fault or other.fault,
             self.broken or other.broken,
             self.witness or other.witness,
         )
+
+    def __deepcopy__(self, _: object) -> Self:
+        """Nothing changes these in place, and the driver reads them for every shard."""
+        return self
 
     @property
     def kept(self) -> int:

@@ -1,6 +1,7 @@
 """What the driver resolves once from a job, and every process is given."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rlsys.envs.factory import EnvFactory
 from rlsys.job.schema import RolloutConfig
@@ -15,6 +16,11 @@ class Task:
     policy: PolicySpec
     rollout: RolloutConfig
     guide: Guide | None = None
+
+    @property
+    def reset_options(self) -> dict[str, Any] | None:
+        """On a worker: those of the training episodes that begin in this call."""
+        return self.guide.reset_options() if self.guide else None
 
     @property
     def native_vector(self) -> bool:

@@ -1,6 +1,6 @@
 """A few recorded steps of one episode, by which an audit costs little of a slow simulator."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,14 @@ class Witness(NamedTuple):
     #: The sum of the rewards, added in order, and the last observation if that is known.
     total: float
     observation: bytes | None
+    #: Those of its `reset`.
+    options: dict[str, Any] | None = None
 
     def repeats(self, env: BatchEnv) -> bool:
         """Whether a new environment answers the same seed and actions in the same way."""
 
         def replay() -> bool:
+            env.reset_options = self.options
             seen, total = env.reset([self.seed], self.horizon), 0.0
             for action in self.actions:
                 seen, rewards, *_ = env.step(action[None], np.zeros(1, int))

@@ -1,5 +1,6 @@
 """From what an iteration returned and played, to the run's next state and its row of metrics."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, prod
 from numbers import Real
@@ -12,6 +13,7 @@ from rlsys.core.data import Parameters, detached, is_tensor, plain_copy
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.recent import with_newest
 from rlsys.core.statistics import deviation
+from rlsys.job.env import info_metric
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.store.checkpoint import Checkpoint
 
@@ -66,18 +68,25 @@ def require_sound(state: Checkpoint, fault: str | None, drop_errors: float, runn
 
 
 def metrics_row(
-    state: Checkpoint, statistics: EpisodeStatistics, guides: Metrics, own: Metrics
+    state: Checkpoint,
+    statistics: EpisodeStatistics,
+    log_info: Sequence[str],
+    guides: Metrics,
+    own: Metrics,
 ) -> Metrics:
     """Args: `guides` and `own` are the metrics of the guide and of the algorithm."""
     ours = {name: getattr(state, name) for name in ("iteration", *_LOGGED)}
     ours |= _outcomes(statistics) | guides
+    for name in map(info_metric, log_info):
+        total = statistics.counts.get(name, 0)
+        ours[name] = _number(name, total / statistics.kept) if statistics.kept else None
     if taken := sorted(own.keys() & {*ours, "return_std", "length", "success_rate"}):
         raise InputError(f"rlsys logs {', '.join(taken)} itself. Rename the algorithm's metric.")
     return ours | numbers(_step_rewards(statistics.counts) | own)
 
 
-def numbers(metrics: Metrics) -> Metrics:
-    return {name: _number(name, value) for name, value in metrics.items()}
+def numbers(metrics: Metrics, whose: str = "The algorithm") -> Metrics:
+    return {name: _number(name, value, whose) for name, value in metrics.items()}
 
 
 def checked_state(learned: Any, like: Parameters) -> State:
@@ -117,11 +126,11 @@ def _step_rewards(counts: dict[str, float]) -> Metrics:
     }
 
 
-def _number(name: str, value: Any) -> float | None:
+def _number(name: str, value: Any, whose: str = "The algorithm") -> float | None:
     if is_tensor(value) or isinstance(value, np.ndarray | np.generic):
         value = value.item() if prod(value.shape) == 1 else value
     if not (isinstance(name, str) and isinstance(value, Real | None)):
         raise InputError(
-            f"The algorithm's metric {name!r} is {value!r:.80}. Give one number, named by text."
+            f"{whose}'s metric {name!r} is {value!r:.80}. Give one number, named by text."
         )
     return float(value) if value is not None and np.isfinite(float(value)) else None

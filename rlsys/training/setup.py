@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rlsys.algorithms.interface import Algorithm, AlgorithmConfig, Wrapper
+from rlsys.sampling.guide import Guide
+from rlsys.sampling.guides import Guides
 from rlsys.sampling.task import Task
 
 
@@ -24,6 +26,10 @@ class Setup:
         for wrapper in self.wrappers:
             outer = wrapper(outer)
         return outer
+
+    def with_guide(self, guide: Guide) -> Self:
+        """Add a guide to any that the task has."""
+        return self.with_task(guide=Guides([self.task.guide, guide]) if self.task.guide else guide)
 
     def with_task(self, **changes: Any) -> Self:
         return replace(self, task=replace(self.task, **changes))

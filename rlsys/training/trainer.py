@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rlsys.algorithms.interface import Algorithm, Metrics, Wrapper
 from rlsys.core.data import Parameters, fingerprint, plain_copy
@@ -69,6 +69,8 @@ class Trainer:
         self._outer, self.on = setup.wrap(self._algorithm), PoolExecutor(pool, self._algorithm)
         self._auditor = Auditor() if broken else None
         self._unaudited: Repetition | None = None
+        #: By iteration, since the snapshot, so that recomputing needs no evaluation or callback.
+        self._guide_states: dict[int, dict[str, Any]] = {}
         self._fewest = fewest_episodes(setup.task.rollout.lanes * self._algorithm.uses_lanes)
 
     def run(self, state: Checkpoint, steps: int) -> Iterator[Iteration]:
@@ -114,6 +116,9 @@ class Trainer:
                 state, metrics, statistics = self._surviving(iterate)
                 self._unaudited = self._repetition(state, statistics) or self._unaudited
                 measured = self._measure(before, state, metrics)
+                if guide := self._task.guide:
+                    state = replace(state, shaping=guide.adapt(state.shaping, metrics))
+                    self._guide_states[state.iteration] = state.shaping
                 self.state, self.on.link.changed = state, False
             if statistics.broken and self._broken:
                 self._broken(statistics.broken)
@@ -157,7 +162,8 @@ class Trainer:
         if guide and not state.idle:
             shaping, guides = guide.update(state.shaping, statistics)
             state = replace(state, shaping=shaping)
-        return state, metrics_row(state, statistics, guides, own), statistics
+        log_info = self._task.env_factory.log_info
+        return state, metrics_row(state, statistics, log_info, guides, own), statistics
 
     def _surviving(self, action: Callable[[], T]) -> T:
         """Do something, and again if the learner is lost, after recomputing its state."""
@@ -178,6 +184,7 @@ class Trainer:
         state = replace(self.on.snapshot, learner={}, chunks={})
         while state.iteration < self.state.iteration:
             state = self._iterate(self._outer, self.on, state)[0]
+            state = replace(state, shaping=self._guide_states.get(state.iteration, state.shaping))
         if self._broken and fingerprint(state) != fingerprint(self.state):
             self._broken("iterations gave other bits when recomputed for a lost learner")
         self.on.link.changed = False
@@ -186,6 +193,7 @@ class Trainer:
     def _take_snapshot(self) -> None:
         started = perf_counter()
         self.on.take_snapshot(self.state)
+        self._guide_states.clear()
         if self.on.link.loaded:
             taken = perf_counter() - started
             self._snapshot_due = started + max(_SNAPSHOT_S, taken / _SNAPSHOT_SHARE)
@@ -194,6 +202,8 @@ class Trainer:
         """Return a candidate for the best policy. An evaluation that is due adds its metrics."""
         config, algorithm = self._evaluation, self._algorithm
         if not config.every:
+            if self._task.guide and self._task.guide.chooses_starts:
+                return None  # The best return would be that of the easiest episodes.
             score = metrics.get(algorithm.score)
             if algorithm.score == "return" and score is not None:
                 score = mean_return(after.recent, self._fewest)
@@ -214,6 +224,8 @@ class Trainer:
         metrics["evaluation_return"] = float(episodes.returns.mean())
         metrics["evaluation_length"] = float(episodes.lengths.mean())
         metrics["evaluation_success_rate"] = episodes.success_rate
+        logged = episodes.logged(self._task.env_factory.log_info)
+        metrics |= numbers({f"evaluation_{name}": sums.mean() for name, sums in logged.items()})
         return Best(after.parameters, after.iteration, metrics["evaluation_return"])
 
     def _repetition(self, after: Checkpoint, played: EpisodeStatistics) -> Repetition | None:

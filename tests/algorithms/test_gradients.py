@@ -76,7 +76,7 @@ def test_ppos(env, learners, job_file):
     model, record = ActorCritic(ppo.policy), []
     gradient = sum(
         ppo.gradient(coefficients, weights, STEPS, model, data, part, record)
-        for part in minibatches(learners, at[None], generator)
+        for part in minibatches(np.arange(learners + 1), at[None], generator)
     )
     assert 5 < epoch_totals(record, 0.2)[1] < STEPS - 5
     np.testing.assert_allclose(gradient, leaf.grad, atol=1e-5)

@@ -101,11 +101,6 @@ def test_functions_check_what_the_parser_would(call, message, tmp_path, monkeypa
         call()
 
 
-def test_tables_in_place_of_a_job_are_refused():
-    with pytest.raises(rlsys.InputError, match="not a dict"):
-        rlsys.train({"env": {"id": "CartPole-v1"}})
-
-
 BAD_INPUT = {
     "train absent.toml": "no job file",
     "train cartpole --set rollout.episods=3": "Did you mean 'rollout.episodes'",

@@ -3,6 +3,7 @@
 Each addition names the key that turns it off. docs/algorithms.md has what each is measured to gain.
 """
 
+from math import cos, pi
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from rlsys.algorithms.ppo.config import PPOConfig
 _RATE_FACTOR, _KL_SLACK = 1.3, 1.5
 # No further epoch follows one whose KL is this many times the target.
 _KL_LIMIT = 2.0
+# Stable-Baselines3 takes no step from a minibatch whose KL is this many times the target.
+_STANDARD_KL_LIMIT = 1.5
 # A growing segment adds one part in this many to the steps so far.
 _GROWTH = 8
 # The steps by which `boldness`, and the floor under rare actions, are halved.
@@ -27,26 +30,48 @@ _MOST_WEIGHT = 2.0
 def sampling(config: PPOConfig, task: Task, steps: int, drifts: bool) -> dict[str, Any]:
     """Return the options of `on.sample`.
 
-    Growing segments give a new policy many small updates (off: `first_segment` = the segment).
+    Growing segments give a new policy many small updates (off: `first_segment` = 0).
     Drift is temporally correlated action noise, which fades (off: `drift` = 0, the default).
     """
     grown = max(steps // (_GROWTH * task.rollout.lanes), config.first_segment)
     drift = drifts * config.drift * max(0.0, 1 - steps / config.seeking_steps)
-    length = min(grown, task.rollout.segment)
+    length = min(grown, task.rollout.segment) if config.first_segment else task.rollout.segment
     return {"steps": length, "drift": drift, "drift_steps": config.drift_steps}
 
 
-class Schedule:
-    """The settings that depend on the steps so far, and on how far updates move the policy."""
+def annealing(config: PPOConfig, steps: int) -> float:
+    """Return the share of their own values that the `scheduled` keys have after some steps."""
+    if not config.schedule_steps:
+        return 1.0
+    done = min(steps / config.schedule_steps, 1.0)
+    left = 1 - done if config.schedule == "linear" else (1 + cos(pi * done)) / 2
+    return config.schedule_end + (1 - config.schedule_end) * left
 
-    def __init__(self, config: PPOConfig, steps: int, drifts: bool) -> None:
-        self._config = config
+
+class Schedule:
+    """The settings that depend on the steps so far, and on how far updates move the policy.
+
+    Args:
+        steps: Those before this iteration's batch.
+        played: Those of the batch. Annealing counts them too, as Stable-Baselines3 does.
+    """
+
+    def __init__(self, config: PPOConfig, steps: int, played: int, drifts: bool) -> None:
+        self._config, self.minibatch = config, config.minibatch
+        annealed = dict.fromkeys(config.scheduled, annealing(config, steps + played))
+        self._rate_factor = annealed.get("learning_rate", 1)
+        self.entropy = config.entropy * annealed.get("entropy", 1)
+        self.noise_entropy = config.noise_entropy * annealed.get("entropy", 1)
         self._decay = 1 + steps / config.decay_steps if config.decay_steps else 1
         # A wider early trust region (off: `boldness` = 0). A policy that drifts has yet to see its
         # goal, and would only hurry to stand still.
         bold = 1 if drifts else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
-        self.clip = config.clip * bold**0.5
-        self._target_kl = config.target_kl * bold / self._decay
+        self.clip = config.clip * bold**0.5 * annealed.get("clip", 1)
+        target, standard = config.target_kl * bold / self._decay, config.preset == "standard"
+        # The target falls with the learning rate, or adapting to it would undo the annealing.
+        self._target_kl = 0 if standard else target * self._rate_factor
+        #: With the standard preset, the KL of a minibatch at which the update ends, if any.
+        self.minibatch_kl = _STANDARD_KL_LIMIT * target * standard
         # A bonus on the log-probabilities of rare discrete actions (off: `rare_actions` = 0). Its
         # twin is a penalty on means beyond a continuous action's bounds (off: `bound_weight` = 0).
         self.rare_actions = config.rare_actions / (1 + (steps / _RARE_STEPS) ** 2)
@@ -55,7 +80,7 @@ class Schedule:
         """Return the actor's and the critic's. The KL says nothing of a separate critic."""
         fixed = self._config.learning_rate / self._decay
         actor = adapted if self._target_kl else fixed
-        return actor, actor if shared else fixed
+        return actor * self._rate_factor, (actor if shared else fixed) * self._rate_factor
 
     def next_learning_rate(self, rate: float, kl: float) -> float:
         """The KL-adaptive learning rate (off: `target_kl` = 0)."""

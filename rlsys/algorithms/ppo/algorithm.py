@@ -3,7 +3,7 @@
 What rlsys adds to it is in `additions.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial, reduce
 from itertools import pairwise
@@ -78,13 +78,38 @@ class Minibatch(NamedTuple):
 
 
 def minibatches(
-    count: int, sequences: np.ndarray, generator: np.random.Generator
+    bounds: np.ndarray, sequences: np.ndarray, generator: np.random.Generator
 ) -> list[Minibatch]:
-    """Shuffle [L, sequences] numbers of steps, with −1 after a sequence's end, and cut them up."""
+    """Shuffle [L, sequences] numbers of steps, with −1 after a sequence's end, and cut them up.
+
+    Args:
+        bounds: Ascending whole numbers from 0. The cuts lie in proportion to them.
+    """
     shuffled = sequences[:, generator.permutation(sequences.shape[1])]
-    present, ends = shuffled >= 0, np.arange(count + 1) * sequences.shape[1] // count
+    present, ends = shuffled >= 0, bounds * sequences.shape[1] // bounds[-1]
     cuts = (np.s_[:, start:end] for start, end in pairwise(ends.tolist()))
     return [Minibatch(shuffled[cut][present[cut]], present[cut]) for cut in cuts]
+
+
+def standardised_by_minibatch(
+    data: list[Samples], shuffled: list[list[Minibatch]], parts: Parts
+) -> list[Samples]:
+    """Standardise each minibatch's advantages by their mean and sample standard deviation."""
+    own = [
+        [samples.advantages.take(minibatch.steps).astype(float) for minibatch in epoch]
+        for samples, epoch in zip(data, shuffled, strict=True)
+    ]
+    sums = parts.sum([np.array([(a.size, a.sum()) for a in each]) for each in own])
+    several = sums[:, 0] > 1
+    means = several * sums[:, 1] / np.maximum(sums[:, 0], 1)
+    centred = [list(map(np.subtract, each, means)) for each in own]
+    squares = parts.sum([np.array([a @ a for a in each]) for each in centred])
+    spreads = np.where(several, np.sqrt(squares / np.maximum(sums[:, 0] - 1, 1)) + 1e-8, 1)
+    result = [samples._replace(advantages=samples.advantages.copy()) for samples in data]
+    for samples, epoch, each in zip(result, shuffled, centred, strict=True):
+        for minibatch, values, spread in zip(epoch, each, spreads, strict=True):
+            samples.advantages[minibatch.steps] = values / spread
+    return result
 
 
 def epoch_totals(record: list[tuple[np.ndarray, np.ndarray]], clip: float) -> np.ndarray:
@@ -137,6 +162,10 @@ class PPO(Algorithm):
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
         return PPOConfig.defaults(images, atari)
 
+    @classmethod
+    def presets(cls, given: Mapping[str, Any], images: bool, atari: bool) -> dict[str, Any]:
+        return PPOConfig.presets(given, images, atari)
+
     @property
     def parts(self) -> int:
         return min(self.config.learners, self.task.rollout.lanes)
@@ -151,11 +180,12 @@ class PPO(Algorithm):
 
     def new_learner(self, parameters: Parameters) -> LearnerState:
         critic = ActorCritic(self.policy).initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
+        size = len(parameters.weights) + len(critic)
         return {
             "critic": critic,
             #: The critic's output v stands for the value centre + unit · v.
             "critic_scale": np.array([0.0, 1.0]),
-            "optimizer": Adam(len(parameters.weights) + len(critic)),
+            "optimizer": Adam(size, epsilon=self.config.adam_epsilon),
             "learning_rate": self.config.learning_rate,
             "updates": 0,
         }
@@ -178,7 +208,11 @@ class PPO(Algorithm):
         sizes = parts.gather([(int((each >= 0).sum()), each.shape[1]) for each in sequences])
         if not (valid := sum(each[0] for each in sizes)):
             return state, {}
-        count = min(-(-valid // config.minibatch), max(each[1] for each in sizes))
+        schedule = additions.Schedule(config, steps, valid, state["drifts"])
+        count = min(-(-valid // schedule.minibatch), max(each[1] for each in sizes))
+        bounds = np.arange(count + 1)
+        if config.preset == "standard" and longest == 1:  # All are full but the last.
+            bounds = np.append(bounds[:-1] * schedule.minibatch, valid)
         learner["updates"] += 1
         actor, moments = state["policy"]
         if moments.size:
@@ -189,12 +223,11 @@ class PPO(Algorithm):
         weights = model.to_device(np.concatenate([actor, learner["critic"]]))
         data, explained_variance = self._samples(learner, weights, parts, guidance)
 
-        schedule = additions.Schedule(config, steps, state["drifts"])
         coefficients = Coefficients(
             schedule.clip,
             config.value_weight,
-            config.entropy + config.shaping_entropy * guidance.exploration,
-            config.noise_entropy,
+            schedule.entropy + config.shaping_entropy * guidance.exploration,
+            schedule.noise_entropy,
             schedule.rare_actions,
             config.bound_weight,
         )
@@ -205,15 +238,26 @@ class PPO(Algorithm):
         ]
         learner["optimizer"].flush_denormals()
         for _ in range(config.epochs):
-            shuffled = list(map(partial(minibatches, count), sequences, generators))
+            shuffled = list(map(partial(minibatches, bounds), sequences, generators))
+            by_minibatch = config.standardize == "minibatch"
+            samples = standardised_by_minibatch(data, shuffled, parts) if by_minibatch else data
             lengths = parts.sum([np.array([m.steps.size for m in each]) for each in shuffled])
             records: list[list[Any]] = [[] for _ in batches]
-            norm = 0.0
+            norm, seen, diverged = 0.0, 0, False
             for length, *minibatch in zip(lengths.tolist(), *shuffled, strict=True):
                 of_part = partial(self.gradient, coefficients, weights, length)
                 gradient = parts.sum(
-                    parts.map(of_part, self._models(parts), data, minibatch, records)
+                    parts.map(of_part, self._models(parts), samples, minibatch, records)
                 )
+                seen += length
+                if schedule.minibatch_kl and length:
+                    own = (
+                        each[-1:] * bool(m.steps.size)
+                        for each, m in zip(records, minibatch, strict=True)
+                    )
+                    kl = parts.sum([epoch_totals(each, schedule.clip) for each in own])[0] / length
+                    if diverged := kl > schedule.minibatch_kl:
+                        break
                 # With `clip_apart`, a large error of the critic's does not slow the actor.
                 if config.clip_apart:
                     clip_grad_norm(gradient[size:], config.max_gradient_norm)
@@ -221,8 +265,8 @@ class PPO(Algorithm):
                 norm += clip_grad_norm(clipped_part, config.max_gradient_norm) / count
                 weights = learner["optimizer"].step(weights, gradient, each_rate)
             totals = parts.sum([epoch_totals(record, schedule.clip) for record in records])
-            kl, clipped, entropy = (totals / valid).tolist()
-            if schedule.stops_early(kl):
+            kl, clipped, entropy = (totals / seen).tolist()
+            if diverged or schedule.stops_early(kl):
                 break
 
         learner["learning_rate"] = schedule.next_learning_rate(learner["learning_rate"], kl)
@@ -266,6 +310,8 @@ class PPO(Algorithm):
         everyone = parts.gather([each[1:] for each in found])
         moments = reduce(merge_moments, [each[0] for each in everyone])
         a, b, c = standardising(moments, guidance)
+        if config.standardize != "batch":  # Only the credit's weight against the advantages stays.
+            a, b, c = 1.0, b / (a or 1), 0.0
         if config.scale_critic:
             targets, scale = reduce(robust_merge, [each[1] for each in everyone]), (centre, unit)
             learner["critic_scale"] = additions.critic_scale(

@@ -1,8 +1,9 @@
 """PPO's keys."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rlsys.algorithms import AlgorithmConfig
 
@@ -13,6 +14,11 @@ _OURS = "Stable-Baselines3 has no equivalent."
 class PPOConfig(AlgorithmConfig):
     """Proximal policy optimisation: epochs of clipped minibatch updates over each batch."""
 
+    preset: Literal["default", "standard"] = Field(
+        default="default",
+        description="`standard` is Stable-Baselines3's PPO: its defaults, network, minibatches and "
+        "meaning of `target_kl`, and none of rlsys's additions. Keys that the job sets still hold.",
+    )
     discount: float = Field(
         default=0.99, ge=0, le=1, description=f"Discount factor per step (`gamma` {_SB3})."
     )
@@ -46,6 +52,37 @@ class PPOConfig(AlgorithmConfig):
         description="Adam's learning rate. Unless `target_kl` is 0, the actor's only starts here "
         f"(`learning_rate` {_SB3}).",
     )
+    schedule: Literal["constant", "linear", "cosine"] = Field(
+        default="constant",
+        description="Annealing: the keys in `scheduled` fall along this curve over "
+        f"`schedule_steps`, and then stay (a function as `learning_rate` {_SB3}).",
+    )
+    schedule_steps: int | None = Field(
+        default=None,
+        ge=1,
+        description="Length of the schedule, in environment steps. It does not follow `steps`, so "
+        "that a larger `steps` extends a run exactly.",
+    )
+    schedule_end: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="Final value of the schedule, as a share of each key's own value.",
+    )
+    scheduled: list[Literal["learning_rate", "clip", "entropy"]] = Field(
+        default=["learning_rate"],
+        min_length=1,
+        description="The keys that the schedule anneals: any of `learning_rate`, `clip`, and "
+        "`entropy`, which includes `noise_entropy`.",
+    )
+    adam_epsilon: float = Field(
+        default=1e-8, gt=0, description=f"Adam's ε (`eps` in `optimizer_kwargs` {_SB3})."
+    )
+    standardize: Literal["batch", "minibatch", "none"] = Field(
+        default="batch",
+        description="Advantage normalisation: the steps over which advantages get a mean of 0 and "
+        f"a standard deviation of 1 (`normalize_advantage` {_SB3}, which is by minibatch).",
+    )
     max_gradient_norm: float = Field(
         default=1.0,
         gt=0,
@@ -74,7 +111,8 @@ class PPOConfig(AlgorithmConfig):
         ge=0,
         description="Target KL divergence of one iteration's update. The actor's learning rate "
         "adapts towards it, between 0.01 and 3 times `learning_rate`, and epochs stop at twice the "
-        f"target. 0 turns both off (`target_kl` {_SB3} only stops epochs).",
+        "target. 0 turns both off. With the standard preset, an update only stops at a minibatch "
+        f"whose KL is over 1.5 times the target (`target_kl` {_SB3}).",
     )
     boldness: float = Field(
         default=1.0,
@@ -87,15 +125,14 @@ class PPOConfig(AlgorithmConfig):
         default=None,
         ge=1,
         description="Learning rate decay: `target_kl` and any learning rate that does not adapt "
-        "are divided by 1 + steps / decay_steps. There is no decay by default (a schedule as "
-        f"`learning_rate` {_SB3}).",
+        "are divided by 1 + steps / decay_steps. Unlike `schedule`, it needs no known end.",
     )
     first_segment: int = Field(
         default=32,
-        ge=1,
+        ge=0,
         description="Steps of each lane in the first iterations. A segment is an eighth of a "
-        "lane's steps so far, held between this and `rollout.segment`, so a value that large "
-        f"turns the growth off. {_OURS}",
+        "lane's steps so far, held between this and `rollout.segment`. 0 turns the growth off. "
+        f"{_OURS}",
     )
     rare_actions: float = Field(
         default=0.1,
@@ -169,6 +206,36 @@ class PPOConfig(AlgorithmConfig):
         description="Where a torch network is trained. `linear` and `mlp` run on NumPy and refuse "
         f"`cuda`. Workers always act on CPUs (`device` {_SB3}).",
     )
+
+    @model_validator(mode="after")
+    def _schedule_is_whole(self) -> Self:
+        if self.schedule != "constant" and not self.schedule_steps:
+            raise ValueError("a schedule needs its length. Set algorithm.schedule_steps")
+        if self.schedule == "constant" and self.schedule_steps:
+            raise ValueError('schedule_steps needs a curve. Set algorithm.schedule = "linear"')
+        return self
+
+    @staticmethod
+    def presets(given: Mapping[str, Any], images: bool, atari: bool) -> dict[str, Any]:
+        """Return the tables of the job's keys that the preset among the given keys stands for."""
+        if given.get("preset") != "standard":
+            return {}
+        own = {"epochs": 10, "minibatch": 64, "learning_rate": 3e-4, "adam_epsilon": 1e-5}
+        own |= {"max_gradient_norm": 0.5, "value_weight": 1.0, "entropy": 0.0, "learners": 1}
+        additions = dict.fromkeys(("target_kl", "boldness", "rare_actions", "bound_weight"), 0.0)
+        algorithm = own | additions | {"first_segment": 0, "standardize": "minibatch"}
+        algorithm |= {"scale_critic": False, "clip_apart": False, "clip_rewards": atari}
+        algorithm["noise_entropy"] = given.get("entropy", 0.0)  # Its one coefficient serves both.
+        policy = {"hidden": [512] if images else [64, 64], "initialization": "orthogonal"}
+        policy |= {"convolutions": [[32, 8, 4], [64, 4, 2], [64, 3, 1]]}
+        return {
+            "env": {"masks": False},
+            "policy": dict.fromkeys(("normalize", "centre_images", "scale_actions"), False)
+            | policy
+            | {"noise": 1.0},
+            "rollout": {"lanes": 1, "segment": 2048, "shard_size": 8, "lag": 0, "stagger": False},
+            "algorithm": algorithm,
+        }
 
     @staticmethod
     def defaults(images: bool, atari: bool) -> dict[str, Any]:
