@@ -173,6 +173,8 @@ class Lanes:
                 continue
             over = np.flatnonzero(ended & ~idle)
             record.saw_last(over, features, hidden_states)
+            if record.masked:
+                record.saw_masks(self.env, rows, ended & ~idle & ~step.terminated)
             for lane in over.tolist():
                 row, length = int(rows[lane]), int(lengths[lane])
                 if fault := stepper.faults.pop(row, None):
@@ -190,6 +192,7 @@ class Lanes:
                 observations[over], features[over] = self._restart(rows[over], stepper)
                 limits[over] = self._horizon
         record.saw(features, hidden_states)
+        record.saw_masks(self.env, rows, ~ended)
         faulty = bool(stepper.faults) or any(ending.fault for ending in endings)
         left = self._leave(rows, observations)
         batch, logits = record.batch(faulty)
