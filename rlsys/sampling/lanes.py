@@ -16,7 +16,7 @@ from rlsys.sampling.agents import anyone, per_agent
 from rlsys.sampling.places import LaneShard, Place, lane_scenario, some_rows
 from rlsys.sampling.recorder import Recorder
 from rlsys.sampling.segments import Ending, Segment
-from rlsys.sampling.snapshots import go_to, snapshot
+from rlsys.sampling.snapshots import go_to, restart_as_begun, snapshot
 from rlsys.sampling.stepping import Stepper
 from rlsys.sampling.task import Task
 
@@ -61,6 +61,9 @@ class Lanes:
         def play() -> list[Segment]:
             self._rows, self._request = some_rows(place["rows"], self._own), request
             count = len(self._rows["lengths"])
+            self.env.reset_options = options = self._task.reset_options
+            if options is not None:  # Each episode's are kept, to rebuild it with.
+                self._rows.setdefault("options", [options] * count)
             cached = self._stands == self._mark(place["segments"]) and not self.env.exclusive
             self._stands = None
             if not cached:
@@ -116,14 +119,16 @@ class Lanes:
         for name, array in self.policy.memory.items():
             array[in_shard] = self._blank[name]
         self.policy.seek(in_shard, scenarios := self._scenarios(rows))
+        for row in rows.tolist() if "options" in state else ():
+            state["options"][row] = self.env.reset_options
         observations = stepper.restart(rows, scenarios)
         return observations, self.policy.sense(observations, in_shard)
 
     def _rebuild(self, rows: np.ndarray, stepper: Stepper, shard: LaneShard, place: Place) -> bool:
         """Bring simulators to the place. Say if an episode went another way, and began anew."""
         state, env, scenarios = self._rows, self.env, self._scenarios(rows)
-        seen, lengths = stepper.restart(rows, scenarios), state["lengths"][rows].tolist()
-        in_shard = rows + self._own.start
+        seen = restart_as_begun(env, stepper, rows, scenarios, state.get("options"))
+        in_shard, lengths = rows + self._own.start, state["lengths"][rows].tolist()
         for at, scenario in enumerate(scenarios):
             self.policy.seek(in_shard[at : at + 1], [scenario], lengths[at])
         pasts = [state["saved"][row] for row in rows]

@@ -15,6 +15,7 @@ from rlsys.core.scenarios import Scenario, Shard
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.native import VectorBatch
 from rlsys.policies.policy import Policy
+from rlsys.sampling import info_sums
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.guide import Stretch
 from rlsys.sampling.lanes import Lanes, SegmentRequest
@@ -96,6 +97,7 @@ class Sampler:
 
     def roll_out(self, policy: Policy, scenarios: Sequence[Scenario], **options: Any) -> Rollout:
         """Play whole episodes, without counting or shaping them."""
+        self.env.reset_options = self._task.reset_options
         play = partial(play_some, self.env, policy, scenarios, self._horizon, **options)
         return Rollout.join(self._divided(len(scenarios), play, Rollout.simulator_s, self.env))
 
@@ -107,6 +109,8 @@ class Sampler:
             last = kept.padded(kept.rewards)[kept.lengths - 1, np.arange(len(kept.scenarios))]
             at_limit, masked = last[~kept.terminated], kept.action_masks is not None
             ended = ended.merge(EpisodeStatistics.of_steps(kept.rewards, at_limit, masked))
+            if names := self._task.env_factory.log_info:
+                ended = ended.merge(info_sums.of_episodes(names, kept))
             if self.env.divisible and not (self._task.guide and self._task.guide.chooses_starts):
                 witness = kept.witness(self._horizon)
         counts: dict[str, float] = {"steps": len(played.rewards), "episodes": dropped}

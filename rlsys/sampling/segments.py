@@ -13,6 +13,7 @@ import numpy as np
 from rlsys.core.reduction import combine
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.policies.policy import Policy
+from rlsys.sampling import info_sums
 from rlsys.sampling.batch import Batch, pieces
 from rlsys.sampling.guide import Guide, Stretch
 from rlsys.sampling.places import Place, joined_rows, lane_scenario, steps_to_replay
@@ -110,8 +111,10 @@ def finish(
         EpisodeStatistics.of_steps(batch.rewards[batch.valid], at_limit, masked),
         rest,
     ]
+    began = np.concatenate([segment.began for segment in segments])
+    if names := task.env_factory.log_info:
+        statistics.append(info_sums.of_segment(names, batch, place, began, endings))
     if task.guide:
-        began = np.concatenate([segment.began for segment in segments])
         statistics.append(_shape(task.guide, discount, batch, place, began, whole))
     return batch, place, combine(statistics)
 
@@ -137,7 +140,8 @@ def _witness(
     seed = lane_scenario(task, first_lane + row, rows["episodes"][row]).reset_seed
     seen = [each for segment in segments for each in segment.observations][row].tobytes()
     taken = actions[-lengths[row] :, row].copy()
-    return Witness(seed, task.rollout.horizon or env.horizon, taken, rows["returns"][row], seen)
+    horizon, options = task.rollout.horizon, rows["options"][row] if "options" in rows else None
+    return Witness(seed, horizon or env.horizon, taken, rows["returns"][row], seen, options)
 
 
 def _shape(

@@ -18,6 +18,7 @@ CATALOGUE = {
     "rlsys.cloning.feature:CloningFeature": (),
     "rlsys.exploring.feature:RouteFeature": ("route", "language.goal"),
     "rlsys.language.feature:LanguageFeature": ("language",),
+    "rlsys.curriculum.feature:CurriculumFeature": ("env.curriculum",),
 }
 
 

@@ -1,0 +1,1 @@
+"""Feature: `env.curriculum`, a function that chooses the options of training episodes."""
