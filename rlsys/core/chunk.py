@@ -1,6 +1,7 @@
 """Large state that only grows or ages out, such as a replay buffer, is held in chunks."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -15,14 +16,26 @@ class Chunk:
     """An immutable copy of plain data, which a run stores once however many checkpoints hold it."""
 
     def __init__(self, data: Any) -> None:
-        self.data = _read_only(plain_copy(data, "A Chunk"))
+        self._data = _read_only(plain_copy(data, "A Chunk"))
+        self._read: Callable[[], Any] | None = None
         self._sha256: str | None = None
 
     @classmethod
-    def from_bytes(cls, stored: bytes, sha256: str) -> Self:
-        chunk = cls(tree_from_bytes(stored, "chunk", VERSION))
-        chunk._sha256 = sha256
+    def deferred(cls, read: Callable[[], Any], sha256: str | None = None) -> Self:
+        """Return a chunk that holds no copy. `read` must give the same plain data every time."""
+        chunk = cls(None)
+        chunk._read, chunk._sha256 = read, sha256
         return chunk
+
+    @classmethod
+    def from_bytes(cls, stored: bytes, sha256: str) -> Self:
+        chunk = cls(None)
+        chunk._data, chunk._sha256 = _read_only(tree_from_bytes(stored, "chunk", VERSION)), sha256
+        return chunk
+
+    @property
+    def data(self) -> Any:
+        return self._read() if self._read else self._data
 
     def to_bytes(self) -> bytes:
         return tree_to_bytes(self.data, VERSION)

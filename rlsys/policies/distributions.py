@@ -33,6 +33,11 @@ def masked_logits(outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
     return outputs
 
 
+def is_continuous(space: Space) -> bool:
+    """Whether a space of actions is made of Boxes alone."""
+    return not Actions(space).flags
+
+
 def action_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the action that a sample of 0 stands for, and what a sample of 1 adds to it."""
     bounded = (np.abs(low) < INFINITE) & (np.abs(high) < INFINITE)

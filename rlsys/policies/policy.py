@@ -84,7 +84,7 @@ class Policy:
         """Return a new network of this policy's kind, with the given number of outputs."""
         body, hidden = self.spec.config.body, self.spec.config.hidden
         preprocessor = self.preprocessor
-        if body in ("linear", "mlp"):
+        if body == "linear" or (body == "mlp" and not self.spec.config.layer_norm):
             return Perceptron(preprocessor.width, hidden if body == "mlp" else (), outputs)
         if body == "table":
             return LookupTable(self.spec.observation_space, outputs)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class Distribution(ABC):
     other space are floats: the option number of each choice, and then the values of its Boxes.
     """
 
+    #: Numbers that an algorithm may change as it trains, such as an ε. They travel as the last of
+    #: the policy's weights, and get no gradient.
+    schedule: tuple[float, ...] = ()
+
     def __init__(self, space: Space) -> None:
         self.space, actions = space, Actions(space)
         #: The number of options of all choices, plus that of continuous values.
@@ -47,6 +52,10 @@ class Distribution(ABC):
     @abstractmethod
     def log_probability(self, outputs: Tensor, samples: Tensor) -> Tensor:
         """Return [N] log-probabilities or log-densities."""
+
+    def draw(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return samples with their log-probabilities."""
+        return (samples := self.sample(outputs, noise)), self.log_probability(outputs, samples)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """Return [N] entropies: exact for Discrete actions, and estimated for continuous ones."""
@@ -106,7 +115,6 @@ class AutogradAdapter(Differentiable):
     """Gives the user's `Distribution` the NumPy interface of the built-in ones."""
 
     normal_noise = True
-    weights = np.zeros(0, np.float32)
 
     def __init__(self, spec: PolicySpec, built_in: Any) -> None:
         self._name = f"policy.distribution = {spec.config.distribution!r}"
@@ -122,6 +130,7 @@ class AutogradAdapter(Differentiable):
                 raise TypeError("it must be a subclass of rlsys.Distribution")
             self.own = kind(spec.action_space)
             self.width = int(self.own.width)
+            self._weights = np.array(kind.schedule, np.float32)
             if self.width < self._size:
                 raise ValueError(f"its width is {self.width}, and must be at least {self._size}")
             outputs, noise = torch.zeros(2, self.width), torch.zeros(2, self._size)
@@ -135,6 +144,17 @@ class AutogradAdapter(Differentiable):
                 "the key for the built-in distribution."
             ) from error
 
+    @property
+    def weights(self) -> np.ndarray:
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: np.ndarray) -> None:
+        self._weights = weights
+        if len(weights):
+            self.own = copy(self.own)  # A copy of this distribution must not change the original.
+            self.own.schedule = tuple(weights.tolist())
+
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         return self._checked(outputs, self.own.mode(_tensor(outputs)))
 
@@ -147,15 +167,27 @@ class AutogradAdapter(Differentiable):
         return self.own.log_probability(_tensor(outputs), _tensor(samples)).detach().numpy()
 
     def score(self, outputs: np.ndarray, samples: np.ndarray) -> Gradients:
-        return _with_gradients(lambda x: self.own.log_probability(x, _tensor(samples)), outputs)[1]
+        drawn = _tensor(samples)
+        return self._with_gradients(lambda x: self.own.log_probability(x, drawn), outputs)[1]
 
     def entropy(self, outputs: np.ndarray) -> tuple[np.ndarray, Gradients]:
-        return _with_gradients(self.own.entropy, outputs)
+        return self._with_gradients(self.own.entropy, outputs)
 
     def exploration_gradient(
         self, outputs: np.ndarray, share: float, bound_weight: float = 1
     ) -> np.ndarray:
         return np.zeros_like(outputs)
+
+    def _with_gradients(
+        self, function: Callable[[Tensor], Tensor], outputs: np.ndarray
+    ) -> tuple[np.ndarray, Gradients]:
+        with torch.enable_grad():
+            values = function(leaf := _tensor(outputs).requires_grad_())
+            gradient = torch.zeros_like(leaf)
+            if values.requires_grad:
+                (gradient,) = torch.autograd.grad(values.sum(), leaf)
+        by_own = np.zeros((len(outputs), len(self.weights)), np.float32)
+        return values.detach().numpy(), (gradient.numpy(), by_own)
 
     def _checked(self, outputs: np.ndarray, drawn: Tensor) -> np.ndarray:
         samples = drawn.detach().numpy().astype(np.int64 if self._whole else np.float32)
@@ -201,16 +233,3 @@ def _shaped(method: str, found: Any, shape: tuple[int, ...]) -> Tensor:
         what = f"the shape {list(found.shape)}" if isinstance(found, Tensor) else "no tensor"
         raise ValueError(f"for 2 rows, {method}() gave {what} in place of {list(shape)}")
     return found
-
-
-def _with_gradients(
-    function: Callable[[Tensor], Tensor], outputs: np.ndarray
-) -> tuple[np.ndarray, Gradients]:
-    with torch.enable_grad():
-        values, gradient = (
-            function(leaf := _tensor(outputs).requires_grad_()),
-            torch.zeros_like(leaf),
-        )
-        if values.requires_grad:
-            (gradient,) = torch.autograd.grad(values.sum(), leaf)
-    return values.detach().numpy(), (gradient.numpy(), np.zeros((len(outputs), 0), np.float32))

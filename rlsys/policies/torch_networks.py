@@ -129,6 +129,10 @@ class TorchNetwork(Network):
         given = {k: w if self._tensors[k].requires_grad else w.detach() for k, w in weights.items()}
         return torch.func.functional_call(self.module, given, inputs)
 
+    def as_tensor(self, inputs: np.ndarray) -> Tensor:
+        """Return what the module takes, as a tensor that later calls leave alone."""
+        return self._tensor(inputs)
+
     def _forward(
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
     ) -> Tensor:
@@ -154,9 +158,11 @@ class ImageNetwork(TorchNetwork):
     After `move_to`, a backward pass must come before the next forward pass.
     """
 
-    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], outputs: int) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, hidden: Sequence[int], outputs: int, norm: bool = False
+    ) -> None:
         shape = preprocessor.shape
-        super().__init__(lambda: Convolutional(shape, hidden, outputs), preprocessor.floats)
+        super().__init__(lambda: Convolutional(shape, hidden, outputs, norm), preprocessor.floats)
         self._preprocessor, self._trains = preprocessor, False
         #: The preprocessor's gain, and the tensors that were made of its scaling.
         self._scaling: tuple[Any, ...] = (None,)
@@ -167,6 +173,10 @@ class ImageNetwork(TorchNetwork):
         self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._trains = True
         super().move_to(device)
+
+    def as_tensor(self, inputs: np.ndarray) -> Tensor:
+        tensor, self._floats = self._tensor(inputs), torch.empty(0)
+        return tensor
 
     def _tensor(self, inputs: np.ndarray) -> Tensor:
         if not self._trains or inputs.dtype != np.uint8:
@@ -253,12 +263,14 @@ class _Recurrent(nn.Module):
 class Convolutional(nn.Module):
     """Takes images with their channels first or last, whichever side is shorter."""
 
-    def __init__(self, shape: tuple[int, ...], hidden: Sequence[int], outputs: int) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], hidden: Sequence[int], outputs: int, norm: bool = False
+    ) -> None:
         super().__init__()
         self.channels_last = shape[2] < shape[0]
         channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
         self.features, size = convolutions(channels, height, width)
-        self.head = _dense([size, *hidden], outputs, nn.ReLU)
+        self.head = _dense([size, *hidden], outputs, nn.ReLU, norm)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:
@@ -267,22 +279,24 @@ class Convolutional(nn.Module):
 
 
 def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: int) -> TorchNetwork:
-    body, hidden = spec.config.body, spec.config.hidden
+    body, hidden, norm = spec.config.body, spec.config.hidden, spec.config.layer_norm
     shape, prepare = preprocessor.shape, preprocessor.floats
     if pictures := list(preprocessor.pictures.values()):
         encoder = partial(Encoder, preprocessor.vector_widths(), pictures)
         if body == "recurrent":
             return RecurrentNetwork(encoder, hidden, outputs, prepare)
-        return TorchNetwork(lambda: _with_layers(encoder(), hidden, outputs), prepare)
+        return TorchNetwork(lambda: _with_layers(encoder(), hidden, outputs, norm), prepare)
     if body == "recurrent":
         return RecurrentNetwork(preprocessor.width, hidden, outputs)
+    if body == "mlp":
+        return TorchNetwork(lambda: _dense([preprocessor.width, *hidden], outputs, nn.ReLU, norm))
     if body == "cnn":
         if len(shape) != 3:
             raise InputError(
                 f'policy.body = "cnn" needs images, but observations have the shape {shape}. '
                 'Use "mlp".'
             )
-        return ImageNetwork(preprocessor, hidden, outputs)
+        return ImageNetwork(preprocessor, hidden, outputs, norm)
     build = import_callable(body, spec.folder)
     try:
         network = TorchNetwork(lambda: build(shape, outputs), prepare)
@@ -297,14 +311,17 @@ def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: i
     return network
 
 
-def _with_layers(encoder: Encoder, hidden: Sequence[int], outputs: int) -> nn.Module:
-    return nn.Sequential(encoder, _dense([encoder.width, *hidden], outputs, nn.ReLU))
+def _with_layers(encoder: Encoder, hidden: Sequence[int], outputs: int, norm: bool) -> nn.Module:
+    return nn.Sequential(encoder, _dense([encoder.width, *hidden], outputs, nn.ReLU, norm))
 
 
-def _dense(sizes: Sequence[int], outputs: int, activation: type[nn.Module]) -> nn.Sequential:
+def _dense(
+    sizes: Sequence[int], outputs: int, activation: type[nn.Module], norm: bool = False
+) -> nn.Sequential:
     layers = nn.Sequential()
     for fan_in, fan_out in pairwise(sizes):
-        layers.extend([nn.Linear(fan_in, fan_out), activation()])
+        normalising = [nn.LayerNorm(fan_out)] if norm else []
+        layers.extend([nn.Linear(fan_in, fan_out), *normalising, activation()])
     last = nn.Linear(sizes[-1], outputs)
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)

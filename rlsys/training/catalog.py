@@ -14,6 +14,8 @@ from rlsys.job.schema import Job, no_policy
 #: The first is the default.
 BUILT_IN = {
     "ppo": "rlsys.algorithms.ppo.algorithm:PPO",
+    "sac": "rlsys.algorithms.sac:SAC",
+    "dqn": "rlsys.algorithms.dqn:DQN",
     "reinforce": "rlsys.algorithms.reinforce:Reinforce",
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
     "cloning": "rlsys.cloning.algorithm:Cloning",

@@ -155,7 +155,7 @@ class Preparation:
             self.parameters = self.policy.initial(stream(self.job.seed, Stream.WEIGHTS))
         theirs, ours = spec.config.model_dump(), self.policy.spec.config.model_dump()
         keys = ["body", "distribution", "normalize", "input_scale", "belief"]
-        keys += ["hidden"] if ours["body"] in ("mlp", "cnn", "recurrent") else []
+        keys += ["hidden", "layer_norm"] if ours["body"] in ("mlp", "cnn", "recurrent") else []
         changed = [f"policy.{key} = {theirs[key]!r}" for key in keys if theirs[key] != ours[key]]
         sizes = [(a.shape, b.shape) for a, b in zip(parameters, self.parameters, strict=True)]
         if changed or any(a != b for a, b in sizes):

@@ -1,0 +1,1 @@
+"""The replay buffer, its storage, and hindsight relabelling."""
