@@ -1,7 +1,7 @@
 """What an algorithm is, and what it may ask of the system that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Protocol
 
@@ -156,6 +156,11 @@ class Algorithm(ABC):
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
         """Return tables of the job's keys for which this algorithm has defaults of its own."""
+        return {}
+
+    @classmethod
+    def presets(cls, given: Mapping[str, Any], images: bool, atari: bool) -> dict[str, Any]:
+        """Return tables that go before `defaults`, because of the keys given in `[algorithm]`."""
         return {}
 
     def shards(self, iteration: int) -> Sequence[Any]:

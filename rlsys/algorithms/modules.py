@@ -95,7 +95,7 @@ class Critics(nn.Module):
         preprocessor, self._count = policy.preprocessor, count
         shape, self.encoder = preprocessor.scaling().shape, nn.Sequential(nn.Flatten())
         if isinstance(policy.network, TorchNetwork) and (preprocessor.pictures or len(shape) > 2):
-            module = policy.build_network(_ENCODED).module  # type: ignore[attr-defined]
+            module = policy.build_network(_ENCODED, "critic").module  # type: ignore[attr-defined]
             if last := [each for each in module.modules() if isinstance(each, nn.Linear)][-1:]:
                 last[0].reset_parameters()  # A policy's starts at zero.
             shape, self.encoder = (_ENCODED,), nn.Sequential(module, nn.LayerNorm(_ENCODED))

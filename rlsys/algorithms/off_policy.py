@@ -51,7 +51,7 @@ class OffPolicyConfig(AlgorithmConfig):
         default=3,
         ge=1,
         le=1000,
-        description=f"The rewards that an n-step target sums before it bootstraps (`n_steps` {_SB3}).",
+        description=f"How many rewards an n-step target sums (`n_steps` {_SB3}).",
     )
     updates_per_step: float = Field(
         default=1.0,
@@ -111,7 +111,7 @@ class OffPolicyConfig(AlgorithmConfig):
     )
     device: Literal["cpu", "cuda"] = Field(
         default="cpu",
-        description=f"Where the networks are trained. Workers always act on CPUs (`device` {_SB3}).",
+        description=f"Where the networks are trained. Workers act on CPUs (`device` {_SB3}).",
     )
 
 
@@ -169,7 +169,7 @@ class OffPolicy(Algorithm):
 
     @abstractmethod
     def update(self, learner: LearnerState, steps: Minibatch) -> Metrics:
-        """In the learner: make one gradient step. The last one's metrics are averaged and logged."""
+        """In the learner: make one gradient step. An iteration logs its last step's metrics."""
 
     def exploration(self, steps: int) -> list[float] | None:
         """Return the action distribution's `schedule` after some steps, if it has one."""

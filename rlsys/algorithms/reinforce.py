@@ -345,7 +345,7 @@ class Reinforce(Algorithm):
     @cached_property
     def _critic(self) -> Any:
         learns = self.config.baseline == "value" and self.config.estimator != "textbook"
-        return self.policy.build_network(1) if learns else None
+        return self.policy.build_network(1, "critic") if learns else None
 
 
 def _guidance_of(played: State, guidance: Guidance) -> Guidance:

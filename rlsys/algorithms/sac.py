@@ -93,6 +93,8 @@ class SAC(OffPolicy):
                 f"sac needs continuous actions, and these are {task.policy.action_space}. Use "
                 '"dqn" for a Discrete space, or "ppo" for any.'
             )
+        if not task.policy.config.scale_actions:
+            raise InputError("sac squashes actions to their bounds. Remove policy.scale_actions.")
         super().__init__(config, task)
 
     @classmethod

@@ -242,7 +242,7 @@ class Cloning(Algorithm):
         features = policy.features(shown.observations, shown.actions, np.ones((count, 1), bool))
         values, free = shown.actions.reshape(count, -1).astype(float), ~actions.chosen
         low, high = actions.low[free], actions.high[free]
-        centre, radius = action_scale(low, high)
+        centre, radius = action_scale(low, high, policy.spec.config.scale_actions)
         drawn = (values[:, free].clip(low, high) - centre) / np.where(radius > 0, radius, 1)
         samples = np.hstack([(values - actions.low)[:, actions.chosen], drawn], dtype=np.float32)
         if isinstance(policy.distribution, Categorical):

@@ -41,6 +41,7 @@ class Actor(nn.Module):
             if isinstance(layer, nn.EmbeddingBag) and name.endswith(".codes"):
                 self.set_submodule(name, _Summed(layer.weight))
         self._hidden_width = policy.network.hidden_width
+        self._scales_actions = spec.config.scale_actions
         #: The parts of an observation, by the names of their inputs.
         self.parts = _named("observation", spec.observation_space)
         self._fields = dict(
@@ -118,7 +119,8 @@ class Actor(nn.Module):
         )
         if (free := ~actions.chosen).any():
             bounds = actions.low[free], actions.high[free]
-            low, high, centre, radius = map(torch.tensor, (*bounds, *action_scale(*bounds)))
+            scale = action_scale(*bounds, self._scales_actions)
+            low, high, centre, radius = map(torch.tensor, (*bounds, *scale))
             wanted = centre + radius * samples[:, choices:]
             wanted = torch.minimum(torch.maximum(wanted, low), high)
             columns.append(torch.where(torch.tensor(actions.whole[free]), wanted.round(), wanted))

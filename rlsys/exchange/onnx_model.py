@@ -90,7 +90,8 @@ def _distribution(policy: Policy) -> list[dict[str, Any]]:
         )
     )
     free, (low, high) = ~actions.chosen, np.array(bounds_of(actions.space))
-    offset, scale = action_scale(actions.low[free], actions.high[free])
+    scaled = policy.spec.config.scale_actions
+    offset, scale = action_scale(actions.low[free], actions.high[free], scaled)
     columns = {
         "mean": actions.flags + np.arange(free.sum()),
         "std": np.exp(policy.distribution.weights),

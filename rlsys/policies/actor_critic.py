@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlsys.policies.initialization import first_weights, is_orthogonal, orthogonal
 from rlsys.policies.network import chunks
 from rlsys.policies.policy import Policy
 
@@ -24,9 +25,11 @@ class ActorCritic:
     def __init__(self, policy: Policy, device: str = "cpu") -> None:
         self.shared = policy.spec.config.body in ("cnn", "recurrent")
         self._width = width = policy.distribution.width
-        self._networks = [
-            policy.build_network(n) for n in ([width + 1] if self.shared else [width, 1])
-        ]
+        self._config, self._networks = (
+            policy.spec.config,
+            [policy.build_network(width + self.shared)],
+        )
+        self._networks += [] if self.shared else [policy.build_network(1, "critic")]
         for network in self._networks:
             network.move_to(device)
         self.to_device, self.to_host = self._networks[0].to_device, self._networks[0].to_host
@@ -37,9 +40,12 @@ class ActorCritic:
         self._sizes = [(mine, size - mine) for mine, size in zip(own, whole, strict=True)]
 
     def initial_value(self, generator: np.random.Generator) -> np.ndarray:
-        if self.shared:
-            return np.zeros(self._networks[0].size - self._body, np.float32)
-        return self._networks[1].initial(generator)
+        if not self.shared:
+            return first_weights(self._networks[1], self._config, generator, "critic")
+        weights = np.zeros(self._networks[0].size - self._body, np.float32)
+        if is_orthogonal(self._config):  # They are a row of the last layer, and then its bias.
+            weights[:-1] = orthogonal(1, len(weights) - 1, generator)[0]
+        return weights
 
     def load(self, weights: Any) -> np.ndarray:
         """Return the distribution's own weights."""

@@ -38,9 +38,15 @@ def is_continuous(space: Space) -> bool:
     return not Actions(space).flags
 
 
-def action_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the action that a sample of 0 stands for, and what a sample of 1 adds to it."""
-    bounded = (np.abs(low) < INFINITE) & (np.abs(high) < INFINITE)
+def action_scale(
+    low: np.ndarray, high: np.ndarray, scaled: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the action that a sample of 0 stands for, and what a sample of 1 adds to it.
+
+    Args:
+        scaled: The job's `policy.scale_actions`.
+    """
+    bounded = (np.abs(low) < INFINITE) & (np.abs(high) < INFINITE) & scaled
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
     return (high + low) / 2, (high - low) / 2
 
@@ -141,14 +147,18 @@ class Gaussian(Differentiable):
 
     normal_noise, log_scale = True, 0
 
-    def __init__(self, space: spaces.Box, noise: float, learn_noise: bool) -> None:
+    def __init__(
+        self, space: spaces.Box, noise: float, learn_noise: bool, scaled: bool = True
+    ) -> None:
         self.width = int(np.prod(space.shape))
         self.weights = np.full(self.width, np.log(noise), np.float32)
         self._learn = np.float32(learn_noise)
         self._space = space
         self._low, self._high = space.low.ravel(), space.high.ravel()
-        self._centre, self._radius = action_scale(self._low.astype(float), self._high.astype(float))
-        self._bounded = (np.abs(self._low) < INFINITE) & (np.abs(self._high) < INFINITE)
+        self._centre, self._radius = action_scale(
+            self._low.astype(float), self._high.astype(float), scaled
+        )
+        self._bounded = (np.abs(self._low) < INFINITE) & (np.abs(self._high) < INFINITE) & scaled
         radii = self._radius[self._radius > 0]
         self._log_constant = float(np.log(radii).sum() + self.width * np.log(2 * np.pi) / 2)
         self._whole = not np.issubdtype(space.dtype, np.floating)
@@ -202,11 +212,11 @@ class Composite(Differentiable):
 
     log_scale = 0
 
-    def __init__(self, space: Space, noise: float, learn_noise: bool) -> None:
+    def __init__(self, space: Space, noise: float, learn_noise: bool, scaled: bool = True) -> None:
         self._actions = actions = Actions(space)
         self._flags, self._choices = actions.flags, len(actions.options)
         low, high = (bound[~actions.chosen] for bound in (actions.low, actions.high))
-        self._normal = Gaussian(spaces.Box(low, high, dtype=np.float64), noise, learn_noise)
+        self._normal = Gaussian(spaces.Box(low, high, dtype=np.float64), noise, learn_noise, scaled)
         self.width, self.normal_noise = self._flags + self._normal.width, self._normal.width > 0
         # Choices with equally many options are computed together.
         self._groups = []
@@ -299,9 +309,9 @@ def build_distribution(spec: PolicySpec) -> Any:
     if isinstance(space, spaces.Discrete):
         built_in = Categorical(space)
     elif isinstance(space, spaces.Box):
-        built_in = Gaussian(space, config.noise, config.learn_noise)
+        built_in = Gaussian(space, config.noise, config.learn_noise, config.scale_actions)
     else:
-        built_in = Composite(space, config.noise, config.learn_noise)
+        built_in = Composite(space, config.noise, config.learn_noise, config.scale_actions)
     if not config.distribution:
         return built_in
     from rlsys.policies.torch_distributions import AutogradAdapter

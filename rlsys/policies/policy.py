@@ -18,6 +18,7 @@ from rlsys.envs.spaces import (
 from rlsys.policies.belief import build_filter
 from rlsys.policies.controller import Decision, Masks, padding
 from rlsys.policies.distributions import build_distribution, masked_logits
+from rlsys.policies.initialization import first_weights
 from rlsys.policies.network import Network, Perceptron
 from rlsys.policies.preprocessor import Preprocessor
 from rlsys.policies.spec import PolicySpec
@@ -80,20 +81,25 @@ class Policy:
         self.begin([Scenario(self._seed, Purpose.EVALUATE, self._episodes)], LAST_RESORT)
         self._episodes += 1
 
-    def build_network(self, outputs: int) -> Network:
-        """Return a new network of this policy's kind, with the given number of outputs."""
+    def build_network(self, outputs: int, role: str = "actor") -> Network:
+        """Return a new network of this policy's kind. Args: `role` may also be "critic"."""
         body, hidden = self.spec.config.body, self.spec.config.hidden
         preprocessor = self.preprocessor
         if body == "linear" or (body == "mlp" and not self.spec.config.layer_norm):
             return Perceptron(preprocessor.width, hidden if body == "mlp" else (), outputs)
         if body == "table":
             return LookupTable(self.spec.observation_space, outputs)
+        if ":" in body:
+            from rlsys.policies.own_network import own_network
+
+            return own_network(self.spec, preprocessor, outputs, role)
         from rlsys.policies.torch_networks import build_torch_network
 
         return build_torch_network(self.spec, preprocessor, outputs)
 
     def initial(self, generator: np.random.Generator) -> Parameters:
-        weights = np.concatenate([self.network.initial(generator), self._first_noise])
+        body = first_weights(self.network, self.spec.config, generator)
+        weights = np.concatenate([body, self._first_noise])
         return Parameters(weights.astype(np.float32), self.preprocessor.first_moments())
 
     def load(self, parameters: Parameters) -> None:

@@ -77,9 +77,9 @@ class Distribution(ABC):
 class BuiltInDistribution(Distribution):
     """A categorical for each choice, and a Gaussian with its density in the actions' own units."""
 
-    def __init__(self, space: Space, log_std: Tensor) -> None:
+    def __init__(self, space: Space, log_std: Tensor, scaled: bool = True) -> None:
         super().__init__(space)
-        self._log_std, self._log_scale = log_std, _log_scale(space)
+        self._log_std, self._log_scale = log_std, _log_scale(space, scaled)
         self._widths = [*Actions(space).options.tolist(), len(log_std)]
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ class AutogradAdapter(Differentiable):
         kind = import_callable(str(spec.config.distribution), spec.folder)
         self.actions, self._size = built_in.actions, built_in.width
         #: What a log-density of samples exceeds that of the actions by.
-        self.log_scale = _log_scale(spec.action_space)
+        self.log_scale = _log_scale(spec.action_space, spec.config.scale_actions)
         actions, example = Actions(spec.action_space), built_in.mode(np.zeros((2, self._size)))
         self._whole = example.dtype.kind == "i"
         self._options, self._starts = actions.options, actions.starts
@@ -206,9 +206,8 @@ def torch_distribution(policy: Any, weights: Tensor) -> Distribution:
     if isinstance(policy.distribution, AutogradAdapter):
         return policy.distribution.own
     log_std, spec = weights[policy.body_size :], policy.spec
-    return BuiltInDistribution(
-        spec.action_space, log_std if spec.config.learn_noise else log_std.detach()
-    )
+    log_std = log_std if spec.config.learn_noise else log_std.detach()
+    return BuiltInDistribution(spec.action_space, log_std, spec.config.scale_actions)
 
 
 def masked(outputs: Tensor, allowed: Tensor) -> Tensor:
@@ -218,9 +217,9 @@ def masked(outputs: Tensor, allowed: Tensor) -> Tensor:
     return torch.cat([logits, outputs[:, flags:]], 1)
 
 
-def _log_scale(space: Space) -> float:
+def _log_scale(space: Space, scaled: bool) -> float:
     actions = Actions(space)
-    _, radius = action_scale(actions.low[~actions.chosen], actions.high[~actions.chosen])
+    _, radius = action_scale(actions.low[~actions.chosen], actions.high[~actions.chosen], scaled)
     return float(np.log(radius[radius > 0]).sum())
 
 

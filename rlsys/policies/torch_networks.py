@@ -1,4 +1,4 @@
-"""The networks that run on torch: convolutional, recurrent, and the user's own."""
+"""The networks that run on torch: any module, and the convolutional and recurrent ones."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rlsys.core.errors import InputError
-from rlsys.job.modules import import_callable
+from rlsys.job.policy import PolicyConfig
 from rlsys.policies.encoders import Encoder, convolutions
 from rlsys.policies.network import BackwardParts, Network, chunks, unflatten
 from rlsys.policies.preprocessor import Preprocessor
@@ -158,11 +158,9 @@ class ImageNetwork(TorchNetwork):
     After `move_to`, a backward pass must come before the next forward pass.
     """
 
-    def __init__(
-        self, preprocessor: Preprocessor, hidden: Sequence[int], outputs: int, norm: bool = False
-    ) -> None:
+    def __init__(self, preprocessor: Preprocessor, config: PolicyConfig, outputs: int) -> None:
         shape = preprocessor.shape
-        super().__init__(lambda: Convolutional(shape, hidden, outputs, norm), preprocessor.floats)
+        super().__init__(lambda: Convolutional(shape, config, outputs), preprocessor.floats)
         self._preprocessor, self._trains = preprocessor, False
         #: The preprocessor's gain, and the tensors that were made of its scaling.
         self._scaling: tuple[Any, ...] = (None,)
@@ -263,14 +261,12 @@ class _Recurrent(nn.Module):
 class Convolutional(nn.Module):
     """Takes images with their channels first or last, whichever side is shorter."""
 
-    def __init__(
-        self, shape: tuple[int, ...], hidden: Sequence[int], outputs: int, norm: bool = False
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], config: PolicyConfig, outputs: int) -> None:
         super().__init__()
         self.channels_last = shape[2] < shape[0]
         channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
-        self.features, size = convolutions(channels, height, width)
-        self.head = _dense([size, *hidden], outputs, nn.ReLU, norm)
+        self.features, size = convolutions(channels, height, width, config.convolutions)
+        self.head = _dense([size, *config.hidden], outputs, nn.ReLU, config.layer_norm)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:
@@ -290,25 +286,11 @@ def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: i
         return RecurrentNetwork(preprocessor.width, hidden, outputs)
     if body == "mlp":
         return TorchNetwork(lambda: _dense([preprocessor.width, *hidden], outputs, nn.ReLU, norm))
-    if body == "cnn":
-        if len(shape) != 3:
-            raise InputError(
-                f'policy.body = "cnn" needs images, but observations have the shape {shape}. '
-                'Use "mlp".'
-            )
-        return ImageNetwork(preprocessor, hidden, outputs, norm)
-    build = import_callable(body, spec.folder)
-    try:
-        network = TorchNetwork(lambda: build(shape, outputs), prepare)
-        found = network.step(np.zeros((2, *shape), np.float32), np.arange(2)).shape
-        if found != (2, outputs) or not network.shapes:
-            raise ValueError(f"it has no weights, or gave the shape {found} for two observations")
-    except Exception as error:
+    if len(shape) != 3:
         raise InputError(
-            f"Cannot use policy.body = {body!r}: {error}. Called with ({shape}, {outputs}), it "
-            f"must return a torch module from [N, *{shape}] to [N, {outputs}]."
-        ) from error
-    return network
+            f'policy.body = "cnn" needs images, but observations have the shape {shape}. Use "mlp".'
+        )
+    return ImageNetwork(preprocessor, spec.config, outputs)
 
 
 def _with_layers(encoder: Encoder, hidden: Sequence[int], outputs: int, norm: bool) -> nn.Module:

@@ -48,7 +48,7 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
     """Check the algorithm's keys, and fill in its defaults for this kind of environment."""
     name = name_of(job)
     kind = find_algorithm(name, job.folder)
-    job = with_defaults(job, kind.defaults(images, atari))
+    job = with_defaults(with_presets(job, kind, images, atari), kind.defaults(images, atari))
     if job.shaped and not kind.shapes:
         raise InputError(f'{name} takes no language reward. Set language.potential = "none".')
     if job.route and not kind.shapes:
@@ -66,6 +66,10 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
     full = build_job({**job.model_dump(), "algorithm": {"name": name, **config}}, job.folder)
     full._inherited = job._inherited
     return full
+
+
+def with_presets(job: Job, kind: type[Algorithm], images: bool = False, atari: bool = False) -> Job:
+    return with_defaults(job, kind.presets(job.algorithm.settings, images, atari))
 
 
 def config_of(kind: type[Algorithm], settings: dict[str, object]) -> AlgorithmConfig:

@@ -20,7 +20,14 @@ from rlsys.sampling.task import Task
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.action_range import require_action_range
-from rlsys.training.catalog import BUILT_IN, config_of, find_algorithm, name_of, settled
+from rlsys.training.catalog import (
+    BUILT_IN,
+    config_of,
+    find_algorithm,
+    name_of,
+    settled,
+    with_presets,
+)
 from rlsys.training.features import features
 from rlsys.training.setup import Setup
 
@@ -42,7 +49,7 @@ class Preparation:
 
     def __init__(self, job: Job) -> None:
         kind = find_algorithm(name_of(job), job.folder)
-        env_factory = checked(EnvFactory.of(job.env, job.folder))
+        env_factory = checked(EnvFactory.of(with_presets(job, kind).env, job.folder))
         self.findings = check_env(env_factory)
         self.env = env = env_factory.build()
         try:
@@ -154,7 +161,8 @@ class Preparation:
             self.setup = self.setup.with_task(policy=self.policy.spec)
             self.parameters = self.policy.initial(stream(self.job.seed, Stream.WEIGHTS))
         theirs, ours = spec.config.model_dump(), self.policy.spec.config.model_dump()
-        keys = ["body", "distribution", "normalize", "input_scale", "belief"]
+        keys = ["body", "distribution", "normalize", "input_scale", "belief", "scale_actions"]
+        keys += ["convolutions"] if ours["body"] == "cnn" else []
         keys += ["hidden", "layer_norm"] if ours["body"] in ("mlp", "cnn", "recurrent") else []
         changed = [f"policy.{key} = {theirs[key]!r}" for key in keys if theirs[key] != ours[key]]
         sizes = [(a.shape, b.shape) for a, b in zip(parameters, self.parameters, strict=True)]

@@ -70,7 +70,7 @@ class ReplayBuffer:
         return min(steps, self.capacity) * self._layout["step"] + frames * self._layout["frame"]
 
     def add(self, batch: Batch, demonstrated: bool = False) -> None:
-        """Append a batch. A lane's episode goes on if it starts from the lane's last observation."""
+        """Append a batch. An episode goes on if it starts from its lane's last observation."""
         frames, index = batch.features, np.arange(len(batch.features))[:, None]
         if isinstance(frames, Frames):
             frames, index = frames.frames, frames.index
