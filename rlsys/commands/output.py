@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from rlsys.commands.launch import require_lasting, session
+from rlsys.commands.launch import require_lasting, sent_with, session
 from rlsys.core.errors import InputError
 from rlsys.core.platform import describe_platform
 from rlsys.envs.factory import EnvFactory
@@ -91,6 +91,7 @@ class Output(ExitStack):
         """Start workers that `factory` builds. `options` are a `PoolConfig`'s."""
         check = partial(check_promise, self._promise) if self._promise else None
         where = self._workers, self._jobs[0].runtime, bool(self._address)
+        factory = sent_with(factory, self._jobs) if self._workers else factory
         config = PoolConfig(factory, *where, on_worker=check, **options)
         return self.enter_context(open_pool(config))
 

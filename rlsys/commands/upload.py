@@ -11,7 +11,7 @@ from rlsys.commands.playing import check_evaluations, evaluated
 from rlsys.core.errors import InputError
 from rlsys.execution.config import require_reservable
 from rlsys.job.describe import toml_value
-from rlsys.job.load import find_job, job_or_environment, load_job, parse_overrides, with_overrides
+from rlsys.job.load import find_job, load_job, parse_overrides, with_overrides
 from rlsys.job.schema import Job
 from rlsys.sampling.players import BUILT_IN, Scripted
 from rlsys.store.folder import Folder, is_uri
@@ -78,7 +78,7 @@ class Upload:
 
     def _stage_several_jobs(self) -> None:
         for name in self.parameters["job"]:
-            job = job_or_environment(name, parse_overrides(self.parameters.get("settings")))
+            job = load_job(name, parse_overrides(self.parameters.get("settings")))
             self._check(job, [], "bench")
             self.bundle.add_job(job)
         self.parameters["job"] = [self._upload_job(name) for name in self.parameters["job"]]
