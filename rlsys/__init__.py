@@ -33,6 +33,8 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "explore": "commands.explore",
     "export": "commands.export",
+    "read_metrics": "commands.metrics",
+    "stats": "commands.stats",
     "status": "commands.status",
     "sweep": "commands.sweep",
     "jobs": "commands.jobs",
@@ -63,6 +65,7 @@ _HOMES = {
     "Sampler": "sampling.sampler",
     "Chunk": "core.chunk",
     "replay": "runtime.replaying",
+    "tune": "tuning.command",
     "read_episodes": "store.reading",
     "unpack": "store.reading",
 }
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from rlsys.commands.export import export as export
     from rlsys.commands.jobs import jobs as jobs
     from rlsys.commands.load import load_policy as load_policy
+    from rlsys.commands.metrics import read_metrics as read_metrics
     from rlsys.commands.plan import list_planners as list_planners
     from rlsys.commands.plan import plan as plan
     from rlsys.commands.plan import start_planner as start_planner
@@ -94,6 +98,7 @@ if TYPE_CHECKING:
     from rlsys.commands.reward import fit_reward as fit_reward
     from rlsys.commands.reward import score_reward as score_reward
     from rlsys.commands.rollouts import rollouts as rollouts
+    from rlsys.commands.stats import stats as stats
     from rlsys.commands.status import status as status
     from rlsys.commands.sweep import sweep as sweep
     from rlsys.commands.train import train as train
@@ -116,6 +121,7 @@ if TYPE_CHECKING:
     from rlsys.sampling.sampler import Sampler as Sampler
     from rlsys.store.reading import read_episodes as read_episodes
     from rlsys.store.reading import unpack as unpack
+    from rlsys.tuning.command import tune as tune
 else:
     __all__ = ["InputError", "RunError", *_HOMES]
 

@@ -29,7 +29,7 @@ def summarise(
         if scores := by_task_and_seed(runs):
             mean = float(np.mean([*task_means(scores).values()]))
             iqm = interquartile_mean(np.array([score for *_, score in runs], float))
-            bounds = RATE if metric == "evaluation_success_rate" else None
+            bounds = RATE if metric.endswith("success_rate") else None
             interval = mean_interval(np.array([*seed_means(scores).values()]), bounds=bounds)
             interval = interval and hull([*interval, mean, iqm])
         figures = {"runs": len(runs), "mean": mean, "interval": interval, "iqm": iqm}
@@ -42,6 +42,11 @@ def summary_of(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     summary, rows = result["summary"], result["rows"]
     keys, labels = summary[0]["settings"], takewhile("seed".__ne__, rows[0])
     return summarise(rows, result["metric"], list(keys), [key for key in labels if key not in keys])
+
+
+def late_mean(values: Sequence[float] | np.ndarray) -> float | None:
+    """Return the mean of the last tenth of a run's values of a metric."""
+    return float(np.mean(values[-1 - len(values) // 10 :])) if len(values) else None
 
 
 def interquartile_mean(scores: np.ndarray) -> float:

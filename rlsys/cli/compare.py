@@ -39,6 +39,8 @@ def command(
         )
     widest = [(row["scenario"], row["a"], row["b"]) for row in result["largest_differences"]]
     parts = [table(("", "return", "95% interval"), rows), saved]
+    infos = [(k, result["a"][k], result["b"][k], *v.values()) for k, v in result["info"].items()]
+    parts += [table(("", "A", "B", "A − B, paired", "95% interval"), infos)] if infos else []
     keys = ("iteration", "steps", "digest")
     played = [(s.upper(), *(result[s][key] for key in keys)) for s in "ab" if result[s]["digest"]]
     parts += [table(("checkpoint of", *keys), played)] if played else []

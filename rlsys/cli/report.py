@@ -14,11 +14,12 @@ def command(
         list[str],
         typer.Argument(
             metavar="PATH...",
-            help="Runs, what sweep, bench, compare or diagnose wrote, or folders of those.",
+            help="Runs, results such as a sweep's or a comparison's, or folders of those.",
         ),
     ],
     out: Annotated[
-        str, typer.Option(help="An .html file, or a .png file for the first plot alone.")
+        str,
+        typer.Option(help="An .html file, or a .png, .pdf or .svg file for the first plot alone."),
     ] = "report.html",
     replays: Annotated[bool, typer.Option("--replays", help="Embed a replay of each run.")] = False,
     as_json: Json = False,

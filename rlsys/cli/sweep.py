@@ -9,6 +9,14 @@ from rlsys.cli import options
 from rlsys.cli.output import Json, emit, table
 from rlsys.report.progress import Progress
 
+Metric = Annotated[
+    str,
+    typer.Option(
+        help="return, success_rate, length or info_NAME (of the last tenth of training), "
+        "successes, evaluation_return, evaluation_success_rate or evaluation_info_NAME."
+    ),
+]
+
 
 def command(
     job: options.JobArgument,
@@ -17,13 +25,7 @@ def command(
         list[str] | None, typer.Option(metavar="KEY=[A,B]", help="A key and its values to try.")
     ] = None,
     seeds: Annotated[int, typer.Option(help="Seeds for each setting, from the job's on.")] = 3,
-    metric: Annotated[
-        str,
-        typer.Option(
-            help="return (of the last tenth of training), successes, evaluation_return or "
-            "evaluation_success_rate."
-        ),
-    ] = "return",
+    metric: Metric = "return",
     across: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY", help="A key of the grid, such as a task, to summarise over."),

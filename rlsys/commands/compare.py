@@ -6,14 +6,15 @@ from typing import Any
 
 from rlsys.analysis.compare import compare_in
 from rlsys.commands.launch import result_folder
-from rlsys.commands.playing import count_scenarios, evaluated, find_players, playing
+from rlsys.commands.playing import PolicySource, count_scenarios, evaluated, find_players, playing
+from rlsys.job.load import JobSource
 from rlsys.store.results import stamped, write_result
 
 
 def compare(
-    a: str | Path,
-    b: str | Path,
-    job: str | Path | None = None,
+    a: PolicySource,
+    b: PolicySource,
+    job: JobSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     scenarios: int | None = None,

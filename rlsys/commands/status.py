@@ -43,6 +43,16 @@ def status(folder: str | Path = "runs") -> dict[str, Any]:
     return {"runs": runs}
 
 
+def is_finished(run: Run) -> bool:
+    """Whether `--resume` would find nothing to do. After a callback's stop, it goes on."""
+    job = run.content["job"]
+    if (run.steps() or 0) >= job["steps"] or run.content["ended"] not in (None, "on_iteration"):
+        return True
+    # Earlier versions did not record what ended a run.
+    may_end = job.get("stop_at_return") is not None or job.get("route")
+    return bool(may_end and Target(run.job, run.metrics()).reached)
+
+
 def _look(folder: Folder) -> tuple[Row | None, dict[str, str]]:
     """Return a run's entry, or else the errors that a sweep has recorded for its trials."""
     entry = {"run": folder.name, "state": "stopped", "steps": 0, **_UNKNOWN, "error": None}
@@ -56,7 +66,9 @@ def _look(folder: Folder) -> tuple[Row | None, dict[str, str]]:
             entry |= _progress(Run(folder, manifest), driver)
         else:
             done = manifest.content.get("done", {})
-            failed = {name: row["error"] for name, row in done.items() if "error" in row}
+            failed = {
+                name.partition("@")[0]: row["error"] for name, row in done.items() if "error" in row
+            }
             return None, {folder.below(f"{TRIALS}/{n}").name: text for n, text in failed.items()}
     except InputError as error:  # It is damaged, or of a newer version.
         return entry | {"state": "failed", "error": str(error)}, {}
@@ -82,15 +94,8 @@ def _progress(run: Run, driver: Driver) -> Row:
             break
         timings.append(timing)
     steps = live_rows[-1]["steps"] if live_rows else run.steps() or 0
-    # As `--resume` sees it, which would go on after a callback's stop.
-    finished = steps >= job["steps"] or run.content["ended"] not in (None, "on_iteration")
-    if not (finished or driver.running) and (
-        job.get("stop_at_return") is not None or job.get("route")
-    ):
-        # Earlier versions did not record what ended a run.
-        finished = bool(Target(run.job, run.metrics()).reached)
     return {
-        "state": "finished" if finished else "stopped",
+        "state": "finished" if not driver.running and is_finished(run) else "stopped",
         "steps": steps,
         "total_steps": job["steps"],
         "steps_per_s": _speed(rows, timings[:_TIMED]),

@@ -15,12 +15,12 @@ from rlsys.core.errors import InputError
 from rlsys.job.changes import differences, require_same_results
 from rlsys.job.load import dotted
 from rlsys.job.schema import Job
+from rlsys.store.finding import TRIALS
 from rlsys.store.folder import Folder, below
 from rlsys.store.run import Run
 
 logger = logging.getLogger("rlsys")
 
-TRIALS = "runs"
 _MODEL = "language.model"
 
 

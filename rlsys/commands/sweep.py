@@ -4,39 +4,27 @@ Each trial is a whole run on one worker, with no traffic at all, and has the bit
 have on many.
 """
 
-import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
-from itertools import product
+from itertools import count, product
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from rlsys.analysis.sweeps import summarise
-from rlsys.commands.output import Output
-from rlsys.commands.stored_trials import TRIALS
 from rlsys.commands.sweep_plan import GridPoint, plan_trials
-from rlsys.commands.sweep_trial import REPORTED, Trial, TrialWorker, failed
+from rlsys.commands.sweep_trial import REPORTED, Scoring, Trial, metrics_of
+from rlsys.commands.trial_folder import TrialFolder, checked_job
 from rlsys.core.errors import InputError, suggest
 from rlsys.execution.config import count_workers
-from rlsys.execution.pool import Work
 from rlsys.job.data_files import DataFiles
-from rlsys.job.load import load_job, with_overrides
-from rlsys.job.schema import no_policy
-from rlsys.job.secrets import scrubbed
+from rlsys.job.load import JobSource, load_job, with_overrides
 from rlsys.migrations import unlisted_sweep_files
-from rlsys.repro.portably import require_portable
+from rlsys.store.finding import TRIALS
 from rlsys.store.folder import Folder, below, entry_of
-from rlsys.store.manifest import Manifest
 from rlsys.store.results import RESULT, read_result, result_to_bytes, stamped
 from rlsys.store.sweep_table import TABLE, to_parquet
-from rlsys.training.preparation import Preparation, own_code
-
-logger = logging.getLogger("rlsys")
 
 MAX_TRIALS = 100_000
-METRICS = ("return", "successes", "evaluation_return", "evaluation_success_rate")
-_COLUMNS = ("run", "error", *REPORTED, *METRICS)
 
 
 def _grid_points(grid: Mapping[str, Any]) -> list[GridPoint]:
@@ -53,7 +41,7 @@ def _grid_points(grid: Mapping[str, Any]) -> list[GridPoint]:
 
 
 def sweep(
-    job: str | Path,
+    job: JobSource,
     overrides: Mapping[str, Any] | None = None,
     *,
     out: str | Path,
@@ -76,68 +64,33 @@ def sweep(
     cells = grid if isinstance(grid, list) else _grid_points(grid or {})
     across = [across] if isinstance(across, str) else across
     base, folder = load_job(job, overrides), Folder(out)
-    for name, known in [(metric, METRICS), *((key, cells[0].labels) for key in across)]:
-        if name not in known:
-            raise InputError(f"The sweep has no {name!r}. {suggest(name, known)}")
+    for key in set(across) - cells[0].labels.keys():
+        raise InputError(f"The sweep has no {key!r}. {suggest(key, cells[0].labels)}")
     _require_few(len(cells) * seeds)
     workers = count_workers(workers, address, len(cells) * seeds)
-    output = Output(folder, "sweep", resume)
-    manifest = output.earlier or Manifest("sweep", {}, {"done": {}, "code": {}, "extended": {}})
-    jobs, code, evaluate = [], dict[str, str](), metric.startswith("evaluation")
+    output = TrialFolder(folder, "sweep", resume)
+    manifest, done = output.manifest, output.done
     varied = [with_overrides(base, cell.overrides) for cell in cells]
     with DataFiles(*varied) as data:
-        for job_of_cell in varied:
-            with closing(Preparation(job_of_cell)) as prepared:
-                require_portable(prepared.job, prepared.algorithm.gpus)
-                prepared.start_from()
-                if evaluate and not prepared.algorithm.learns:
-                    raise no_policy(prepared.job.algorithm.name, "Choose another metric.")
-            jobs.append(prepared.job)
-            code |= own_code(prepared.job)
+        jobs = [checked_job(each, metric) for each in varied]
     with output:
-        # Another grid may need other modules, so only those that both have are compared.
-        known = manifest.content["code"]
-        manifest.content["code"] = code | known
-        output.check_inputs(jobs, data, known | code)
-        output.record_inputs(manifest.content)
+        output.check_jobs(jobs, data)
         planned = plan_trials(folder, manifest.content, base, cells, jobs, seeds)
-        done = manifest.content["done"]
         trials = {each.name: each for _, each in planned if metric not in done.get(each.name, {})}
         output.claim()
-        ledger = output.ledger
         unlisted = unlisted_sweep_files(manifest.version, folder.read, to_parquet)
         manifest.files |= {name: entry_of(file) for name, file in unlisted.items()}
-        ledger.adopt(manifest.files)
-        if blocked := [name for name in (TABLE, RESULT) if not ledger.may_write(name)]:
-            raise InputError(folder.in_the_way(blocked[0]))
-        before = read_result(folder.location) or {}
-        ledger.commit(manifest, keep=2)
-        workers = min(workers, len(trials))
-        output.connect(workers, address)
-        pool = output.start_workers(TrialWorker)
-        work = Work(
-            "run", evaluate, list(trials.values()), "the sweep", writes=True, on_failure=failed
+        output.start([TABLE, RESULT], min(workers, len(trials)), address)
+        before, ended = read_result(folder.location) or {}, count(1)
+        output.run(
+            trials, Scoring(metric), lambda: on_progress and on_progress(next(ended), len(trials))
         )
-        names = list(trials)
-        for count, (position, row) in enumerate(pool.completed(pool.submit(work)), 1):
-            done[names[position]] = row
-            if "error" in row:
-                row["error"] = scrubbed(row["error"], trials[names[position]].job.env.arguments)
-                logger.warning(f"runs/{names[position]} failed: {row['error']}")
-            elif workers and not row["reproducible"]:
-                logger.warning(f"runs/{names[position]} is not reproducible. Its report says why.")
-            # A manifest lists every trial, so it is written only once they have grown by a share.
-            if count % (1 + len(done) // 50) == 0:
-                ledger.commit(manifest, keep=2)
-            if on_progress:
-                on_progress(count, len(trials))
-        ledger.commit(manifest, keep=2)
-        rows = [_row(cell, trial, done[trial.name]) for cell, trial in planned]
+        rows = [_row(cell, trial, done[trial.name], metric) for cell, trial in planned]
         keys = [key for key in cells[0].labels if key not in across]
         result = stamped(
             "sweep",
             {
-                "job": str(job),
+                "job": str(job) if isinstance(job, str | Path) else base.env.id,
                 "metric": metric,
                 "table": below(folder.name, TABLE),
                 "failed": sum(row["error"] is not None for row in rows),
@@ -146,12 +99,13 @@ def sweep(
                 "earlier_rows": _earlier_rows(before, done, {each.name for _, each in planned}),
             },
         )
-        ledger.commit(manifest, {TABLE: to_parquet(rows), RESULT: result_to_bytes(result)}, keep=2)
+        output.commit({TABLE: to_parquet(rows), RESULT: result_to_bytes(result)})
     return result
 
 
-def _row(point: GridPoint, trial: Trial, outcome: Mapping[str, Any]) -> dict[str, Any]:
-    columns = {**dict.fromkeys(_COLUMNS), "run": f"{TRIALS}/{trial.name}", **outcome}
+def _row(point: GridPoint, trial: Trial, outcome: Mapping[str, Any], metric: str) -> dict[str, Any]:
+    names = "run", "error", *REPORTED, *metrics_of(trial.job), metric
+    columns = {**dict.fromkeys(names), "run": f"{TRIALS}/{trial.name}", **outcome}
     rest = {key: value for key, value in columns.items() if key not in point.labels}
     return {**point.labels, "seed": trial.job.seed, **rest}
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlsys.commands.stored_trials import (
-    TRIALS,
     StoredTrials,
     changed_keys,
     is_under,
@@ -19,6 +18,7 @@ from rlsys.job.changes import described
 from rlsys.job.load import dotted, with_overrides
 from rlsys.job.schema import Job
 from rlsys.migrations import stored_job
+from rlsys.store.finding import TRIALS
 from rlsys.store.folder import Folder, below
 from rlsys.training.catalog import settled
 

@@ -24,7 +24,7 @@ logger = logging.getLogger("rlsys")
 
 _POLICIES = ("policy", "a", "b", "expert", "beside")
 _STORED = (*_POLICIES, "init_from", "policy_logs", "expert_logs", "location")
-_TRAINING = ("train", "sweep", "check", "bench")
+_TRAINING = ("train", "sweep", "tune", "check", "bench")
 _FILES = ("actions", "examples", "instructions", "descriptions", "model", "encoder")
 
 
@@ -84,7 +84,8 @@ class Upload:
         self.parameters["job"] = [self._upload_job(name) for name in self.parameters["job"]]
 
     def _stage_grid(self, job: Job) -> None:
-        for key, values in parse_overrides(self.parameters.get("grid")).items():
+        given = self.parameters.get("grid") or self.parameters.get("search")
+        for key, values in parse_overrides(given).items():
             for value in values if isinstance(values, list) else [values]:
                 try:
                     varied = with_overrides(job, {key: value})

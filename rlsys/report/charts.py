@@ -5,11 +5,17 @@ from typing import Any
 
 from rlsys.analysis.sweeps import summary_of
 from rlsys.job.describe import toml_value
-from rlsys.report.plots import Line, Lines, Plot, Point, Points, to_png
+from rlsys.report.plots import Line, Lines, Plot, Point, Points, to_picture
 from rlsys.report.scaling import jobs_of
 
 Result = Mapping[str, Any]
 
+#: What `rlsys stats` says of each pair of methods.
+DIFFERENCES = {
+    "mean": "Mean, A − B",
+    "iqm": "IQM, A − B",
+    "probability_of_improvement": "P(A is better)",
+}
 _MAX_POINTS = 40
 _CONTENDERS = {
     "bare": "the simulator alone",
@@ -29,7 +35,7 @@ def result_plots(result: Result) -> list[Plot]:
 
 def result_png(result: Result) -> bytes:
     """Return one picture with all the plots of a result."""
-    return to_png(result_plots(result))
+    return to_picture(result_plots(result), ".png")
 
 
 def _sweep(result: Result) -> list[Plot]:
@@ -135,8 +141,70 @@ def _comparison(result: Result) -> list[Plot]:
     return [Points("A's return less B's", "with 95% intervals", points, mark=0)]
 
 
+def statistics_plots(result: Result) -> dict[str, list[Plot]]:
+    """Return the plots of each figure of `rlsys stats`."""
+    methods, pairs = result["methods"], result["differences"][:_MAX_POINTS]
+    colours = {row["method"]: index for index, row in enumerate(methods)}
+    score = "normalised " * bool(result["scale"]) + result["metric"]
+
+    def line(row: Result) -> Line:
+        low, high = zip(*(interval or (None, None) for interval in row["intervals"]), strict=True)
+        return Line(row["method"], colours[row["method"]], row["x"], row["y"], (low, high))
+
+    def point(label: str, estimate: Result, index: int = 0) -> Point:
+        return Point(label, estimate["value"], estimate["interval"], index)
+
+    curves = {
+        t: [line(row) for row in result["curves"] if row["task"] == t] for t in result["tasks"]
+    }
+    share = f"share of runs {'below' if result['minimize'] else 'above'} τ"
+    profiles = list(map(line, result["profiles"]))
+    return {
+        "curves": [
+            Lines(task, "environment steps", result["curve_metric"], lines)
+            for task, lines in curves.items()
+            if lines
+        ],
+        "methods": [
+            Points(title, score, [point(m["method"], m[key], i) for i, m in enumerate(methods)])
+            for key, title in (("mean", "Mean"), ("iqm", "Interquartile mean"))
+        ],
+        "differences": [
+            Points(
+                title,
+                score if key in methods[0] else "probability",
+                [point(f"{row['a']} against {row['b']}", row[key]) for row in pairs],
+                mark=0 if key in methods[0] else 0.5,
+            )
+            for key, title in DIFFERENCES.items()
+            if pairs
+        ],
+        "profiles": [Lines("Performance profiles", f"{score} τ", share, profiles, counts=False)],
+    }
+
+
+def _statistics(result: Result) -> list[Plot]:
+    return [plot for plots in statistics_plots(result).values() for plot in plots]
+
+
+def _tuning(result: Result) -> list[Plot]:
+    lines = [
+        Line(f"trial {row['trial']}", index, result["rungs"][: len(row["scores"])], row["scores"])
+        for index, row in enumerate(result["trials"][:_MAX_POINTS])
+    ]
+    points = [
+        Point(name, row["mean"], row["interval"], index)
+        for index, (name, row) in enumerate(result["judged"].items())
+    ]
+    plots: list[Plot] = [Lines("The best trials", "environment steps", result["metric"], lines)]
+    judged = Points(f"Mean of {result['metric']} on fresh seeds", "with 95% intervals", points)
+    return [*plots, judged] if points else plots
+
+
 _PLOTS: dict[str, Callable[[Result], list[Plot]]] = {
     "sweep": _sweep,
+    "tuning": _tuning,
+    "statistics": _statistics,
     "bench": _bench,
     "scaling": _scaling,
     "chaos": _chaos,

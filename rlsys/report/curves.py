@@ -4,10 +4,12 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from rlsys.analysis.sweeps import late_mean
 from rlsys.job.describe import toml_value
 from rlsys.job.load import dotted
 from rlsys.job.secrets import masked
@@ -23,8 +25,11 @@ Series = tuple[np.ndarray, np.ndarray]
 class Record:
     """A run, read once, up to now if it is live. In its columns, a missing value is NaN."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, trial: Mapping[str, Any] | None = None) -> None:
+        """Args: `trial` is its row in a sweep's table."""
+        self.run, self.trial = run, trial or {}
+        #: What the sweep's grid gave it.
+        self.labels = {key: self.trial[key] for key in takewhile("seed".__ne__, self.trial)}
         self.name = run.folder.name
         rows, self._live_timings = Driver(run.folder).rows_after(run.iteration())
         self.rows = run.metrics()
@@ -42,13 +47,17 @@ class Record:
         return self.run.events()
 
     @cached_property
-    def settings(self) -> dict[str, str]:
+    def values(self) -> dict[str, Any]:
         """Every dotted key of the job that has a value, and the weights that it began from."""
         origin = self.run.content.get("init_from")
         start = {"init_from": f"{origin['run']} ({origin['digest'][:8]})"} if origin else {}
         tables = self.run.job.model_dump()
         tables["env"]["options"] = masked(tables["env"]["options"])
-        return {k: toml_value(v) for k, v in dotted(tables) if v is not None} | start
+        return {k: v for k, v in dotted(tables) if v is not None} | start | self.labels
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        return {k: v if k == "init_from" else toml_value(v) for k, v in self.values.items()}
 
     def total(self, counter: str) -> int:
         return int(self.metrics[counter][-1]) if self.metrics else 0
@@ -59,8 +68,12 @@ class Record:
 
     def lately(self, metric: str) -> float | None:
         """Return the mean over the last tenth of the iterations that have a value."""
-        values = self.known(metric)
-        return float(values[-1 - len(values) // 10 :].mean()) if len(values) else None
+        return late_mean(self.known(metric))
+
+    def score(self, metric: str) -> Any:
+        """Return what its sweep measured, such as an evaluation, or else the late mean."""
+        measured = None if metric in self.labels else self.trial.get(metric)
+        return measured if isinstance(measured, float) else self.lately(metric)
 
     def curve(self, metric: str) -> Series:
         """Return (steps, values), averaged over runs of consecutive iterations."""
@@ -97,7 +110,20 @@ class Group:
     records: Sequence[Record]
 
     def line(self, series_of: Callable[[Record], Series], *, per_seed: bool = True) -> Line | None:
-        """Return the runs' mean, in a band from the lowest to the highest.
+        """Return the runs' mean, in a band from the lowest to the highest."""
+        if not (found := self.aligned(series_of, per_seed=per_seed)):
+            return None
+        grid, values = found
+        if len(values) < 2:
+            return Line(self.label, self.index, grid, values[0])
+        band = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        label = f"{self.label} ({len(values)} {'seeds' if per_seed else 'runs'})"
+        return Line(label, self.index, grid, np.nanmean(values, axis=0), band)
+
+    def aligned(
+        self, series_of: Callable[[Record], Series], *, per_seed: bool = True
+    ) -> Series | None:
+        """Return common steps, and the [runs, steps] values there, with NaN beyond a run's ends.
 
         Args:
             per_seed: Whether to count a seed once, by its longest run, since repeats are alike.
@@ -106,8 +132,8 @@ class Group:
         if per_seed:
             records = list({record.run.job.seed: record for record in records}.values())
         series = [(x, y) for x, y in map(series_of, records) if len(x)]
-        if len(series) < 2:
-            return Line(self.label, self.index, *series[0]) if series else None
+        if not series:
+            return None
         grid = max((x for x, _ in series), key=lambda x: x[-1])
         # Seeds' iterations end at different steps, so each run counts a little past its ends.
         slack = grid[-1] / len(grid)
@@ -119,9 +145,7 @@ class Group:
                 for x, y in series
             ]
         )
-        band = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-        label = f"{self.label} ({len(series)} {'seeds' if per_seed else 'runs'})"
-        return Line(label, self.index, grid, np.nanmean(values, axis=0), band)
+        return grid, values
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
@@ -134,11 +158,11 @@ def group_runs(records: Sequence[Record]) -> dict[str, list[Group]]:
     """Return the groups of each environment, named by what sets them apart within it."""
     found: dict[str, dict[str, list[Record]]] = {}
     for record in records:
-        key = json.dumps(_deciding(record), sort_keys=True)
+        key = json.dumps(deciding(record), sort_keys=True)
         found.setdefault(record.run.job.env.id, {}).setdefault(key, []).append(record)
     groups: dict[str, list[Group]] = {}
     for env, alike in found.items():
-        settings = [_deciding(members[0]) for members in alike.values()]
+        settings = [deciding(members[0]) for members in alike.values()]
         keys, first = differing(settings), sum(map(len, groups.values()))
         groups[env] = [
             Group(_label(members, {k: own.get(k, "unset") for k in keys}), index, members)
@@ -155,7 +179,8 @@ def _label(members: Sequence[Record], own: Mapping[str, str]) -> str:
     return members[0].name + " and its like" * (len(members) > 1)
 
 
-def _deciding(record: Record) -> dict[str, str]:
+def deciding(record: Record) -> dict[str, str]:
+    """Return the settings that decide a run's results, but for its seed."""
     return {
         key: value
         for key, value in record.settings.items()

@@ -11,9 +11,10 @@ from rlsys.store.folder import is_uri, without_secrets
 
 #: Each format has a place near its end for this, by which rlsys knows its own files.
 MARK = b"made by rlsys"
-# An editor drops the mark of a picture or a movie. A page or a model keeps it, and so also ends in
-# its hash: as a comment, or as one more entry of metadata.
+# An editor drops the mark of a PNG or a movie. Any other file may keep it, and so also ends in its
+# hash: as a comment, or as one more entry of metadata.
 _SEALS = {".html": b"\n<!-- %s -->\n", ".onnx": b"rJ\n\x06sha256\x12@%s"}
+_SEALS |= {".svg": b"<!-- " + MARK + b" %s -->\n", ".pdf": b"%% " + MARK + b" %s\n"}
 _ENDINGS = {
     ".html": b"</html>\n<!-- %s -->",
     ".onnx": b"%s",
@@ -72,7 +73,7 @@ def _is_ours(path: Path) -> bool:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL))
         tail = file.read()
-    if sealed and MARK in tail[:-sealed]:
+    if suffix not in _ENDINGS or (sealed and MARK in tail[:-sealed]):
         return tail.endswith(_seal(path, path.read_bytes()[:-sealed]))
     tail = tail[:-_AFTER_PNG_MARK] if suffix == ".png" else tail
     return tail.endswith(_ENDINGS[suffix] % MARK)

@@ -16,7 +16,7 @@ from rlsys.report.archive_section import archive_section
 from rlsys.report.blocks import Movies, PageSection, Plots
 from rlsys.report.curves import Record
 from rlsys.report.destination import MARK, check_destination, save
-from rlsys.report.plots import colour_of, to_png, to_svg
+from rlsys.report.plots import colour_of, to_picture, to_svg
 from rlsys.report.result_sections import result_section
 from rlsys.report.run_sections import run_sections
 from rlsys.report.sources import find_sources
@@ -34,10 +34,10 @@ def write_report(
 
     Args:
         paths: Runs, results, or folders of them.
-        out: An .html file, or a .png file for the page's first plot alone.
+        out: An .html file, or a .png, .pdf or .svg file for the page's first plot alone.
         replays: GIFs by their captions, or a function that makes them from the runs' names.
     """
-    path = check_destination(out, (".html",) if replays else (".html", ".png"))
+    path = check_destination(out, (".html",) if replays else (".html", ".png", ".pdf", ".svg"))
     sources = find_sources(paths)
     results = [result_section(name, result) for name, result in sources.results.items()]
     records = [Record(run) for run in sources.every_run()]
@@ -48,19 +48,19 @@ def write_report(
     archives = ((record.name, archive_of(record.run)) for record in records[:_MOST_ARCHIVES])
     reached = [archive_section(name, archive) for name, archive in archives if archive]
     sections = [*leading, *reached, *details]
-    as_picture = path.suffix.lower() == ".png"
+    suffix = path.suffix.lower()
     names = [*(run.folder.name for run in sources.runs.values()), *sources.results]
-    save(path, _first_plot(sections) if as_picture else _page(names, sections))
+    save(path, _page(names, sections) if suffix == ".html" else _first_plot(sections, suffix))
     counts = {"runs": len(records), "results": len(results), "replays": len(gifs)}
     return {"out": str(path), **counts}
 
 
-def _first_plot(sections: Sequence[PageSection]) -> bytes:
+def _first_plot(sections: Sequence[PageSection], suffix: str) -> bytes:
     blocks = [block for section in sections for block in section.blocks]
     plots = [plot for block in blocks if isinstance(block, Plots) for plot in block.plots]
     if not plots:
         raise InputError("There is nothing to plot yet. Give an --out that ends in .html.")
-    return to_png(plots[:1])
+    return to_picture(plots[:1], suffix)
 
 
 def _page(names: Sequence[str], sections: Sequence[PageSection]) -> bytes:

@@ -1,22 +1,29 @@
-"""Plots as plain data, and their drawing as SVG for a page or as PNG."""
+"""Plots as plain data, and their drawing for a page or as a PNG, PDF or SVG file."""
 
 import io
+import logging
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.legend import Legend
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
-from scipy.stats import binned_statistic_2d
 
 from rlsys.report.destination import MARK
+
+logger = logging.getLogger("rlsys")
 
 # Each can be read on white and on near-black.
 _COLOURS = ("#3b82f6", "#f0762b", "#14a37f", "#d9469b", "#9068e8", "#c49a06", "#12a5c4", "#e5484d")
@@ -26,6 +33,7 @@ _INK = "#222b38"
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
     "svg.hashsalt": "rlsys",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -38,7 +46,16 @@ _STYLE: dict[str, Any] = {
     **dict.fromkeys(("xtick.color", "ytick.color"), _INK),
 }
 
+#: What would make each file differ from the last.
+_METADATA = {".png": ["Software"], ".pdf": ["CreationDate"], ".svg": ["Date"]}
+
 Values = Sequence[float | None] | np.ndarray
+
+
+def printable(text: str) -> str:
+    """Return a label without the control characters and stray bytes that no format can show."""
+    spaced = re.sub(r"\s", " ", text)
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", spaced)
 
 
 def colour_of(index: int) -> str:
@@ -73,6 +90,8 @@ class Lines:
     from_zero: bool = False
     #: The logged names of what it shows.
     metrics: Sequence[str] = ()
+    #: Whether x counts something, and so has only whole ticks.
+    counts: bool = True
 
     def draw(self, axes: Axes) -> None:
         for line in self.lines:
@@ -90,11 +109,14 @@ class Lines:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
         else:
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        wide = _spread_out(axes, "y", [value for line in self.lines for value in line.y])
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=self.counts))
+        values = [value for line in self.lines for value in line.y]
+        wide = self.counts and _spread_out(axes, "y", values)
         if self.from_zero and not wide:
             axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
-        axes.set(xlabel=self.x_label, ylabel=self.y_label + ", log scale" * wide)
+        axes.set(
+            xlabel=printable(self.x_label), ylabel=printable(self.y_label) + ", log scale" * wide
+        )
         axes.xaxis.set_major_formatter(FuncFormatter(_tick))
         axes.yaxis.set_major_formatter(FuncFormatter(_tick))
 
@@ -126,9 +148,8 @@ class Points:
             if point.value is not None:
                 axes.plot([point.value], [row], "o", color=colour)
             # Above its row, where a long label takes no width from the plot.
-            label = (
-                point.label if len(point.label) < 56 else f"{point.label[:26]}…{point.label[-27:]}"
-            )
+            label = printable(point.label)
+            label = label if len(label) < 56 else f"{label[:26]}…{label[-27:]}"
             place = axes.get_yaxis_transform()
             axes.text(0.015, row - 0.22, label, transform=place, fontsize=9, in_layout=False)
         if self.mark is not None:
@@ -137,7 +158,7 @@ class Points:
             axes.set_xlim(0, axes.get_xlim()[1] * 1.03)
         linear = self.from_zero or self.mark is not None
         wide = not linear and _spread_out(axes, "x", [point.value for point in self.points])
-        axes.set(xlabel=self.x_label + ", log scale" * wide, yticks=[])
+        axes.set(xlabel=printable(self.x_label) + ", log scale" * wide, yticks=[])
         axes.set_ylim(len(self.points) - 0.55, -0.75)
         axes.spines["left"].set_visible(False)
         axes.xaxis.set_major_formatter(FuncFormatter(_tick))
@@ -155,6 +176,8 @@ class Map:
     bounds: tuple[int, int, int, int]
 
     def draw(self, axes: Axes) -> None:
+        from scipy.stats import binned_statistic_2d  # It takes as long to import as Matplotlib.
+
         left, right, bottom, top = self.bounds
         extent = left - 0.5, right + 0.5, bottom - 0.5, top + 0.5
         sides = min(right - left + 1, 200), min(top - bottom + 1, 200)
@@ -185,24 +208,52 @@ def to_svg(plot: Plot) -> str:
     return f"<svg {box}>{body}"
 
 
-def to_png(plots: Sequence[Plot]) -> bytes:
-    data = io.BytesIO()
-    with _drawn(plots, 6.4, 3.6) as figure:
-        for axes, plot in zip(figure.axes, plots, strict=True):
-            axes.set_title(plot.title, loc="left", fontweight="bold")
+def to_picture(plots: Sequence[Plot], suffix: str) -> bytes:
+    """Return a file of the plots, with titles and legends. The same plots give the same bytes."""
+    data, vector = io.BytesIO(), suffix != ".png"
+    with _drawn(plots, *((4.6, 3.2) if vector else (6.4, 3.6))) as figure:
+        entries = {}
+        for axes, plot in zip(figure.axes, plots, strict=False):
+            axes.set_title(printable(plot.title), loc="left", fontweight="bold")
             if isinstance(plot, Lines):
-                axes.legend(axes.lines, [line.label for line in plot.lines]).set_in_layout(False)
-        figure.savefig(data, format="png", dpi=120, metadata={"Software": None})
+                own = dict(zip((line.label for line in plot.lines), axes.lines, strict=True))
+                entries |= own
+                if not vector:
+                    _add_legend(axes, own).set_in_layout(False)
+        if vector and entries:  # One for all the plots, where it hides no line.
+            fit = int(figure.get_figwidth() * 11 / (8 + max(map(len, entries))))
+            _add_legend(figure, entries, loc="outside lower center", ncols=max(1, fit))
+        if suffix == ".pdf" and (lacking := _without_glyphs(figure)):
+            logger.warning(f"The PDF's font cannot show {lacking}. Use the SVG, or other labels.")
+        metadata = dict.fromkeys(_METADATA[suffix])
+        figure.savefig(data, format=suffix[1:], dpi=120, metadata=metadata)
+    if vector:
+        return data.getvalue()
     png, comment = data.getvalue(), b"tEXtComment\0" + MARK
     chunk = (len(comment) - 4).to_bytes(4) + comment + zlib.crc32(comment).to_bytes(4)
     return png[:-12] + chunk + png[-12:]  # The last 12 bytes are the chunk that ends a PNG.
 
 
+def _add_legend(place: Axes | Figure, entries: Mapping[str, Artist], **options: Any) -> Legend:
+    """The labels are set afterwards, since a legend may drop one that begins with an underscore."""
+    legend = place.legend([*entries.values()], ["label"] * len(entries), **options)
+    for text, label in zip(legend.get_texts(), entries, strict=True):
+        text.set_text(printable(label))
+    return legend
+
+
+def _without_glyphs(figure: Figure) -> str:
+    text = "".join(each.get_text() for each in figure.findobj(Text))
+    known = get_font(findfont(FontProperties())).get_charmap()
+    return "".join(dict.fromkeys(sign for sign in text if ord(sign) not in known))
+
+
 @contextmanager
 def _drawn(plots: Sequence[Plot], width: float, height: float) -> Iterator[Figure]:
-    """Draw the plots two abreast, each of the given size in inches unless its rows set it."""
+    """Draw the plots in rows, each of the given size in inches unless its rows set it."""
     height = max(0.8 + 0.48 * len(p.points) if isinstance(p, Points) else height for p in plots)
-    rows, columns = (len(plots) + 1) // 2, min(2, len(plots))
+    columns = len(plots) if len(plots) <= 3 else ceil(len(plots) ** 0.5)
+    rows = ceil(len(plots) / columns)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A browser has its own fonts.
         figure = Figure((width * columns, height * rows), layout="constrained")

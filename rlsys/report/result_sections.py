@@ -1,4 +1,4 @@
-"""What a report says of sweeps, benchmarks, comparisons and diagnoses."""
+"""What a report says of each kind of stored result."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -7,6 +7,7 @@ from rlsys.core.errors import InputError
 from rlsys.job.describe import toml_value
 from rlsys.report.blocks import Block, Facts, PageSection, Plots, Shares, TableBlock, Text
 from rlsys.report.charts import Result, result_plots
+from rlsys.report.paper import as_text, differences_table, scores_table
 from rlsys.report.scaling import COLUMNS, findings, jobs_of
 
 
@@ -53,6 +54,28 @@ def _sweep(result: Result, plots: Plots) -> Iterator[Block]:
         yield _table(failed, {"run": "failed trial", "error": "cause"})
     keys = [k for k in rows[0] if k != "error" and any(row[k] is not None for row in rows)]
     yield _table(rows, {key: key for key in keys}, f"Every trial of {result['job']}")
+
+
+def _tuning(result: Result, plots: Plots) -> Iterator[Block]:
+    yield Facts({key: toml_value(value) for key, value in result["best"].items()})
+    yield Text(result["verdict"])
+    yield plots
+    yield TableBlock(
+        ("trial", *result["best"], f"{result['metric']} at each rung", "error"),
+        [
+            (row["trial"], *map(toml_value, row["settings"].values()), row["scores"], row["error"])
+            for row in result["trials"]
+        ],
+    )
+
+
+def _statistics(result: Result, plots: Plots) -> Iterator[Block]:
+    yield from (Text(warning, warning=True) for warning in result["warnings"])
+    for header, rows in scores_table(result), differences_table(result):
+        if rows:
+            yield TableBlock(header, [[*map(as_text, row)] for row in rows])
+    yield Text("Brackets, bars and bands are 95% intervals.")
+    yield plots
 
 
 def _bench(result: Result, plots: Plots) -> Iterator[Block]:
@@ -182,12 +205,17 @@ def _comparison(result: Result, plots: Plots) -> Iterator[Block]:
         ],
         {"policy": "policy", "return": "return", "interval": "95% interval", "length": "length"},
     )
+    infos = result.get("info", {}).items()
+    if rows := [(k, result["a"][k], result["b"][k], *found.values()) for k, found in infos]:
+        yield TableBlock(("logged", "A", "B", "A less B", "95% interval"), rows)
     columns = {"scenario": "they differ most in scenario", "a": "A", "b": "B"}
     yield _table(result["largest_differences"], columns)
 
 
 _KINDS: dict[str, tuple[str, Callable[[Result, Plots], Iterator[Block]]]] = {
     "sweep": ("Sweep", _sweep),
+    "tuning": ("Tuning", _tuning),
+    "statistics": ("Statistics", _statistics),
     "bench": ("Benchmark", _bench),
     "scaling": ("Scaling", _scaling),
     "chaos": ("Chaos", _chaos),

@@ -13,9 +13,7 @@ from rlsys.store.run import Run, split_checkpoint
 
 #: A sweep's trials get curves up to this many, beyond which lines cannot be told apart.
 MAX_SWEEP_RUNS = 120
-_WANTED = (
-    "Give a run, what a finished sweep, bench, compare or diagnose wrote, or a folder of those."
-)
+_WANTED = "Give a run, the --out of another command that has finished, or a folder of those."
 
 
 @dataclass

@@ -65,11 +65,9 @@ class Live:
                 ended.set()
                 thread.join()
         except BaseException as error:
-            # A generator is closed because of whatever its caller raised.
-            cause = error.__context__ if isinstance(error, GeneratorExit) else error
-            text = redact(f"{type(cause).__name__}: {cause}")
+            cause = redact(f"{type(error).__name__}: {error}")
             with suppress(StorageError):
-                self._record(*(("failed", text) if isinstance(cause, Exception) else ("stopped",)))
+                self._record(*(("failed", cause) if isinstance(error, Exception) else ("stopped",)))
             raise
         with suppress(StorageError):
             self._folder.delete(_RECORD.format(self._tag))

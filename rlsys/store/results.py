@@ -1,4 +1,4 @@
-"""The stored results of sweeps, benchmarks, comparisons and diagnoses, which reports render."""
+"""The stored results of sweeps, benchmarks, comparisons and the like, which reports render."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,8 @@ from rlsys.store.folder import Folder, StorageError, is_uri
 
 VERSION = 1
 RESULT = "result.json"
-KINDS = ("sweep", "bench", "scaling", "chaos", "race", "diagnosis", "comparison")
+KINDS: tuple[str, ...] = ("sweep", "bench", "scaling", "chaos", "race", "diagnosis", "comparison")
+KINDS += ("statistics", "tuning")
 
 
 def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,8 +59,8 @@ def read_result(location: str | Path) -> dict[str, Any] | None:
         result = migrations.result(result)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(
-            f"{location} is not a result of rlsys. Give what sweep, bench, compare or diagnose "
-            "wrote to --out, or printed with --json."
+            f"{location} is not a result of rlsys. Give what sweep, tune, stats, bench, compare or "
+            "diagnose wrote to --out, or printed with --json."
         ) from None
     require_version(result["kind"], result.get("version"), VERSION)
     return result
