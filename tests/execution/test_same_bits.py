@@ -11,6 +11,7 @@ import pytest
 import small
 import toys
 from commands import ROOT, descendants, run, run_json
+from in_process import printed
 from saboteur import Saboteur
 
 import rlsys
@@ -231,3 +232,34 @@ def test_datasets_and_rollouts_are_the_same_on_workers(ray, job_file, monkeypatc
     assert table.equals(pq.read_table(tmp_path / "2"))
     rewards = [episode.rewards for episode in rlsys.rollouts(stored, episodes=15, workers=2)]
     np.testing.assert_allclose(np.concatenate(rewards), table["rewards"], rtol=1e-6)
+
+
+def test_a_sweep_outlasts_failing_trials_and_resumes_only_those(ray, job_file, tmp_path):
+    controls = [toys.Control(tmp_path / name) for name in ("calm", "raising", "crashing")]
+    controls[1].plant(20, "raise")
+    controls[2].plant(20, "crash")
+    job = job_file(tables={"steps": 320, "runtime": {"max_attempts": 1}})
+    grid = f"env.options.control={[str(control.folder) for control in controls]}"
+    words = "sweep", job, "--grid", grid, "--seeds", 2, "--out", tmp_path / "sweep", "--resume"
+    first = printed(*words, "--workers", 2)
+    assert [row["runs"] for row in first["summary"]] == [2, 1, 1]
+    assert "the toy broke" in first["rows"][2]["error"]
+    played = len(controls[0].played())
+
+    assert printed(*words, "--workers", 0)["failed"] == 0
+    assert len(controls[0].played()) == played
+    rows = pq.read_table(tmp_path / "sweep" / "results.parquet").to_pylist()
+    alone = rlsys.train(job, workers=0, out=tmp_path / "alone").digest
+    assert [row["digest"] == alone for row in rows] == [True, False] * 3
+
+
+def test_a_search_has_one_result_on_any_workers_and_through_a_crash(ray, job_file, tmp_path):
+    control = toys.Control(tmp_path / "control")
+    job = job_file(control=str(control.folder), tables={"steps": 80, "rollout": {"episodes": 1}})
+    how = {"search": {"algorithm.learning_rate": "log(1e-3,1)"}, "trials": 11, "seeds": 1}
+    calm = rlsys.tune(job, out=tmp_path / "calm", workers=0, **how)
+    control.plant(3, "crash")
+    stormy = rlsys.tune(job, out=tmp_path / "stormy", workers=2, **how)
+    assert not list(control.folder.glob("*.fault"))
+    for key in ("best", "digest", "trials", "judged", "reproducible"):
+        assert stormy[key] == calm[key]
