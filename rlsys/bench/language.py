@@ -176,6 +176,7 @@ def benchmark_reward(
 def _ppo_settings() -> dict[str, Any]:
     job, sections = load_job(_PPO_JOB), {"policy", "rollout", "algorithm", "language"}
     stated = dict(dotted(job.model_dump(include=sections, exclude_unset=True)))
+    stated |= {f"env.options.{key}": v for key, v in job.env.options.items() if key != "task"}
     return stated | {"rollout.episodes": job.rollout.episodes}  # PPO would warn of any other.
 
 

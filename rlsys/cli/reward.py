@@ -120,15 +120,8 @@ def benchmark(
 
 
 def _score_text(result: dict[str, Any]) -> str:
-    steps = [
-        (
-            step["text"],
-            "never: " * step["forbids"] + ", ".join(step["events"]) or "(nothing: earns no reward)",
-            step["times"],
-            step["confidence"],
-        )
-        for step in result["steps"]
-    ]
+    columns = "text", "meaning", "times", "confidence"
+    steps = [[step[column] for column in columns] for step in result["steps"]]
     moves = list(zip(result["moves"], result["potential"], result["current_step"], strict=True))
     tables = [
         table(header, rows)

@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlsys.core.errors import InputError, suggest
-from rlsys.envs.adapter import attribute
+from rlsys.envs.adapter import GymnasiumBatch, attribute
+from rlsys.envs.batch import BatchEnv
 from rlsys.job.events import EventSource, parse_path
 from rlsys.job.modules import import_callable
 
@@ -29,6 +30,13 @@ _Moment = dict[str, Any]
 def tag(instruction: str) -> int:
     """Name an instruction by a number that a float32 holds exactly."""
     return zlib.crc32(instruction.encode(errors="replace")) % 2**24
+
+
+def declared(env: BatchEnv, name: str) -> Any:
+    """Return an attribute of an environment or of its wrappers, or None."""
+    if isinstance(env, GymnasiumBatch) and env.copies:
+        return attribute(env.copies[0], name)
+    return getattr(env, name, None)
 
 
 def named_actions(env: gymnasium.Env) -> tuple[str, ...]:
@@ -128,7 +136,7 @@ class _Watch:
         elif source.info is not None:
             self._keys, self._look = parse_path(source.info), self._entry
         # An observation is there on every step, so by itself it can only mean its change.
-        bare = source.equals is None and not source.compares
+        bare = not source.tests and not source.compares
         self._change = "any" if bare and source.observation is not None else source.change
         self._bare = bare and not self._change
         self._last: Any = None
@@ -154,9 +162,11 @@ class _Watch:
         if self._bare:
             return bool(np.any(value))
         source, last, self._last = self.source, self._last, copy.deepcopy(value)
-        if last is None and not np.any(value) and source.equals is None:
+        if last is None and not np.any(value) and not source.tests:
             return False  # A first sight of zero is no change.
         if source.equals is not None and not _is(value, source.equals):
+            return False
+        if (source.above, source.below) != (None, None) and not self._within(value):
             return False
         if source.was is not None and (_is(value, source.was) or not _is(last, source.was)):
             return False
@@ -176,6 +186,18 @@ class _Watch:
                 ) from None
             return bool(rise > 0 if self._change == "up" else rise < 0)
         return not (self._change and np.array_equal(value, last))
+
+    def _within(self, value: Any) -> bool:
+        """As with `equals`, any one cell of an array will do."""
+        if value is None:
+            return False
+        if (cells := np.asarray(value)).dtype.kind not in "biuf":
+            raise InputError(
+                f"{self._whose} watches {value!r:.40}, which is not above or below anything. Name "
+                "a number, or use equals."
+            )
+        above, below = self.source.above, self.source.below
+        return bool(np.any((above is None or cells > above) & (below is None or cells < below)))
 
     def _entry(self, moment: _Moment) -> Any:
         info = moment["info"] or {}

@@ -10,11 +10,13 @@ from pathlib import Path
 from rlsys.core.cache import cached
 from rlsys.core.data import fingerprint
 from rlsys.core.errors import InputError
+from rlsys.core.files import MIB, read_text
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.core.platform import describe_platform
 from rlsys.core.scenarios import Stream, stream
 from rlsys.core.threads import single_threaded
 from rlsys.envs.actions import Actions
+from rlsys.envs.events import declared
 from rlsys.envs.factory import EnvFactory
 from rlsys.execution.config import PoolConfig
 from rlsys.execution.opening import open_pool
@@ -28,6 +30,7 @@ from rlsys.exploring.world import ArchiveWorld, WordedRoute, worded_route
 from rlsys.job.load import load_job
 from rlsys.job.policy import PolicyConfig
 from rlsys.job.schema import EvaluationConfig, Job, RolloutConfig
+from rlsys.planning.lists import parse_examples
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.repro.env_check import checked
@@ -80,8 +83,11 @@ class Exploration:
                 return worded_route(deed, list(retrace(walker, actions)), env.event_names)
 
             routes = with_seeded_globals(0, lambda: list(map(worded, wanted)), env.isolate)
+            path = declared(env, "deed_examples")
+        text = read_text(path, "file of examples", MIB) if path else ""
+        examples = parse_examples(text, str(path)) if path else ()
         names = [*self.archive.deeds, *env.deed_names, BEST, WON]
-        return ArchiveWorld(routes, names, env.event_names)
+        return ArchiveWorld(routes, names, env.event_names, examples)
 
 
 def explored(

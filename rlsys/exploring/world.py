@@ -79,8 +79,13 @@ class ArchiveWorld(World):
     """A state is the steps done so far. A step is possible if some route goes on with it."""
 
     def __init__(
-        self, routes: Sequence[WordedRoute], deeds: Sequence[str], events: Sequence[str]
+        self,
+        routes: Sequence[WordedRoute],
+        deeds: Sequence[str],
+        events: Sequence[str],
+        examples: Sequence[Example] = (),
     ) -> None:
+        self.examples = examples
         self._events = _told(events)
         self._routes = sorted(routes, key=lambda each: each.times[-1])
         said = (step for each in routes for step in each.steps)

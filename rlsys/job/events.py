@@ -53,6 +53,8 @@ class EventSource(Section):
     action: int | str | list[int | str] | None = None
     reward: float | Literal["positive", "negative"] | None = None
     equals: _Scalar | list[_Scalar] | None = None
+    above: float | None = None
+    below: float | None = None
     was: _Scalar | list[_Scalar] | None = None
     becomes: _Scalar | list[_Scalar] | None = None
     change: Literal["up", "down", "any"] | None = None
@@ -73,13 +75,23 @@ class EventSource(Section):
         sources = [name for name in SOURCES if getattr(self, name) is not None]
         if len(sources) > 1:
             raise ValueError(f"it has both {sources[0]} and {sources[1]}. Remove one")
-        if not sources and (self.compares or self.equals is not None):
+        if not sources and (self.compares or self.tests):
             raise ValueError(f"it names no value to watch. Add one of {', '.join(SOURCES)}")
         if not sources and self.action in (None, []) and self.reward is None:
             raise ValueError(f"it has no source. Add one of {', '.join(SOURCES)}, action, reward")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError(
+                f"no value is above {self.above:g} and below {self.below:g}. For either, name two "
+                "events"
+            )
         if self.function is not None and not re.fullmatch(r"[\w.]+:\w+", self.function):
             raise ValueError('write its function as "module:name"')
         return self
+
+    @property
+    def tests(self) -> bool:
+        """Whether it asks what the value is now."""
+        return (self.equals, self.above, self.below) != (None, None, None)
 
     @property
     def compares(self) -> bool:

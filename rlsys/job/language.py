@@ -42,8 +42,9 @@ class LanguageConfig(Section):
     reader: str | None = Field(
         default=None,
         min_length=1,
-        description="The language model that reads the steps: a name, a folder, or the URL of an "
-        "OpenAI-compatible server. Default: the planner's.",
+        description="The language model that proposes each step's events: a name, a folder, or the "
+        "URL of an OpenAI-compatible server. Default: the planner's where the environment has "
+        "`event_examples`, and otherwise none.",
     )
     model: str | None = Field(
         default=None,
@@ -54,7 +55,8 @@ class LanguageConfig(Section):
     credit: Literal["immediate", "published"] = Field(
         default="immediate",
         description="Credit assignment: `immediate` credits each action with the change of "
-        "potential just after it, and `published` adds LEARN's shaping term to the task reward.",
+        "potential just after it, and `published` adds LEARN's shaping term to the task reward, "
+        "from an episode's second step on.",
     )
     scale: float = Field(
         default=0.5,

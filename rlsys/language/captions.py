@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlsys.language.events import FAIL, is_approach, is_retreat
-from rlsys.language.few_shot import examples_within, spoken
+from rlsys.language.few_shot import spoken
+from rlsys.lm.model import Shot
 
 
 def caption_clip(
-    events: np.ndarray, event_names: Sequence[str], generator: np.random.Generator
+    events: np.ndarray,
+    event_names: Sequence[str],
+    examples: Sequence[Shot],
+    generator: np.random.Generator,
 ) -> str | None:
     """Describe up to two things that a clip's [T, E] events show, in their order."""
     totals = events.sum(axis=0, dtype=float)
@@ -24,7 +28,7 @@ def caption_clip(
     parts = []
     for column in sorted(drawn, key=lambda column: (events[:, column].argmax(), column)):
         name = spoken(event_names[column])
-        wordings = [turn.question for turn in examples_within(shown) if name in turn.phrases]
+        wordings = [text for text, phrases in examples if name in phrases and {*phrases} <= shown]
         plain = not wordings or generator.random() < 0.4
         parts.append(name if plain else wordings[generator.integers(len(wordings))])
     return (" and ", ", then ", " and then ", ", ")[generator.integers(4)].join(parts)

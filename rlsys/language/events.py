@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 #: The event that ends an episode badly.
 FAIL = "fail"
+#: The event of staying in place, which "when the gate is open" then asks for.
+WAIT = "wait"
 
 _PAIRS = (
     ("left", "right"),
@@ -16,14 +18,21 @@ _PAIRS = (
     ("toward", "away from"),
 )
 _ANTONYMS = dict(_PAIRS) | {second: first for first, second in _PAIRS}
-_DIRECTION = re.compile(rf"(?<![a-z])({'|'.join(_ANTONYMS)})(?![a-z])")
+DIRECTION = "|".join(_ANTONYMS)
+_DIRECTION = re.compile(rf"(?<![a-z])({DIRECTION})(?![a-z])")
 _SIDES = (("left", "west"), ("right", "east"))
+_SAME_WAYS = (*_SIDES, ("up", "north"), ("down", "south"))
 
 
 def opposite(name: str, names: Sequence[str]) -> str | None:
     """Return the event that undoes this one, such as "move right" for "move left"."""
     swapped = _DIRECTION.sub(lambda match: _ANTONYMS[match[0]], name.lower())
     return next((other for other in names if other != name and other.lower() == swapped), None)
+
+
+def same_way(word: str) -> set[str]:
+    """Return "left" and "west" for either of them, and so on."""
+    return next(({*words} for words in _SAME_WAYS if word in words), set())
 
 
 def is_approach(name: str) -> bool:

@@ -1,5 +1,6 @@
 """A job's language reward, which the driver resolves once and stores with the results."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,10 @@ from rlsys.language.shaper import LanguageShaper
 from rlsys.store.run import Stored
 from rlsys.training.features import Feature
 from rlsys.training.setup import Setup
+
+_MOST_SHOWN = 20
+
+logger = logging.getLogger("rlsys")
 
 
 class Instruction:
@@ -73,5 +78,10 @@ class LanguageFeature(Feature):
                 f"Cannot resume the run: its results would change with language.model, as "
                 f"{config.model} is not the model that it began with. Use that one, or a new --out."
             )
-        setup = setup.with_task(guide=LanguageShaper(reward, config))
+        if steps := list(
+            dict.fromkeys(f"{step.text!r}: {step.meaning}" for step in reward.readings)
+        ):
+            shown = [*steps[:_MOST_SHOWN], *["..."] * (len(steps) > _MOST_SHOWN)]
+            logger.info("\n  ".join(["The instruction was read as:", *shown]))
+        setup = setup.with_guide(LanguageShaper(reward, config))
         return replace(setup, wrappers=(*setup.wrappers, AlternatingLearners))

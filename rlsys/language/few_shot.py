@@ -1,11 +1,15 @@
-"""Model-written wordings with the events that they mean, from `lessons.txt`."""
+"""An environment's own wordings, each with the events that it is about."""
 
 import re
-from collections.abc import Collection, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
+from rlsys.core.errors import InputError, suggest
+from rlsys.core.files import MIB, read_text
 from rlsys.lm.model import SEPARATOR, Shot
+
+#: The answers that are no events.
+NOTHING, BACK = "nothing", "go back"
 
 
 def spoken(name: str) -> str:
@@ -13,28 +17,19 @@ def spoken(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def examples_within(phrases: Collection[str]) -> list[Shot]:
-    """Return the few-shot examples whose answers need no other phrases."""
-    return [turn for turn in _read("") if set(turn.phrases) <= set(phrases)]
-
-
-def examples_in_form() -> list[Shot]:
-    """Return few-shot examples from a made-up world, which show how to answer in any."""
-    return _read("* ")
-
-
-def examples_about(phrases: Sequence[str]) -> list[Shot]:
-    """Return other wordings of those phrases that have a common form, such as "take the X"."""
-    return [
-        Shot(wording.replace("X", match.groupdict().get("thing", "")), [phrase])
-        for wording, (form,) in _read("+ ")
-        for phrase in phrases
-        if (match := re.fullmatch(form.replace("X", "(?P<thing>.+)"), phrase))
-    ]
-
-
-@cache
-def _read(mark: str) -> list[Shot]:
-    text = Path(__file__).with_name("lessons.txt").read_text("utf-8")
-    pairs = re.findall(rf"^{re.escape(mark)}(\w.*) -> (.*)$", text, re.MULTILINE)
-    return [Shot(wording, answer.split(f"{SEPARATOR} ")) for wording, answer in pairs]
+def read_examples(path: str | Path, event_names: Sequence[str]) -> tuple[Shot, ...]:
+    """Read lines such as "hop up for the coin -> jump; take the coin"."""
+    known, examples = [*map(spoken, event_names), NOTHING, BACK], []
+    for number, line in enumerate(read_text(path, "file of examples", MIB).splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        wording, _, answer = line.rpartition("->")
+        phrases = tuple(filter(None, map(spoken, answer.split(SEPARATOR))))
+        if not (wording.strip() and phrases):
+            raise InputError(f'{path}, line {number}: write a wording, "->", and its events.')
+        if unknown := next((phrase for phrase in phrases if phrase not in known), None):
+            raise InputError(
+                f"{path}, line {number}: there is no event {unknown!r}. {suggest(unknown, known)}"
+            )
+        examples.append(Shot(wording.strip().lower(), phrases))
+    return tuple(examples)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+import rlsys.lm
 from rlsys.core.errors import InputError
 from rlsys.core.files import cache_folder, write_atomically
 from rlsys.core.threads import single_threaded
@@ -17,7 +18,7 @@ from rlsys.language.clips import DescribedClip
 from rlsys.language.frequency import fit_frequency
 from rlsys.language.model import ModelCard, RewardModel, load_model
 from rlsys.language.recording import record_clips
-from rlsys.language.vocabulary import action_names, event_names
+from rlsys.language.vocabulary import action_names, event_examples, event_names
 from rlsys.lm.pretrained import DEFAULT_ENCODER, SentenceEncoder
 
 logger = logging.getLogger("rlsys")
@@ -39,7 +40,7 @@ def fit_model(
     count, names = len(action_names(env)), () if clips else event_names(env)
     clips, loaded = clips or _record(env, seed), load_encoder(encoder)
     with single_threaded():
-        weights, accuracy = fit_frequency(clips, count, loaded, seed)
+        weights, accuracy = fit_frequency(clips, action_names(env), loaded, seed)
     facts = {"frequency": {"data": data, "clips": len(clips), "accuracy": accuracy}}
     card = ModelCard(encoder=encoder, action_count=count, event_names=names, potentials=facts)
     return RewardModel(card, weights)
@@ -47,7 +48,12 @@ def fit_model(
 
 def default_model(env: BatchEnv) -> RewardModel:
     """Return the model for a job that names none. It is fitted once, and then cached."""
-    content: list[object] = [DEFAULT_ENCODER, action_names(env), event_names(env)]
+    content: list[object] = [
+        DEFAULT_ENCODER,
+        action_names(env),
+        event_names(env),
+        event_examples(env),
+    ]
     # A user's environment may change under the same names, which its clips show.
     if isinstance(env, GymnasiumBatch):
         content += [(clip.actions.tolist(), clip.sentence) for clip in _record(env, 0)]
@@ -70,7 +76,8 @@ def cache_key(content: object) -> str:
 
 @cache
 def _source_digest() -> bytes:
-    sources = sorted(path for path in Path(__file__).parent.iterdir() if path.is_file())
+    folders = Path(__file__).parent, Path(rlsys.lm.__file__).parent
+    sources = sorted(path for folder in folders for path in folder.glob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 

@@ -18,6 +18,7 @@ _WIDTH, _UPDATES, _BATCH, _LEARNING_RATE = 48, 2000, 64, 0.005
 # The share of a sentence's embedding that dropout keeps.
 _KEPT = 0.8
 _TEST_PAIRS = 1000
+_LEAST_MOVES = 5
 
 
 def new_network(name: str, sizes: list[int], generator: np.random.Generator) -> Weights:
@@ -43,8 +44,12 @@ def run_network(weights: Weights, name: str, values: Any) -> Any:
 class Pairs:
     """Draws LEARN's training pairs from described clips."""
 
-    def __init__(self, clips: Sequence[DescribedClip], action_count: int) -> None:
+    def __init__(
+        self, clips: Sequence[DescribedClip], action_count: int, idle: Sequence[int] = ()
+    ) -> None:
+        """Args: `idle` are the actions that are no moves."""
         self._actions = [clip.actions for clip in clips]
+        self._moves = [np.flatnonzero(~np.isin(clip.actions, idle)) for clip in clips]
         self._action_count = action_count
         self._sentences = np.unique([clip.sentence for clip in clips], return_inverse=True)[1]
 
@@ -73,6 +78,10 @@ class Pairs:
         actions = self._actions[row]
         first, second = generator.integers([len(actions) + 1, len(actions)]).tolist()
         start, end = sorted((first, second + (second >= first)))
+        if least := min(_LEAST_MOVES, len(moves := self._moves[row])):
+            # A segment with too few moves says nothing of its clip, so it grows until it has them.
+            at = min(int(moves.searchsorted(start)), len(moves) - least)
+            start, end = min(start, moves[at]), max(end, moves[at + least - 1] + 1)
         return np.bincount(actions[start:end], minlength=self._action_count) / (end - start)
 
 
@@ -83,12 +92,12 @@ def related_logit(weights: Weights, frequencies: Any, sentences: Any) -> Any:
 
 
 def fit_frequency(
-    clips: Sequence[DescribedClip], action_count: int, encoder: SentenceEncoder, seed: int
+    clips: Sequence[DescribedClip], actions: Sequence[str], encoder: SentenceEncoder, seed: int
 ) -> tuple[Weights, float | None]:
     """Fit the network. Also return its accuracy on a tenth of the clips, if there are enough."""
     import torch
 
-    generator = np.random.default_rng(seed)
+    generator, action_count = np.random.default_rng(seed), len(actions)
     sentences, sentence_rows = np.unique([clip.sentence for clip in clips], return_inverse=True)
     embeddings = 4 * encoder.encode(sentences.tolist())[sentence_rows]
     # All descriptions of a clip stay on one side, or the test would have been seen.
@@ -97,7 +106,7 @@ def fit_frequency(
         len(names) // 10 if len(names) >= 50 else 0
     )
     train, test = np.flatnonzero(~tested), np.flatnonzero(tested)
-    pairs = Pairs(clips, action_count)
+    pairs = Pairs(clips, action_count, [at for at, a in enumerate(actions) if a.lower() == "noop"])
     first = new_network("actions", [action_count, _WIDTH, _WIDTH], generator)
     first |= new_network("sentence", [embeddings.shape[1], _WIDTH], generator)
     first |= new_network("joint", [_WIDTH, _WIDTH, 1], generator)
@@ -128,9 +137,11 @@ class FrequencyPotential:
 
     #: The action and joint networks, and the sentence network's output as "meaning".
     weights: Weights
-    #: True for the published p(RELATED) − p(UNRELATED). That is flat near ±1, where a policy
-    #: starts, so immediate credit uses the logit.
+    #: True for the published sign(d) · (1 − exp(−|d|)) of the logit d. That is flat near ±1, where
+    #: a policy starts, so immediate credit uses the logit.
     bounded: bool
+    #: Whether the bound is the paper's p(RELATED) − p(UNRELATED), and not that of its code.
+    as_in_paper: bool = False
 
     @classmethod
     def of(
@@ -153,6 +164,9 @@ class FrequencyPotential:
         frequencies = counts / counts.sum(axis=1, keepdims=True)
         logits = related_logit(self.weights, frequencies, self.weights["meaning"])
         potentials = np.zeros(mask.shape)
-        potentials[mask] = np.tanh(logits / 2) if self.bounded else logits
+        bounded = (
+            np.tanh(logits / 2) if self.as_in_paper else np.sign(logits) * -np.expm1(-abs(logits))
+        )
+        potentials[mask] = bounded if self.bounded else logits
         last = np.minimum(np.arange(len(mask))[:, None], mask.sum(axis=0) - 1)
         return np.take_along_axis(potentials, last, axis=0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -38,11 +38,25 @@ class Reading:
     text: str
     #: The events that the step asks for, with the probability of each. Empty if it is not grounded.
     events: dict[str, float]
-    #: The probability that exactly these events are meant.
+    #: The entailment model's least probability that one of them is meant so.
     confidence: float
     times: int = 1
     #: Whether its events are what not to do.
     forbids: bool = False
+    #: For how long it forbids them: until the next step is done, or after the one before is.
+    lasts: Literal["always", "until", "after"] = "always"
+    #: Why it earns nothing, or what of it is not modelled.
+    note: str = ""
+
+    @property
+    def meaning(self) -> str:
+        spans = {
+            "always": "never: ",
+            "until": "not before the next step: ",
+            "after": "then never: ",
+        }
+        read = spans[self.lasts] * self.forbids + ", ".join(self.events) or "no reward"
+        return f"{read} ({self.note})" if self.note else read
 
 
 class _Part(NamedTuple):
@@ -107,11 +121,10 @@ class OrderedPotential:
                 superseded = done[index - 1]
                 unclaimed[axis] = unclaimed.get(axis, 1) * (1 - superseded)
         total = less_forfeits(total, columns, self.event_names, history)
-        for column, before, after in self._bans:
-            # "Don't jump yet, go left, then jump": a ban yields to the steps that ask for the same.
-            share = done[before] if before is not None else 1.0
-            if after is not None:
-                share = share * ((done[after - 1] if after else 1) < 1 - LEAK)
+        for column, begins, ends in self._bans:
+            share = done[begins] if begins is not None else 1.0
+            if ends is not None:
+                share = share * ((done[ends] if ends >= 0 else 1) < 1 - LEAK)
             total = total - BREACH * history.sum(share * columns[column])
         return total / self.most
 
@@ -160,15 +173,21 @@ class OrderedPotential:
 
     @cached_property
     def _bans(self) -> list[tuple[int, int | None, int | None]]:
-        """Each forbidden event, and the nearest steps before and after that ask for it."""
+        """Each forbidden event, and the steps after which it begins and ceases to cost.
+
+        In "don't jump, go left, then jump", the ban yields to the step that asks for the same.
+        """
         bans, passed = [], 0
         for reading in self.readings:
             passed += bool(reading.events) and not reading.forbids
             for name in reading.events if reading.forbids else ():
                 asking = [at for at, step in enumerate(self.grounded) if name in step.events]
-                before = max((at for at in asking if at < passed), default=None)
-                after = min((at for at in asking if at >= passed), default=None)
-                bans.append((self.event_names.index(name), before, after))
+                begins = [at for at in asking if at < passed]
+                begins += [passed - 1] * (reading.lasts == "after" and passed > 0)
+                ends = [at - 1 for at in asking if at >= passed]
+                ends += [passed] * (reading.lasts == "until" and passed < len(self.grounded))
+                span = max(begins, default=None), min(ends, default=None)
+                bans.append((self.event_names.index(name), *span))
         return bans
 
     @cached_property

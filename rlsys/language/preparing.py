@@ -24,9 +24,10 @@ from rlsys.language.novelty import NoveltyPotential
 from rlsys.language.ordered import OrderedPotential
 from rlsys.language.reader import InstructionReader
 from rlsys.language.reward import LanguageReward
-from rlsys.language.steps import InstructionStep, parse_steps
-from rlsys.lm.model import DEFAULT_MODEL, Model, is_url, open_model
-from rlsys.lm.pretrained import DEFAULT_ENCODER
+from rlsys.language.steps import InstructionStep
+from rlsys.lm.entailment import EntailmentModel
+from rlsys.lm.model import DEFAULT_MODEL, Model, Shot, is_url, open_model
+from rlsys.lm.pretrained import DEFAULT_ENCODER, DEFAULT_ENTAILMENT_MODEL
 
 _HOW_READ = "`rlsys reward score` shows how a wording is read."
 
@@ -52,22 +53,16 @@ def prepare(
                 'language.instruction, or language.potential = "ordered".'
             )
         return _frequency(instruction, model or default_model(env), config.credit == "published")
-    names, reader = vocabulary.event_names(env), config.reader or DEFAULT_MODEL
+    names = vocabulary.event_names(env)
+    ordered = partial(_ordered, names, vocabulary.event_examples(env), config.reader)
     if instruction is None:
         assert isinstance(env, GymnasiumBatch)
         missions = find_missions(env)
         logger.info(f"Reading the episodes' {len(missions)} instruction(s), as {missions[0]!r}.")
-        readings = {
-            text: _ordered(text, parse_steps(text[:MAX_INSTRUCTION_CHARACTERS]), names, reader)
-            for text in missions
-        }
-        potential = MissionPotential(names, {text: r.readings for text, r in readings.items()})
-        reward = LanguageReward(missions[0], "", potential)
+        readings = {text: ordered(text[:MAX_INSTRUCTION_CHARACTERS]).readings for text in missions}
+        reward = LanguageReward(missions[0], "", MissionPotential(names, readings))
     else:
-        steps = [InstructionStep(step.lower(), 1, False) for step in plan] or parse_steps(
-            instruction
-        )
-        reward = _ordered(instruction, steps, names, reader)
+        reward = ordered(instruction, plan)
     _warn_of_lost_steps(reward)
     return replace(reward, model_sha256=digest, by_actions=by_actions)
 
@@ -120,19 +115,37 @@ def _frequency(instruction: str, model: RewardModel, bounded: bool) -> LanguageR
 
 
 def _ordered(
-    text: str, steps: list[InstructionStep], names: tuple[str, ...], model: str
+    names: tuple[str, ...],
+    examples: tuple[Shot, ...],
+    model: str | None,
+    text: str,
+    plan: Sequence[str] = (),
 ) -> LanguageReward:
     def read() -> LanguageReward:
-        return LanguageReward(text, "", OrderedPotential(names, _reader(names, model).read(steps)))
+        reader = _reader(names, examples, model)
+        steps = [InstructionStep(step.lower(), step.lower()) for step in plan]
+        readings = reader.read_steps(steps) if plan else reader.read(text)
+        return LanguageReward(text, "", OrderedPotential(names, readings))
 
     # What lies in a folder or behind a URL may change under its name.
-    changes = is_url(model) or Path(model).expanduser().is_dir()
-    return read() if changes else _cached([model, names, text, steps], read)
+    changes = model and (is_url(model) or Path(model).expanduser().is_dir())
+    return read() if changes else _cached([model, names, examples, text, plan], read)
 
 
 @cache
-def _reader(names: tuple[str, ...], model: str) -> InstructionReader:
-    return InstructionReader(names, partial(_open, model), partial(load_encoder, DEFAULT_ENCODER))
+def _reader(
+    names: tuple[str, ...], examples: tuple[Shot, ...], model: str | None
+) -> InstructionReader:
+    """The default language model is too small to be of use without the environment's examples."""
+    proposing = partial(_open, model or DEFAULT_MODEL) if model or examples else None
+    encoder = partial(load_encoder, DEFAULT_ENCODER)
+    return InstructionReader(names, examples, proposing, _entailment_model, encoder)
+
+
+@cache
+def _entailment_model() -> EntailmentModel:
+    logger.info(f"Checking the instruction with {DEFAULT_ENTAILMENT_MODEL}.")
+    return EntailmentModel()
 
 
 @lru_cache(maxsize=1)
@@ -151,14 +164,12 @@ def _cached(inputs: object, read: Callable[[], LanguageReward]) -> LanguageRewar
 
 
 def _warn_of_lost_steps(reward: LanguageReward) -> None:
-    lost = [reading.text for reading in reward.readings if not reading.events]
+    lost = [f"{step.text!r}, as {step.note}" for step in reward.readings if not step.events]
+    listed = "; or for ".join(list(dict.fromkeys(lost))[:12])
+    causes = f"There is no reward for {listed}. " * bool(lost)
     if len(lost) == len(reward.readings):
         logger.warning(
-            f"No step of {reward.instruction!r} names anything that happens here, so the "
-            f"instruction guides nothing. {_HOW_READ}"
+            f"The instruction {reward.instruction!r} guides nothing. {causes}{_HOW_READ}"
         )
     elif lost:
-        listed = " or ".join(map(repr, list(dict.fromkeys(lost))[:12]))
-        logger.warning(
-            f"Cannot ground {listed} in anything to do here, so that earns no reward. {_HOW_READ}"
-        )
+        logger.warning(causes + _HOW_READ)

@@ -1,173 +1,169 @@
-"""Which events does each step of an instruction mean? A language model, held to their names."""
+"""From an instruction to readings: the events of each step, and what cannot be modelled."""
 
-import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
-from statistics import fmean
-
-import numpy as np
 
 from rlsys.core.threads import single_threaded
-from rlsys.language.events import (
-    FAIL,
-    is_approach,
-    is_direction,
-    is_retreat,
-    lacks_its_side,
-    opposite,
-)
-from rlsys.language.few_shot import examples_about, examples_in_form, examples_within, spoken
+from rlsys.language.checking import Checker, Finding
+from rlsys.language.events import FAIL, WAIT, is_approach, is_direction, is_retreat, opposite
+from rlsys.language.few_shot import BACK, spoken
 from rlsys.language.ordered import Reading
-from rlsys.language.steps import InstructionStep
-from rlsys.lm.model import MenuQuery, Model, Shot, written
+from rlsys.language.proposing import Proposer
+from rlsys.language.steps import InstructionStep, Link, parse_steps
+from rlsys.lm.clauses import Mood
+from rlsys.lm.entailment import EntailmentModel
+from rlsys.lm.model import Model, Shot
 from rlsys.lm.pretrained import SentenceEncoder
-
-NOTHING, BACK, NEVER = "nothing", "go back", "never "
-
-_PREFACE = "Each request is rewritten with the steps that it asks for. The steps are: "
-# The few-shot examples that every step is shown, the most similar ones after them, and the events
-# that the prompt lists.
-_EXAMPLES, _HINTS, _MOST_LISTED = 20, 5, 60
-# Unless examples teach this share of its events, an environment gets those of a made-up world.
-_AT_HOME = 0.8
-# The likeliest answer is too short, so each further event multiplies the probability by this.
-_STEP_BONUS = 2.0
-# An answer's merit is its log-probability, with a floor on the probability, plus these multiples
-# of the step's similarity to the answer itself and to the examples of its events.
-_LEAST_PROBABILITY, _AS_ANSWER, _AS_EXAMPLE = 0.01, 3.0, 7.0
-# The model says "nothing" far too readily, since that is short and always fits a little. So it is
-# not asked, and an answer needs this merit, and this multiple of the likeness to such examples.
-_LEAST_MERIT, _AS_NOTHING = 0.0, 3.0
-_DONT = re.compile(r"^(?:don'?t|do not|never) ")
-_TOOL = re.compile(r"\b(?:uses?|using) (?:the|an?|your) (\w+(?: \w+)??)(?= to | on |$)")
 
 
 class InstructionReader:
-    """It asks for the models only at a step that does not spell out an event's name."""
+    """It asks for no model while each step is a command that spells out an event's name.
+
+    Args:
+        model: A language model that proposes each step's events, with the help of `examples`.
+            Without one, the entailment model finds them too.
+    """
 
     def __init__(
         self,
         event_names: Sequence[str],
-        model: Callable[[], Model],
+        examples: Sequence[Shot],
+        model: Callable[[], Model] | None,
+        entailment: Callable[[], EntailmentModel],
         encoder: Callable[[], SentenceEncoder],
     ) -> None:
-        self._names, self._model, self._encoder = event_names, model, encoder
-        #: By how the model writes them.
+        self._names, self._examples = event_names, examples
+        self._entailment, self._encoder = entailment, encoder
+        #: By how the models write them.
         self._events = {spoken(name): name for name in event_names}
         self._spelled = {_plain(phrase): phrase for phrase in self._events}
-        asked = [p for p, name in self._events.items() if name != FAIL and not is_retreat(name)]
-        self._asking, self._forbidding = [*asked, BACK], [NEVER + phrase for phrase in asked]
-        menu = list(dict.fromkeys([*self._asking, *self._forbidding, NOTHING]))
-        self._taught = examples_within(menu)
-        # An approach goes without saying, so the model is not asked to say it.
-        shown = [
-            Shot(wording, [p for p in phrases if not is_approach(p)] or list(phrases))
-            for wording, phrases in self._taught
+        self._asked = [
+            p for p, name in self._events.items() if name != FAIL and not is_retreat(name)
         ]
-        self._hints = [*shown, *(Shot(phrase, [phrase]) for phrase in asked)]
-        covered = {phrase for turn in shown for phrase in turn.phrases} & {*asked}
-        if len(covered) < _AT_HOME * len(asked):
-            shown = examples_in_form()
-            self._hints += examples_about(asked)
-            single = [turn for turn in self._hints if len(turn.phrases) == 1]
-            self._hints += [Shot(f"don't {q}", [NEVER + p]) for q, (p,) in single if p in asked]
-        preface = f"{_PREFACE}{written(asked[:_MOST_LISTED])}."
-        self._query = MenuQuery(preface, shown[:_EXAMPLES], (), "", menu, step_bonus=_STEP_BONUS)
-        self._answer = cache(self._ask)
+        self._ways = [name for name in event_names if is_direction(name, event_names)]
+        self._propose = model and cache(Proposer(self._asked, examples, model, encoder).propose)
 
-    def read(self, clauses: Sequence[InstructionStep]) -> tuple[Reading, ...]:
-        readings: list[Reading] = []
-        for clause in clauses:
-            phrases, confidence = self._answer(clause)
-            readings += self._fetching(clause, readings, phrases)
-            if (goes_back := BACK in phrases and BACK not in self._events) and len(phrases) == 1:
-                steps = self._way_back(readings)
-            else:
-                asked = [self._events[phrase] for phrase in phrases if phrase in self._events]
-                steps = [self._with_approach(step, clause.text) for step in self._in_turn(asked)]
-                steps += self._way_back(readings) if goes_back else []
-            readings += [
-                Reading(clause.text, dict.fromkeys(step, 1.0), confidence, clause.times)
-                for step in steps
-            ]
-            banned = [p.removeprefix(NEVER) for p in phrases if p not in self._events]
-            events = {self._events[phrase]: 1.0 for phrase in banned if phrase in self._events}
-            if events or not steps:
-                readings.append(Reading(clause.text, events, confidence, forbids=bool(events)))
-        return tuple(readings)
+    def read(self, instruction: str) -> tuple[Reading, ...]:
+        return self.read_steps(parse_steps(instruction, self._checker.lexicon.things))
 
-    def _ask(self, clause: InstructionStep) -> tuple[tuple[str, ...], float]:
-        """Return the best answer, and its share of the weight of all."""
-        if phrase := self._spelled.get(_plain(clause.text)):
-            return (phrase,), 1.0
-        banned = self._spelled.get(_plain(_DONT.sub("", clause.text)))
-        if clause.forbids and banned:
-            return (NEVER + banned,), 1.0
-        barred = {*{True: self._asking, False: self._forbidding, None: []}[clause.forbids]}
-        barred |= {phrase for phrase in self._query.menu if lacks_its_side(phrase, clause.text)}
-        model, encoder = self._model(), self._encoder()
-        with single_threaded():
-            meaning = encoder.encode([clause.text])[0]
-            likenesses = zip((self._hint_meanings @ meaning).tolist(), self._hints, strict=True)
-            fitting = sorted(pair for pair in likenesses if barred.isdisjoint(pair[1].phrases))
-            query = self._query._replace(
-                question=clause.text,
-                hints=[hint for _, hint in fitting[-_HINTS:]],
-                barred=frozenset(barred),
-                accepts=lambda phrases: NOTHING not in phrases,
-            )
-            probabilities = {tuple(hint.phrases): 0.0 for hint in query.hints}
-            probabilities |= {choice.phrases: choice.probability for choice in model.choose(query)}
-            answers = [answer for answer in probabilities if answer and NOTHING not in answer]
-            like = encoder.encode([", ".join(answer) for answer in answers]) @ meaning
-        nearest = {phrase: likeness for likeness, hint in fitting for phrase in hint.phrases}
-        merits: dict[tuple[str, ...], float] = {
-            answer: math.log(probabilities[answer] + _LEAST_PROBABILITY)
-            + _AS_ANSWER * likeness
-            + _AS_EXAMPLE * fmean(nearest.get(phrase, 0) for phrase in answer)
-            for answer, likeness in zip(answers, like.tolist(), strict=True)
-        }
-        merits[()] = _LEAST_MERIT + _AS_NOTHING * nearest[NOTHING]
-        best = max(merits, key=merits.__getitem__)
-        return best, round(1 / sum(math.exp(merit - merits[best]) for merit in merits.values()), 3)
+    def read_steps(self, steps: Sequence[InstructionStep]) -> tuple[Reading, ...]:
+        # A "don't jump" is no judgement of the other steps, unless one of them needs a model.
+        if all(self._spells(step._replace(context="")) for step in steps):
+            steps = [step._replace(context="") for step in steps]
+        found: list[list[Finding]] = []
+        for step in steps:
+            found.append(self._find(step, {f.phrase for each in found for f in each if f.wanted}))
+        readings: list[list[Reading]] = []
+        for step, own, kept in zip(steps, found, _reconciled(steps, found), strict=True):
+            earlier = [reading for each in readings for reading in each]
+            unread = Reading(step.text, {}, 0.0, note="it names no event")
+            readings.append(self._readings(step, kept, earlier) if own else [unread])
+        for at, step in enumerate(steps):
+            if step.link:
+                self._link(step, at, readings)
+        return tuple(reading for each in readings for reading in each)
 
     @cached_property
-    def _hint_meanings(self) -> np.ndarray:
-        return self._encoder().encode([hint.question for hint in self._hints])
+    def _checker(self) -> Checker:
+        phrases = list(dict.fromkeys([*self._asked, *[BACK] * bool(self._ways)]))
+        return Checker(phrases, self._entailment, self._encoder)
 
-    def _fetching(
-        self, clause: InstructionStep, earlier: Sequence[Reading], phrases: Sequence[str]
+    def _spells(self, step: InstructionStep) -> Finding | None:
+        if step.context or step.link:
+            return None
+        if phrase := self._spelled.get(_plain(step.text)):
+            return Finding(phrase, True, 1.0)
+        phrase = self._spelled.get(_plain(step.core))
+        is_banned = step.text in (f"don't {step.core}", f"never {step.core}")
+        return Finding(phrase, False, 1.0) if phrase and is_banned else None
+
+    def _find(self, step: InstructionStep, earlier: set[str]) -> list[Finding]:
+        if finding := self._spells(step):
+            return [finding]
+        with single_threaded():
+            if phrase := self._spelled.get(_plain(step.core)):
+                return [self._checker.check(step, phrase, is_named=True)]
+            if not self._propose:
+                return self._checker.find(step, earlier)
+            return self._checker.confirm(step, self._propose(step.core))
+
+    def _readings(
+        self, step: InstructionStep, findings: Sequence[Finding], earlier: Sequence[Reading]
     ) -> list[Reading]:
-        """To "use the key", one must have taken it."""
-        if clause.forbids or not (tool := _TOOL.search(clause.text)):
-            return []
-        taking, confidence = self._answer(InstructionStep(f"take the {tool[1]}", 1, False))
-        step = [self._events[phrase] for phrase in taking if phrase in self._events]
-        known = {spoken(event) for reading in earlier for event in reading.events} | {*phrases}
-        if not step or known & {*taking} or any(opposite(name, self._names) for name in step):
-            return []
-        return [Reading(clause.text, dict.fromkeys(self._with_approach(step, ""), 1.0), confidence)]
+        def named(wanted: bool | None) -> list[str]:
+            phrases = (finding.phrase for finding in findings if finding.wanted is wanted)
+            return [self._events[phrase] for phrase in phrases if phrase in self._events]
 
-    def _in_turn(self, events: Sequence[str]) -> Iterator[list[str]]:
-        """Events of one clause go together, but one goes in only one direction at a time."""
-        step: list[str] = []
+        def confidence(wanted: bool) -> float:
+            return round(min(f.confidence for f in findings if f.wanted is wanted), 3)
+
+        at_once = any(finding.one_of_all for finding in findings)
+        groups = [named(True)] if at_once else self._in_turn(named(True))
+        groups = [self._with_approach(group, step.text) for group in groups if group]
+        if BACK not in self._events and any(f.phrase == BACK and f.wanted for f in findings):
+            groups += self._way_back(earlier)
+        # "Both doors" counts the events, where "both snakes" counts the times of one.
+        times = 1 if at_once or step.mood is Mood.STATEMENT else step.times
+        readings = [
+            Reading(step.text, dict.fromkeys(group, 1.0), confidence(True), times)
+            for group in groups
+        ]
+        if banned := dict.fromkeys(named(False), 1.0):
+            lasts = "until" if step.too_soon else "always"
+            readings.append(Reading(step.text, banned, confidence(False), 1, True, lasts))
+        if doubtful := named(None):
+            listed = " or ".join(map(repr, doubtful))
+            readings.append(Reading(step.text, {}, 0.0, note=f"it is unclear if it wants {listed}"))
+        return readings
+
+    def _link(self, step: InstructionStep, at: int, readings: list[list[Reading]]) -> None:
+        """Tie the governed steps to a subordinate one, or else have them earn and cost nothing."""
+        is_met = step.link is not Link.IF and any(r.events and not r.forbids for r in readings[at])
+        is_timing = step.link is Link.WHEN and WAIT in self._events
+        is_lost = step.link in (Link.IF, Link.WHEN) and not (is_met or is_timing)
+        if is_timing and not is_met:
+            note = "only the waiting is rewarded, and not its timing"
+            readings[at] = [Reading(step.text, {self._events[WAIT]: 1.0}, 1.0, note=note)]
+        elif is_lost:
+            readings[at] = []
+        for governed in step.governs:
+            kept, ending = [], []
+            for reading in readings[governed]:
+                if not reading.events:
+                    kept.append(reading)
+                elif reading.forbids and is_met and step.link is Link.UNTIL:
+                    ending.append(replace(reading, lasts="until"))
+                elif reading.forbids and is_met:
+                    kept.append(replace(reading, lasts="after"))
+                elif reading.forbids or is_lost:
+                    note = f"no event tells its condition, {step.text!r}"
+                    kept.append(Reading(reading.text, {}, 0.0, note=note))
+                else:
+                    kept.append(reading)
+            readings[governed], readings[at] = kept, [*ending, *readings[at]]
+
+    def _in_turn(self, events: Sequence[str]) -> list[list[str]]:
+        """Events of one clause go together, but one goes in only one direction at a time.
+
+        Deeds come in turn too, unless examples have taught which go together.
+        """
+        groups: list[list[str]] = [[]]
         for event in events:
-            ways = [each for each in (*step, event) if is_direction(each, self._names)]
-            if len(ways) > 1 and event in ways and opposite(event, self._names) not in ways:
-                yield step
-                step = []
-            step.append(event)
-        if step:
-            yield step
+            rivals = [e for e in groups[-1] if (e in self._ways) == (event in self._ways)]
+            is_either_way = opposite(event, self._names) in rivals and self._propose
+            if rivals and not is_either_way and (event in self._ways or not self._examples):
+                groups.append([])
+            groups[-1].append(event)
+        return groups
 
     def _with_approach(self, step: list[str], text: str) -> list[str]:
         """Add "toward the key" to "take the key", and "toward the ladder" to "climb down"."""
         things = {_plain(n).partition(" ")[2]: n for n in self._names if is_approach(n)}
         near = []
         for event in step:
-            examples = [turn.phrases for turn in self._taught if spoken(event) in turn.phrases]
+            examples = [shot.phrases for shot in self._examples if spoken(event) in shot.phrases]
             usual = Counter(self._events[p] for each in examples for p in each if is_approach(p))
             near += [name for thing, name in things.items() if event == self._first_deed(thing)]
             if usual.total() > len(examples) / 2:
@@ -182,10 +178,34 @@ class InstructionReader:
 
     def _way_back(self, earlier: Sequence[Reading]) -> list[list[str]]:
         """Undo the directions so far, the last first. With none, any way may be the way back."""
-        ways = [name for name in self._names if is_direction(name, self._names)]
+        ways, names = self._ways, self._names
         gone = [[e for e in step.events if e in ways] for step in earlier if not step.forbids]
-        back = [[str(opposite(way, ways)) for way in step] for step in reversed(gone) if step]
-        return back or [[way, str(opposite(way, ways))] for way in ways[:1]]
+        back = [[str(opposite(way, names)) for way in step] for step in reversed(gone) if step]
+        return back or [[way, str(opposite(way, names))] for way in ways[:1]]
+
+
+def _reconciled(
+    steps: Sequence[InstructionStep], found: Sequence[Sequence[Finding]]
+) -> Iterator[list[Finding]]:
+    """Leave out of "all" what another step singles out, and of a statement what is said anyway."""
+    for at, (step, findings) in enumerate(zip(steps, found, strict=True)):
+        others = [(n, f) for n, each in enumerate(found) for f in each if n != at]
+        singled = {f.phrase for _, f in others if f.wanted is not None and not f.one_of_all}
+        said = {
+            f.phrase
+            for n, f in others
+            if f.wanted is not None
+            and not f.one_of_all
+            and (n < at or steps[n].mood is not Mood.STATEMENT)
+        }
+        banned = {f.phrase for n, f in others if f.wanted is False and n < at}
+        is_remark = step.mood is Mood.STATEMENT and not step.link
+        yield [
+            f
+            for f in findings
+            if not (f.one_of_all and f.phrase in singled)
+            and not (is_remark and f.phrase in (banned if f.wanted is False else said))
+        ]
 
 
 def _plain(text: str) -> str:

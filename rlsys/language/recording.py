@@ -7,7 +7,7 @@ import numpy as np
 from rlsys.envs.batch import BatchEnv
 from rlsys.language.captions import caption_clip
 from rlsys.language.clips import DescribedClip
-from rlsys.language.vocabulary import event_names, own_events
+from rlsys.language.vocabulary import event_examples, event_names, own_events
 
 _CLIPS = 600
 _CLIP_STEPS = 12
@@ -35,6 +35,7 @@ def record_clips(envs: Sequence[BatchEnv], action_count: int, seed: int) -> list
     # Environments list their plainest actions first, and people use those most.
     preference = 1 / (3 + np.arange(action_count))
     clips: list[DescribedClip] = []
+    examples = event_examples(envs[0])
     for episode in range(_CLIPS):
         env = envs[episode % len(envs)]
         length = _CLIP_STEPS * _CLIPS_PER_EPISODE
@@ -45,7 +46,7 @@ def record_clips(envs: Sequence[BatchEnv], action_count: int, seed: int) -> list
         events = play_actions(env, actions.tolist(), int(generator.integers(2**31)))
         for start in range(0, len(events), _CLIP_STEPS):
             shown = events[start : start + _CLIP_STEPS]
-            if sentence := caption_clip(shown, event_names(env), generator):
+            if sentence := caption_clip(shown, event_names(env), examples, generator):
                 played = actions[start : start + len(shown)]
                 clips.append(DescribedClip(f"{episode}/{start}", played, sentence))
         if len(clips) >= _CLIPS:

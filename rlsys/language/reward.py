@@ -16,8 +16,9 @@ from rlsys.language.model import Versioned, check_format
 from rlsys.language.novelty import NoveltyPotential
 from rlsys.language.ordered import OrderedPotential, Reading
 
-#: Format 1 has no prohibitions, and none of the fields after `bounded`.
-FORMAT = 2
+#: Format 1 has no prohibitions, and none of the fields after `bounded`. Format 2 has no
+#: `as_in_paper`, and no `lasts` and `note` in its steps.
+FORMAT = 3
 _RECORD = "language.json"
 _WEIGHTS = "language.safetensors"
 
@@ -32,6 +33,7 @@ class _StoredReward(Versioned):
     missions: dict[str, tuple[Reading, ...]] = {}  # noqa: RUF012
     novelty: bool = False
     by_actions: bool = False
+    as_in_paper: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class LanguageReward:
     potential: OrderedPotential | MissionPotential | NoveltyPotential | FrequencyPotential
     #: Whether its events are the actions themselves.
     by_actions: bool = False
+    #: Whether published credit follows the paper's formulas, where its authors' code differs.
+    #: The runs of formats 1 and 2 began so.
+    as_in_paper: bool = False
 
     @property
     def readings(self) -> tuple[Reading, ...]:
@@ -108,7 +113,7 @@ class LanguageReward:
 
     def to_files(self) -> dict[str, bytes]:
         record = _StoredReward(instruction=self.instruction, model_sha256=self.model_sha256)
-        files, potential = {}, self.potential
+        files, potential, record.as_in_paper = {}, self.potential, self.as_in_paper
         if isinstance(potential, FrequencyPotential):
             record.bounded = potential.bounded
             files[_WEIGHTS] = safetensors.numpy.save(potential.weights)
@@ -135,12 +140,13 @@ class LanguageReward:
                 potential = OrderedPotential(record.event_names, record.steps)
             else:
                 weights = safetensors.numpy.load(files[_WEIGHTS])
-                potential = FrequencyPotential(weights, record.bounded)
+                potential = FrequencyPotential(weights, record.bounded, record.as_in_paper)
         except (KeyError, ValidationError, SafetensorError):
             raise InputError(
                 "The stored language reward is damaged. Restore it, or start a new run."
             ) from None
-        return cls(record.instruction, record.model_sha256, potential, record.by_actions)
+        flags = record.by_actions, record.as_in_paper
+        return cls(record.instruction, record.model_sha256, potential, *flags)
 
     def _events(self, actions: np.ndarray, events: np.ndarray | None) -> np.ndarray:
         """Return [T, B, E] events. An instruction's tag may follow them, as one more."""

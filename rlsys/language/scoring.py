@@ -55,7 +55,7 @@ def describe(
     return {
         "instruction": reward.instruction,
         "model": reward.model_sha256,
-        "steps": [asdict(reading) for reading in reward.readings],
+        "steps": [asdict(reading) | {"meaning": reading.meaning} for reading in reward.readings],
         "moves": [names[move] if names else str(np.round(move, 2)) for move in actions],
         "potential": potentials,
         "current_step": due,

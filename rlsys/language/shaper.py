@@ -64,6 +64,9 @@ class LanguageShaper(Guide):
             covered = self.reward.ground_covered(actions, events, mask, history)
             learned = potentials + curiosity * covered
         bonus, credit = shaping_terms(self.config, learned, stretch, discount)
+        if self.config.credit == "published" and not self.reward.as_in_paper:
+            # An episode's first step pays nothing, or one liked action and a quick end would pay.
+            bonus *= history.sum(mask.astype(float)) > 1
         counts = {"potential": float(potentials[-1, ended].sum()), "going": float((~ended).sum())}
         return Shaping(bonus, credit, counts, np.column_stack([potentials[-1], *history.to_carry]))
 

@@ -1,14 +1,17 @@
 """What there is to talk about in an environment: its events, or else its actions."""
 
 import logging
+from itertools import islice
 
-import numpy as np
 from gymnasium import spaces
 
 from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.events import TAG, named_actions
+from rlsys.envs.event_survey import random_steps
+from rlsys.envs.events import TAG, declared, named_actions
+from rlsys.language.few_shot import read_examples
+from rlsys.lm.model import Shot
 
 _PROBED_STEPS = 300
 
@@ -39,22 +42,18 @@ def event_names(env: BatchEnv) -> tuple[str, ...]:
     )
 
 
+def event_examples(env: BatchEnv) -> tuple[Shot, ...]:
+    """Return the wordings in the file that the environment names as its `event_examples`."""
+    path = declared(env, "event_examples")
+    return read_examples(path, event_names(env)) if path else ()
+
+
 def warn_of_missing_entries(env: BatchEnv) -> None:
     """An entry of `info` may come and go, so a misspelt one shows only by never coming."""
-    if not (isinstance(env, GymnasiumBatch) and env.copies[0].has_wrapper_attr("watches")):
-        return
-    generator, row, ended = np.random.default_rng(0), np.zeros(1, np.int64), True
-    for seed in range(_PROBED_STEPS):
-        watches = env.copies[0].get_wrapper_attr("watches")
-        if not (missing := [watch for watch in watches if not watch.found]):
-            return
-        if ended:
-            env.reset([seed], env.horizon)
-        actions, _ = env.actions.uniform(
-            generator.random((1, len(env.actions.low))), env.masks(row)
-        )
-        step = env.step(actions, row)
-        ended = step.terminated[0] or step.info["truncated"][0]
+    steps = islice(random_steps(env), _PROBED_STEPS)
+    while missing := [watch for watch in declared(env, "watches") or () if not watch.found]:
+        if next(steps, None) is None:
+            break
     for watch in missing:
         logger.warning(
             f"The event {watch.name!r} watches info[{watch.source.info!r}], which was not there in "

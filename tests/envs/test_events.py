@@ -1,5 +1,6 @@
 """Events that a job names. Instructions here spell out their events, so no model is loaded."""
 
+import tomllib
 from pathlib import Path
 
 import gymnasium
@@ -9,8 +10,11 @@ from gymnasium import spaces
 
 import rlsys
 from rlsys.core.errors import InputError
+from rlsys.envs.adapter import GymnasiumBatch
+from rlsys.envs.event_survey import survey_events, survey_lines
 from rlsys.envs.events import JobEvents
 from rlsys.envs.factory import EnvFactory
+from rlsys.job.events import EventSource
 from rlsys.job.load import build_job, load_job
 from rlsys.language.feature import stored_reward
 from rlsys.language.preparing import prepare
@@ -59,6 +63,11 @@ def happenings(source, name="it"):
         ({"observation": "at[:2]", "was": [0, 2], "becomes": [0, 1]}, "000010"),
         ({"observation": "at", "becomes": 2}, "001001"),
         ({"observation": "at", "action": "up"}, "001001"),
+        ({"observation": "at[1]", "above": 1}, "001101"),
+        ({"observation": "at[1]", "below": 1}, "100000"),
+        ({"observation": "at", "above": 0, "below": 1.5}, "010010"),
+        ({"info": "dial.at", "above": 0.5, "change": "up"}, "011001"),
+        ({"info": "top", "below": 5}, "001101"),
         ({"reward": "negative"}, "100000"),
         ({"reward": 0}, "010010"),
     ],
@@ -70,6 +79,26 @@ def test_an_event_happens_when_its_source_says(source, due):
 def test_an_approach_brings_its_retreat():
     source = {"observation": "at[1]", "change": "up"}
     assert happenings(source, "toward the top") == ["011001", "000010"]
+
+
+def surveyed(events):
+    env = JobEvents(Dial(), events)
+    sources = {name: EventSource(**source) for name, source in events.items()}
+    return survey_events(GymnasiumBatch(env, lambda: env), sources)
+
+
+def test_random_play_gives_each_events_rate_and_suggests_events_that_fire(monkeypatch):
+    monkeypatch.setattr("rlsys.envs.event_survey.MOST_SECONDS", np.inf)
+    survey = surveyed({"rest": {"action": 1}, "burst": {"observation": "at[0]", "above": 2}})
+    rates = {"steps": 1 / 3, "episodes": 1 - (2 / 3) ** 6}
+    assert survey["fired"] == {"rest": pytest.approx(rates, abs=0.04)}
+    assert survey["never_fired"] == ["burst"]
+    suggested = tomllib.loads("\n".join(line for line in survey_lines(survey) if " = " in line))
+    assert suggested["top"] == {"info": "top", "becomes": True}
+    assert suggested["decrease dial at"] == {"info": "dial.at", "change": "down"}
+    assert suggested["increase at 1"] == {"observation": "at[1]", "change": "up"}
+    again = surveyed(suggested)
+    assert list(again["fired"]) == list(suggested) and not again["suggested"]
 
 
 def built(env, **language):
@@ -87,6 +116,8 @@ def built(env, **language):
         ({"inf": "a"}, "no key 'inf'"),
         ({"info": "a", "observation": "b"}, "both"),
         ({"action": 1, "becomes": 2}, "no value to watch"),
+        ({"above": 1}, "no value to watch"),
+        ({"observation": "direction", "above": 2, "below": 1}, "no value is above 2 and below 1"),
         ({"observation": "image[3"}, "any indices after it"),
         ({"observation": "imag"}, "Did you mean 'image'"),
         ({"observation": "image[9, 9]"}, r"shape \(7, 7, 3\)"),

@@ -81,6 +81,21 @@ def test_leaving_the_room_ends_a_task():
     assert terminated and reward == 0 and info["room"] != TASKS[1].room
 
 
+def test_an_unconfined_task_goes_on_in_the_next_room():
+    env = gymnasium.make("rlsys/Montezuma-v0", task=7, sticky=0.0, confined=False)
+    env.reset(seed=0)
+    steps = [env.step(ACTION_NAMES.index("UP")) for _ in range(20)]
+    assert steps[-1][4]["room"] != TASKS[7].room
+    assert not any(step[2] or step[4]["events"][EVENT_NAMES.index("fail")] for step in steps)
+
+
+def test_the_seed_decides_how_many_no_ops_begin_an_episode():
+    env = MontezumaBatch(6, 0.0, "frame", noops=30)
+    first, again = (env.reset([*range(4)], 9) for _ in range(2))
+    assert first.shape == (4, 1, 84, 84) and len(np.unique(first, axis=0)) > 2
+    np.testing.assert_array_equal(first, again)
+
+
 def test_events_are_what_happened_and_not_what_was_pressed():
     assert counted(play(13, LEFT=5)) == {"wait": 5}
     assert counted(play(13, UP=4))["climb up"] >= 3

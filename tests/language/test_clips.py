@@ -70,6 +70,12 @@ def test_pairs_are_half_related_with_both_kinds_of_negative():
     assert 0.2 < (frequencies[~related].max(axis=1) == 1).mean() < 0.5
 
 
+def test_a_segment_has_at_least_five_moves():
+    clip = DescribedClip("a", np.array([0] * 9 + [1, 2, 3, 4, 5, 6] + [0] * 9), "count")
+    frequencies, _, related = Pairs([clip], 7, [0]).draw(np.arange(1), 99, np.random.default_rng(0))
+    assert {*np.count_nonzero(frequencies[related, 1:], axis=1)} == {5, 6}
+
+
 def test_an_instruction_table_may_have_a_title_and_several_rows_a_task(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text('Our table\nTask;Instruction\n4;go down\n;\nTask 2;"left; down"\n4.0;descend\n')

@@ -18,17 +18,16 @@ import rlsys
 from rlsys.core.errors import InputError
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.montezuma.env import MontezumaBatch
-from rlsys.envs.montezuma.events import EVENT_NAMES
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import load_job
 from rlsys.language.events import is_approach
-from rlsys.language.few_shot import examples_within
 from rlsys.language.model import RewardModel, load_model
 from rlsys.language.preparing import prepare
 from rlsys.language.reward import LanguageReward
 from rlsys.language.scoring import describe, intended_events
 from rlsys.language.steps import parse_steps
+from rlsys.language.vocabulary import event_examples
 from rlsys.language.wrapper import LanguageRewardWrapper
 from rlsys.store.run import Run
 
@@ -89,16 +88,16 @@ def test_another_environments_events_are_read_by_their_names_alone():
     ]
 
 
-def test_no_lesson_is_a_step_of_a_built_in_instruction():
+def test_no_example_is_a_step_of_a_built_in_instruction(env):
     steps = {s.text for task in TASKS.values() for s in parse_steps(task.instruction or "")}
-    lessons = {lesson.question for lesson in examples_within(EVENT_NAMES)}
+    lessons = {lesson.question for lesson in event_examples(env)}
     assert len(lessons) > 25 and not lessons & steps
 
 
 def test_a_step_that_cannot_be_grounded_is_warned_about_once(env, caplog):
     prepare(LanguageConfig(instruction="go left, make me a coffee, never go right"), env)
     (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
-    assert "ground 'make me a coffee' in" in warning
+    assert "no reward for 'make me a coffee', as it names no event" in warning
 
 
 @pytest.mark.parametrize(

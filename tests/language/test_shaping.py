@@ -1,3 +1,4 @@
+import json
 from itertools import groupby
 from types import SimpleNamespace
 
@@ -7,6 +8,8 @@ import pytest
 
 import rlsys
 from rlsys.job.language import LanguageConfig
+from rlsys.language.frequency import FrequencyPotential
+from rlsys.language.reward import LanguageReward
 from rlsys.language.shaper import LanguageShaper, shaping_terms
 from rlsys.sampling.guide import Stretch
 from rlsys.sampling.statistics import EpisodeStatistics
@@ -50,6 +53,26 @@ def test_the_published_term_is_the_discounted_change():
     config = LanguageConfig(credit="published", scale=2.0)
     added, credit = shaping_terms(config, POTENTIALS, UNPAID, 0.5)
     assert not credit.any() and added.tolist() == [[1.0, 0.5], [1.0, 0.0]]
+
+
+@pytest.mark.parametrize("stored_by_0_3", [False, True])
+def test_published_terms_are_the_authors_and_an_earlier_run_keeps_the_papers(stored_by_0_3):
+    weights = {"actions.0.weight": np.zeros((2, 1)), "actions.0.bias": np.zeros(1)}
+    weights |= {"joint.0.weight": np.zeros((1, 1)), "joint.0.bias": -np.ones(1)}
+    potential = FrequencyPotential(weights | {"meaning": np.zeros(1)}, True)
+    files = LanguageReward("", "", potential).to_files()
+    if stored_by_0_3:
+        record = {"format": 2, "instruction": "", "model_sha256": "", "bounded": True}
+        files["language.json"] = json.dumps(record).encode()
+    shaper = LanguageShaper(LanguageReward.from_files(files), LanguageConfig(credit="published"))
+    stretch = UNPAID._replace(actions=np.zeros((2, 2), int), mask=np.ones((2, 2), bool))
+    first = shaper.shape(stretch, 0.9)
+    later = shaper.shape(stretch._replace(carry=first.carry * [[1], [0]]), 0.9)
+    # The logit is always −1, and the scale is a half.
+    phi = np.tanh(-0.5) if stored_by_0_3 else np.exp(-1) - 1
+    opening, each = 0.45 * phi * stored_by_0_3, -0.05 * phi
+    np.testing.assert_allclose(first.bonus, [[opening, opening], [each, each]])
+    np.testing.assert_allclose(later.bonus, [[each, opening], [each, each]])
 
 
 def test_immediate_credit_is_the_near_change_less_the_other_episodes():

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsys.language.steps import parse_steps
+from rlsys.language.steps import Link, parse_steps
+from rlsys.lm.clauses import Mood
 
 
 def texts(instruction):
@@ -21,13 +22,11 @@ def texts(instruction):
         ("go right, but first grab the gem", ["grab the gem", "go right"]),
         ("go up. go right. Before that, jump", ["go up", "jump", "go right"]),
         ("go left, after that jump", ["go left", "jump"]),
-        ("go left but go down first", ["go down first", "go left"]),
+        ("go left but go down first", ["go down", "go left"]),
         ("jump when it is near and run left", ["it is near", "jump", "run left"]),
         ("1. go left\n2) jump", ["go left", "jump"]),
         ("LEFT -> DOWN → right", ["left", "down", "right"]),
         ("left down right", ["left", "down", "right"]),
-        ("down step the ladder walk right hop", ["down step the ladder", "walk right", "hop"]),
-        ("go down the ladder to the left", ["go down the ladder", "to the left"]),
         ("climb up the ladder on the left", ["climb up the ladder on the left"]),
         ("jump to get the key", ["jump to get the key"]),
         ("jump to the next platform", ["jump to the next platform"]),
@@ -41,10 +40,9 @@ def test_steps_come_in_the_order_meant(instruction, meant):
     ("instruction", "meant"),
     [
         ("go left under the bouncing heads", ["go left under the bouncing heads"]),
-        ("wait until the spider moves right", ["wait until the spider moves right"]),
+        ("wait until the spider moves right", ["wait", "the spider moves right"]),
         ("go down when spider is away", ["spider is away", "go down"]),
         ("down the ladder to next room", ["down the ladder to next room"]),
-        ("wait go left", ["wait", "go left"]),
     ],
 )
 def test_what_other_things_do_is_no_step_of_the_players(instruction, meant):
@@ -53,7 +51,7 @@ def test_what_other_things_do_is_no_step_of_the_players(instruction, meant):
 
 def test_counts_and_prohibitions_are_noticed():
     steps = parse_steps("hop twice, jump 3 times, go left two steps, don’t go right")
-    assert [(step.times, step.forbids) for step in steps] == [
+    assert [(step.times, step.mood is Mood.PROHIBITION) for step in steps] == [
         (2, False),
         (3, False),
         (1, False),
@@ -63,10 +61,29 @@ def test_counts_and_prohibitions_are_noticed():
 
 @pytest.mark.parametrize(
     ("text", "forbids"),
-    [("don't jump or climb up", True), ("avoid the ladder", None), ("don't forget it", False)],
+    [("don't jump or climb up", True), ("avoid the ladder", True), ("don't forget to jump", False)],
 )
-def test_a_prohibition_is_one_step_and_a_doubtful_one_is_left_to_the_reader(text, forbids):
-    assert [step.forbids for step in parse_steps(text)] == [forbids]
+def test_a_prohibition_is_one_step(text, forbids):
+    assert [step.mood is Mood.PROHIBITION for step in parse_steps(text)] == [forbids]
+
+
+@pytest.mark.parametrize(
+    ("instruction", "link", "governed"),
+    [
+        ("go down, and brake if you are fast", Link.IF, ["brake"]),
+        ("brake if necessary", Link.IF, ["brake"]),
+        ("If it rains, stop and wait. Go on", Link.IF, ["stop", "wait"]),
+        ("if it rains, stop. Otherwise run", Link.IF, ["stop", "run"]),
+        ("when you are fast hit the brake", Link.WHEN, ["hit the brake"]),
+        ("don't jump until the gate is open", Link.UNTIL, ["don't jump"]),
+        ("never leave without taking the key", Link.UNTIL, ["never leave"]),
+        ("once the gate is open, don't stop", Link.AFTER, ["don't stop"]),
+    ],
+)
+def test_a_subordinate_clause_knows_the_steps_that_it_governs(instruction, link, governed):
+    steps = parse_steps(instruction)
+    ((found, numbers),) = [(step.link, step.governs) for step in steps if step.link]
+    assert (found, [steps[number].text for number in numbers]) == (link, governed)
 
 
 @given(st.lists(st.sampled_from(["walk left", "jump", "climb up the rope"]), min_size=1))

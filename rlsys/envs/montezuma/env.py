@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ _OBSERVATIONS = {
     "ram": spaces.Box(0, 1, (FEATURES,), np.float32),
     "codes": spaces.Box(0, np.array(CODE_COUNTS) - 1, dtype=np.int32),
     "pixels": spaces.Box(0, 255, FRAME_STACK, np.uint8),
+    "frame": spaces.Box(0, 255, (1, *FRAME_STACK[1:]), np.uint8),
 }
+_MOST_NOOPS = 1000
 _ROW = np.zeros(1, int)
 
 
@@ -32,12 +35,21 @@ class MontezumaBatch(BatchEnv):
     """Keeps an emulator for each row, because swapping states would cost a quarter of a step."""
 
     event_names = EVENT_NAMES
+    event_examples = Path(__file__).with_name("event_examples.txt")
     action_names = emulator.ACTION_NAMES
     fps = 60 / emulator.FRAME_SKIP
     restorable = restores_anywhere = names_cells = True
     deed_names = DEED_NAMES
+    deed_examples = Path(__file__).with_name("deed_examples.txt")
 
-    def __init__(self, task: Any = 1, sticky: float = 0.25, observation: str = "ram") -> None:
+    def __init__(
+        self,
+        task: Any = 1,
+        sticky: float = 0.25,
+        observation: str = "ram",
+        noops: int = 0,
+        confined: bool = True,
+    ) -> None:
         self._task: GameTask = task if isinstance(task, GameTask) else find_task(task)
         if (
             isinstance(sticky, bool)
@@ -49,8 +61,14 @@ class MontezumaBatch(BatchEnv):
             raise InputError(
                 f"Unknown observation {observation!r}. {suggest(str(observation), _OBSERVATIONS)}"
             )
+        if type(noops) is not int or not 0 <= noops <= _MOST_NOOPS:
+            raise InputError(f"noops is {noops!r}. Give a whole number from 0 to {_MOST_NOOPS:,}.")
+        if not isinstance(confined, bool):
+            raise InputError(f"confined is {confined!r}. Give true or false.")
         self._sticky: float = float(sticky)
-        self._pixels: bool = observation == "pixels"
+        self._noops: int = noops
+        self._confined: bool = confined and not self._task.whole_game
+        self._pixels: bool = observation in ("pixels", "frame")
         self.action_space = spaces.Discrete(len(self.action_names))
         self._observation: str = observation
         self.observation_space = deepcopy(_OBSERVATIONS[observation])
@@ -71,7 +89,9 @@ class MontezumaBatch(BatchEnv):
             )
         # Restoring a state leaves the screen as it was, so the first pictures are kept too.
         self._start_picture: np.ndarray = ale.getScreenRGB()
-        self._start_frames: np.ndarray = np.zeros(FRAME_STACK, np.uint8)
+        self._start_frames: np.ndarray = np.zeros(
+            _OBSERVATIONS[observation if self._pixels else "pixels"].shape, np.uint8
+        )
         for frame in self._start_frames:
             draw_frame(ale, frame)
 
@@ -92,8 +112,10 @@ class MontezumaBatch(BatchEnv):
             self._memories[row] = self._start_ram, self._start_ram, 0
         self._noise.restart(rows, (stream(seed, Stream.STICKY) for seed in seeds))
         self._seeds[rows], self._t[rows], self._held[rows] = seeds, 0, 0
+        for row in rows.tolist() if self._noops else ():
+            self._idle(row)
         if self._pixels:
-            return np.stack([self._start_frames] * len(rows))
+            return np.stack([self._frames[row] for row in rows])
         return self._from_memory(rows.tolist())
 
     def save(self, row: int) -> Any:
@@ -126,7 +148,7 @@ class MontezumaBatch(BatchEnv):
             before, scene = self._scenes[row], read_scene(self._remember(row, ale))
             self._scenes[row] = scene
             scenes.append(scene)
-            events.append(events_between(before, scene, not whole_game))
+            events.append(events_between(before, scene, self._confined))
             over, success = self._outcome(ale, before, scene)
             ended.append(over)
             won.append(success)
@@ -165,6 +187,15 @@ class MontezumaBatch(BatchEnv):
     def close(self) -> None:
         emulator.release(self._emulators)
 
+    def _idle(self, row: int) -> None:
+        """Begin an episode with a random number of no-ops, so that hazards start in any phase."""
+        ale = self._emulators[row]
+        for _ in range(stream(int(self._seeds[row]), Stream.STICKY, 1).integers(self._noops + 1)):
+            ale.act(0)
+            self._scenes[row] = read_scene(self._remember(row, ale))
+            if self._pixels:
+                self._next_frames([row])
+
     def _remember(self, row: int, ale: ALEInterface) -> bytes:
         (_, before, doors), ram = self._memories[row], ale.getRAM().tobytes()
         if ram[emulator.CARRIED] != before[emulator.CARRIED]:
@@ -184,7 +215,8 @@ class MontezumaBatch(BatchEnv):
         if self._task.whole_game:
             return ale.game_over(with_truncation=False), False
         success = self._achieved(scene)
-        return success or scene.lives < before.lives or scene.room != before.room, success
+        has_left = self._confined and scene.room != before.room
+        return success or scene.lives < before.lives or has_left, success
 
     def _achieved(self, scene: Scene) -> bool:
         task = self._task
@@ -205,7 +237,7 @@ class MontezumaBatch(BatchEnv):
         return details
 
     def _next_frames(self, rows: list[int]) -> np.ndarray:
-        stacks = np.zeros((len(rows), *FRAME_STACK), np.uint8)
+        stacks = np.zeros((len(rows), *self._start_frames.shape), np.uint8)
         for row, stack in zip(rows, stacks, strict=True):
             stack[:-1] = self._frames[row][1:]
             draw_frame(self._emulators[row], stack[-1])
@@ -221,8 +253,12 @@ class MontezumaEnv(SingleEnv):
         task: 1 to 15, "key", "game", or a table that defines a task.
         sticky: The probability that a step repeats the previous action instead of the given one.
         observation: "ram" for tiles read from memory, "codes" for a table that can tell every
-            part of the game from every other, or "pixels" for four 84×84 frames.
+            part of the game from every other, "pixels" for four 84×84 frames, or "frame" for one.
+        noops: An episode begins with up to this many steps of doing nothing, which do not count.
+        confined: Whether leaving a task's room ends the episode.
     """
+
+    event_examples, deed_examples = MontezumaBatch.event_examples, MontezumaBatch.deed_examples
 
     def __init__(
         self,
@@ -230,5 +266,7 @@ class MontezumaEnv(SingleEnv):
         sticky: float = 0.25,
         observation: str = "ram",
         render_mode: str | None = None,
+        noops: int = 0,
+        confined: bool = True,
     ) -> None:
-        super().__init__(MontezumaBatch(task, sticky, observation), render_mode)
+        super().__init__(MontezumaBatch(task, sticky, observation, noops, confined), render_mode)
