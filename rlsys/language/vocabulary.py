@@ -38,7 +38,8 @@ def event_names(env: BatchEnv) -> tuple[str, ...]:
         return names
     raise InputError(
         "This environment reports no events, and its actions have no names. Name events under "
-        '[env.events], as in "push left" = { action = 0 } or "score" = { info = "scored" }.'
+        '[env.events], as in "push left" = { action = 0 } or "score" = { info = "scored" }. '
+        "`rlsys check JOB --set language.potential=none` suggests some."
     )
 
 
