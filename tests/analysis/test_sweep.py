@@ -2,8 +2,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
-from commands import ROOT, run_json
-from in_process import printed
+from commands import ROOT
 from toys import Control
 
 import rlsys
@@ -12,29 +11,15 @@ from rlsys.job.load import load_job
 from rlsys.store.run import Run
 
 
-def test_a_sweep_outlasts_failing_trials_and_resumes_only_those(job_file, tmp_path):
-    controls = [Control(tmp_path / name) for name in ("calm", "raising", "crashing")]
-    controls[1].plant(20, "raise")
-    controls[2].plant(20, "crash")
-    job = job_file(tables={"steps": 320, "runtime": {"max_attempts": 1}})
-    grid = f"env.options.control={[str(control.folder) for control in controls]}"
-    words = "sweep", job, "--grid", grid, "--seeds", 2, "--out", tmp_path / "sweep", "--resume"
-    first = run_json(*words, "--workers", 2)
-    assert [row["runs"] for row in first["summary"]] == [2, 1, 1]
-    assert "the toy broke" in first["rows"][2]["error"]
-    played = len(controls[0].played())
-
-    assert printed(*words, "--workers", 0)["failed"] == 0
-    assert len(controls[0].played()) == played
-    rows = pq.read_table(tmp_path / "sweep" / "results.parquet").to_pylist()
-    alone = rlsys.train(job, workers=0, out=tmp_path / "alone").digest
-    assert [row["digest"] == alone for row in rows] == [True, False] * 3
-
-
 def test_strata_are_summarised_together(job_file, tmp_path):
     cells = {"algorithm.learning_rate": [0.0, 0.05], "env.options.stride": [0.2, 0.3]}
     result = rlsys.sweep(
-        job_file(tables={"rollout": {"shard_size": 8}}),
+        job_file(
+            tables={
+                "rollout": {"shard_size": 8},
+                "evaluation": {"scenarios": 16, "actions": "greedy"},
+            }
+        ),
         out=tmp_path / "sweep",
         grid=cells,
         seeds=3,

@@ -1,15 +1,13 @@
 import os
-import signal
 import socket
-import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager
+from threading import Thread
 from types import SimpleNamespace
 
 import pytest
 import requests
-from commands import wait_until
 from tiny_runs import tiny
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -40,34 +38,47 @@ def port(tmp_path, monkeypatch):
 
 def ask(path, method="GET", **body):
     url = f"{os.environ['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/{path}"
-    with suppress(requests.ConnectionError):
-        key = "json" if method == "POST" else "params"
-        return requests.request(method, url, **{key: body}).json()
+    key = "json" if method == "POST" else "params"
+    return requests.request(method, url, **{key: body}).json()
 
 
-def test_mlflow_gets_one_whole_run_through_an_outage_and_resumes(port, tmp_path, caplog):
+@contextmanager
+def serving(port, store, monkeypatch):
+    """Run MLflow's own server in a thread, which spares two processes its imports."""
+    from mlflow import server
+    from mlflow.server import constants, handlers
+    from werkzeug.serving import make_server
+
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv(constants.BACKEND_STORE_URI_ENV_VAR, store.as_uri())
+    monkeypatch.setattr(handlers, "_tracking_store", None)
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)
+    port.listen()
+    with monkeypatch.context() as patch:  # The server would point its own process at its store.
+        patch.setenv("MLFLOW_TRACKING_URI", os.environ["MLFLOW_TRACKING_URI"])
+        handlers._get_tracking_store()
+    running = make_server(*port.getsockname(), server.app, fd=port.fileno())
+    Thread(target=running.serve_forever, args=[0.05]).start()
+    try:
+        yield
+    finally:
+        running.shutdown()
+
+
+def test_mlflow_gets_one_whole_run_through_an_outage_and_resumes(
+    port, tmp_path, monkeypatch, caplog
+):
     train("run", "mlflow")
     assert "mlflow is not tracking" in caplog.text
     assert "--resume" in caplog.text
     caplog.clear()
-    number, store = port.getsockname()[1], (tmp_path / "store").as_uri()
-    port.close()
-    own = {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store]
-    command += ["--host", "127.0.0.1", "--port", str(number), "--workers", "1"]
-    with subprocess.Popen(command, env=os.environ | own, start_new_session=True) as server:
-        try:
-            wait_until(lambda: ask("experiments/search", max_results=1), server)
-            train("run", "mlflow", steps=60)
-            result = train("run", "mlflow", steps=100)
-            experiment = ask("experiments/get-by-name", experiment_name="rlsys")["experiment"]
-            (run,) = ask("runs/search", "POST", experiment_ids=[experiment["experiment_id"]])[
-                "runs"
-            ]
-            history = ask("metrics/get-history", run_id=run["info"]["run_id"], metric_key="kl")
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
+    caplog.set_level("WARNING", "werkzeug")
+    with serving(port, tmp_path / "store", monkeypatch):
+        train("run", "mlflow", steps=60)
+        result = train("run", "mlflow", steps=100)
+        experiment = ask("experiments/get-by-name", experiment_name="rlsys")["experiment"]
+        (run,) = ask("runs/search", "POST", experiment_ids=[experiment["experiment_id"]])["runs"]
+        history = ask("metrics/get-history", run_id=run["info"]["run_id"], metric_key="kl")
     assert "mlflow" not in caplog.text
     params, tags = ({e["key"]: e["value"] for e in run["data"][key]} for key in ("params", "tags"))
     assert (params["env.id"], tags["steps"]) == ("CartPole-v1", "100")

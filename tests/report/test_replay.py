@@ -8,7 +8,7 @@ import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from commands import run
+from commands import run, start
 from in_process import printed
 from PIL import Image, ImageSequence
 
@@ -219,10 +219,12 @@ def test_without_opengl_the_error_says_what_to_install(job_file, tmp_path):
 
 
 def test_a_mujoco_task_is_drawn_where_there_is_opengl(job_file, tmp_path):
-    if not any(map(opengl._works, ("egl", "osmesa"))):
+    out, job = tmp_path / "hopper.gif", job_file("Hopper-v5")
+    process = start("replay", "random", "--job", job, "--frames", 2, "--out", out)
+    err = process.communicate(timeout=500)[1]
+    if process.returncode and not any(map(opengl._works, ("egl", "osmesa"))):
         pytest.skip("Neither EGL nor OSMesa is installed.")
-    out = tmp_path / "hopper.gif"
-    run("replay", "random", "--job", job_file("Hopper-v5"), "--frames", 2, "--out", out)
+    assert process.returncode == 0, err
     assert np.array(Image.open(out).convert("L"))[50:450].std() > 10
 
 

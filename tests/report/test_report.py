@@ -131,7 +131,7 @@ def test_the_time_split_is_per_worker(tmp_path):
     assert line.y[0] == record.metrics["steps"][0] / 2
 
 
-def test_shaping_is_plotted_apart_from_the_task_return(montezuma, tmp_path):
+def test_shaping_is_plotted_apart_from_the_task_return(montezuma, tmp_path, monkeypatch):
     run = Run.open(montezuma)
     task, shaping = blocks(run_sections([Record(run)])[0], Plots)
     (row,) = run.metrics()
@@ -140,6 +140,7 @@ def test_shaping_is_plotted_apart_from_the_task_return(montezuma, tmp_path):
         row["shaping"],
     )
     assert row["return"] != row["shaping"]
+    monkeypatch.setattr("rlsys.report.page.to_svg", lambda _: "")  # Other tests draw such plots.
     write_report([montezuma], tmp_path / "r.html")
     assert stored_reward(run).instruction in text_of(tmp_path / "r.html")
 
@@ -185,7 +186,7 @@ def test_the_page_works_in_chromium_and_shows_hostile_words_as_text(tmp_path):
     assert Image.open(tmp_path / "curve.png").size == (768, 432)
 
 
-def test_every_kind_of_result_is_rendered(job_file, tmp_path):
+def test_every_kind_of_result_is_rendered(job_file, tmp_path, monkeypatch):
     job, folder = job_file("toys:Steer-v0", {"evaluation": {"scenarios": 4}}), tmp_path / "all"
     bench = rlsys.benchmark(job, only="collect", seconds=0.01, repeats=2, workers=0)
     real = {"env.options.delay": 1}
@@ -201,6 +202,7 @@ def test_every_kind_of_result_is_rendered(job_file, tmp_path):
     samples = {path.stem: read_result(path) for path in SAMPLES.glob("*.json")}
 
     out = tmp_path / "report.html"
+    monkeypatch.setattr("rlsys.report.sources.MAX_SWEEP_RUNS", 0)  # The browser's test has curves.
     found = printed("report", folder, *SAMPLES.glob("*.json"), "--out", out)
     text = text_of(out)
     assert found["results"] == 7
@@ -234,13 +236,15 @@ def test_a_run_with_no_iteration_yet_has_a_page(job_file, tmp_path):
     assert "0 of 1,200" in text_of(tmp_path / "r.html")
 
 
-def test_only_an_earlier_report_is_replaced(pole, tmp_path):
-    for out in (tmp_path / "report.html", tmp_path / "curve.png"):
-        write_report([pole], out)
-        write_report([pole], out)
-        out.write_text("<p>mine</p>")
-        with pytest.raises(InputError, match="did not make it"):
-            write_report([pole], out)
+def test_only_an_earlier_report_is_replaced(tmp_path):
+    paths = [SAMPLES / "chaos.json"]
+    for out in (tmp_path / f"report.{kind}" for kind in ("html", "png", "svg", "pdf")):
+        write_report(paths, out)
+        write_report(paths, out)
+        for mine in (b"<p>mine</p>", b" " + out.read_bytes())[: 1 + (out.suffix != ".png")]:
+            out.write_bytes(mine)
+            with pytest.raises(InputError, match="did not make it"):
+                write_report(paths, out)
 
 
 @pytest.mark.parametrize(

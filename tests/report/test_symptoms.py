@@ -44,7 +44,8 @@ def test_each_symptom_is_named_alone(pole, metrics, timings, said):
     assert [said in text for text in symptoms(record)] == [True] * bool(said)
 
 
-def test_a_page_plots_every_metric_and_names_a_real_collapse(tmp_path):
+def test_a_page_plots_every_metric_and_names_a_real_collapse(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlsys.report.page.to_svg", lambda _: "")  # Other tests draw such plots.
     settings = {"steps": 1500, "rollout.episodes": 4, "algorithm.learning_rate": 1.0}
     settings |= {"evaluation.every": 5, "evaluation.scenarios": 2, "evaluation.actions": "greedy"}
     run = rlsys.train("cartpole", settings, workers=0, out=tmp_path / "run").run
