@@ -18,6 +18,12 @@ __version__ = "0.4.0"
 # importing that would replace it.
 _HOMES = {
     "TorchPolicy": "algorithms.autograd",
+    "OffPolicy": "algorithms.off_policy",
+    "OffPolicyConfig": "algorithms.off_policy",
+    "Critics": "algorithms.modules",
+    "Optimizer": "algorithms.modules",
+    "PolicyModule": "algorithms.modules",
+    "ReplayBuffer": "algorithms.replay.buffer",
     "Algorithm": "algorithms.interface",
     "AlgorithmConfig": "algorithms.interface",
     "Executor": "algorithms.interface",
@@ -75,6 +81,12 @@ if TYPE_CHECKING:
     from rlsys.algorithms.interface import Algorithm as Algorithm
     from rlsys.algorithms.interface import AlgorithmConfig as AlgorithmConfig
     from rlsys.algorithms.interface import Executor as Executor
+    from rlsys.algorithms.modules import Critics as Critics
+    from rlsys.algorithms.modules import Optimizer as Optimizer
+    from rlsys.algorithms.modules import PolicyModule as PolicyModule
+    from rlsys.algorithms.off_policy import OffPolicy as OffPolicy
+    from rlsys.algorithms.off_policy import OffPolicyConfig as OffPolicyConfig
+    from rlsys.algorithms.replay.buffer import ReplayBuffer as ReplayBuffer
     from rlsys.bench.command import benchmark as benchmark
     from rlsys.bench.language import benchmark_reward as benchmark_reward
     from rlsys.cli.submit import submit as submit
