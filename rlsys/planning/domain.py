@@ -26,6 +26,8 @@ class World:
     has_goal = False
     #: What people say that is no action, and the steps that it stands for.
     shorthands: Mapping[str, Plan] = MappingProxyType({})
+    #: Few-shot examples of requests for its routes, which the environment may bring.
+    examples: Sequence[Example] = ()
 
     def after(self, state: Any, step: str) -> Any | None:
         """Return the state after a step, or None if the step is not possible in `state`."""

@@ -38,7 +38,8 @@ class Prompter:
         ]
         self._examples = plain + turns
         if routes:
-            self._examples = [Shot(task.capitalize(), s) for task, s in shipped_examples("deeds")]
+            shown = [*world.examples, *shipped_examples("deeds")]
+            self._examples = [Shot(task.capitalize(), steps) for task, steps in shown]
         disputed = sum(
             len({goal_of(domain, task, plan) for plan in [*library.plans[task]][:_COMPARED]}) > 1
             for task in tasks
