@@ -95,14 +95,17 @@ class DQN(OffPolicy):
     config: DQNConfig
 
     def __init__(self, config: DQNConfig, task: Task) -> None:
-        if not isinstance(task.policy.action_space, spaces.Discrete):
-            raise InputError(
-                f"dqn needs a Discrete space of actions, and these are {task.policy.action_space}. "
-                'Use "sac" for continuous actions, or "ppo" for any.'
-            )
         if task.policy.config.distribution != DISTRIBUTION:
             raise InputError("dqn acts ε-greedily on its Q-values. Remove policy.distribution.")
         super().__init__(config, task)
+
+    @classmethod
+    def require_actions(cls, space: spaces.Space) -> None:
+        if not isinstance(space, spaces.Discrete):
+            raise InputError(
+                f'dqn needs a Discrete space of actions, and these are {space}. Use "sac" for '
+                'continuous actions, or "ppo" for any.'
+            )
 
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Protocol
 
+from gymnasium import Space
+
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Purpose, Shard, split
@@ -123,6 +125,8 @@ class Algorithm(ABC):
     Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     #: Whether it plays segments of lanes, with `on.sample`, in place of whole episodes.
     uses_lanes = False
+    #: Whether it is an `OffPolicy`, which can be asked without importing torch.
+    off_policy = False
     #: Whether its policies draw their actions. If not, they always take the most likely one.
     samples = True
     #: Whether it trains the policy at all.
@@ -157,6 +161,10 @@ class Algorithm(ABC):
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
         """Return tables of the job's keys for which this algorithm has defaults of its own."""
         return {}
+
+    @classmethod  # noqa: B027 (Most algorithms take any.)
+    def require_actions(cls, space: Space) -> None:
+        """Raise an `InputError` for actions that it cannot take, before a policy is built."""
 
     @classmethod
     def presets(cls, given: Mapping[str, Any], images: bool, atari: bool) -> dict[str, Any]:

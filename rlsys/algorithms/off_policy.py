@@ -22,13 +22,12 @@ from rlsys.algorithms.interface import (
 )
 from rlsys.algorithms.modules import PolicyModule
 from rlsys.algorithms.replay.buffer import ReplayBuffer
-from rlsys.algorithms.replay.hindsight import Hindsight, has_goals
+from rlsys.algorithms.replay.hindsight import Hindsight, compute_reward_of, has_goals
 from rlsys.algorithms.replay.scales import RewardScales
 from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.core.robust import robust_merge
 from rlsys.core.scenarios import Stream, stream
-from rlsys.envs.adapter import attribute
 from rlsys.policies.torch_networks import deterministic_on
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.guide import Guidance
@@ -98,6 +97,11 @@ class OffPolicyConfig(AlgorithmConfig):
         description="Weight averaging: the run's policy is a moving average of the trained one, "
         "over about this share of the steps so far. With 0 it is the latest.",
     )
+    pretraining_updates: int = Field(
+        default=2000,
+        ge=0,
+        description="With `--init-from` a dataset: the gradient steps on it before any play.",
+    )
     imitation_updates: int = Field(
         default=10_000,
         ge=0,
@@ -139,7 +143,7 @@ class OffPolicy(Algorithm):
     """
 
     Config: Any = OffPolicyConfig
-    uses_lanes = lags = shapes = True
+    off_policy = uses_lanes = lags = shapes = True
 
     def __init__(self, config: OffPolicyConfig, task: Task) -> None:
         super().__init__(config, task)
@@ -212,24 +216,26 @@ class OffPolicy(Algorithm):
     ) -> tuple[Parameters, int, Metrics]:
         """In the learner: store a batch, and make the gradient steps that are due for it."""
         config, actor, played = self.config, learner["actor"], int(batch.valid.sum())
-        actor.load(self.store(learner, latest, batch))
+        actor.load(self._store(learner, latest, batch))
         if learner["stored"] > config.learning_starts:
             learner["due"] += played * config.updates_per_step
         count, learner["due"] = divmod(learner["due"], 1)
-        found: Metrics = {}
-        with self._on_device():
-            for steps in self._minibatches(learner, int(count), guidance):
-                found = self.update(learner, steps)
-                learner["updates"] += 1
+        found = self._replay(learner, int(count), guidance)
         metrics = {k: v.float().mean() if isinstance(v, Tensor) else v for k, v in found.items()}
         metrics |= {"updates": learner["updates"], "buffer_steps": len(learner["replay_buffer"])}
         metrics["reward_scale"] = learner["scales"].of_returns
         return self._exploring(actor.learned(), learner["stored"]), played, metrics
 
-    def store(
+    def pretrain(self, learner: LearnerState, first: Parameters, shown: Batch) -> Parameters:
+        """In the learner: store demonstrations, and learn from them before any step is played."""
+        learner["actor"].load(self._store(learner, first, shown, demonstrated=True))
+        self._replay(learner, self.config.pretraining_updates, Guidance())
+        return self._exploring(learner["actor"].learned(), learner["stored"])
+
+    def _store(
         self, learner: LearnerState, latest: Parameters, batch: Batch, demonstrated: bool = False
     ) -> Parameters:
-        """In the learner: add a batch to the buffer, and to the statistics that are returned."""
+        """Add a batch to the buffer, and to the statistics that are returned."""
         if self.config.clip_rewards:
             batch = replace(batch, rewards=np.sign(batch.rewards))
         learner["replay_buffer"].add(batch, demonstrated)
@@ -257,19 +263,18 @@ class OffPolicy(Algorithm):
 
     def close(self) -> None:
         super().close()
+        vars(self).pop("_compute_reward", None)
         if self._goal_env:
             self._goal_env.close()
+        self._goal_env = None
 
     @cached_property
     def _compute_reward(self) -> Callable[..., Any] | None:
         """The learner has a copy of the environment for it, which it never steps."""
         if not has_goals(self.task.policy.observation_space) or self.task.policy.belief:
             return None
-        self._goal_env = env = self.task.env_factory.build(plain=True)
-        if not hasattr(env, "copies") or not callable(attribute(env.copies[0], "compute_reward")):
-            return None
-        env.reset([0] * env.agents, env.horizon)
-        return attribute(env.copies[0], "compute_reward")
+        self._goal_env = self.task.env_factory.build(plain=True)
+        return compute_reward_of(self._goal_env)
 
     def _exploring(self, parameters: Parameters, steps: int) -> Parameters:
         if (own := self.exploration(steps)) is None:
@@ -287,6 +292,14 @@ class OffPolicy(Algorithm):
             torch.cuda.manual_seed(int(torch.randint(2**31, ())))
             yield
 
+    def _replay(self, learner: LearnerState, count: int, guidance: Guidance) -> Metrics:
+        metrics: Metrics = {}
+        with self._on_device():
+            for steps in self._minibatches(learner, count, guidance):
+                metrics = self.update(learner, steps)
+                learner["updates"] += 1
+        return metrics
+
     def _minibatches(
         self, learner: LearnerState, count: int, guidance: Guidance
     ) -> Iterator[Minibatch]:
@@ -295,6 +308,7 @@ class OffPolicy(Algorithm):
         options = generator, config.discount, config.n_steps, learner.get("hindsight")
         size, buffer = config.minibatch, learner["replay_buffer"]
         together = max(1, _DRAWN_BYTES // (size * buffer.size_in_bytes(1)))
+        limit = config.n_steps * scales.limit
         per_credit = _ADVANTAGE * guidance.weight / max(scales.of_credit, guidance.least_spread)
 
         def split(array: np.ndarray, needed: Any = True) -> Any:
@@ -304,14 +318,15 @@ class OffPolicy(Algorithm):
 
         for done in range(0, count, together):
             drawn = buffer.sample(size * min(together, count - done), *options)
-            rewards = drawn.rewards / scales.of_returns + per_credit * drawn.credit
+            rewards = drawn.rewards.clip(-limit, limit) / scales.of_returns
+            rewards += per_credit * drawn.credit
             fading = max(0, 1 - (learner["updates"] + 1) / (config.imitation_updates + 1))
             imitation = np.float32(fading) * drawn.demonstrated
             yield from map(
                 Minibatch,
                 *(actor.inputs(each).split(size) for each in (drawn.features, drawn.next_features)),
                 split(drawn.samples),
-                split(rewards.astype(np.float32)),
+                split(rewards.astype(np.float32, copy=False)),
                 split(drawn.discounts),
                 split(drawn.masks, not drawn.masks.all()),
                 split(drawn.next_masks, not drawn.next_masks.all()),

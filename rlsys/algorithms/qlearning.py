@@ -5,6 +5,7 @@ so its table is A's. Errors are passed back along a segment by Retrace (Munos et
 gaps between actions are widened as in advantage learning (Baird, 1999).
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ from rlsys.algorithms import (
     Algorithm,
     AlgorithmConfig,
     Batch,
-    Chunk,
     Executor,
     InputError,
     LearnerState,
     Metrics,
     Parameters,
+    ReplayBuffer,
     State,
     Stream,
     Task,
@@ -111,6 +112,17 @@ class Transitions(NamedTuple):
     ended: np.ndarray
     kept: np.ndarray
 
+    @classmethod
+    def of(cls, batch: Batch) -> "Transitions":
+        """From a batch whose `features` are the table's rows."""
+        allowed = None
+        if not (batch.masks.all() and batch.next_masks.all()):
+            allowed = np.ones((len(batch.features), batch.masks.shape[2]), bool)
+            for rows, masks in ((batch.after, batch.next_masks), (batch.at, batch.masks)):
+                allowed[rows[batch.valid]] = masks[batch.valid]
+        steps = batch.at, batch.after, batch.samples, np.exp(batch.log_probabilities), batch.rewards
+        return cls(batch.features, allowed, *steps, batch.terminated, batch.ended, batch.valid)
+
 
 def action_errors(
     replayed: Transitions, advantages: np.ndarray, values: np.ndarray, config: QLearningConfig
@@ -160,8 +172,9 @@ class QLearning(Algorithm):
         return {"policy": {"body": "table"}, "rollout": rollout}
 
     def new_learner(self, parameters: Parameters) -> LearnerState:
-        rows = self.policy.body_size // self.policy.distribution.width
-        return {"values": np.zeros(rows, np.float32), "replay_buffer": []}
+        rows = self.policy.body_size // (actions := self.policy.distribution.width)
+        replay_buffer = _Batches(self.config.memory, np.min_scalar_type(rows), actions)
+        return {"values": np.zeros(rows, np.float32), "replay_buffer": replay_buffer}
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         batch = on.sample(state["policy"])
@@ -172,17 +185,19 @@ class QLearning(Algorithm):
     ) -> tuple[State, Metrics]:
         """In the learner: replay the new steps first and last, and others at random in between."""
         config, values, replay_buffer = self.config, learner["values"], learner["replay_buffer"]
-        replay_buffer.append(Chunk(tuple(self._transitions(batch))))
-        del replay_buffer[: -config.memory]
+        rows = self._table.rows(self.policy.inputs(batch.features[:]))
+        paid = np.sign(batch.rewards) if config.clip_rewards else batch.rewards
+        replay_buffer.add(replace(batch, features=rows, rewards=paid))
+        length, stored = len(batch.at), len(replay_buffer) // batch.at.size
         generator = stream(self.task.seed, Stream.LEARNER, iteration)
-        picks = generator.integers(len(replay_buffer), size=config.replays)
-        picks[[0, -1]] = -1
+        picks = generator.integers(stored, size=config.replays)
+        picks[[0, -1]] = stored - 1
         temperature, width = np.float32(config.temperature), self.policy.distribution.width
         advantages = state["policy"].weights * temperature
         rate = config.learning_rate / (1 + steps / config.decay_steps)
         counts = np.zeros_like(advantages)
         for pick in picks.tolist():
-            replayed = Transitions(*replay_buffer[pick].data)
+            replayed = Transitions.of(replay_buffer.segment(pick * length, length))
             rows = replayed.rows.astype(np.intp)
             sums = advantages.reshape(-1, width).take(rows.T, axis=0).sum(axis=0)
             errors, probabilities = action_errors(replayed, sums, values[rows].sum(axis=1), config)
@@ -200,25 +215,29 @@ class QLearning(Algorithm):
         metrics = {"entropy": entropy, "value_error": np.sqrt((errors**2).mean())}
         return {**state, "policy": policy}, metrics
 
-    def _transitions(self, batch: Batch) -> Transitions:
-        rows, allowed = self._table.rows(self.policy.inputs(batch.features[:])), None
-        if not batch.masks.all():
-            allowed = np.ones((len(rows), batch.masks.shape[2]), bool)
-            allowed[batch.at] = batch.masks
-        paid = np.sign(batch.rewards) if self.config.clip_rewards else batch.rewards
-        return Transitions(
-            _small(rows),
-            allowed,
-            _small(batch.at),
-            _small(batch.after),
-            _small(batch.samples),
-            np.exp(batch.log_probabilities, dtype=np.float32),
-            (paid + batch.bonus).astype(np.float32),
-            batch.terminated,
-            batch.ended,
-            batch.valid,
-        )
 
+class _Batches(ReplayBuffer):
+    """Holds a number of whole batches, whose size the first one shows."""
 
-def _small(numbers: np.ndarray) -> np.ndarray:
-    return numbers.astype(np.min_scalar_type(numbers.max()))
+    def __init__(self, batches: int, row_type: Any, actions: int) -> None:
+        super().__init__()
+        self._batches, self._row_type, self._actions = batches, row_type, actions
+
+    def add(self, batch: Batch, demonstrated: bool = False) -> None:
+        super().add(replace(batch, features=batch.features.astype(self._row_type)))
+
+    def lay_out(self, batch: Batch) -> None:
+        # In the worst case, each step is an episode with two observations.
+        super().__init__(self._batches * batch.at.size, 2 + 2 / self._batches)
+        super().lay_out(batch)
+
+    def load_state_dict(self, state: Any) -> None:
+        if isinstance(state, dict):
+            return super().load_state_dict(state)
+        for chunk in state:  # Up to version 0.4, a chunk of `Transitions` for each batch.
+            rows, allowed, at, after, actions, drawn, rewards, *flags = chunk.data
+            allowed = np.ones((len(rows), self._actions), bool) if allowed is None else allowed
+            steps = at, after, actions.astype(int), actions, np.log(drawn), rewards
+            nothing, masks = np.zeros((2, *at.shape)), (allowed[at], allowed[after])
+            self.add(Batch(rows, rows[:, :0], *steps, *nothing, *flags, *masks, {}))  # type: ignore[call-arg]
+        return None

@@ -10,6 +10,7 @@ from math import log
 from typing import Annotated, Any
 
 import torch
+from gymnasium import Space
 from pydantic import Field
 from torch import Tensor
 
@@ -88,14 +89,17 @@ class SAC(OffPolicy):
     config: SACConfig
 
     def __init__(self, config: SACConfig, task: Task) -> None:
-        if not is_continuous(task.policy.action_space):
-            raise InputError(
-                f"sac needs continuous actions, and these are {task.policy.action_space}. Use "
-                '"dqn" for a Discrete space, or "ppo" for any.'
-            )
         if not task.policy.config.scale_actions:
             raise InputError("sac squashes actions to their bounds. Remove policy.scale_actions.")
         super().__init__(config, task)
+
+    @classmethod
+    def require_actions(cls, space: Space) -> None:
+        if not is_continuous(space):
+            raise InputError(
+                f'sac needs continuous actions, and these are {space}. Use "dqn" for a Discrete '
+                'space, or "ppo" for any.'
+            )
 
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:

@@ -30,6 +30,11 @@ class Period(NamedTuple):
 
 def learning_warnings(rows: Sequence[Row], job: Job) -> list[str]:
     """Say so if training's returns end no higher than they began, or far below their peak."""
+    if rows and "buffer_steps" in rows[-1] and not rows[-1].get("updates"):
+        return [
+            "The run made no gradient step, so its policy is the first one. Train for more steps, "
+            "or lower algorithm.learning_starts."
+        ]
     periods = list(_periods(rows, _PERIODS))
     if len(periods) < 2 or len(rows) < _FEWEST_ITERATIONS:
         return []

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlsys.bench.peers.harness import LIBRARIES, available
-from rlsys.bench.race import TUNED, run_race
+from rlsys.bench.peers.harness import LIBRARIES, available, library_of
+from rlsys.bench.race import DEFAULT, TUNED, run_race
 from rlsys.commands.launch import result_folder
 from rlsys.core.errors import InputError, require_within, suggest
 from rlsys.execution.config import count_workers
-from rlsys.job.load import job_or_environment
+from rlsys.job.load import load_job
 from rlsys.store.results import require_free, write_result
 
 SPEED_JOBS = (
@@ -72,9 +72,9 @@ def benchmark(
         raise InputError("--chaos and --race start their own processes here. Drop --address.")
     needed, wanted = only is not None, _wanted(only, race)
     peers = [] if scaling or chaos else [who for who in LIBRARIES if rllib or who != "rllib"]
-    peers = [who for who in peers if who in wanted or who + TUNED in wanted]
+    peers = [who for who in peers if who in map(library_of, wanted)]
     peers = available(peers, needed, workers, bool(address))
-    peers = [who for who in wanted if who.removesuffix(TUNED) in peers]
+    peers = [who for who in wanted if library_of(who) in peers]
     name = names[0] if names else "bench-sleep" if scaling else "helicopter"
     turns: dict[str, Any] = {"seconds": seconds, "repeats": repeats, "workers": workers}
     # Each is imported only when chosen, so that it weighs on no other's time or memory.
@@ -89,11 +89,11 @@ def benchmark(
     elif race:
         ends: dict[str, Any] = {"target": target, "limit_s": limit, "margin": margin}
         turns = {**turns, "seconds": seconds / 2}
-        result = run_race(name, job_or_environment(name, overrides), peers, needed, **ends, **turns)
+        result = run_race(name, load_job(name, overrides), peers, needed, **ends, **turns)
     else:
         from rlsys.bench.speed import measure_speed
 
-        jobs = {name: job_or_environment(name, overrides) for name in names or SPEED_JOBS}
+        jobs = {name: load_job(name, overrides) for name in names or SPEED_JOBS}
         collect = "collect" in wanted
         result = measure_speed(jobs, peers, needed, collect=collect, address=address, **turns)
     if folder:
@@ -106,7 +106,9 @@ def benchmark(
 
 
 def _wanted(only: str | Sequence[str] | None, race: bool) -> list[str]:
-    known = ["train", *LIBRARIES, *([who + TUNED for who in LIBRARIES] if race else ["collect"])]
+    variants = [who + TUNED for who in LIBRARIES]
+    variants += [who + DEFAULT for who, library in LIBRARIES.items() if library.replaying]
+    known = ["train", *LIBRARIES, *(variants if race else ["collect"])]
     if only is None:
         return known
     words = re.findall(r"[^,\s]+", only.lower()) if isinstance(only, str) else only

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from rlsys.bench.peers import harness
+from rlsys.bench.peers import harness, replay_settings
 from rlsys.bench.peers.settings import Settings, is_ppo, like_ours, tuned_for
 from rlsys.core.child import call_in_child
 from rlsys.core.errors import InputError, RunError
@@ -23,7 +23,7 @@ from rlsys.job.schema import Job
 
 logger = logging.getLogger("rlsys")
 
-TUNED = "-tuned"
+TUNED, DEFAULT = "-tuned", "-default"
 #: A good hover's cost a step, which is the helicopter's target where none is given.
 _HOVER_COST = 0.025
 #: The time grows by this factor from one evaluation to the next.
@@ -43,7 +43,7 @@ class Contender:
     target: float
     limit_s: float
     #: None for rlsys itself.
-    peer: tuple[str, Settings, harness.Way] | None = None
+    peer: tuple[str, Any, harness.Way] | None = None
 
 
 def run_race(
@@ -59,7 +59,7 @@ def run_race(
     repeats: int,
     workers: int,
 ) -> dict[str, Any]:
-    """Args: `peers` are libraries, each by itself or with `TUNED`. `needed` leaves none out."""
+    """Args: `peers` are libraries, each by itself or with a suffix. `needed` leaves none out."""
     from rlsys.bench.speed import hardware, spread
     from rlsys.job.load import with_overrides
     from rlsys.store.results import stamped
@@ -79,7 +79,7 @@ def run_race(
         runs["rlsys"].append(ours := _launch("rlsys", contender))
         contender = replace(contender, limit_s=min(limit_s, margin * ours["stopped_s"]))
         for who, own in settings.items():
-            peer = who.removesuffix(TUNED), own, ways[who]["way"]
+            peer = harness.library_of(who), own, ways[who]["way"]
             runs[who].append(_launch(who, replace(contender, peer=peer)))
     ratios = {}
     for who in settings if all(run["seconds"] for run in runs["rlsys"]) else ():
@@ -100,14 +100,23 @@ def _usual_target(job: Job, horizon: int) -> float:
     return threshold
 
 
-def _settings(job: Job, env: Any, peers: Collection[str], needed: bool) -> dict[str, Settings]:
+def _settings(job: Job, env: Any, peers: Collection[str], needed: bool) -> dict[str, Any]:
     if peers and (cause := harness.mismatch(job, env)):
         harness.leave_out(f"No peer can be given {cause}.", needed)
         return {}
-    tuned, found = tuned_for(job), {}
-    for who in peers:
-        if not who.endswith(TUNED):
-            if needed or is_ppo(job) or not tuned:
+    found: dict[str, Any] = {}
+    replays = replay_settings.replays(job)
+    tuned = replay_settings.tuned_for(job) if replays else tuned_for(job)
+    for who in harness.with_replay(peers, needed) if replays else peers:
+        if who.endswith(DEFAULT):
+            if replays:
+                found[who] = replay_settings.by_default(job)
+            elif needed:
+                raise InputError(f"Only sac and dqn race at a peer's defaults. Leave out {who}.")
+        elif not who.endswith(TUNED):
+            if replays:
+                found[who] = replay_settings.like_ours(job, env.action_space)
+            elif needed or is_ppo(job) or not tuned:
                 found[who] = like_ours(job, env.action_space)
         elif tuned:
             found[who] = tuned
@@ -116,17 +125,20 @@ def _settings(job: Job, env: Any, peers: Collection[str], needed: bool) -> dict[
     return found
 
 
-def _ways(job: Job, settings: dict[str, Settings], seconds: float, workers: int) -> dict[str, Any]:
+def _ways(job: Job, settings: dict[str, Any], seconds: float, workers: int) -> dict[str, Any]:
     """Find each peer's fastest way before the race, on iterations that are cut short."""
     from rlsys.commands.launch import session
 
     ways = {}
     with session(workers * any(who.startswith("rllib") for who in settings), None, [job]):
         for who, own in settings.items():
-            short = replace(
-                own, batch=min(own.batch, max(own.minibatch, own.lanes * _SHORT_SEGMENT))
-            )
-            with closing(harness.start(who.removesuffix(TUNED), job, short, workers or 1)) as peer:
+            short: Any
+            if isinstance(own, Settings):
+                batch = min(own.batch, max(own.minibatch, own.lanes * _SHORT_SEGMENT))
+                short = replace(own, batch=batch)
+            else:
+                short = replay_settings.learning_at_once(own)
+            with closing(harness.start(harness.library_of(who), job, short, workers or 1)) as peer:
                 ways[who] = harness.fastest_way(peer, seconds)
     return ways
 
@@ -167,7 +179,7 @@ def _ours(contender: Contender, scratch: str) -> Progress:
             yield iteration.state.steps, partial(controller, iteration.state.parameters)
 
 
-def _theirs(contender: Contender, name: str, settings: Settings, way: harness.Way) -> Progress:
+def _theirs(contender: Contender, name: str, settings: Any, way: harness.Way) -> Progress:
     from rlsys.core.threads import single_threaded
     from rlsys.execution.connect import connect
     from rlsys.policies.scripted import BatchFunction

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.bench.peers import harness
+from rlsys.bench.peers import harness, replay_settings
 from rlsys.bench.peers.settings import Settings, is_ppo, like_ours, one_pass
 from rlsys.bench.subject import PLAYS, Subject
 from rlsys.commands.launch import session
@@ -61,14 +61,15 @@ def measure_speed(
     return stamped("bench", {**hardware(workers), "seconds": seconds, "jobs": rows})
 
 
-def _settings(
-    name: str, subject: Subject, peers: Collection[str], needed: bool
-) -> dict[str, Settings]:
+def _settings(name: str, subject: Subject, peers: Collection[str], needed: bool) -> dict[str, Any]:
     job = subject.job
     with closing(subject.setup.task.env_factory.build()) as env:
         if peers and (cause := harness.mismatch(job, env)):
             harness.leave_out(f"No peer can be given {cause}, as {name} has.", needed)
             return {}
+    if replay_settings.replays(job):
+        ours = replay_settings.learning_at_once(replay_settings.like_ours(job, env.action_space))
+        return dict.fromkeys(harness.with_replay(peers, needed), ours)
     if is_ppo(job):
         return dict.fromkeys(peers, like_ours(job, env.action_space))
     if {*peers} - {"rllib"}:
@@ -87,7 +88,7 @@ def _measure(
     repeats: int,
 ) -> dict[str, Any]:
     def turn_of(who: str, peer: Any, way: harness.Way) -> dict[str, float]:
-        if not is_ppo(subject.job):
+        if not (is_ppo(subject.job) or replay_settings.replays(subject.job)):
             peer.use(way)
             peer.adopt(Policy(subject.setup.task.policy), subject.state.parameters)
         return {who: harness.speed(peer, way, seconds)}

@@ -105,6 +105,8 @@ class Subject:
             # With a lag, one iteration was played before the turn and the next only partly in it.
             for _ in range((not self.state.iteration) + 2 * self.job.rollout.lag):
                 advance()
+            while self.state.steps <= self.job.algorithm.settings.get("learning_starts", 0):
+                advance()  # A replay buffer's warm-up has no updates.
             first, started = self.state, perf_counter()
             count, elapsed = 0, 0.0
             while elapsed < seconds or count < 2:

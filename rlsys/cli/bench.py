@@ -29,7 +29,7 @@ def command(
         str | None,
         typer.Option(
             help="What to measure beside training, with commas: collect, sb3, sbx, rl_games, "
-            "rllib, or in a race also sb3-tuned and the like. With train, "
+            "rllib, or in a race also sb3-tuned, sbx-default and the like. With train, "
             "nothing else."
         ),
     ] = None,

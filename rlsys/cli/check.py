@@ -1,7 +1,7 @@
 """`rlsys check`."""
 
 from math import ceil
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,6 +35,18 @@ def command(
         f"limited by the {found['limit']}.",
         f"Memory: about {found['memory_bytes'] / 2**30:,.1f} GiB, "
         f"of {found['available_bytes'] / 2**30:,.1f} GiB free here.",
+        *_buffer(found["buffer"]),
+        f"Recommended algorithm: {found['recommended']}, because {found['recommended_because']}.",
         *found["suggestions"],
     ]
     emit(found, "\n".join(lines), as_json)
+
+
+def _buffer(needs: dict[str, Any] | None) -> list[str]:
+    if not needs:
+        return []
+    return [
+        f"Replay buffer: up to {needs['steps']:,} steps{', with hindsight' * needs['hindsight']}. "
+        f"It will take about {needs['memory_bytes'] / 2**20:,.0f} MiB of that memory, and "
+        f"{'at most ' * needs['compressed']}as much disk."
+    ]

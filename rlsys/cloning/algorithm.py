@@ -29,11 +29,11 @@ from rlsys.algorithms import (
     robust_merge,
     stream,
 )
-from rlsys.cloning.demonstrations import Demonstration, demonstrations
+from rlsys.cloning.demonstrations import Demonstration, as_played, demonstrations
 from rlsys.cloning.trust_region import ReferenceSteps
 from rlsys.core.statistics import no_moments
 from rlsys.envs.actions import Actions
-from rlsys.policies.distributions import Categorical, Gaussian, action_scale
+from rlsys.policies.distributions import Gaussian
 from rlsys.policies.network import Perceptron
 from rlsys.store.folder import without_secrets
 
@@ -238,17 +238,8 @@ class Cloning(Algorithm):
             yield pool
 
     def _steps(self, shown: Demonstration) -> Steps:
-        policy, actions, count = self.policy, self._actions, len(shown.actions)
-        features = policy.features(shown.observations, shown.actions, np.ones((count, 1), bool))
-        values, free = shown.actions.reshape(count, -1).astype(float), ~actions.chosen
-        low, high = actions.low[free], actions.high[free]
-        centre, radius = action_scale(low, high, policy.spec.config.scale_actions)
-        drawn = (values[:, free].clip(low, high) - centre) / np.where(radius > 0, radius, 1)
-        samples = np.hstack([(values - actions.low)[:, actions.chosen], drawn], dtype=np.float32)
-        if isinstance(policy.distribution, Categorical):
-            samples = samples[:, 0].astype(int)
-        allowed = shown.masks if self.task.env_factory.masks else None
-        allowed = np.ones((count, actions.flags), bool) if allowed is None else allowed
+        policy, count = self.policy, len(shown.actions)
+        features, samples, allowed = as_played(shown, policy, self.task.env_factory.masks)
         longest = self.config.sequence if policy.network.hidden_state.shape[1] else 1
         return Steps(features[:-1], samples, allowed, np.arange(count) % longest == 0)
 

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from rlsys.cloning.logged_steps import Logged, logged_episodes
 from rlsys.cloning.table_files import table_files
@@ -13,6 +13,8 @@ from rlsys.core.errors import InputError
 from rlsys.envs.actions import Actions
 from rlsys.envs.observations import Observations, float_fields
 from rlsys.envs.spaces import array_space, is_text, outline
+from rlsys.policies.distributions import action_scale
+from rlsys.policies.policy import Policy
 from rlsys.store.action_bounds import BoundsCheck, bounds_of
 from rlsys.store.folder import Folder, without_secrets
 from rlsys.store.manifest import MANIFESTS, latest
@@ -25,6 +27,26 @@ class Demonstration(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     masks: np.ndarray | None
+    #: A table's are read only if they are asked for.
+    rewards: np.ndarray | None = None
+    terminated: bool | None = None
+
+
+def as_played(
+    shown: Demonstration, policy: Policy, masked: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the T + 1 features, the T samples that give the actions, and their masks."""
+    actions, count = Actions(policy.spec.action_space), len(shown.actions)
+    features = policy.features(shown.observations, shown.actions, np.ones((count, 1), bool))
+    values, free = shown.actions.reshape(count, -1).astype(float), ~actions.chosen
+    low, high = actions.low[free], actions.high[free]
+    centre, radius = action_scale(low, high, policy.spec.config.scale_actions)
+    drawn = (values[:, free].clip(low, high) - centre) / np.where(radius > 0, radius, 1)
+    samples = np.hstack([(values - actions.low)[:, actions.chosen], drawn], dtype=np.float32)
+    if isinstance(actions.space, spaces.Discrete):
+        samples = samples[:, 0].astype(int)
+    masks = shown.masks if masked else None
+    return features, samples, np.ones((count, actions.flags), bool) if masks is None else masks
 
 
 def is_dataset(name: str) -> bool:
@@ -36,12 +58,18 @@ def is_dataset(name: str) -> bool:
 
 
 def demonstrations(
-    name: str, seen: Space, moves: Space, ordered: bool, warn: Callable[[str], None]
+    name: str,
+    seen: Space,
+    moves: Space,
+    ordered: bool,
+    warn: Callable[[str], None],
+    rewarded: bool = False,
 ) -> Iterator[Demonstration]:
     """Yield each episode, having checked it against a job's spaces.
 
     Args:
-        ordered: Whether the policy has a memory, so that the order of the steps matters.
+        ordered: Whether the order of the steps matters, as it does to a policy with a memory.
+        rewarded: Whether the rewards are needed, and the observation after each step.
     """
     observations, actions, shown = Observations(seen), Actions(moves), without_secrets(name)
 
@@ -57,7 +85,9 @@ def demonstrations(
     if not name.startswith(PREFIX) and (files := table_files(name)):
         warn_of_ends = warn if len(files) == 1 else lambda _: None
         episodes = (
-            e for f in files for e in logged_episodes(f, seen, moves, ordered, warn_of_ends)
+            e
+            for f in files
+            for e in logged_episodes(f, seen, moves, ordered, warn_of_ends, rewarded)
         )
     else:
         if name.startswith(PREFIX):
@@ -68,7 +98,8 @@ def demonstrations(
         else:
             declared = latest(Folder(name), "dataset").content.get("action_bounds")
         episodes = (
-            Logged(e.observations, e.texts, e.actions, e.action_masks) for e in read_episodes(name)
+            Logged(e.observations, e.texts, e.actions, e.action_masks, e.rewards, e.terminated)
+            for e in read_episodes(name)
         )
     width = prod(array_space(seen).shape)
     said = sorted(key for key, part in observations.parts.items() if is_text(part))
@@ -79,7 +110,8 @@ def demonstrations(
         require("values in an action", episode.actions[0].size, len(actions.low))
         rows = observations.rows(episode.observations, episode.texts)
         values = episode.actions.reshape(len(episode.actions), -1).astype(float)
-        if not all(np.isfinite(each).all() for each in (values, *float_fields(rows))):
+        numbers = [values, *float_fields(rows), *[np.asarray(episode.rewards)] * rewarded]
+        if not all(np.isfinite(each).all() for each in numbers):
             raise InputError(f"Episode {number} of {shown} is not finite. Leave it out.")
         picked = (values - actions.low)[:, actions.chosen]
         if ((picked != picked.round()) | (picked < 0) | (picked >= actions.options)).any():
@@ -88,6 +120,6 @@ def demonstrations(
         check.add(values)
         if episode.masks is not None:
             require("flags in a mask", episode.masks.shape[1], actions.flags)
-        yield Demonstration(rows, actions.rows(values), episode.masks)
+        yield Demonstration(rows, actions.rows(values), *episode[3:])
     if check and (doubt := check.finish()):
         warn(doubt)

@@ -1,4 +1,7 @@
-"""`--init-from` demonstrations: clone them first, and keep the clone within a trust region."""
+"""`--init-from` demonstrations: clone them first, and keep the clone within a trust region.
+
+An off-policy algorithm gets them in its replay buffer instead, and clones them by its own loss.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -15,13 +18,14 @@ from rlsys.training.setup import Setup
 
 logger = logging.getLogger("rlsys")
 
-_FILE = "cloning/leash.npy"
+_FILE, _BATCH = "cloning/leash.npy", "cloning/demonstrations-1.npz"
 
 
 class CloningFeature(Feature):
     """Every run loads this class, so it imports the readers of demonstrations only on use."""
 
     _steps: bytes | None = None
+    _batch: bytes | None = None
 
     def reads(self, source: str) -> bool:
         from rlsys.cloning.demonstrations import is_dataset
@@ -30,9 +34,18 @@ class CloningFeature(Feature):
 
     def first_parameters(self, source: str) -> Parameters:
         from rlsys.cloning.algorithm import Cloning, CloningConfig
+        from rlsys.cloning.prefilling import demonstrated_batch
 
+        prepared, task = self.prepared, self.prepared.setup.task
+        if needs := prepared.buffer:
+            lanes, doubts = task.rollout.lanes * prepared.env.agents, list[str]()
+            self._batch = demonstrated_batch(source, task, lanes, needs.capacity, doubts.append)
+            for doubt in doubts:
+                logger.warning(doubt)
+            prepared.doubts += doubts
+            return prepared.parameters
         logger.info(f"Cloning the behaviour in {without_secrets(source)}.")
-        cloning = Cloning(CloningConfig(dataset=source), self.prepared.setup.task)
+        cloning = Cloning(CloningConfig(dataset=source), task)
         with single_threaded():
             state, fit = cloning.clone(self.prepared.parameters)
         told = ", ".join(f"{key.replace('_', ' ')} {value:.3g}" for key, value in fit.items())
@@ -46,10 +59,14 @@ class CloningFeature(Feature):
         self._steps = (cloned and run.state().learned.get("leash")) or run.input(_FILE)
 
     def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
-        return {_FILE: self._steps} if self._steps else {}
+        return {name: data for name, data in ((_FILE, self._steps), (_BATCH, self._batch)) if data}
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
-        if _FILE not in files or not setup.kind.samples:
+        if _BATCH in files:
+            from rlsys.cloning.prefilling import Prefilling
+
+            return replace(setup, wrappers=(Prefilling(files[_BATCH]), *setup.wrappers))
+        if _FILE not in files or not setup.kind.samples or setup.kind.off_policy:
             return setup
         from rlsys.cloning.algorithm import Cloning
 

@@ -25,24 +25,36 @@ _OTHER = re.compile(r"\b(next|new|prev|previous|masks?|logp|logprobs?|probs?|log
 _EPISODE = r"(episode|eps?|traj|trajectory|env|agent)( (id|index|idx|number|num|no))?"
 _STEP = r"t|(time ?)?step( (id|index|idx))?|frame index"
 _END = r"(is )?(done|terminated|terminal|termination|truncated|truncation|timeout|last)s?"
+_REWARD = r"r|rews?|rewards?"
+_TERMINATED, _TRUNCATED = (
+    r"(is )?(terminated|terminal|termination)s?",
+    r"(is )?(truncat\w+|timeouts?)",
+)
 _MOST_NAMES = 40
 
 
 class Logged(NamedTuple):
     """An episode of T steps."""
 
-    #: [T + 1, values], flat and with choices one-hot. The last repeats the one before it.
+    #: [T + 1, values], flat and with choices one-hot. The last may repeat the one before it.
     observations: np.ndarray
     texts: dict[str, np.ndarray]
     #: [T, values].
     actions: np.ndarray
     masks: np.ndarray | None
+    rewards: np.ndarray | None = None
+    terminated: bool | None = None
 
 
 def logged_episodes(
-    location: str, seen: Space, moves: Space, ordered: bool, warn: Callable[[str], None]
+    location: str,
+    seen: Space,
+    moves: Space,
+    ordered: bool,
+    warn: Callable[[str], None],
+    rewarded: bool = False,
 ) -> Iterator[Logged]:
-    """Args: `ordered` says that the policy has a memory, so that the episodes' ends matter."""
+    """The arguments `ordered` and `rewarded` are those of `demonstrations`."""
     table = TableFile(location, lambda name: _words(name)[0] in _OBSERVATION + _ACTION)
     columns, actions = _Columns(table), Actions(moves)
     parts = Observations(seen).parts
@@ -54,10 +66,16 @@ def logged_episodes(
     episodes = columns.episodes(ordered)
     if ordered and len(episodes) == 1:
         warn(
-            f"{table.name} is read as one episode, through which the policy keeps its memory. If "
-            "it holds several, add a column named episode."
+            f"{table.name} is read as one episode, "
+            + (
+                "in which each row follows the last"
+                if rewarded
+                else "through which the policy keeps its memory"
+            )
+            + ". If it holds several, add a column named episode."
         )
     # A last row without an action holds the observation that the episode ended with.
+    finals = [rows[-1] for rows in episodes]
     episodes = [rows[:-1] if np.isnan(values[rows[-1]]).all() else rows for rows in episodes]
     used = np.zeros(table.rows, bool)
     used[np.concatenate(episodes)] = True
@@ -75,6 +93,10 @@ def logged_episodes(
     for numbers, which in ((observations, observed), (values, acted)):
         require(np.isfinite(numbers), which, "is empty or not finite")
     require(_possible(values, moves), acted, f"is no action of {outline(moves)}")
+    if rewarded:
+        paid, terminated = columns.outcomes()
+        require(np.isfinite(rewards := columns.numbers(paid)), paid, "is empty or not finite")
+    known = np.isfinite(observations).all(axis=1)
     numeric = [part for part in parts.values() if not is_text(part)]
     if observations.shape[1] != sum(map(spaces.flatdim, numeric)):
         fine = _possible(observations, spaces.Tuple(numeric))
@@ -87,12 +109,20 @@ def logged_episodes(
         masks, allowed = flags == 1, np.ones(values.shape, bool)
         allowed[used] = actions.allows(masks[used], values[used])[:, None]
         require(allowed, acted, "is forbidden by the row's mask")
-    for rows in filter(len, episodes):
-        through = np.append(rows, rows[-1])
+    for rows, final in zip(episodes, finals, strict=True):
+        if not len(rows):
+            continue
+        final, outcome = final if known[final] else rows[-1], ()
+        if rewarded:
+            ends = bool(terminated[[rows[-1], final]].any())
+            # Unless the task ended there, a step is of no use without the observation after it.
+            rows = rows if ends or final != rows[-1] else rows[:-1]
+            outcome = rewards[rows, 0], ends  # type: ignore[assignment]
+        through = np.append(rows, final)
         said = {key: column[through] for key, column in texts.items()}
-        yield Logged(
-            observations[through], said, values[rows], None if masks is None else masks[rows]
-        )
+        own_masks = None if masks is None else masks[rows]
+        if len(rows):
+            yield Logged(observations[through], said, values[rows], own_masks, *outcome)
 
 
 class _Columns:
@@ -148,6 +178,20 @@ class _Columns:
             if len(prefix) > 1:
                 raise self.unclear(f"A mask needs {flags} flags of 0 or 1, one for each option")
         return []
+
+    def outcomes(self) -> tuple[list[int], np.ndarray]:
+        """Return the rewards' column, and whether each row terminated its episode."""
+
+        def said(pattern: str) -> np.ndarray:
+            return np.asarray((self.numbers(self._named(pattern)) > 0).any(axis=1))
+
+        if len(paid := self._named(_REWARD)) != 1 or self._table.width(paid[0]) != 1:
+            raise self.unclear(
+                'A replay buffer needs each step\'s reward in one column, reward ("ppo" needs none)'
+            )
+        if self._named(_TERMINATED):
+            return paid, said(_TERMINATED)
+        return paid, said(r"(is )?dones?") & ~said(_TRUNCATED)
 
     def episodes(self, ordered: bool) -> list[np.ndarray]:
         """Return the rows of each episode. Only a policy with a memory needs them in order."""

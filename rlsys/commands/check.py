@@ -5,7 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from rlsys.algorithms.replay.hindsight import compute_reward_of
 from rlsys.commands.forecast import forecast, measure_speed, native_vector_gain
+from rlsys.commands.recommending import recommended
 from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.threads import single_threaded
@@ -29,6 +31,8 @@ def check(
     loaded = load_job(job, overrides)
     with redacting_secrets([loaded]), closing(Preparation(loaded)) as prepared:
         prepared.start_from()
+        prepared.require_room(on_cluster=False)
+        goals, buffer = bool(compute_reward_of(prepared.env)), prepared.buffer
         prepared.close()  # The test run's copy may need what this one holds.
         found, spec = prepared.findings, prepared.policy.spec
         workers = workers_for(
@@ -47,6 +51,7 @@ def check(
                 f"The test run of {loaded.env.id} raised {type(error).__name__}: {error}. To see "
                 "where, train the job with --workers 0."
             ) from error
+    best, reason = recommended(spec, goals, prepared.job.steps, speed.with_resets_s, workers)
     faults = {
         "Not reproducible: {}.": found.impure,
         "One copy at a time in each process: {}.": found.exclusive,
@@ -64,6 +69,16 @@ def check(
         "actions": outline(spec.action_space),
         "masks": speed.masks,
         "algorithm": prepared.job.algorithm.name,
+        "recommended": best,
+        "recommended_because": reason,
+        "buffer": buffer
+        and {
+            "steps": buffer.capacity,
+            "memory_bytes": buffer.memory_bytes,
+            "disk_bytes": buffer.memory_bytes,
+            "compressed": buffer.compressed,
+            "hindsight": buffer.hindsight,
+        },
         "body": spec.config.body,
         "weights": prepared.policy.size,
         "findings": [text.format(cause) for text, cause in faults.items() if cause],

@@ -104,7 +104,10 @@ def forecast(prepared: Preparation, found: Speed, workers: int) -> dict[str, Any
     if not (lanes := prepared.algorithm.uses_lanes and prepared.algorithm.learns):
         small["horizon"] = found.steps
     task = replace(prepared.setup.task, rollout=rollout.model_copy(update=small))
-    playing, learning, resets = _per_step(replace(prepared.setup, task=task), prepared)
+    setup, buffer = replace(prepared.setup, task=task), prepared.buffer
+    if buffer:  # Its updates must not wait for a warm-up.
+        setup = replace(setup, config=setup.config.model_copy(update={"learning_starts": 0}))
+    playing, learning, resets = _per_step(setup, prepared)
     # A test run's episodes are cut short, or have not ended yet.
     playing = max(playing - resets * found.reset_s, found.step_s) + found.reset_s / found.length
     if workers > len(shards):  # Workers divide a shard's simulators, and each repeats the rest.
@@ -121,6 +124,7 @@ def forecast(prepared: Preparation, found: Speed, workers: int) -> dict[str, Any
         held = max(workers, 1) * min(rollout.shard_size, rollout.episodes) * found.longest
     # With workers, there are also the driver and the learner.
     processes = psutil.Process().memory_info().rss * (workers + 2 if workers else 1)
+    processes += buffer.memory_bytes if buffer else 0
     return {
         "seconds": seconds,
         "limit": "learner" if learning > playing else "workers",

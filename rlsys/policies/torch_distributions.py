@@ -189,11 +189,19 @@ class AutogradAdapter(Differentiable):
         by_own = np.zeros((len(outputs), len(self.weights)), np.float32)
         return values.detach().numpy(), (gradient.numpy(), by_own)
 
+    def _breaks_mask(self, outputs: np.ndarray, picked: np.ndarray) -> bool:
+        """An export's made-up masks may forbid every option, and then any will do."""
+        if not picked.size:
+            return False
+        allowed = outputs[:, : self._options.sum()] != FORBIDDEN
+        possible = np.logical_or.reduceat(allowed, self._starts, 1)
+        return bool((possible & ~np.take_along_axis(allowed, self._starts + picked, 1)).any())
+
     def _checked(self, outputs: np.ndarray, drawn: Tensor) -> np.ndarray:
         samples = drawn.detach().numpy().astype(np.int64 if self._whole else np.float32)
         picked = samples.reshape(len(samples), -1)[:, : len(self._options)].astype(int)
         known = ((picked >= 0) & (picked < self._options)).all()
-        if not known or (np.take_along_axis(outputs, self._starts + picked, 1) == FORBIDDEN).any():
+        if not known or self._breaks_mask(outputs, picked):
             raise InputError(
                 f"{self._name} chose an option that does not exist, or that the action mask "
                 "forbids. Number options from 0, and treat the first outputs as their logits."

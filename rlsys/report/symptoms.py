@@ -12,13 +12,16 @@ from rlsys.report.curves import Record
 
 #: Nothing is said of a run with fewer iterations, in which all is still unsettled.
 FEWEST_ITERATIONS = 10
+# In units of the scaled return.
+_LARGE_VALUE = 20
 WORKER_PHASES = ("simulator", "policy", "gradient", "language")
 
 
 def symptoms(record: Record) -> list[str]:
     if record.total("iteration") < FEWEST_ITERATIONS:
         return []
-    checks = _no_episode, _collapsed_entropy, _useless_critic, _idle_workers
+    checks = [_no_episode, _collapsed_entropy, _useless_critic]
+    checks += [_diverged_values, _runaway_temperature, _idle_workers]
     learning = learning_warnings(record.rows, record.run.job) if record.run.maximises else []
     return [*learning, *filter(None, (check(record) for check in checks))]
 
@@ -37,7 +40,8 @@ def _collapsed_entropy(record: Record) -> str | None:
     entropy, actions = record.lately("entropy"), None
     with suppress(InputError, RunError):  # A damaged checkpoint takes nothing else from the page.
         actions = Actions(record.run.policy()[0].action_space)
-    if entropy is None or actions is None or _succeeds(record):
+    # With a temperature, the entropy is meant to fall to its target.
+    if entropy is None or actions is None or _succeeds(record) or record.lately("temperature"):
         return None
     unless = "so it has stopped exploring. Unless the return is already good enough,"
     if free := int((~actions.chosen).sum()):
@@ -68,6 +72,32 @@ def _useless_critic(record: Record) -> str | None:
     )
 
 
+def _diverged_values(record: Record) -> str | None:
+    """No value can exceed the largest reward over 1 − discount."""
+    value, scale = record.lately("q_value"), record.lately("reward_scale")
+    discount = record.run.job.algorithm.settings.get("discount", 1)
+    if value is None or scale is None or discount >= 1:
+        return None
+    most = record.known("step_reward_abs").max(initial=0) / (1 - discount)
+    if abs(value) < _LARGE_VALUE or abs(value) * scale < 2 * most:
+        return None
+    return (
+        f"The Q-values have diverged: they stand for a return of {value * scale:.3g}, where the "
+        f"rewards allow about {most:.3g}. Lower algorithm.learning_rate, algorithm.tau or "
+        "algorithm.updates_per_step."
+    )
+
+
+def _runaway_temperature(record: Record) -> str | None:
+    temperature, first = record.lately("temperature") or 0, record.known("temperature")[:1].sum()
+    if temperature <= max(1, first):
+        return None
+    return (
+        f"The temperature has risen to {temperature:.3g}, so the entropy bonus drowns the task's "
+        "reward. Lower algorithm.target_entropy, which is for each value of an action."
+    )
+
+
 def _idle_workers(record: Record) -> str | None:
     # The first iteration includes the workers' start.
     timings = {name: np.nan_to_num(values[1:]) for name, values in record.timings.items()}
@@ -77,7 +107,8 @@ def _idle_workers(record: Record) -> str | None:
     if (waiting := 1 - busy / (timings["wall"] * workers).sum()) <= 0.5:
         return None
     if np.sum(timings.get("learner", 0)) > 0.5 * timings["wall"].sum():
-        cause = "The learner is the limit: use fewer workers, or fewer algorithm.epochs."
+        fewer = "updates_per_step" if record.lately("buffer_steps") else "epochs"
+        cause = f"The learner is the limit: use fewer workers, or fewer algorithm.{fewer}."
     else:
         cause = (
             "An iteration has too little for them to do: use fewer workers, or raise "

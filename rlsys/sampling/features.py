@@ -73,9 +73,9 @@ class FrameStream:
         self._add(block, self._before)
         self._before = block, self._indices[-1]
 
-    def append_apart(self, block: np.ndarray) -> None:
-        """Add stacks that continue none, and that none continues."""
-        self._add(block, None)
+    def append_apart(self, block: np.ndarray, lanes: np.ndarray) -> None:
+        """Add the last stacks of some lanes' episodes, which no later block continues."""
+        self._add(block, self._before and (self._before[0][lanes], self._before[1][lanes]))
 
     def frames(self) -> Frames:
         return Frames(np.concatenate(self._frames), np.concatenate(self._indices))

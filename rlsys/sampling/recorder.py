@@ -50,8 +50,10 @@ class Recorder:
     def saw_last(self, lanes: np.ndarray, features: np.ndarray, hidden_states: np.ndarray) -> None:
         """Keep the last observations of the lanes whose episodes the latest step has ended."""
         self._lasts.append((len(self._steps) - 1, lanes, self._rows))
-        add = getattr(self._features, "append_apart", self._features.append)
-        add(features[lanes])
+        if isinstance(self._features, FrameStream):
+            self._features.append_apart(features[lanes], lanes)
+        else:
+            self._features.append(features[lanes])
         self._hidden_states.append(hidden_states[lanes])
         self._rows += len(lanes)
 

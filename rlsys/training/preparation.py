@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from rlsys.core.division import most_workers
@@ -20,6 +21,7 @@ from rlsys.sampling.task import Task
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.action_range import require_action_range
+from rlsys.training.buffer_needs import BufferNeeds, buffer_needs
 from rlsys.training.catalog import (
     BUILT_IN,
     config_of,
@@ -57,6 +59,7 @@ class Preparation:
             self.job = job = settled(
                 job, needs_convolutions(env.observation_space), env_factory.preprocess
             )
+            kind.require_actions(env.action_space)
             self.policy = Policy(PolicySpec.of(job.policy, env, job.folder, not kind.samples))
             task = Task(job.seed, env_factory, self.policy.spec, job.rollout)
             self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
@@ -95,6 +98,21 @@ class Preparation:
             self._take_weights(source, origin)
             for feature in self._features:
                 feature.inherit(origin)
+
+    @cached_property
+    def buffer(self) -> BufferNeeds | None:
+        """What the replay buffer of an off-policy algorithm will take."""
+        if not self.algorithm.off_policy:
+            return None
+        with single_threaded():
+            return buffer_needs(self.algorithm, self.env, self.parameters, self.job.steps)
+
+    def require_room(self, on_cluster: bool, new_folder: Path | None = None) -> None:
+        """Refuse a replay buffer that cannot fit. A cluster's learner is on an unknown machine."""
+        if self.buffer and not on_cluster:
+            self.buffer.require_memory()
+        if self.buffer and new_folder:
+            self.buffer.require_disk(new_folder)
 
     def resolve(self, workers: int, on_cluster: bool = False) -> tuple[Setup, dict[str, bytes]]:
         """After `start_from`, return the setup, and the files to store for `restore`."""

@@ -11,11 +11,22 @@ import rlsys
 PAGE = (ROOT / "docs" / "your-algorithm.md").read_text()
 DOCUMENTED = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", PAGE))))
 OURS = {"on", "policy", "distribution", "network", "sampler", "batch", "rollout", "task", "model"}
+OURS |= {"steps", "actor", "replay_buffer"}
 FOLDER = ROOT / "rlsys" / "algorithms"
 
 
 @pytest.mark.parametrize(
-    "name", ["ppo/algorithm", "ppo/additions", "ppo/config", "reinforce", "pegasus", "qlearning"]
+    "name",
+    [
+        "ppo/algorithm",
+        "ppo/additions",
+        "ppo/config",
+        "reinforce",
+        "pegasus",
+        "qlearning",
+        "sac",
+        "dqn",
+    ],
 )
 def test_a_built_in_algorithm_uses_only_documented_names(name):
     used, keys = set(), set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/jobs.md").read_text(), re.M))

@@ -69,7 +69,7 @@ def test_stacks_come_back_whole_from_frames_that_are_held_once(restarts):
     stream = FrameStream()
     for block in blocks:
         stream.append(block)
-    stream.append_apart(blocks[0][:1])
+    stream.append_apart(blocks[0][:1], np.arange(1))
     frames, some = stream.frames(), np.arange(2 * len(blocks))[::-3]
     assert np.array_equal(frames.take(some)[:], frames[some])
     assert np.array_equal(frames[:], np.concatenate([*blocks, blocks[0][:1]]))

@@ -64,31 +64,22 @@ class ReplayBuffer:
     def capacity(self) -> int:
         return self._steps.capacity
 
+    @property
+    def compressed(self) -> bool:
+        return self._layout["frame"] >= _PICTURE_BYTES
+
     def size_in_bytes(self, steps: int) -> int:
-        """Return how much it will hold after that many steps. It must have seen a batch."""
+        """Return about how much it will hold after that many steps, once it is laid out."""
         frames = min(steps * self._layout["new_frames"], self._frames.capacity)
         return min(steps, self.capacity) * self._layout["step"] + frames * self._layout["frame"]
 
     def add(self, batch: Batch, demonstrated: bool = False) -> None:
         """Append a batch. An episode goes on if it starts from its lane's last observation."""
-        frames, index = batch.features, np.arange(len(batch.features))[:, None]
-        if isinstance(frames, Frames):
-            frames, index = frames.frames, frames.index
-        at, after, lanes = index[batch.at], index[batch.after], batch.at.shape[1]
-        own = self._steps.count + np.arange(batch.at.size).reshape(batch.at.shape)
-        columns = {
-            "at": at,
-            "after": after,
-            "episode": own,
-            "rewards": (batch.rewards + batch.bonus).astype(np.float32),
-            "credit": batch.credit.astype(np.float32),
-            "log_probabilities": batch.log_probabilities,
-            "demonstrated": np.full(batch.at.shape, demonstrated),
-        }
-        for name in ("samples", "terminated", "ended", "masks", "next_masks"):
-            columns[name] = getattr(batch, name)
         if not self._layout:
-            self._lay_out(batch, frames[np.arange(1)], columns)
+            self.lay_out(batch)
+        frames, columns = _columns(batch, demonstrated)
+        at, after, lanes = columns["at"], columns["after"], batch.at.shape[1]
+        own = self._steps.count + np.arange(batch.at.size).reshape(batch.at.shape)
         if lanes != self._layout["lanes"]:
             raise InputError(
                 f"This ReplayBuffer holds {self._layout['lanes']} lanes, and was given a batch of "
@@ -143,9 +134,9 @@ class ReplayBuffer:
             given = before[rows], after[rows], rewards[rows], terminated[rows]
             found = hindsight.relabel(*given, self._observed("after", later))
             before[rows], after[rows], rewards[rows], terminated[rows] = found
-        firsts = (take(name, steps) for name in ("samples", "credit", "demonstrated"))
+        firsts = take("samples", steps), take("credit", steps), take("demonstrated", steps)
         masks = take("masks", steps), take("next_masks", last)
-        return Transitions(before, after, *masks, *firsts, rewards, factors * ~terminated)  # type: ignore[call-arg]
+        return Transitions(before, after, *masks, *firsts, rewards, factors * ~terminated)
 
     def segment(self, start: int, length: int) -> Batch:
         """Return `length` steps of every lane, from the `start`-th oldest on, for a trace.
@@ -181,8 +172,10 @@ class ReplayBuffer:
         self._steps.load_state_dict(state["steps"])
         self._frames.load_state_dict(state["frames"])
 
-    def _lay_out(self, batch: Batch, frame: np.ndarray, columns: dict[str, np.ndarray]) -> None:
-        at, after, lanes = columns["at"], columns["after"], batch.at.shape[1]
+    def lay_out(self, batch: Batch) -> None:
+        """Take the types and sizes of a first batch. No memory is needed until one is added."""
+        frames, columns = _columns(batch, False)
+        at, after, lanes, frame = columns["at"], columns["after"], batch.at.shape[1], frames[:1]
         stacked, depth = isinstance(batch.features, Frames), at.shape[2]
         # A picture with its colours first looks like a stack, but no frame of it recurs.
         new_frames = 1 if (at[..., 1:] == after[..., :-1]).any() else depth
@@ -199,7 +192,7 @@ class ReplayBuffer:
         self._layout |= {"new_frames": new_frames, "type": dtype_to_descr(frame.dtype)}
         self._layout["shape"] = (depth,) * stacked + frame.shape[1:]
         room = int(capacity * frames_per_step) + 4 * lanes * depth
-        self._steps, self._frames = Ring(capacity), Ring(room, frame.nbytes >= _PICTURE_BYTES)
+        self._steps, self._frames = Ring(capacity), Ring(room, self.compressed)
 
     def _as_bytes(self, frames: np.ndarray) -> np.ndarray:
         typed = np.ascontiguousarray(frames, descr_to_dtype(self._layout["type"]))
@@ -245,3 +238,20 @@ class ReplayBuffer:
             further = steps + (left + 2**power) * self._layout["lanes"]
             left += 2**power * self._same_episode(steps, further)
         return left
+
+
+def _columns(batch: Batch, demonstrated: bool) -> tuple[Any, dict[str, np.ndarray]]:
+    """Return a batch's frames, and what is kept of each step, with numbers of those frames."""
+    frames, index = batch.features, np.arange(len(batch.features))[:, None]
+    if isinstance(frames, Frames):
+        frames, index = frames.frames, frames.index
+    same = "samples", "terminated", "ended", "masks", "next_masks"
+    return frames, {name: getattr(batch, name) for name in same} | {
+        "at": index[batch.at],
+        "after": index[batch.after],
+        "episode": np.zeros(batch.at.shape, int),
+        "rewards": (batch.rewards + batch.bonus).astype(np.float32),
+        "credit": batch.credit.astype(np.float32),
+        "log_probabilities": batch.log_probabilities.astype(np.float32),
+        "demonstrated": np.full(batch.at.shape, demonstrated),
+    }

@@ -9,6 +9,8 @@ from gymnasium import Space, spaces
 
 from rlsys.core.data import mapped
 from rlsys.core.errors import InputError
+from rlsys.envs.adapter import attribute
+from rlsys.envs.batch import BatchEnv
 from rlsys.envs.observations import Observations
 from rlsys.sampling.batch import Batch
 
@@ -17,6 +19,15 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 def has_goals(space: Space) -> bool:
     return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.keys()
+
+
+def compute_reward_of(env: BatchEnv) -> Callable[..., Any] | None:
+    """Return that of the outermost wrapper that has one. It may need the environment reset."""
+    copies = getattr(env, "copies", None) if has_goals(env.observation_space) else None
+    if not (copies and callable(attribute(copies[0], "compute_reward"))):
+        return None
+    env.reset([0] * env.agents, env.horizon)
+    return attribute(copies[0], "compute_reward")
 
 
 class Hindsight:

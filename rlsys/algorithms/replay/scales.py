@@ -8,6 +8,8 @@ from rlsys.sampling.batch import Batch
 
 # The largest return so far is at most this many units. Without that, a rare reward would be huge.
 _LARGEST_RETURN = 5.0
+# Until it has come this often, a reward counts as at most this many times the usual largest ones.
+_OFTEN, _OUTLIER = 16, 100.0
 
 
 class RewardScales:
@@ -23,6 +25,13 @@ class RewardScales:
         self._state: dict[str, Any] = dict.fromkeys(
             ("lanes", "steps", "returns", "credit", "largest"), 0.0
         )
+        #: The sizes of the largest rewards so far.
+        self._state["rewards"] = np.zeros(0)
+
+    @property
+    def limit(self) -> float:
+        """The size at which rewards are clipped, so that one glitch cannot drown all others."""
+        return _OUTLIER * float(self._state["rewards"].min(initial=np.inf))
 
     @property
     def of_returns(self) -> float:
@@ -34,6 +43,8 @@ class RewardScales:
 
     def add(self, batch: Batch) -> None:
         state, sums = self._state, np.where(batch.valid, batch.rewards + batch.bonus, 0)
+        state["rewards"] = np.sort(np.append(state["rewards"], np.abs(sums[sums != 0])))[-_OFTEN:]
+        sums = sums.clip(-self.limit, self.limit)
         for row, going in zip(sums, batch.valid & ~batch.ended, strict=True):
             row += self._discount * state["lanes"]
             state["lanes"] = row * going

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from rlsys.bench.peers.replay_settings import ReplaySettings
 from rlsys.bench.peers.settings import Settings
 from rlsys.core.errors import InputError
 from rlsys.core.threads import single_threaded
@@ -25,7 +26,7 @@ Way = dict[str, int]
 
 
 class Peer(ABC):
-    """Another library's PPO on a job's environment."""
+    """Another library's algorithm on a job's environment."""
 
     #: The counts of processes or threads that are worth trying, by name.
     choices: dict[str, list[int]]
@@ -55,12 +56,20 @@ class PeerLibrary(NamedTuple):
     #: What `pip install` is given.
     package: str
     modules: tuple[str, ...]
+    #: Its SAC and DQN, if they are compared.
+    replaying: str | None = None
 
 
 _PEERS = '"rlsys[peers]"'
 LIBRARIES = {
-    "sb3": PeerLibrary("Stable-Baselines3", "peers.sb3:SB3", _PEERS, ("stable_baselines3",)),
-    "sbx": PeerLibrary("SBX", "peers.sbx:SBX", _PEERS, ("sbx",)),
+    "sb3": PeerLibrary(
+        "Stable-Baselines3",
+        "peers.sb3:SB3",
+        _PEERS,
+        ("stable_baselines3",),
+        "peers.replaying:ReplayingSB3",
+    ),
+    "sbx": PeerLibrary("SBX", "peers.sbx:SBX", _PEERS, ("sbx",), "peers.replaying:ReplayingSBX"),
     # It asks for an older psutil than ours, but works with ours.
     "rl_games": PeerLibrary(
         "rl_games",
@@ -72,8 +81,10 @@ LIBRARIES = {
 }
 
 
-def start(name: str, job: Job, settings: Settings, cores: int) -> Peer:
-    module, _, kind = LIBRARIES[name].peer.partition(":")
+def start(name: str, job: Job, settings: Settings | ReplaySettings, cores: int) -> Peer:
+    library = LIBRARIES[name]
+    peer = library.replaying if isinstance(settings, ReplaySettings) else library.peer
+    module, _, kind = str(peer).partition(":")
     return getattr(importlib.import_module(f"rlsys.bench.{module}"), kind)(job, settings, cores)
 
 
@@ -92,6 +103,19 @@ def available(names: Collection[str], needed: bool, workers: int, on_cluster: bo
         else:
             found.append(name)
     return found
+
+
+def with_replay(names: Collection[str], needed: bool) -> list[str]:
+    """Return those of some contenders whose libraries' SAC and DQN are compared."""
+    found = [who for who in names if LIBRARIES[library_of(who)].replaying]
+    if lacking := [who for who in names if who not in found]:
+        leave_out(f"Only sb3 and sbx are compared on sac and dqn, and not {lacking[0]}.", needed)
+    return found
+
+
+def library_of(contender: str) -> str:
+    """A contender is a library, by itself or with a suffix such as -tuned."""
+    return contender.partition("-")[0]
 
 
 def leave_out(reason: str, needed: bool) -> None:
