@@ -23,6 +23,8 @@ def command(
 
     Example: rlsys check cartpole --workers 2
     """
+    from rlsys.envs.event_survey import survey_lines
+
     found = rlsys.check(job, overrides_of(settings), workers=workers)
     time, masked = duration(ceil(found["seconds"])), ", with masks" * found["masks"]
     lines = [
@@ -38,6 +40,7 @@ def command(
         *_buffer(found["buffer"]),
         f"Recommended algorithm: {found['recommended']}, because {found['recommended_because']}.",
         *found["suggestions"],
+        *survey_lines(found["events"]),
     ]
     emit(found, "\n".join(lines), as_json)
 

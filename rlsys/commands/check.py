@@ -11,6 +11,7 @@ from rlsys.commands.recommending import recommended
 from rlsys.commands.worker_count import workers_for
 from rlsys.core.errors import InputError, RunError
 from rlsys.core.threads import single_threaded
+from rlsys.envs.event_survey import survey_events
 from rlsys.envs.spaces import outline
 from rlsys.job.load import load_job
 from rlsys.job.redaction import redacting_secrets
@@ -44,6 +45,8 @@ def check(
             needs = forecast(prepared, speed, workers)
             with single_threaded():
                 gain = native_vector_gain(prepared, speed)
+            with closing(prepared.setup.task.env_factory.build()) as env:
+                events = survey_events(env, loaded.env.events)
         except (InputError, RunError):
             raise
         except Exception as error:
@@ -86,6 +89,7 @@ def check(
             f"With --set env.native_vector=true, the simulator is {gain:,.1f} times as fast."
         ]
         * (gain >= _WORTH_SUGGESTING),
+        "events": events,
         "reproducible": not found.impure,
         "step_s": speed.with_resets_s,
         "steps": prepared.job.steps,
