@@ -144,7 +144,7 @@ class Points:
         for row, point in enumerate(self.points):
             colour = colour_of(point.index)
             if point.interval:
-                axes.plot(point.interval, [row, row], color=colour, linewidth=5, alpha=0.35)
+                axes.hlines(row, *point.interval, color=colour, linewidth=5, alpha=0.35)
             if point.value is not None:
                 axes.plot([point.value], [row], "o", color=colour)
             # Above its row, where a long label takes no width from the plot.

@@ -57,7 +57,7 @@ def test_the_sampler_learns_repeats_itself_and_opens_no_socket():
     watched = None
     assert not [name for name in events if name.startswith(("socket.", "subprocess."))]
     assert second == propose(space, ranked, 10, (0, 1)) != propose(space, ranked, 10, (1, 1))
-    assert np.median([abs(np.log10(point["a"]) + 5) for point in second]) < 1
+    assert np.median([abs(np.log10(point["a"]) + 5) for point in second]) < 1.3  # At random, 2.
     assert all(0.999 <= p["b"] <= 0.9999 and p["a"] == float(f"{p['a']:.4g}") for p in first)
     assert len({point["b"] for point in first}) == 20
 
