@@ -45,6 +45,7 @@ def command(
     """
     from rlsys.job.load import parse_value
     from rlsys.report.paper import as_text, differences_table, scores_table
+    from rlsys.store.folder import without_secrets
 
     labelled: dict[str, list[str]] = {}
     for label, path in map(_label_and_path, paths):
@@ -68,7 +69,8 @@ def command(
     parts = [
         table(header, [[*map(as_text, row)] for row in rows]) for header, rows in tables if rows
     ]
-    parts.append("Brackets hold 95% intervals." + f" Figures and tables: {out}" * bool(out))
+    where = f" Figures and tables: {without_secrets(out)}" if out else ""
+    parts.append(f"Brackets hold 95% intervals.{where}")
     emit(result, "\n\n".join(parts), as_json)
 
 

@@ -40,7 +40,8 @@ def command(
     Example: rlsys tune cartpole --search 'algorithm.learning_rate=log(1e-3,0.1)' --out tuned
     """
     with Progress("pieces of training") as progress:
-        given = options.arguments(locals()) | {"search": options.overrides_of(search)}
+        given = options.arguments(locals())
+        given.update(search=options.overrides_of(search))
         result = rlsys.tune(**given, on_progress=progress.update)
     rows = [
         (row["trial"], *map(str, row["settings"].values()), f"{row['steps']:,}", row["scores"][-1])

@@ -144,7 +144,8 @@ class Points:
         for row, point in enumerate(self.points):
             colour = colour_of(point.index)
             if point.interval:
-                axes.hlines(row, *point.interval, color=colour, linewidth=5, alpha=0.35)
+                low, high = point.interval
+                axes.hlines(row, low, high, color=colour, linewidth=5, alpha=0.35)
             if point.value is not None:
                 axes.plot([point.value], [row], "o", color=colour)
             # Above its row, where a long label takes no width from the plot.
@@ -212,7 +213,7 @@ def to_picture(plots: Sequence[Plot], suffix: str) -> bytes:
     """Return a file of the plots, with titles and legends. The same plots give the same bytes."""
     data, vector = io.BytesIO(), suffix != ".png"
     with _drawn(plots, *((4.6, 3.2) if vector else (6.4, 3.6))) as figure:
-        entries = {}
+        entries: dict[str, Artist] = {}
         for axes, plot in zip(figure.axes, plots, strict=False):
             axes.set_title(printable(plot.title), loc="left", fontweight="bold")
             if isinstance(plot, Lines):

@@ -21,7 +21,7 @@ import psutil
 from rlsys.store.folder import Entry, Folder, StorageError, entry_of
 from rlsys.store.history import BOARD, LIVE, file_name, last_iteration, span
 from rlsys.store.manifest import DRIVERS, LOCK, DamageError, Manifest, age, parse, tagged
-from rlsys.store.tensorboard import events_after
+from rlsys.store.tensorboard import event_class, events_after
 
 Row = dict[str, Any]
 
@@ -73,6 +73,7 @@ class Live:
             self._folder.delete(_RECORD.format(self._tag))
 
     def add(self, metrics: Row, timing: Row) -> None:
+        event_class()  # An import in the thread could meet the same import, or a fork, in this one.
         self._rows.append((metrics, timing))
 
     def beat(self) -> None:

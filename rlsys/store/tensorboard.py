@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from rlsys.store.history import BOARD, file_name, last_iteration
@@ -18,10 +19,15 @@ def events_after(
     return {file_name(BOARD, rows[0]["iteration"], rows[-1]["iteration"], tag, 0): event_file(rows)}
 
 
-def event_file(rows: Sequence[dict[str, Any]]) -> bytes:
+@cache
+def event_class() -> Any:
     from tensorboard.compat.proto import event_pb2
 
-    now, event = time.time(), vars(event_pb2)["Event"]
+    return vars(event_pb2)["Event"]
+
+
+def event_file(rows: Sequence[dict[str, Any]]) -> bytes:
+    now, event = time.time(), event_class()
     events = [event(wall_time=now, file_version="brain.Event:2")]
     for row in rows:
         events.append(event(wall_time=now, step=int(row["steps"])))

@@ -34,6 +34,8 @@ class Halving:
     def __init__(self) -> None:
         #: For each trial, its loss at each rung that it has reached.
         self.losses: list[list[Loss]] = []
+        #: In a tie, as before any update has played, a later wave comes first: it knew more.
+        self._order: list[int] = []
 
     def ranking(self) -> list[int]:
         """Return the trials, the best first: by the rung that they reached and the loss there."""
@@ -42,7 +44,7 @@ class Halving:
             own = self.losses[trial]
             return own[-1] is None, -len(own), own[-1] or ()
 
-        return sorted(range(len(self.losses)), key=standing)
+        return sorted(self._order, key=standing)
 
     def run_wave(
         self,
@@ -59,6 +61,7 @@ class Halving:
             planned: The trials that there would now be, if the space had enough settings.
             train: Trains some trials up to a rung, and returns their losses.
         """
+        self._order[:0] = range(len(self.losses), len(self.losses) + new)
         self.losses += [[] for _ in range(new)]
         for rung in range(RUNGS):
             # A trial that failed gives up its place.
@@ -75,5 +78,5 @@ class Halving:
             own.append(train([best], len(own))[best])
 
     def _waiting(self, rung: int) -> list[int]:
-        below = [i for i, own in enumerate(self.losses) if len(own) == rung and None not in own]
+        below = [i for i in self._order if len(own := self.losses[i]) == rung and None not in own]
         return sorted(below, key=lambda trial: self.losses[trial][-1:])

@@ -87,13 +87,13 @@ class Rounds:
             scores = [rows[f"{side}-seed{seed}"].get(metric) for seed in fresh]
             known.append(own := np.array([score for score in scores if score is not None], float))
             mean = float(own.mean()) if len(own) else None
-            judged[side] = {"scores": scores, "mean": mean}
-            judged[side]["interval"] = mean_interval(own, bounds=bounds)
+            spread = mean_interval(own, bounds=bounds)
+            judged[side] = {"scores": scores, "mean": mean, "interval": spread}
         difference = interval = None
         if known and all(map(len, known)):
             difference, interval = (
                 float(known[0].mean() - known[1].mean()),
-                unpaired_interval(*known),
+                unpaired_interval(known[0], known[1]),
             )
         if not interval:
             verdict = "The winner's own score flatters it. Judge it with --resume and more --seeds."

@@ -1,16 +1,18 @@
 """The values that a search may give to a key of the job."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import floor, isfinite, log10
 from typing import Any
 
+import numpy as np
 from optuna import distributions
 
 from rlsys.core.errors import InputError
-from rlsys.job.describe import toml_value
 from rlsys.job.load import parse_value
+from rlsys.job.makers import with_ids
 
 MAX_KEYS, MAX_CHOICES = 64, 1000
 _FORMS = "Write log(LOW,HIGH), uniform(LOW,HIGH), int(LOW,HIGH), or a list such as [32,64]."
@@ -41,7 +43,8 @@ class Range:
 
     def distribution(self) -> distributions.BaseDistribution:
         kind = distributions.IntDistribution if self.whole else distributions.FloatDistribution
-        return kind(*self.examples, log=self.log)
+        low, high = self.examples
+        return kind(low, high, log=self.log)
 
     def rounded(self, drawn: float) -> float:
         """Keep four digits, so that a value can be read and the CPU's last bits do not reach it."""
@@ -90,11 +93,16 @@ def _parse(key: str, given: Any) -> Range | Choice:
         raise InputError(f"Cannot search {key}, since {reason}. Give it by --set.")
     if isinstance(given, str):  # As it may be when it was pasted from a document.
         given = parse_value(" ".join(given.replace("−", "-").split()))
-    if isinstance(given, list | tuple):
-        values = list({toml_value(value): value for value in given}.values())
-        if not 1 <= len(values) <= MAX_CHOICES:
+    if isinstance(given, list | tuple | range | np.ndarray):
+        if not 1 <= len(given) <= MAX_CHOICES:
             raise InputError(f"Cannot search {key}. List from 1 to {MAX_CHOICES:,} values.")
-        return Choice(values)
+        try:  # The result holds the values, so they must be plain.
+            texts = [json.dumps(with_ids(key, v), default=lambda v: v.tolist()) for v in given]
+        except (AttributeError, TypeError, RecursionError):
+            raise InputError(
+                f"Cannot search {key}. List numbers, texts, lists or tables."
+            ) from None
+        return Choice(list(map(json.loads, dict.fromkeys(texts))))
     found = _RANGE.fullmatch(given) if isinstance(given, str) else None
     try:
         kind, low, high = (found[1].lower(), float(found[2]), float(found[3])) if found else ()  # type: ignore[misc]

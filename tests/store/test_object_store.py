@@ -54,3 +54,14 @@ def test_a_missing_bucket_is_one_clear_error(uri, job_file, monkeypatch):
     with pytest.raises(rlsys.InputError, match="the bucket and the credentials") as caught:
         rlsys.train(job_file(), workers=0, out=uri("run", bucket="absent"))
     assert "hush" not in str(caught.value)
+
+
+def test_a_search_is_run_listed_and_compared_in_the_store(uri, job_file, monkeypatch):
+    monkeypatch.setattr("rlsys.report.paper.to_picture", lambda *_: b"drawn")
+    how = {"search": {"algorithm.learning_rate": [0.1]}, "trials": 1, "seeds": 0, "workers": 0}
+    found = rlsys.tune(job_file(), {"steps": 1}, out=uri("tuned"), **how)
+    (run,) = rlsys.status(uri("tuned"))["runs"]
+    assert (run["run"], run["state"], run["steps"]) == (found["run"], "finished", 80)
+    compared = rlsys.stats(uri("tuned"), out=uri("figures"))
+    assert compared["runs"][0]["score"] == rlsys.read_metrics(uri("tuned"))["return"][0].as_py()
+    assert "hush" not in str([found, run, compared])

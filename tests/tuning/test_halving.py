@@ -34,6 +34,11 @@ def test_thirty_trials_take_under_ten_full_runs_and_a_waiting_trial_can_go_on():
     assert halving.ranking() == [*range(30)]
 
 
+def test_a_rung_that_tells_nothing_does_not_shut_out_the_later_waves():
+    _, rounds = search(30, lambda trial, rung: (0,))
+    assert [chosen[0] for rung, chosen in rounds if rung == 1] == [0, 10, 20]
+
+
 @given(st.integers(1, 120), st.integers(0, 99), st.floats(0, 0.9))
 def test_the_winner_is_the_best_full_run_unless_every_trial_failed(trials, seed, failing):
     losses, luck = np.random.default_rng(seed).random((2, trials, RUNGS))
@@ -76,6 +81,7 @@ def test_a_small_space_is_tried_once():
         ("uniform(−1,1)", Range(-1, 1, False, False)),
         ("INT(1_000,2e3)", Range(1000, 2000, False, True)),
         ('["a", true, 1, [2]]', Choice(["a", True, 1, [2]])),
+        (np.array([[8, 8], [4, 4]]), Choice([[8, 8], [4, 4]])),
     ],
 )
 def test_values_are_read_as_people_type_them(text, values):
@@ -93,6 +99,7 @@ def test_values_are_read_as_people_type_them(text, values):
         ("a", "int(0.5,3)", "whole numbers"),
         ("a", "[tanh,relu]", "needs quotes"),
         ("a", [], "List from 1"),
+        ("a", [object()], "List numbers"),
         ("a", 3, "Cannot read"),
         ("steps", [1, 2], "length of a full run"),
         ("runtime.max_attempts", [1, 2], "changes no result"),
