@@ -113,7 +113,7 @@ class DQN(OffPolicy):
         tables["policy"]["distribution"] = DISTRIBUTION
         if not images:
             tables["rollout"]["segment"] = 16
-            tables["algorithm"] |= {"minibatch": 128, "updates_per_step": 0.5}
+            tables["algorithm"] |= {"updates_per_step": 0.5}
         if atari:
             slow = {"exploration_steps": 50_000, "learning_starts": 10_000, "tau": 0.005}
             tables["algorithm"] |= {**slow, "epsilon": 0.01}

@@ -100,6 +100,8 @@ class Critics(nn.Module):
                 last[0].reset_parameters()  # A policy's starts at zero.
             shape, self.encoder = (_ENCODED,), nn.Sequential(module, nn.LayerNorm(_ENCODED))
         actions = torch_distribution(policy, torch.zeros(policy.size)).size
+        # Among many observed values, a few actions would hardly move the first layer.
+        self._action_gain = 2 * max(1, prod(shape) / actions) ** 0.5
         self._layers: list[tuple[Tensor, Tensor]] = []
         for fan_in, fan_out in pairwise([prod(shape) + actions, *hidden, 1]):
             draws = (torch.rand(count, rows, fan_out) * 2 - 1 for rows in (fan_in, 1))
@@ -111,7 +113,8 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Tensor, samples: Tensor) -> Tensor:
         """Return [count, N] values, of [N, size] samples between −1 and 1."""
-        values = torch.cat([self.encoder(inputs), samples], 1).expand(self._count, -1, -1)
+        values = torch.cat([self.encoder(inputs), self._action_gain * samples], 1)
+        values = values.expand(self._count, -1, -1)
         for weight, bias in self._layers[:-1]:
             values = torch.baddbmm(bias, values, weight)
             values = torch.layer_norm(values, values.shape[2:]).relu_()

@@ -53,14 +53,14 @@ class OffPolicyConfig(AlgorithmConfig):
         description=f"How many rewards an n-step target sums (`n_steps` {_SB3}).",
     )
     updates_per_step: float = Field(
-        default=1.0,
+        default=0.75,
         gt=0,
         le=1000,
         description="Update-to-data ratio: gradient steps for each environment step "
         f"(`gradient_steps` over `train_freq` {_SB3}).",
     )
     minibatch: int = Field(
-        default=256, ge=1, le=2**20, description=f"Minibatch size, in steps (`batch_size` {_SB3})."
+        default=128, ge=1, le=2**20, description=f"Minibatch size, in steps (`batch_size` {_SB3})."
     )
     learning_rate: float = Field(default=1e-3, gt=0, description="Learning rate of AdamW.")
     tau: float = Field(
