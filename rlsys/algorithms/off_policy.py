@@ -187,6 +187,11 @@ class OffPolicy(Algorithm):
         return {"policy": parameters, "latest": self._exploring(parameters, 0), "steps": 0}
 
     def new_learner(self, parameters: Parameters) -> LearnerState:
+        if self.config.device == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                'algorithm.device = "cuda", but the learner\'s torch finds no GPU. Install a build '
+                "of torch with CUDA on a machine that has one, or remove the key."
+            )
         learner = {
             "actor": PolicyModule(self.policy, parameters, self.config.device),
             "replay_buffer": ReplayBuffer(self.config.buffer_size),
