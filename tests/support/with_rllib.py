@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import forked_workers
 import gymnasium
 import numpy as np
 
@@ -68,4 +69,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    forked_workers.install()
     main(Path(sys.argv[1]))
