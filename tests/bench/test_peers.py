@@ -12,7 +12,7 @@ from kinds.herd import Herd
 
 import rlsys
 from rlsys.bench import bare
-from rlsys.bench.peers import harness
+from rlsys.bench.peers import harness, replay_settings
 from rlsys.bench.peers.envs import Vector, View
 from rlsys.bench.peers.settings import like_ours, tuned_for
 from rlsys.bench.race import Contender, finish, mean_return
@@ -85,6 +85,19 @@ def test_a_peer_tries_each_way_and_can_be_judged(name, tmp_path):
         assert {way["processes"] for way in found["tried"]} == {0, 2}
         assert found["way"].items() < max(found["tried"], key=lambda w: w["steps_per_s"]).items()
         assert -5 * 16.3 < mean_return(job, BatchFunction(peer.greedy()), 0) < 0
+
+
+@pytest.mark.parametrize("name", ["sb3", "sbx"])
+@pytest.mark.parametrize(("algorithm", "env"), [("sac", "Pendulum-v1"), ("dqn", "CartPole-v1")])
+def test_a_peers_sac_and_dqn_make_as_many_updates_as_ours(name, algorithm, env, tmp_path):
+    pytest.importorskip(harness.LIBRARIES[name].modules[0])
+    own = {"name": algorithm, "updates_per_step": 0.25, "learning_starts": 0}
+    job = job_of(tmp_path, env, algorithm=own, rollout={"lanes": 2, "segment": 8})
+    with closing(
+        harness.start(name, job, replay_settings.like_ours(job, View(job).actions), 1)
+    ) as peer:
+        harness.fastest_way(peer, 0)
+        assert peer._model._n_updates == peer.steps / 4 > 0
 
 
 @pytest.mark.parametrize("env", ["envpool:CartPole-v1", "Pendulum-v1"])

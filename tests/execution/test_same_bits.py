@@ -44,6 +44,13 @@ ALGORITHMS = {
         | {"rollout.shard_size": 2, "evaluation.scenarios": 4},
     ),
     "ppo": ("cartpole", 42, {**WALK, **PPO, "algorithm.learners": 2}),
+    "sac": (
+        "Pendulum-v1",
+        42,
+        {**STEER, "rollout": PPO["rollout"]}
+        | {"algorithm": {"name": "sac", "buffer_size": 100, "learning_starts": 0, "minibatch": 8}}
+        | {"algorithm.updates_per_step": 0.1, "algorithm.critic_hidden": [8]},
+    ),
     "own": (OWN, 120, {**STEER, **FEW, "algorithm.epochs": 2}),
 }
 
