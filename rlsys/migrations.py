@@ -32,6 +32,9 @@ _ALGORITHM_KEYS_0_1 = (
     "estimator discount baseline gae_lambda standardize entropy shaping_entropy learning_rate "
     "momentum value_learning_rate decay_steps scenarios population step_size diagonal_above"
 )
+# What PPO did before it had these keys, or before they had today's defaults.
+_PPO_0_4 = {"first_segment": 32, "segment_growth": 0.125, "refresh_steps": 0}
+_PPO_0_4 |= {"critic_boost": 0.0, "confident_entropy": 0.0}
 
 
 def manifest_content(kind: str, content: Tree) -> Tree:
@@ -95,7 +98,10 @@ def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
     # The first version had none of these, and stored the keys of all its algorithms.
     env = {"preprocess": False, "masks": False, "revision": 1, **tables["env"]}
     policy = {"encoders": False, **tables.get("policy", {})}
-    job = build_job({**tables, "env": env, "policy": policy}, folder)
+    algorithm = tables.get("algorithm", {})
+    if algorithm.get("name") == "ppo" and "sequence" in algorithm:  # A run's job has every key.
+        algorithm = _PPO_0_4 | algorithm
+    job = build_job({**tables, "env": env, "policy": policy, "algorithm": algorithm}, folder)
     job._inherited = frozenset(f"algorithm.{key}" for key in job.algorithm.settings)
     return job
 

@@ -10,7 +10,7 @@ from commands import ROOT
 
 import rlsys
 
-FEATURES = ("exploring", "language", "cloning", "planning", "lm")
+FEATURES = ("exploring", "language", "cloning", "curriculum", "planning", "lm")
 PLAIN_JOB = """
 import sys, rlsys
 open("job.toml", "w").write('steps = 1\\nenv.id = "CartPole-v1"\\nrollout.lanes = 2')

@@ -16,7 +16,11 @@ POLICY_HELP = (
     "module:function."
 )
 JobArgument = Annotated[
-    str, typer.Argument(help="A job file, or a shipped job's name.", autocompletion=complete_job)
+    str,
+    typer.Argument(
+        help="A job file, a shipped job's name, or an environment's id.",
+        autocompletion=complete_job,
+    ),
 ]
 PolicyArgument = Annotated[str, typer.Argument(help=POLICY_HELP)]
 JobOption = Annotated[

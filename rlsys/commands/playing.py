@@ -69,11 +69,10 @@ def find_players(
     """Load the policies, and the job, which is by default that of the first that has one."""
     runs = [None if callable(name) else open_run(name) for name in names]
     jobs = (
-        as_begun(run, run.job.folder) if run else name.job
+        name.job if isinstance(name, LoadedPolicy) else run and as_begun(run, run.job.folder)
         for name, run in zip(names, runs, strict=True)
-        if run or isinstance(name, LoadedPolicy)
     )
-    if (job := next(jobs, None) if job is None else job) is None:
+    if (job := next(filter(None, jobs), None) if job is None else job) is None:
         raise InputError(
             f"{_name_of(names[0])} comes with no job. Say where to play it, with "
             f"{'job=' if callable(names[0]) else '--job'}."

@@ -105,6 +105,7 @@ class TrainingRun:
         require_portable(job, self.gpus)
         shards, env_factory = prepared.algorithm.shards(0), prepared.setup.task.env_factory
         workers = workers_for(options.workers, options.address, shards, env_factory)
+        prepared.require_room(bool(options.address), None if begun else out.folder.path)
         if not begun:
             prepared.start_from(options.init_from)
             _check_logged_info(self.job, prepared.env)

@@ -33,18 +33,18 @@ _SET = VARIABLES.items() <= os.environ.items()
 class OtherKernelsError(InputError):
     """A portable job has met a process that is not."""
 
-    #: The ids of the jobs' environments.
-    environments: Iterable[str] = ()
+    #: What the jobs name: their environments, and any classes and functions.
+    references: Iterable[str] = ()
 
 
-def other_kernels(environments: Iterable[str]) -> OtherKernelsError:
+def other_kernels(references: Iterable[str]) -> OtherKernelsError:
     settings = " ".join(f"{name}={value}" for name, value in VARIABLES.items())
     error = OtherKernelsError(
         "The job has portable = true, but NumPy is already loaded in this process with other "
         "kernels, so with workers=0 it would give other bits. Use workers=1 or more, import rlsys "
         f"before NumPy and torch, or start Python with: {settings}"
     )
-    error.environments = list(environments)
+    error.references = list(references)
     return error
 
 

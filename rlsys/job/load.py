@@ -96,9 +96,6 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
 
 
-job_or_environment = load_job
-
-
 def build_job(
     tables: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any] | None = None
 ) -> Job:

@@ -23,6 +23,9 @@ _THEIRS = {
     "algorithm.entropy": "ent_coef entropy_coeff",
     "algorithm.max_gradient_norm": "max_grad_norm grad_clip",
     "algorithm.standardize": "normalize_advantage norm_adv",
+    "algorithm.epsilon": "exploration_final_eps end_e",
+    "algorithm.updates_per_step": "utd_ratio",
+    "algorithm.hindsight": "replay_buffer_class",
 }
 #: Those whose values differ too, each with our key and how.
 _CONVERTED = {
@@ -31,6 +34,10 @@ _CONVERTED = {
     "log_std_init": ("policy.noise", ", and is its exponential"),
     "eval_freq": ("evaluation.every", ", and counts iterations"),
     "save_freq": ("runtime.checkpoint_every_s", ", and counts seconds"),
+    "gradient_steps": ("algorithm.updates_per_step", ", and is gradient_steps over train_freq"),
+    "train_freq": ("algorithm.updates_per_step", ", and is gradient_steps over train_freq"),
+    "exploration_fraction": ("algorithm.exploration_steps", ", and counts steps"),
+    "target_update_interval": ("algorithm.tau", ", a Polyak coefficient, at the nearest"),
     "use_sde": ("algorithm.drift", ", at the nearest"),
     "sde_sample_freq": ("algorithm.drift_steps", ", at the nearest"),
 }

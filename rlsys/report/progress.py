@@ -31,6 +31,8 @@ class Progress:
         self._bar: rich.progress.Progress | None = None
         self._shown = -float("inf")
         self._terminal, self._notebook = sys.stderr.isatty(), in_notebook()
+        #: The notebook's output that holds the bar.
+        self._display: Any = None
         self._lock, self._ended = threading.RLock(), threading.Event()
         self.next_stage("Preparing")
 
@@ -45,6 +47,8 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._thread.join()
+        if self._notebook:
+            self._show(monotonic())
         self.next_stage()
 
     def next_stage(self, text: str = "Going on") -> None:
@@ -53,8 +57,6 @@ class Progress:
             if self._bar:
                 self._bar.stop()
             self._bar, self._text, self._note, self._last_update = None, text, "", monotonic()
-            #: The notebook's output that holds the bar.
-            self._display: Any = None
             self._first: tuple[float, int] | None = None
             self._done = self._total = 0
 
@@ -84,7 +86,7 @@ class Progress:
         pause = _BAR_EVERY_S if self._terminal or self._notebook else _LINE_EVERY_S
         if done >= total or now - self._shown >= pause:
             self._show(now)
-        if done >= total:
+        if done >= total and not self._notebook:
             self.next_stage()
 
     def _heartbeat(self) -> None:

@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial, wraps
 from itertools import chain
 from logging.handlers import QueueHandler
@@ -25,7 +25,6 @@ import gymnasium
 from rlsys.core import portable
 from rlsys.core.callbacks import wants_policy
 from rlsys.core.child import Child
-from rlsys.core.data import found_in
 from rlsys.core.errors import InputError, RunError, StopTraining
 from rlsys.core.signals import interruptible, uninterrupted
 from rlsys.job.definitions import carrying
@@ -39,7 +38,7 @@ def require_kernels(jobs: Sequence[Job]) -> None:
     """Call this before any work. Where the CPU rules portability out, it does nothing."""
     wanted = any(job.portable for job in jobs)
     if wanted and portable.can_be_portable() and not portable.is_portable():
-        raise portable.other_kernels(job.env.id for job in jobs)
+        raise portable.other_kernels(each for job in jobs for each in job.references)
 
 
 def require_portable(job: Job, gpus: float) -> None:
@@ -64,7 +63,7 @@ def portably(command: Callable[..., Any]) -> Callable[..., Any]:
         except portable.OtherKernelsError as error:
             if options.get("workers") == 0 and portable.NUMPY_CAME_FIRST:
                 raise
-            ids = error.environments
+            ids = error.references
         # A function's id may come out otherwise for a copy of it, so it is given its id here.
         options = {
             name: {k: with_ids(k, v) for k, v in value.items()}
@@ -81,7 +80,7 @@ def portably(command: Callable[..., Any]) -> Callable[..., Any]:
         joins = "address" in signature.parameters and options.get("workers") != 0
         if joins and ray and ray.is_initialized() and not options.get("address"):
             options["address"] = ray.get_runtime_context().gcs_address
-        results = _from_child(command, options, specs)
+        results = _from_child(command, options, specs, ids)
         try:
             next(results)
         except StopIteration as stop:
@@ -92,7 +91,7 @@ def portably(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _from_child(
-    command: Callable[..., Any], options: dict[str, Any], specs: dict[str, Any]
+    command: Callable[..., Any], options: dict[str, Any], specs: dict[str, Any], ids: Iterable[str]
 ) -> Generator[Any, None, Any]:
     """Return the result. If that is an iterator, yield None and then its items."""
     callbacks = {name: value for name, value in options.items() if name[:3] == "on_" and value}
@@ -100,7 +99,7 @@ def _from_child(
     variables = {k: v for k, v in os.environ.items() if k != "NPY_ENABLE_CPU_FEATURES"}
     wishes = {name: wants_policy(callback) for name, callback in callbacks.items()}
     serve = partial(_serve, partial(command, **plain), wishes, specs, logger.getEffectiveLevel())
-    child = Child(carrying(serve, _references(plain)), variables | portable.VARIABLES, quiet=False)
+    child = Child(carrying(serve, ids), variables | portable.VARIABLES, quiet=False)
 
     def reply(order: type[BaseException] | None = None, arguments: Sequence[Any] = ()) -> None:
         """Say what the child is to raise, and what a callback has left in its dictionaries."""
@@ -151,13 +150,6 @@ def _from_child(
             while kind == "value":
                 kind, _ = receive(False)
             child.wait()
-
-
-def _references(options: dict[str, Any]) -> list[str]:
-    """Return all the text that may name a class or a function of this program's."""
-    jobs = [getattr(each, "job", each) for each in options.values()]
-    own = (each for job in jobs if isinstance(job, Job) for each in job.references)
-    return [*found_in(options, str), *own]
 
 
 def _serve(

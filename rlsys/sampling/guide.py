@@ -79,7 +79,7 @@ class Guide(Shaper):
 
     def shape(self, stretch: Stretch, discount: float) -> Shaping:
         nothing = np.zeros(stretch.mask.shape)
-        return Shaping(nothing, nothing, {}, np.zeros((nothing.shape[1], 0)))
+        return Shaping(nothing, nothing, {}, np.zeros((len(stretch.ended), 0)))
 
     def update(
         self, state: dict[str, Any], statistics: EpisodeStatistics

@@ -22,7 +22,7 @@ MORE = {
     "several agents": ("mpe2.simple_spread_v4:parallel_env", {}, {"max_cycles": 9}),
 }
 EPISODIC = "a CNN", "language", "global generators", "one copy to a process", "Hopper", "masks"
-EPISODIC += "a Kalman filter", "several agents"
+EPISODIC += "a Kalman filter", "several agents", "a curriculum"
 
 
 class Team:

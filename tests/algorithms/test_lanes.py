@@ -108,10 +108,11 @@ def test_a_lag_with_a_language_reward_keeps_reinforce_playing_ahead(caplog, tmp_
 
 
 def test_segments_grow_to_the_jobs_length_by_the_steps_alone(tmp_path):
-    keys = {**LANES, "rollout.lanes": 2, "rollout.segment": 40, "algorithm.epochs": 1}
+    keys = {**LANES, "rollout.lanes": 2, "rollout.segment": 25, "algorithm.epochs": 1}
+    keys["algorithm.first_segment"] = 16
     whole = train(tmp_path / "whole", "Dial", "ppo", 1000, keys)
     lengths = np.diff([0, *(row["steps"] for row in Run.open(whole.run).metrics())]) // 2
-    assert lengths.tolist() == [32] * 10 + [36, 40, 40, 40, 40]
+    assert lengths.tolist() == [16] * 18 + [17, 18, 19, 20, 21, 22, 23, 25, 25, 25]
     for steps in (600, 1000):
         parts = train(tmp_path / "parts", "Dial", "ppo", steps, keys, resume=True)
     assert parts.digest == whole.digest

@@ -5,7 +5,7 @@ from small import train
 
 import rlsys
 from rlsys.analysis.learning import learning_warnings
-from rlsys.job.load import job_or_environment
+from rlsys.job.load import load_job
 
 STILL = {"algorithm.learning_rate": 0.0}
 
@@ -46,7 +46,7 @@ def rows_of(returns, **others):
 
 
 def test_a_collapse_is_told_but_not_a_dip_or_the_other_learners_turn():
-    job, rise = job_or_environment("CartPole-v1"), [0, 2, 4, 6, 8, 10, 10, 10]
+    job, rise = load_job("CartPole-v1"), [0, 2, 4, 6, 8, 10, 10, 10]
     (warning,) = learning_warnings(rows_of([*rise, 3, 3]), job)
     assert "fell from 10" in warning
     assert learning_warnings(rows_of([*rise, 9, 9]), job) == []

@@ -1,11 +1,13 @@
 """`env.curriculum`, and guides together."""
 
+import re
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import staged
+from commands import ROOT
 
 import rlsys
 from rlsys.job.load import load_job
@@ -100,6 +102,18 @@ def test_it_works_together_with_language_shaping(tmp_path):
     shaper, curriculum = Run.open(both.run).state().shaping["guides"]
     assert shaper == Run.open(alone.run).state().shaping
     assert curriculum == {"options": [{"level": 5}, {"level": 6}]}
+
+
+def test_the_example_on_its_page_learns_only_with_it(tmp_path):
+    page = (ROOT / "docs" / "curricula.md").read_text()
+    for language, name in (("python", "field.py"), ("toml", "field.toml")):
+        (tmp_path / name).write_text(re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)[0])
+    runs = (
+        rlsys.train(tmp_path / "field.toml", keys, workers=0, out=tmp_path / str(len(keys))).run
+        for keys in ({}, {"env.curriculum": None})
+    )
+    helped, alone = (rlsys.evaluate(run, scenarios=40, workers=0)["success_rate"] for run in runs)
+    assert helped > 0.9 > 0.1 > alone
 
 
 @dataclass

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import gymnasium
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import toys
@@ -76,14 +77,18 @@ def test_callbacks_logs_errors_and_streams_come_back_from_the_child(tmp_path, mo
     class OnlyInThisProgram(toys.Walk):
         pass
 
-    def stop(job, metrics):
-        raise LookupError(job.portable, metrics["iteration"])
+    def stop(job, metrics, policy):
+        metrics["action"] = policy(np.zeros(policy.spec.observation_space.shape))
+        if metrics["iteration"] == 2:
+            raise LookupError(job.portable, metrics["iteration"])
 
     monkeypatch.setattr("rlsys.core.portable.NUMPY_CAME_FIRST", False)
     keys = {"portable": True, "steps": 400, "env.id": OnlyInThisProgram}
-    with pytest.raises(LookupError, match="True, 1"):
+    keys["env.wrappers"] = [lambda env: env]
+    with pytest.raises(LookupError, match="True, 2"):
         rlsys.train("cartpole", keys, workers=0, out=tmp_path, on_iteration=stop)
-    assert Run.open(tmp_path).iteration() == 1
+    assert Run.open(tmp_path).iteration() == 2
+    assert Run.open(tmp_path).metrics()[0]["action"] in (0, 1)
     assert "Interrupted. Add --resume" in caplog.text
     with pytest.raises(rlsys.InputError, match="--scenarios"):
         rlsys.evaluate(tmp_path, scenarios=0, workers=0)

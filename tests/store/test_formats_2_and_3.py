@@ -49,6 +49,12 @@ def test_lanes_of_format_3_go_on_in_mid_episode(tmp_path):
     assert any(returns)
 
 
+def test_a_resumed_run_gains_none_of_the_later_additions(tmp_path):
+    settings = Run.open(resumed("ppo-v3", tmp_path / "run", steps=280).run).job.algorithm.settings
+    later = "refresh_steps", "critic_boost", "confident_entropy"
+    assert [settings[key] for key in (*later, "segment_growth")] == [0, 0, 0, 1 / 8]
+
+
 def test_a_stored_drift_adds_no_noise_to_a_run_that_had_none(tmp_path):
     result = resumed("ppo-v2", tmp_path / "run", steps=300)
     run = Run.open(result.run)

@@ -12,12 +12,14 @@ SMALL = {
     "ppo": {"rollout.lanes": 8, "rollout.shard_size": 4, "rollout.segment": 23},
 }
 SMALL["ppo"] |= {"algorithm.minibatch": 64, "algorithm.learning_rate": 0.01}
+SMALL["ppo"] |= {"algorithm.first_segment": 0}
 
 #: Kinds of runs whose lanes stop in mid-episode: an environment, the job's keys, and its options.
 LANES = {"rollout.lanes": 4, "rollout.shard_size": 2, "rollout.segment": 7, "rollout.lag": 1}
 LANES |= {"algorithm.epochs": 2, "algorithm.minibatch": 16, "runtime.keep_checkpoints": 9}
 GRU = {"policy.body": "recurrent", "algorithm.sequence": 3}
 INSTRUCTED = {"language.instruction": "go right, pick up the parcel, then go down"}
+LOGGED = {"env.log_info": ["paid.level"]}
 KINDS = {
     "no lag": ("Dial", {"rollout.lag": 0}, {"length": 17}),
     "three learners and a GRU": ("Dial", {**GRU, "algorithm.learners": 3}, {"length": 17}),
@@ -29,6 +31,7 @@ KINDS = {
     "a restorable one": ("Saved", {}, {"length": 17}),
     "one copy to a process": ("OneWorld", GRU, {"length": 17}),
     "the helicopter": ("rlsys/Helicopter-v0", {"algorithm.drift": 0.5, "policy.noise": 0.1}, {}),
+    "a curriculum": ("staged:Staged", {"env.curriculum": "staged:adapting", **LOGGED}, {}),
     "Hopper": ("Hopper-v5", {}, {}),
 }
 

@@ -17,9 +17,11 @@ _RATE_FACTOR, _KL_SLACK = 1.3, 1.5
 _KL_LIMIT = 2.0
 # Stable-Baselines3 takes no step from a minibatch whose KL is this many times the target.
 _STANDARD_KL_LIMIT = 1.5
-# A growing segment adds one part in this many to the steps so far.
-_GROWTH = 8
-# The steps by which `boldness`, and the floor under rare actions, are halved.
+# However confident a policy is, it keeps this share of its target KL.
+_LEAST_KL_SHARE = 0.15
+# Advantages that are refreshed serve for this many epochs.
+_REFRESH_EPOCHS = 2
+# The steps by which `boldness` and `critic_boost`, and the floor under rare actions, are halved.
 _BOLD_STEPS, _RARE_STEPS = 30_000, 150_000
 # The critic's scale moves by this share of the way in each update.
 _SCALE_RATE = 0.05
@@ -33,7 +35,7 @@ def sampling(config: PPOConfig, task: Task, steps: int, drifts: bool) -> dict[st
     Growing segments give a new policy many small updates (off: `first_segment` = 0).
     Drift is temporally correlated action noise, which fades (off: `drift` = 0, the default).
     """
-    grown = max(steps // (_GROWTH * task.rollout.lanes), config.first_segment)
+    grown = max(int(steps * config.segment_growth) // task.rollout.lanes, config.first_segment)
     drift = drifts * config.drift * max(0.0, 1 - steps / config.seeking_steps)
     length = min(grown, task.rollout.segment) if config.first_segment else task.rollout.segment
     return {"steps": length, "drift": drift, "drift_steps": config.drift_steps}
@@ -54,10 +56,13 @@ class Schedule:
     Args:
         steps: Those before this iteration's batch.
         played: Those of the batch. Annealing counts them too, as Stable-Baselines3 does.
+        entropy: The policy's after the last update, if all its actions are discrete.
     """
 
-    def __init__(self, config: PPOConfig, steps: int, played: int, drifts: bool) -> None:
-        self._config, self.minibatch = config, config.minibatch
+    def __init__(
+        self, config: PPOConfig, steps: int, played: int, drifts: bool, entropy: float | None
+    ) -> None:
+        self._config, self._steps = config, steps
         annealed = dict.fromkeys(config.scheduled, annealing(config, steps + played))
         self._rate_factor = annealed.get("learning_rate", 1)
         self.entropy = config.entropy * annealed.get("entropy", 1)
@@ -68,6 +73,10 @@ class Schedule:
         bold = 1 if drifts else 1 + config.boldness / (1 + steps / _BOLD_STEPS)
         self.clip = config.clip * bold**0.5 * annealed.get("clip", 1)
         target, standard = config.target_kl * bold / self._decay, config.preset == "standard"
+        # For a confident policy, even a small mean KL is another action in some states
+        # (off: `confident_entropy` = 0).
+        if entropy is not None and 0 <= entropy < config.confident_entropy:
+            target *= max((entropy / config.confident_entropy) ** 2, _LEAST_KL_SHARE)
         # The target falls with the learning rate, or adapting to it would undo the annealing.
         self._target_kl = 0 if standard else target * self._rate_factor
         #: With the standard preset, the KL of a minibatch at which the update ends, if any.
@@ -80,7 +89,18 @@ class Schedule:
         """Return the actor's and the critic's. The KL says nothing of a separate critic."""
         fixed = self._config.learning_rate / self._decay
         actor = adapted if self._target_kl else fixed
-        return actor * self._rate_factor, (actor if shared else fixed) * self._rate_factor
+        # Short segments learn mostly from the critic's estimates (off: `critic_boost` = 0).
+        critic = fixed * (1 + self._config.critic_boost / (1 + self._steps / _BOLD_STEPS))
+        return actor * self._rate_factor, (actor if shared else critic) * self._rate_factor
+
+    def refreshes(self, epoch: int) -> bool:
+        """Whether to compute advantages anew before an epoch (off: `refresh_steps` = 0).
+
+        A young critic changes much within an update.
+        """
+        return (
+            self._steps < self._config.refresh_steps and epoch > 0 and not epoch % _REFRESH_EPOCHS
+        )
 
     def next_learning_rate(self, rate: float, kl: float) -> float:
         """The KL-adaptive learning rate (off: `target_kl` = 0)."""

@@ -123,6 +123,14 @@ def epoch_totals(record: list[tuple[np.ndarray, np.ndarray]], clip: float) -> np
     return np.array([(changes - log_ratios).sum(), (abs(changes) > clip).sum(), entropies.sum()])
 
 
+def latest_kl(records: list[list[Any]], minibatch: list[Minibatch], parts: Parts) -> float:
+    """Return the sum of the KL estimates over the minibatch that each part has just recorded."""
+    pairs = zip(records, minibatch, strict=True)
+    return parts.sum([epoch_totals(record[-1:] if m.steps.size else [], 0) for record, m in pairs])[
+        0
+    ]
+
+
 def ppo_loss(
     ratios: Any, advantages: Any, value_errors: Any, entropies: Any, weights: Coefficients
 ) -> Any:
@@ -208,11 +216,11 @@ class PPO(Algorithm):
         sizes = parts.gather([(int((each >= 0).sum()), each.shape[1]) for each in sequences])
         if not (valid := sum(each[0] for each in sizes)):
             return state, {}
-        schedule = additions.Schedule(config, steps, valid, state["drifts"])
-        count = min(-(-valid // schedule.minibatch), max(each[1] for each in sizes))
+        schedule = additions.Schedule(config, steps, valid, state["drifts"], learner.get("entropy"))
+        count = min(-(-valid // config.minibatch), max(each[1] for each in sizes))
         bounds = np.arange(count + 1)
         if config.preset == "standard" and longest == 1:  # All are full but the last.
-            bounds = np.append(bounds[:-1] * schedule.minibatch, valid)
+            bounds = np.append(bounds[:-1] * config.minibatch, valid)
         learner["updates"] += 1
         actor, moments = state["policy"]
         if moments.size:
@@ -237,7 +245,9 @@ class PPO(Algorithm):
             stream(self.task.seed, Stream.LEARNER, learner["updates"], n) for n in parts.numbers
         ]
         learner["optimizer"].flush_denormals()
-        for _ in range(config.epochs):
+        for epoch in range(config.epochs):
+            if schedule.refreshes(epoch):
+                data = self._samples(learner, weights, parts, guidance, data)[0]
             shuffled = list(map(partial(minibatches, bounds), sequences, generators))
             by_minibatch = config.standardize == "minibatch"
             samples = standardised_by_minibatch(data, shuffled, parts) if by_minibatch else data
@@ -250,14 +260,9 @@ class PPO(Algorithm):
                     parts.map(of_part, self._models(parts), samples, minibatch, records)
                 )
                 seen += length
-                if schedule.minibatch_kl and length:
-                    own = (
-                        each[-1:] * bool(m.steps.size)
-                        for each, m in zip(records, minibatch, strict=True)
-                    )
-                    kl = parts.sum([epoch_totals(each, schedule.clip) for each in own])[0] / length
-                    if diverged := kl > schedule.minibatch_kl:
-                        break
+                limit = schedule.minibatch_kl
+                if diverged := limit > 0 and latest_kl(records, minibatch, parts) > limit * length:
+                    break
                 # With `clip_apart`, a large error of the critic's does not slow the actor.
                 if config.clip_apart:
                     clip_grad_norm(gradient[size:], config.max_gradient_norm)
@@ -270,6 +275,7 @@ class PPO(Algorithm):
                 break
 
         learner["learning_rate"] = schedule.next_learning_rate(learner["learning_rate"], kl)
+        learner["entropy"] = None if policy.distribution.normal_noise else entropy
         weights = model.to_host(weights)
         learner["critic"] = weights[size:]
         metrics = {"kl": kl, "clipped": clipped, "entropy": entropy, "gradient_norm": norm}
@@ -277,14 +283,24 @@ class PPO(Algorithm):
         return {**state, "policy": Parameters(weights[:size], moments)}, metrics
 
     def _samples(
-        self, learner: LearnerState, weights: Any, parts: Parts, guidance: Guidance
+        self,
+        learner: LearnerState,
+        weights: Any,
+        parts: Parts,
+        guidance: Guidance,
+        earlier: list[Samples] | None = None,
     ) -> tuple[list[Samples], float | None]:
-        """Compute advantages and the critic's targets. Also return the explained variance."""
+        """Compute advantages and the critic's targets. Also return the explained variance.
+
+        Args:
+            earlier: Those of this update, whose inputs, log-probabilities and scale are to stay.
+        """
         config, (centre, unit) = self.config, learner["critic_scale"]
 
-        def estimate(model: ActorCritic, batch: Batch) -> tuple[Samples, np.ndarray, np.ndarray]:
+        def estimate(model: ActorCritic, batch: Batch, data: Samples | None) -> tuple[Any, ...]:
             model.load(weights)
-            inputs, size = self._inputs(batch.features), -(-config.minibatch // parts.count)
+            inputs = data.inputs if data else self._inputs(batch.features)
+            size = -(-config.minibatch // parts.count)
             logits, values = model.outputs(inputs, batch.hidden_states, size)
             values = centre + unit * values.astype(float)
             rewards = np.sign(batch.rewards) if config.clip_rewards else batch.rewards
@@ -294,25 +310,24 @@ class PPO(Algorithm):
                 (batch.terminated, batch.ended),
             )
             raw = gae(rewards + batch.bonus, now, after, *ends, config.discount, config.gae_lambda)
-            at, samples = batch.at.ravel(), np.concatenate(batch.samples)
-            masks = None if batch.masks.all() else np.concatenate(batch.masks)
-            logits = np.asfortranarray(masked_logits(logits[at], masks))
-            old = self.policy.distribution.log_probability(logits, samples).astype(np.float32)
-            columns = np.stack([raw, batch.credit, raw + now], -1)
-            data = Samples(inputs, batch.hidden_states, at, samples, masks, old, raw, raw + now)
-            return (
-                data,
-                moments_of(columns[batch.valid]),
-                robust_moments(columns[batch.valid][:, 2:]),
-            )
+            if not data:
+                at, samples = batch.at.ravel(), np.concatenate(batch.samples)
+                masks = None if batch.masks.all() else np.concatenate(batch.masks)
+                logits = np.asfortranarray(masked_logits(logits[at], masks))
+                old = self.policy.distribution.log_probability(logits, samples).astype(np.float32)
+                data = Samples(inputs, batch.hidden_states, at, samples, masks, old, raw, raw)
+            columns = np.stack([raw, batch.credit, raw + now], -1)[batch.valid]
+            data = data._replace(advantages=raw, targets=raw + now)
+            return data, moments_of(columns), robust_moments(columns[:, 2:])
 
-        found = parts.map(estimate, self._models(parts), parts.batches)
+        kept: list[Any] = earlier or [None] * len(parts.batches)
+        found = parts.map(estimate, self._models(parts), parts.batches, kept)
         everyone = parts.gather([each[1:] for each in found])
         moments = reduce(merge_moments, [each[0] for each in everyone])
         a, b, c = standardising(moments, guidance)
         if config.standardize != "batch":  # Only the credit's weight against the advantages stays.
             a, b, c = 1.0, b / (a or 1), 0.0
-        if config.scale_critic:
+        if config.scale_critic and not earlier:
             targets, scale = reduce(robust_merge, [each[1] for each in everyone]), (centre, unit)
             learner["critic_scale"] = additions.critic_scale(
                 np.array(scale), targets, learner["updates"]

@@ -128,11 +128,35 @@ class PPOConfig(AlgorithmConfig):
         "are divided by 1 + steps / decay_steps. Unlike `schedule`, it needs no known end.",
     )
     first_segment: int = Field(
-        default=32,
+        default=16,
         ge=0,
-        description="Steps of each lane in the first iterations. A segment is an eighth of a "
-        "lane's steps so far, held between this and `rollout.segment`. 0 turns the growth off. "
-        f"{_OURS}",
+        description="Steps of each lane in the first iterations, from which segments grow to "
+        f"`rollout.segment`. 0 gives them their full length at once. {_OURS}",
+    )
+    segment_growth: float = Field(
+        default=0.0625,
+        gt=0,
+        description=f"A growing segment's length, as a share of a lane's steps so far. {_OURS}",
+    )
+    refresh_steps: int = Field(
+        default=60_000,
+        ge=0,
+        description="For this many of a run's first steps, the advantages and the critic's targets "
+        f"are computed anew every second epoch. 0 turns it off. {_OURS}",
+    )
+    critic_boost: float = Field(
+        default=4.0,
+        ge=0,
+        description="A faster critic early in a run: its learning rate is multiplied by "
+        "1 + critic_boost / (1 + steps / 30,000), unless it shares the actor's network. 0 turns it "
+        f"off. {_OURS}",
+    )
+    confident_entropy: float = Field(
+        default=1.0,
+        ge=0,
+        description="A narrower trust region for a confident policy of discrete actions: where its "
+        "entropy is under this many nats, `target_kl` is multiplied by the square of their ratio, "
+        f"but by at least 0.15. 0 turns it off. {_OURS}",
     )
     rare_actions: float = Field(
         default=0.1,
@@ -224,6 +248,7 @@ class PPOConfig(AlgorithmConfig):
         own |= {"max_gradient_norm": 0.5, "value_weight": 1.0, "entropy": 0.0, "learners": 1}
         additions = dict.fromkeys(("target_kl", "boldness", "rare_actions", "bound_weight"), 0.0)
         algorithm = own | additions | {"first_segment": 0, "standardize": "minibatch"}
+        algorithm |= {"refresh_steps": 0, "critic_boost": 0.0, "confident_entropy": 0.0}
         algorithm |= {"scale_critic": False, "clip_apart": False, "clip_rewards": atari}
         algorithm["noise_entropy"] = given.get("entropy", 0.0)  # Its one coefficient serves both.
         policy = {"hidden": [512] if images else [64, 64], "initialization": "orthogonal"}
@@ -245,6 +270,9 @@ class PPOConfig(AlgorithmConfig):
         own = {"epochs": 3, "learning_rate": 3e-4, "entropy": 0.01, "rare_actions": 0.0}
         # An Atari game's network costs more than its emulator, so a second thread pays.
         own |= {"clip_rewards": atari, "learners": 1 + atari}
+        # These were tuned on vectors, and a CNN's updates cost more.
+        own |= {"first_segment": 32, "segment_growth": 0.125, "refresh_steps": 0}
+        own |= {"critic_boost": 0.0, "confident_entropy": 0.0}
         policy = {"hidden": [256], "centre_images": True}
         rollout = {"lanes": 16, "shard_size": 8, "lag": 1}
         return {"policy": policy, "rollout": rollout, "algorithm": own}
