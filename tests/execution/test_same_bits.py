@@ -51,6 +51,12 @@ ALGORITHMS = {
         | {"algorithm": {"name": "sac", "buffer_size": 100, "learning_starts": 0, "minibatch": 8}}
         | {"algorithm.updates_per_step": 0.1, "algorithm.critic_hidden": [8]},
     ),
+    "curriculum": (
+        "cartpole",
+        42,
+        {**PPO, "env": {"id": "staged:Staged", "curriculum": "staged:adapting"}, **small.LOGGED}
+        | {"policy.hidden": [8], "evaluation.every": 2, "evaluation.scenarios": 4},
+    ),
     "own": (OWN, 120, {**STEER, **FEW, "algorithm.epochs": 2}),
 }
 
