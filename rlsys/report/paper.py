@@ -21,6 +21,12 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
 }
+# pdfLaTeX stops at these, which the names of methods often have.
+_SYMBOLS = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta κkappa λlambda μmu νnu ξxi πpi ρrho "
+    "σsigma τtau φphi χchi ψpsi ωomega ΓGamma ΔDelta ΛLambda ΣSigma ΦPhi ΩOmega ≤leq ≥geq ∞infty"
+)
+_LATEX |= {word[0]: f"$\\{word[1:]}$" for word in _SYMBOLS.split()}
 
 
 def paper_files(result: Result) -> dict[str, bytes]:

@@ -75,9 +75,9 @@ def test_files_keep_labels_as_text_and_only_unedited_ones_are_replaced(sweeps, t
 
 def test_text_stays_text_in_latex_csv_and_pdf(caplog):
     estimate = {"value": -1234.567, "interval": (-1236.1, -1233.04)}
-    table = to_latex(["a_b", "50% $x^2$"], [["[\\input{x}]&--~<\n", estimate]]).decode()
+    table = to_latex(["λ_b", "50% $x^2$"], [["[\\input{x}]&--~<\n", estimate]]).decode()
     assert table.splitlines()[2:5:2] == [
-        r"a\_b & 50\% \$x\textasciicircum{}2\$ \\",
+        r"$\lambda$\_b & 50\% \$x\textasciicircum{}2\$ \\",
         r"{}[\textbackslash{}input\{x\}]\&-{}-\textasciitilde{}\textless{}  & "
         r"$-1234.6\ [-1236.1, -1233.0]$ \\",
     ]
