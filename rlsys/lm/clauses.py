@@ -24,6 +24,7 @@ _IF = (
 _IF += r"|in the event(?: that)?|on (?:the )?condition(?: that)?|depending on|supposing)"
 _ELSE = r"(?:otherwise|(?:or )?else|if not)"
 _REASON = r"(?:because|since(?! \w+\W*$)|as(?= (?:i|we|it|they|the|there)\b)|(?:so|such) that|so)"
+_SO = re.compile(r", so\b(?! that)")
 _JOINT = re.compile(
     rf"[,()—–]| -+ |[&+]|\b(?:and|but|plus|(?<!a )while|whilst|until|{_ELSE}"
     rf"|(?<!'s )(?<!'m )(?<! is )(?<! am )(?<!are )(?<!feel )(?!so long){_REASON})\b"
@@ -60,7 +61,8 @@ _REWRITES = (
         "",
     ),
     (
-        r"\b(?:when|once|after) you(?:'re|'ve| are| have) (?:done|finished)(?=\s*[,.;!?]|$)",
+        r"\b(?:when|once|after) you(?:(?:'re|'ve| are| have) (?:done|finished)| finish)"
+        r"(?=\s*[,.;!?]|$)",
         "finally",
     ),
 )
@@ -69,7 +71,7 @@ _COURTESY = (
     r"|many thanks"
     r"|thx|cheers|ta|for (?:me|us)|(?:right )?now|asap|right away|at once|immediately|quickly|today"
     r"|also|too|as well|though|however|first(?: of all| thing)?|last|beforehand|again|yet"
-    r"|(?:could|would|will|can) (?:you|u)"
+    r"|(?:could|would|will|can) (?:you|u|some(?:one|body))"
 )
 _LEAD = re.compile(
     rf"^(?:(?:{_COURTESY}|hey|hi|hello|dear \w+|(?:good )?morning|ok|okay|alright|oh|ah|well|ugh"
@@ -78,7 +80,7 @@ _LEAD = re.compile(
     r"|(?:i|we)(?:'d like| would like| want| need) you to|(?:don't forget|remember|try|be sure) to"
     r"|try(?= not)|(?:start|begin|finish|end)(?: up| off)? (?:by|with)|whatever you do|possibly"
     r"|(?:it's |it is )?time to|(?:would it|it would|it'd) be \w+ to|any chance(?: you could| of)?"
-    r"|how about"
+    r"|how about|is there any way you could"
     r"|do you (?:think you could|mind)|(?:we|someone|somebody) (?:needs? to|ha(?:ve|s) to|should"
     r"|must)"
     rf"|(?!{_NOT})you(?:'ve| have| should| must| need to|'ll need to| can"
@@ -100,7 +102,7 @@ _WISH = re.compile(
 )
 _MODAL = re.compile(
     r"\b(?:should|must|shall|ought|needs?|wants?|belongs?|goes|stays?|remains?|(?:has|have|is"
-    r"|are) to"
+    r"|are) to|can (?:be|go|have)|(?:is|are) wanted"
     r"|(?:should|must|need)n't)\b"
 )
 _MODAL_NOT = re.compile(
@@ -184,6 +186,7 @@ def clauses_of(request: str, thing: str) -> list[Clause]:
         closing = text[end : later.start if later else None]
         clause = Clause(piece.text, Mood.COMMAND, piece.start, piece.follows, opening, closing)
         clauses[piece.start] = last = _classified(grammar, clause, last)
+    clauses |= _reasons([*clauses.values()])
     ordered = [clauses[piece.start] for piece in pieces]
     if re.search(IN_THAT_ORDER, text):
         cut = (
@@ -192,6 +195,26 @@ def clauses_of(request: str, thing: str) -> list[Clause]:
         )
         return [clause for clause in cut if clause.text]
     return ordered
+
+
+def _reasons(clauses: list[Clause]) -> dict[int, Clause]:
+    """In "A, so B", all of A is a reason, unless it is an imperative and B its purpose."""
+    found, first = {}, 0
+    for at, clause in enumerate(clauses):
+        first = at if re.search(r"[.;!?\n]", clause.opening) else first
+        if at > first and _SO.search(clause.opening) and not _is_imperative(clauses[first]):
+            for each in clauses[first:at]:
+                if each.mood is Mood.COMMAND:
+                    found[each.start] = each._replace(mood=Mood.STATEMENT, opening="because ")
+            if clause.mood is Mood.STATEMENT and _MODAL.search(clause.text):
+                found[clause.start] = clause._replace(mood=Mood.COMMAND, is_wish=True)
+    return found
+
+
+def _is_imperative(clause: Clause) -> bool:
+    verb, following, *_ = *clause.text.split(), "", ""
+    is_verb = verb in lemmas(verb).get("VERB", ()) and following not in ("", "of")
+    return clause.mood is not Mood.STATEMENT and (is_verb or clause.is_wish)
 
 
 def _core(text: str) -> str:
@@ -252,9 +275,9 @@ def _split(grammar: _Grammar, stretch: str) -> list[str]:
 
     at = 0
     while at < len(spans):
-        left, end = text(at), at + 1
+        left, end, is_first = text(at), at + 1, stretch[: spans[at][1]].endswith(" first")
         # The list goes on to its "and". What follows its last thing may be said of all of them.
-        while grammar.ends(left) and is_listed(end):
+        while grammar.ends(left) and is_listed(end) and not is_first:
             end += 1
             if not grammar.is_bare(text(end - 1)):
                 wish = _WISH.sub("", left)
@@ -291,7 +314,7 @@ def _classified(grammar: _Grammar, clause: Clause, last: Clause | None) -> Claus
     if clause.opens_with("when|as soon as") and not clause.text.startswith("you"):
         return result(Mood.CONDITION, text)
     goes_on = last is not None and clause.opening.strip() in ("and", ",", ", and")
-    negated = re.fullmatch(rf"(?:{_NOT}|not(?: to)?|no|none of) (.+)", text)
+    negated = re.fullmatch(rf"(?:{_NOT}|not(?: to)?|no|none (?:of|for)) (.+)", text)
     if negated and not (
         text.startswith("no ") and is_finite and not (is_wish or _MODAL.search(text))
     ):

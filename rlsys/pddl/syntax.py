@@ -126,6 +126,8 @@ def _parser() -> lark.Lark:
 
 def _sections(path: str | Path, kind: str, known: Sequence[str]) -> tuple[str, list[_Group]]:
     text = re.sub(r"\r\n?", "\n", read_text(path, f"PDDL {kind}", MIB).lower())
+    # A word processor makes the dash before a type longer, and it would then count as a name.
+    text = re.sub("[‐-―−]", "-", text)
     try:
         groups = _nested(_parser().parse(text), 0)
     except lark.UnexpectedInput as error:

@@ -1,4 +1,4 @@
-"""Plan for a request's aims in a PDDL world, and check the plan against them."""
+"""Plan for a request's subgoals in a PDDL world, and check the plan against them."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -12,8 +12,8 @@ from rlsys.pddl.task import Operator, Rule, Task, negation, positive
 from rlsys.planning.domain import Plan
 from rlsys.planning.goal import NoPlan
 from rlsys.planning.pddl import PddlWorld
-from rlsys.planning.reading.brief import Brief
-from rlsys.planning.reading.vocabulary import Aim, Vocabulary
+from rlsys.planning.reading.requirements import Requirements
+from rlsys.planning.reading.vocabulary import Subgoal, Vocabulary
 
 
 class Found(NamedTuple):
@@ -24,12 +24,12 @@ class Found(NamedTuple):
 
 
 class _Target(NamedTuple):
-    """An aim in the task's own terms."""
+    """A subgoal in the task's own terms."""
 
-    aim: Aim
+    subgoal: Subgoal
     masks: list[int]
     stage: int
-    #: If false, a later aim undoes it.
+    #: If false, a later subgoal undoes it.
     lasts: bool = True
 
     def holds(self, state: int) -> bool:
@@ -61,22 +61,35 @@ class FactSearch:
             raise RunError("The plan for the problem's goal failed its check.")
         return Found(plan, (*world.literals(world.goal or 0),), solution.is_proven)
 
-    def for_brief(self, brief: Brief, done: Plan, failed: Plan) -> Found:
-        world, targets, history = self._world, self._targets(brief.aims), self._history(done)
-        banned = {*brief.banned}
-        for aim in brief.aims:
-            makers = self._vocabulary.actions_for(aim._replace(actions=()) if aim.ways else aim)
-            if aim.actions and not self._vocabulary.knows_first_state:
+    def for_requirements(self, requirements: Requirements, done: Plan, failed: Plan) -> Found:
+        world, targets, history = (
+            self._world,
+            self._targets(requirements.subgoals),
+            self._history(done),
+        )
+        wanted = {
+            action
+            for subgoal in requirements.subgoals
+            for action in self._vocabulary.actions_for(subgoal)
+        }
+        unsure = {action for action, step in world.steps.items() if step in world.unsure_steps}
+        banned = requirements.banned | (unsure - wanted)
+        for subgoal in requirements.subgoals:
+            achievers = self._vocabulary.actions_for(
+                subgoal._replace(actions=()) if subgoal.disjuncts else subgoal
+            )
+            if subgoal.actions and not self._vocabulary.knows_first_state:
                 # That another step has the same effect is only a guess.
-                banned |= {*makers} - {
-                    a for each in brief.aims for a in self._vocabulary.actions_for(each)
-                }
+                banned |= {*achievers} - wanted
             banned |= {
-                a for a in makers for m in aim.means if m.isdisjoint(self._vocabulary.involved(a))
+                a
+                for a in achievers
+                for m in subgoal.means
+                if m.isdisjoint(self._vocabulary.involved(a))
             }
-        operators, keep = self._allowed(banned, failed), world.mask(brief.keep) or 0
+        operators, keep = self._allowed(banned, failed), world.mask(requirements.invariants) or 0
         start, met = history[-1][1], self._progress(targets, history)
-        wishes = dict.fromkeys([keep | (world.mask(brief.rather_keep) or 0), keep])
+        wishes = dict.fromkeys([keep | (world.mask(requirements.soft_invariants) or 0), keep])
         for kept, is_strict in [
             (k, s) for s in (True, False)[: 1 + bool(targets[-1].stage)] for k in wishes
         ]:
@@ -86,12 +99,16 @@ class FactSearch:
             ).plan is not None or not solution.is_proven:
                 break
         asked = " and ".join(
-            repr(t.aim.phrase) for t in targets if not t.holds(start) or t.aim.is_deed
+            repr(t.subgoal.phrase) for t in targets if not t.holds(start) or t.subgoal.needs_action
         )
         plan = self._required(
             solution,
             asked + " in that order" * bool(targets[-1].stage),
-            [*brief.bans, *failed, *(f"changing {k}" for k in brief.keep if not brief.bans)],
+            [
+                *requirements.bans,
+                *failed,
+                *(f"changing {k}" for k in requirements.invariants if not requirements.bans),
+            ],
             done,
         )
         states = states_along(world.task, start, plan) or []
@@ -105,11 +122,17 @@ class FactSearch:
         ):
             raise RunError(f"The plan for {asked} failed its check.")
         ways = (
-            next(w for w in t.aim.ways if (m := world.mask(w)) is not None and not m & ~states[-1])
+            next(
+                w
+                for w in t.subgoal.disjuncts
+                if (m := world.mask(w)) is not None and not m & ~states[-1]
+            )
             for t in targets
             if t.lasts and t.masks
         )
-        facts = dict.fromkeys([*(literal for way in ways for literal in way), *brief.keep])
+        facts = dict.fromkeys(
+            [*(literal for way in ways for literal in way), *requirements.invariants]
+        )
         return Found(plan, (*facts,), solution.is_proven)
 
     def _required(
@@ -143,41 +166,46 @@ class FactSearch:
                     break
         return history
 
-    def _targets(self, aims: Sequence[Aim]) -> list[_Target]:
-        """Decide which aims must last, and which come after others."""
+    def _targets(self, subgoals: Sequence[Subgoal]) -> list[_Target]:
+        """Decide which subgoals must last, and which come after others."""
         targets: list[_Target] = []
-        for aim in aims:
-            masks = [mask for way in aim.ways if (mask := self._world.mask(way)) is not None]
-            if aim.ways and not masks:
-                raise NoPlan(f"{self._no_way} to {aim.phrase!r} here.")
+        for subgoal in subgoals:
+            masks = [
+                mask for way in subgoal.disjuncts if (mask := self._world.mask(way)) is not None
+            ]
+            if subgoal.disjuncts and not masks:
+                raise NoPlan(f"{self._no_way} to {subgoal.phrase!r} here.")
             last = targets[-1] if targets else None
             # What a deed does depends on what is so when it is done, so it keeps its turn.
             is_later = last and (
-                aim.stage > last.aim.stage
-                or ((aim.is_deed or last.aim.is_deed) and aim.command != last.aim.command)
+                subgoal.stage > last.subgoal.stage
+                or (
+                    (subgoal.needs_action or last.subgoal.needs_action)
+                    and subgoal.command != last.subgoal.command
+                )
             )
-            targets.append(_Target(aim, masks, (last.stage + bool(is_later)) if last else 0))
+            targets.append(_Target(subgoal, masks, (last.stage + bool(is_later)) if last else 0))
         for one, other in combinations(range(len(targets)), 2):
             earlier, later = targets[one], targets[other]
             pairs = [a | b for a in earlier.masks for b in later.masks]
             if not pairs or any(map(self._may_hold, pairs)):
                 continue
             if earlier.stage == later.stage or (
-                earlier.aim.command is None and earlier.aim.stage == later.aim.stage
+                earlier.subgoal.command is None and earlier.subgoal.stage == later.subgoal.stage
             ):
-                if not self._is_sequence(earlier.aim, later.aim):
+                if not self._is_sequence(earlier.subgoal, later.subgoal):
                     raise NoPlan(
-                        f"{earlier.aim.phrase!r} and {later.aim.phrase!r} cannot both hold."
+                        f"{earlier.subgoal.phrase!r} and {later.subgoal.phrase!r} cannot both hold."
                     )
                 targets[other:] = [t._replace(stage=t.stage + 1) for t in targets[other:]]
             targets[one] = earlier._replace(lasts=False)
         return targets
 
-    def _is_sequence(self, earlier: Aim, later: Aim) -> bool:
+    def _is_sequence(self, earlier: Subgoal, later: Subgoal) -> bool:
         """Whether one imperative leads up to another, or both take one thing to places in turn."""
         if earlier.command is None or later.command in (None, earlier.command):
             return False
-        first, second = (aim.ways[0][0].fact for aim in (earlier, later))
+        first, second = (subgoal.disjuncts[0][0].fact for subgoal in (earlier, later))
         is_placing = any(f.is_placing and f.name == first[0] for f in self._vocabulary.frames)
         is_same_thing = first[1:2] == second[1:2] or (is_placing and first[:-1] == second[:-1])
         return is_same_thing or self._vocabulary.leads_to(earlier, later)
@@ -196,8 +224,8 @@ class FactSearch:
                 is_due = all(
                     n in met for n, other in enumerate(targets) if other.stage < target.stage
                 )
-                is_done = not target.aim.is_deed or (
-                    operator and _action(operator) in target.aim.actions
+                is_done = not target.subgoal.needs_action or (
+                    operator and _action(operator) in target.subgoal.actions
                 )
                 if is_due and is_done and target.holds(state):
                     met.add(at)
@@ -236,9 +264,9 @@ class FactSearch:
             before = [other for other in targets if other.stage < target.stage]
             due = sum(flags[: len(before)])
             goal |= holds * target.lasts
-            if target.aim.is_deed:
+            if target.subgoal.needs_action:
                 goal |= flags[at]
-                for op in (op for op in operators if _action(op) in target.aim.actions):
+                for op in (op for op in operators if _action(op) in target.subgoal.actions):
                     needs = op.precondition
                     for other in (other for other in before[::-1] if len(other.masks) == 1):
                         needs |= other.masks[0] * self._may_hold(needs | other.masks[0])

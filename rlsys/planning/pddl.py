@@ -1,17 +1,17 @@
-"""A PDDL problem as a world model whose steps are in words, and as a vocabulary."""
+"""A PDDL problem as a world model whose steps are in words."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import combinations
 
-from rlsys.lm.words import are_alike, is_function_word, words_of
+from rlsys.lm.words import is_function_word, words_of
 from rlsys.pddl.grounding import conjuncts, ground
 from rlsys.pddl.search import MOST_WORK
 from rlsys.pddl.syntax import Definition, Fact, Literal, Schema
 from rlsys.pddl.task import Operator, bits
 from rlsys.planning.domain import World
-from rlsys.planning.reading.vocabulary import Frame, Row, Vocabulary, Way
+from rlsys.planning.reading.vocabulary import Vocabulary
 from rlsys.planning.wording import direction_of, plain
 
 
@@ -23,14 +23,18 @@ class PddlWorld(World):
     """
 
     search_work = MOST_WORK
+    #: Steps that may be impossible, and so are taken only when a request asks for them.
+    unsure_steps: Collection[str] = ()
 
     def __init__(self, definition: Definition, actions: Sequence[str] = ()) -> None:
         self.definition = definition
         self.task, self.atoms, self.start, self.goal = ground(definition)
         self.has_goal = any(conjuncts(definition.goal))
+        #: For each action's parameters: 1 for a destination, -1 for an origin, and otherwise 0.
+        self.directions = {schema.name: _directions(schema) for schema in definition.actions}
         operators = self.task.operators
         self.operators = (
-            _match([*map(plain, actions)], definition.actions, operators) if actions else {}
+            _match([*map(plain, actions)], self.directions, operators) if actions else {}
         )
         for op in () if actions else operators:
             self.operators.setdefault(self.wording(op.name, op.objects), []).append(op)
@@ -46,7 +50,7 @@ class PddlWorld(World):
         return plain(" ".join((name, *objects)).replace("-", " "))
 
     def vocabulary(self) -> Vocabulary:
-        return PddlVocabulary(self)
+        return Vocabulary(self)
 
     def after(self, state: int, step: str) -> int | None:
         possible = (op for op in self.operators.get(step, ()) if not op.precondition & ~state)
@@ -78,99 +82,6 @@ class PddlWorld(World):
         return list(self.atoms)
 
 
-class PddlVocabulary(Vocabulary):
-    def __init__(self, world: PddlWorld) -> None:
-        definition, self._world = world.definition, world
-        self.name = definition.name
-        self.facts = definition.init | {f for f, value in world.literals(world.start) if value}
-        self._operators = {(op.name, *op.objects): op for op in world.task.operators}
-        self._schemas = {schema.name: schema for schema in definition.actions}
-        rows: dict[tuple[str, bool], list[Row]] = defaultdict(list)
-        for name, *objects in (action for action in self._operators if action in world.steps):
-            rows[name, True].append(tuple(objects))
-        fixed = sorted(definition.init - world.atoms.keys())
-        for name, *objects in (*world.atoms, *fixed):
-            rows[name, False].append(tuple(objects))
-        # Where a domain has no types, predicates that never change stand in for them.
-        kinds: dict[str, list[str]] = defaultdict(list)
-        for name, member in (fact for fact in fixed if len(fact) == 2):
-            kinds[name].append(member)
-        frames = [
-            Frame(name, each, is_action, _directions(self._schemas[name]) if is_action else ())
-            for (name, is_action), each in rows.items()
-        ]
-        super().__init__(
-            {k: v for k, v in (kinds | definition.members).items() if v or k == "object"},
-            frames,
-            world.steps,
-        )
-        self._writers = Counter(
-            key
-            for s in definition.actions
-            for key in {(e.literal.fact[0], e.literal.value) for e in s.effects}
-        )
-
-    def outcome(self, action: Fact, named: Sequence[str]) -> Way:
-        """Of `stack a b`, that a is on b, and not that the hand is empty.
-
-        That is the effect which is about all the named objects, has the action's own word, adds
-        and does not delete, and which the fewest other actions have.
-        """
-        op, verbs = self._operators[action], words_of(action[0])[:1]
-        effects = self._world.literals(op.effect & ~op.precondition)
-
-        def rank(literal: Literal) -> tuple[int, ...]:
-            (name, *objects), value = literal
-            is_namesake = value and any(
-                are_alike(w, verb) for w in words_of(name) for verb in verbs
-            )
-            covered = {*named} & {*objects, *words_of(name)}
-            return is_namesake, len(covered), value, -self._writers[name, value]
-
-        best = max(map(rank, effects), default=(0, -1, 0))
-        # What an action merely uses up is not what it is taken for.
-        adds_else = any(
-            value and not {*fact[1:]} & {*action[1:]} and self._writers[fact[0], True] == 1
-            for fact, value in effects
-        )
-        if not best[0] and (best[1] < len({*named}) or (not best[2] and adds_else)):
-            return ()
-        # That a guest is checked in does not say to which room.
-        whole = [
-            e for e in effects if e.value and {*named} <= {*e.fact[1:]} and best[1] < len({*named})
-        ]
-        return (*(literal for literal in effects if rank(literal) == best), *whole[:1])
-
-    def involved(self, action: Fact) -> frozenset[str]:
-        """Return an action's objects, and the constants that its precondition names."""
-        schema = self._schemas.get(action[0])
-        parts = conjuncts(schema.precondition) if schema else ()
-        terms = {term for part in parts if isinstance(part, Literal) for term in part.fact[1:]}
-        return frozenset(action[1:]) | {term for term in terms if not term.startswith("?")}
-
-    def makers(self, literal: Literal) -> Sequence[Fact]:
-        return self._makers.get(literal, ())
-
-    def needs(self, action: Fact) -> frozenset[Literal]:
-        op = self._operators.get(action)
-        return frozenset(self._world.literals(op.precondition) if op else ())
-
-    def has_hidden_effects(self, action: Fact) -> bool:
-        return action in self._operators and bool(self._operators[action].conditional)
-
-    def can_change(self, frame: Frame) -> bool:
-        return frame.is_action or (frame.name, *frame.rows[0]) in self._world.atoms
-
-    @cached_property
-    def _makers(self) -> dict[Literal, list[Fact]]:
-        makers = defaultdict(list)
-        for action in self._world.steps:
-            op = self._operators[action]
-            for literal in self._world.literals(op.possible_effect & ~op.precondition):
-                makers[literal].append(action)
-        return makers
-
-
 def _directions(schema: Schema) -> list[int]:
     """A parameter is a destination if the widest fact that it is in is added, and not deleted."""
     directions = []
@@ -183,14 +94,13 @@ def _directions(schema: Schema) -> list[int]:
 
 
 def _match(
-    steps: Sequence[str], schemas: Sequence[Schema], operators: Sequence[Operator]
+    steps: Sequence[str], directions: dict[str, list[int]], operators: Sequence[Operator]
 ) -> dict[str, list[Operator]]:
     """A step has the words of an action's name, and of some of its objects in their order.
 
     Which parameters those are is decided for the action as a whole. So "move to fridge" is every
     move that ends there.
     """
-    directions = {schema.name: _directions(schema) for schema in schemas}
     objects = {name: words_of(name) for op in operators for name in op.objects}
     own = {word for words in objects.values() if len(words) == 1 for word in words}
 

@@ -7,7 +7,7 @@ from rlsys.core.errors import RunError
 from rlsys.lm.embeddings import CachingEncoder
 from rlsys.lm.entailment import EntailmentModel
 from rlsys.lm.model import Model, open_model
-from rlsys.planning import published
+from rlsys.planning import baselines
 from rlsys.planning.domain import Domain, Example, Plan
 from rlsys.planning.fact_search import FactSearch
 from rlsys.planning.goal import NoPlan, goal_of
@@ -15,10 +15,10 @@ from rlsys.planning.habits import Habits
 from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.overlap import remainder
 from rlsys.planning.pddl import PddlWorld
+from rlsys.planning.prompting.interpreter import Interpreter
 from rlsys.planning.reading.reader import Reader
 from rlsys.planning.request import OWN_GOAL, Answer, Models, Request
 from rlsys.planning.search import follow_routes, lasting_order, meets, shortest_plan, state_after
-from rlsys.planning.understanding import Interpreter
 
 _LIKE_TASKS = 4
 
@@ -118,10 +118,10 @@ class _InDomain:
             found = search.for_own_goal(*history)
             answer = answer._replace(goal=tuple(map(str, found.facts)))
         else:
-            brief = reader.read(request.task)
-            answer = answer._replace(goal=brief.phrases())
+            requirements = reader.read(request.task)
+            answer = answer._replace(goal=requirements.phrases())
             try:
-                found = search.for_brief(brief, *history)
+                found = search.for_requirements(requirements, *history)
             except NoPlan as error:
                 return answer._replace(reason=str(error))
         answer = answer._replace(
@@ -170,10 +170,10 @@ class _InDomain:
             left = remainder(example.steps if example else (), request.done)
             steps = tuple(step for step in left if step not in request.failed)
         elif request.method == "vanilla":
-            steps = published.vanilla(planner.model, example, request)
+            steps = baselines.vanilla(planner.model, example, request)
         else:
-            translate = published.translator(planner.encoder, self.domain.actions, request.failed)
-            method = published.corrected if request.method == "corrected" else published.translated
+            translate = baselines.translator(planner.encoder, self.domain.actions, request.failed)
+            method = baselines.corrected if request.method == "corrected" else baselines.translated
             steps = method(planner.model, translate, example, request)
         if not steps:
             raise NoPlan(f"The {request.method} method proposed no step.")

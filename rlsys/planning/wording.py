@@ -19,25 +19,8 @@ _OPPOSITE_WORDS = (
     {"up", "down"},
     {"put", "on", "take", "off"},
 )
-_TAKES = tuple(
-    f"{verb} {{}}"
-    for verb in (
-        "grab",
-        "grasp",
-        "take",
-        "get",
-        "fetch",
-        "collect",
-        "lift",
-        "pick",
-        "pick up",
-        "unstack",
-    )
-)
-_RELEASES = tuple(
-    f"{verb} {{}}"
-    for verb in ("drop", "put back", "put down", "set down", "return", "unload", "release")
-)
+_TAKING = re.compile(r"(?:grab|grasp|take|get|fetch|collect|lift|pick(?: up)?|unstack) (?:the )?{}")
+_RELEASING = re.compile(r"(?:drop|put back|(?:put|set) down|return|unload|release) (?:the )?{}")
 
 
 def plain(text: str) -> str:
@@ -101,11 +84,11 @@ def is_approach(step: str) -> bool:
 
 
 def is_taking(step: str) -> bool:
-    return split(step)[0].replace(" the ", " ").startswith(_TAKES)
+    return bool(_TAKING.match(split(step)[0]))
 
 
 def is_releasing(step: str) -> bool:
-    return split(step)[0].replace(" the ", " ") in _RELEASES
+    return bool(_RELEASING.fullmatch(split(step)[0]))
 
 
 def are_opposite(first: str, second: str) -> bool:
@@ -113,13 +96,15 @@ def are_opposite(first: str, second: str) -> bool:
     (form, things), (other, its_things) = split(first), split(second)
     if things != its_things or len(things) != 1:
         return False
-    differing, forms = set(form.split()) ^ set(other.split()), {form, other}
-    return (
-        differing in _OPPOSITE_WORDS
-        or form == f"un{other}"
-        or other == f"un{form}"
-        or not (forms.isdisjoint(_TAKES) or forms.isdisjoint(_RELEASES))
+    puts_back = is_taking(first) != is_taking(second) and is_releasing(first) != is_releasing(
+        second
     )
+    return puts_back or are_opposite_forms(form, other)
+
+
+def are_opposite_forms(form: str, other: str) -> bool:
+    differing = set(form.split()) ^ set(other.split())
+    return differing in _OPPOSITE_WORDS or f"un{form}" == other or f"un{other}" == form
 
 
 def direction_of(preposition: str) -> int:

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsys.planning.demands import demands_of
 from rlsys.planning.goal import NoPlan
+from rlsys.planning.prompting.commands import commands_of
 from rlsys.planning.wording import are_opposite, exchange, split
 
 
@@ -30,7 +30,7 @@ from rlsys.planning.wording import are_opposite, exchange, split
     ],
 )
 def test_a_task_is_cut_into_what_to_do_in_order_and_what_not_to_do(task, wanted, unwanted):
-    clauses = demands_of(task, ["sponge"])
+    clauses = commands_of(task, ["sponge"])
     assert ([clause.text for clause in clauses.wanted], clauses.unwanted) == (wanted, unwanted)
 
 
@@ -40,8 +40,8 @@ def test_a_task_is_cut_into_what_to_do_in_order_and_what_not_to_do(task, wanted,
 )
 def test_a_condition_is_declined_and_a_courtesy_is_no_condition(task):
     with pytest.raises(NoPlan, match="depends on whether"):
-        demands_of(task, [])
-    assert demands_of("Wash it if you can", []).wanted == [("wash it", "wash it")]
+        commands_of(task, [])
+    assert commands_of("Wash it if you can", []).wanted == [("wash it", "wash it")]
 
 
 WORDS = "and but then after before not don't without the cup it first , . : leave on so 1. ( you"
@@ -49,7 +49,7 @@ WORDS = "and but then after before not don't without the cup it first , . : leav
 
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=8).map(" ".join))
 def test_no_clause_is_empty(task):
-    wanted, unwanted, _ = demands_of(task, ["cup"])
+    wanted, unwanted, _ = commands_of(task, ["cup"])
     assert all(text.strip() for text in [*(clause.text for clause in wanted), *unwanted])
 
 

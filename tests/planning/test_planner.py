@@ -2,7 +2,7 @@ import pytest
 from studios import pottery
 
 from rlsys.core.errors import InputError
-from rlsys.planning import published
+from rlsys.planning import baselines
 from rlsys.planning.domain import Domain, Example, World
 from rlsys.planning.request import Request
 
@@ -128,8 +128,8 @@ def test_nearest_copies_the_most_typical_plan_of_the_nearest_task(modelless):
 
 
 def test_translated_is_the_vanilla_plan_in_admissible_actions(planner, studio, monkeypatch):
-    monkeypatch.setattr(published, "_PLAN_TOKENS", 12)
-    monkeypatch.setattr(published, "SAMPLES", 3)
+    monkeypatch.setattr(baselines, "_PLAN_TOKENS", 12)
+    monkeypatch.setattr(baselines, "SAMPLES", 3)
     free, admissible = (
         planner.plan(Request("bake the mug", studio, method)).steps
         for method in ("vanilla", "translated")
@@ -140,12 +140,12 @@ def test_translated_is_the_vanilla_plan_in_admissible_actions(planner, studio, m
 
 
 def test_corrected_takes_admissible_steps_until_the_cutoff(planner, studio, monkeypatch):
-    monkeypatch.setattr(published, "MOST_STEPS", 2)
-    monkeypatch.setattr(published, "SAMPLES", 3)
+    monkeypatch.setattr(baselines, "MOST_STEPS", 2)
+    monkeypatch.setattr(baselines, "SAMPLES", 3)
     request = Request("bake the mug", studio, "corrected")
     first, second = planner.plan(request).steps
     assert (first, second in studio.actions) == ("go to shelf", True)
-    monkeypatch.setattr(published, "CUTOFF", 1.01)
+    monkeypatch.setattr(baselines, "CUTOFF", 1.01)
     assert planner.plan(request).steps == ()
 
 

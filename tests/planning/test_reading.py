@@ -81,6 +81,11 @@ def literal():
             "Prune the fern and put the shears back",
             "(pruned fern) (on shears potting-bench)",
         ),
+        ("courier", "End of shift, so p2 can be weighed", "(weighed p2)"),
+        ("courier", "Could someone wrap p2 first and p1 afterwards?", "(wrapped p2) (wrapped p1)"),
+        ("courier", "Weigh whatever is at the harbour", "(weighed p3)"),
+        ("courier", "Wrap the parcel that has already been weighed", "(wrapped p1)"),
+        ("courier", "Put p1 at the site where p4 is", "(at p1 school)"),
         ("greenhouse", "Repot everything on the windowsill", "(repotted basil) (repotted cactus)"),
         (
             "greenhouse",
@@ -136,6 +141,7 @@ def test_a_plan_keeps_to_the_order_and_the_means_that_are_asked_for(deaf, domain
         ("courier", "If it rains, wrap p1", "depends on whether"),
         ("courier", "Wrap p7", "no object 'p7'"),
         ("courier", "Wash the van", "red-van or blue-van"),
+        ("courier", "Wrap", "which object"),
         ("courier", "Wrap p1 twice", "'twice'"),
         ("courier", "p1 is at the school. Wrap it", "not so in the first state"),
         ("courier", "Wrap p1. Actually no, weigh it", "takes back"),
@@ -154,6 +160,7 @@ def test_the_entailment_model_takes_a_paraphrase_and_no_mere_neighbour(planner, 
         "Give the fern a trim": ("(pruned fern)",),
         "Chuck the cactus on the compost heap": ("(on cactus compost-heap)",),
         "Fertilise the basil": (),
+        "Harvest the basil": (),
         "Water the fern and email the owner": (),
     }.items():
         assert planner.plan(Request(task, domains["greenhouse"])).facts == facts, task

@@ -6,8 +6,8 @@ from rlsys.planning.domain import Domain, Example
 from rlsys.planning.domains import load_domain, own_domain
 from rlsys.planning.fact_search import FactSearch
 from rlsys.planning.goal import NoPlan
-from rlsys.planning.reading.aims import step_aim
-from rlsys.planning.reading.brief import Brief
+from rlsys.planning.reading.requirements import Requirements
+from rlsys.planning.reading.subgoals import step_subgoal
 from rlsys.planning.request import Request
 
 
@@ -16,9 +16,11 @@ def way(domain, *steps):
     world, vocabulary = domain.world, domain.world.vocabulary()
     if not all(step in vocabulary.actions for step in steps):
         return ()
-    aims = [step_aim(vocabulary, step)._replace(stage=at) for at, step in enumerate(steps)]
+    subgoals = [step_subgoal(vocabulary, step)._replace(stage=at) for at, step in enumerate(steps)]
     try:
-        found = FactSearch(world, vocabulary).for_brief(Brief(vocabulary, aims), (), ())
+        found = FactSearch(world, vocabulary).for_requirements(
+            Requirements(vocabulary, subgoals), (), ()
+        )
     except NoPlan:
         return ()
     return tuple(world.steps[op.name, *op.objects] for op in found.operators)
@@ -44,6 +46,23 @@ def test_a_step_that_no_example_gives_ground_for_is_declined(modelless):
     for task in ("take the hose", "mow the lawn"):
         answer = modelless.plan(Request(task, domain))
         assert (answer.steps, "The examples show no way" in answer.reason) == ((), True)
+
+
+def test_with_no_agent_a_step_is_planned_only_for_an_object_like_those_of_the_examples():
+    actions = [f"{verb} {plane}" for verb in ("empty", "clean") for plane in ("p1", "p2", "p3")]
+    actions += [f"drive van to {place}" for place in ("p1", "depot")] + ["drive cart to depot"]
+    examples = [Example("tidy p1", ("clean p1",)), Example("unload p2", ("empty p2",))]
+    domain = Domain(actions, examples)
+    assert way(domain, "clean p1") == ("clean p1",)
+    # P2 is full, which p1 may not have been. No example says anything of p3.
+    assert way(domain, "clean p2") == way(domain, "clean p3") == ()
+
+
+def test_a_precondition_that_one_example_meets_is_assumed_of_the_others_objects():
+    actions = [f"{verb} {van}" for verb in ("fuel", "test") for van in ("v1", "v2", "v3")]
+    plans = ("fuel v1", "test v1"), ("test v2",)
+    domain = Domain(actions, [Example(f"try {plan[0][-2:]}", plan) for plan in plans])
+    assert (way(domain, "test v1"), way(domain, "test v2"), way(domain, "test v3")) == (*plans, ())
 
 
 def test_a_tool_is_needed_by_the_step_that_uses_it_wherever_it_was_taken_from():
@@ -76,9 +95,9 @@ def test_pddl_that_cannot_be_used_is_refused_with_the_cause(tmp_path, old, new, 
         load_domain(tmp_path / "d.pddl", problem=POTTERY / "problem.pddl")
 
 
-def test_pddl_is_read_whatever_its_case_and_encoding(tmp_path, studio):
+def test_pddl_is_read_whatever_its_case_dashes_and_encoding(tmp_path, studio):
     for name in ("domain.pddl", "problem.pddl"):
-        text = (POTTERY / name).read_text().upper().replace("\n", "\r\n")
+        text = (POTTERY / name).read_text().upper().replace("\n", "\r\n").replace(" - ", " – ")
         (tmp_path / name).write_bytes(text.encode("utf-16"))
     domain = load_domain(
         tmp_path / "domain.pddl", POTTERY / "actions.txt", problem=tmp_path / "problem.pddl"

@@ -1,253 +1,225 @@
 """What a step needs: all that was so whenever the examples took its like (Stern and Juba, 2017).
 
-That errs on the safe side. A step that the examples say nothing about is never planned.
+Each use of a template proposes preconditions, and one that any other use contradicts is dropped.
+Where a use leaves one unknown, the first state is assumed to meet it.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rlsys.lm.words import are_alike, is_function_word
-from rlsys.planning.learning.traces import AGENT, HAND, Step, Traces, Use
+from rlsys.pddl.syntax import Fact
+from rlsys.planning.learning.steps import AGENT, HAND, Step
+from rlsys.planning.learning.traces import START, Traces, Use, effect_of
 
-#: Any thing, and the place where the agent is.
-ANY, HERE = "ANY", "HERE"
-#: A thing, or the position of one in the step.
-Term = str | int
+ANY = "ANY"
+_SPATIAL = ("near", "at", "clear")
 
 
-class Feature(NamedTuple):
-    """Something that may be so before a step."""
+class Need(NamedTuple):
+    """A lifted precondition."""
 
-    #: "in": a thing is in or on another. "at": it is at a place. "with": two are at one place.
-    #: "clear": nothing is in or on it. "loose": it is in or on no other thing.
-    #: Otherwise this is the form of a step that was done.
+    #: One of `_SPATIAL`, or else the template of a step whose effect must hold.
     kind: str
-    terms: tuple[Term, ...]
+    #: Each is an object, ANY, or the position of one of the step's own objects.
+    terms: tuple[str | int, ...]
 
     @property
     def is_own(self) -> bool:
         return any(isinstance(term, int) for term in self.terms)
 
-    @property
-    def is_spatial(self) -> bool:
-        return self.kind in ("at", "with", "clear", "loose")
-
 
 class Preconditions:
-    def __init__(self, traces: Traces, tasks: Sequence[str]) -> None:
-        self._traces, self._tasks = traces, tasks
-        self.uses: dict[str, list[Use]] = defaultdict(list)
-        seen: dict[str, list[set[Feature]]] = defaultdict(list)
-        for use in traces.uses:
-            self.uses[use.step.form].append(use)
-            seen[use.step.form].append(self._features(use))
-        self._common = {form: set.intersection(*each) for form, each in seen.items()}
-        #: For a form with one thing in one position: what was so then, beyond the form's own needs.
-        self._special: dict[tuple[str, int, str], set[Feature]] = {}
-        for form, uses in self.uses.items():
-            for use, features in zip(uses, seen[form], strict=True):
-                for at, thing in enumerate(use.step.things):
-                    self._special[form, at, thing] = (
-                        self._special.get((form, at, thing), features) & features
-                    )
-        self._prune()
+    def __init__(self, traces: Traces) -> None:
+        self._traces = traces
+        self._asked = [*map(_asked_for, traces.tasks, traces.plans)]
+        # What one template shows of the first state tells the next one more.
+        self._learn()
+        self._learn()
+        traces.homes = {name: START + name for name in sorted(traces.travellers)} | traces.homes
+        self._learn()
+        self._drop_coincidences()
 
-    def of(self, step: Step) -> set[Feature] | None:
+    def of(self, step: Step) -> list[Need] | None:
         """Return None if the examples give no ground for the step."""
-        form, opposite = step.form, self._traces.opposites.get(step.text)
-        if form not in self._common:
-            # Switching a thing off is taken to need what switching it on does.
-            is_known = opposite and opposite.form in self._common and opposite.things == step.things
-            return self.of(opposite) if opposite and is_known else None
-        needs = set(self._common[form])
-        for at, thing in enumerate(step.things):
-            if (form, at, thing) in self._special:
-                needs |= self._special[form, at, thing]
-            elif not self._traces.is_journey(step) and thing not in self._traces.places:
-                # A new thing may need whatever any of its likes did.
-                likes = (each for key, each in self._special.items() if key[:2] == (form, at))
-                needs |= {need for each in likes for need in each if at in need.terms}
-        return needs
+        if step.form in self.needs:
+            is_shown = any(use.step == step for use in self.uses[step.form])
+            return self.needs[step.form] if is_shown or self._is_like_its_uses(step) else None
+        # Switching a thing off is taken to need the place that switching it on does.
+        other = self._traces.opposites.get(step.text, step)
+        needs = self.needs.get(other.form)
+        return None if needs is None else [need for need in needs if need.kind in _SPATIAL]
 
-    def _features(self, use: Use) -> set[Feature]:
-        traces, things = self._traces, use.step.things
-        holders = traces.homes | use.holders
-
-        def term(thing: str) -> Term:
-            return things.index(thing) if thing in things else thing
-
-        features, here = set(), traces.place(AGENT, use.holders)
-        for step in use.done:
-            features.add(
-                Feature(step.form, tuple(HERE if term(t) == here else term(t) for t in step.things))
-            )
-            features.add(
-                Feature(step.form, tuple(term(t) if t in things else ANY for t in step.things))
-            )
-        for thing, holder in holders.items():
-            is_put = thing in use.holders or (
-                thing in things and use.step.mover != thing and holder in things
-            )
-            if thing not in traces.travellers and is_put:
-                features |= {
-                    Feature("in", (term(thing), term(holder))),
-                    Feature("in", (ANY, term(holder))),
-                }
-            elif (
-                thing in things
-                and thing in traces.movable - traces.travellers
-                and holder in traces.places
-            ):
-                features.add(Feature("in", (term(thing), term(holder))))
-        places = {name: traces.place(name, use.holders) for name in (AGENT, *things)}
-        for name, place in places.items():
-            if place and name not in traces.places:
-                features.add(Feature("at", (term(name), place)))
-            features |= {
-                Feature("with", (term(name), term(o)))
-                for o in places
-                if o != name and place and places[o] == place
-            }
-        stacked = traces.movable - traces.travellers
-        features |= {
-            Feature("clear", (at,))
-            for at, thing in enumerate(things)
-            if thing in stacked and thing not in holders.values()
-        }
-        if (
-            use.step.mover in stacked
-            and not use.step.source
-            and traces.place(holders.get(use.step.mover, ""), {}) == holders.get(use.step.mover, "")
-        ):
-            features.add(Feature("loose", (0,)))
-        return features
-
-    def _prune(self) -> None:
-        """Drop what was so by chance: for another step of the same example, or for its task."""
-        traces = self._traces
-
-        def ground(need: Feature, step: Step) -> Feature:
-            return Feature(
-                need.kind, tuple(step.things[t] if isinstance(t, int) else t for t in need.terms)
-            )
-
-        def words(*texts: Term) -> set[str]:
-            return {
-                w
-                for text in texts
-                for w in str(text).split()
-                if w.isalnum() and not is_function_word(w)
-            }
-
-        def is_sure(need: Feature, use: Use) -> bool:
-            tasks = {self._tasks[other.example] for other in self.uses[use.step.form]}
-            is_related = need.is_own or words(*need.terms) & words(use.step.text) - words(
-                use.step.form.split()[0]
-            )
-            return bool(is_related) or (len(tasks) > 1 and need in self._common[use.step.form])
-
-        reasons: dict[int, set[Feature]] = defaultdict(set)
-        asked: dict[int, set[Feature]] = defaultdict(set)
-        for use in traces.uses:
-            step = use.step
-            special = (self._special[step.form, at, thing] for at, thing in enumerate(step.things))
-            needs = self._common[step.form].union(*special)
-            undone = traces.opposites.get(step.text, step)
-            sure = {ground(need, step) for need in needs if is_sure(need, use)} - {undone[1:3]}
-            reasons[use.example] |= sure | {
-                Feature(n.kind, (ANY, *n.terms[1:])) for n in sure if n.terms[1:] == (HAND,)
-            }
-            task = words(self._tasks[use.example].lower())
-            if not step.mover and any(are_alike(step.form.split()[0], word) for word in task):
-                reasons[use.example].add(Feature(step.form, step.things))
-                asked[use.example].add(Feature(step.form, step.things))
-
-        def is_needed(need: Feature, uses: Sequence[Use]) -> bool:
-            is_explained = all(ground(need, use.step) in reasons[use.example] for use in uses)
-            return need.is_spatial or any(is_sure(need, use) for use in uses) or not is_explained
-
-        def is_chance(need: Feature, uses: Sequence[Use]) -> bool:
-            """Taking and putting need a way in, and not what else was once done to the thing."""
-            step = uses[0].step
-            if (
-                need.is_spatial
-                or need.kind == "in"
-                or len({self._tasks[u.example] for u in uses}) > 1
-            ):
-                return False
-            if step.mover and not traces.is_journey(step):
-                return not any(s.form == need.kind for s in traces.opposites.values())
-            return ground(need, step) in asked[uses[0].example] and need.is_own
-
-        for (form, at, thing), needs in self._special.items():
-            uses = [use for use in self.uses[form] if use.step.things[at] == thing]
-            is_last = at == len(uses[0].step.things) - 1
-            self._special[form, at, thing] = {
-                need
-                for need in needs - self._common[form]
-                if not (need.is_spatial or need.kind == "in" or ANY in need.terms)
-                and (at in need.terms or (is_last and not need.is_own and is_needed(need, uses)))
-                and not is_chance(need, uses)
-            }
-        for form, needs in self._common.items():
-            kept = {need for need in needs if is_needed(need, self.uses[form])}
-            # That some other thing is somewhere else is no need.
-            kept -= {
-                n
-                for n in kept
-                if n.kind == "in"
-                and not (n.is_own or n.terms[1] == HAND or str(n.terms[1]) in form)
-            }
-            # To fire the kiln, it does not matter what is in it.
-            contents = {
-                n for n in kept if n.kind == "in" and n.terms[1] != HAND and n.terms[0] != ANY
-            }
-            contents = {need for need in contents if isinstance(need.terms[0], str)}
-            needs, kept = needs - contents, kept - contents
-            # A need with a wildcard adds nothing to the same need with its thing, and goes with it.
-            vague = {
-                Feature(
-                    n.kind,
-                    tuple(
-                        t if isinstance(t, int) or (n.kind == "in" and at) else ANY
-                        for at, t in enumerate(n.terms)
-                    ),
-                )
-                for n in needs
-                if ANY not in n.terms
-            }
-            vague |= {
-                Feature("in", (ANY, n.terms[1]))
-                for n in needs
-                if n.kind == "in" and ANY not in n.terms
-            }
-            kept = {need for need in kept if ANY not in need.terms or need not in vague}
-            self._common[form] = self._generalised(form, kept)
-
-    def _generalised(self, form: str, needs: set[Feature]) -> set[Feature]:
-        """Drop a particular place, where being with the step's own things explains it."""
-        traces, uses = self._traces, self.uses[form]
-        step = uses[0].step
-        if traces.is_journey(step):
-            return {
-                need
-                for need in needs
-                if not need.is_spatial
-                and (need.kind != "in" or (need.terms[1] == HAND and len(uses) > 2))
-            }
-        if step.mover and not step.target:
-            needs = {need for need in needs if need.is_spatial or need.kind == "in"}
-        fixed = [
-            at
-            for at in range(len(step.things))
-            if all(use.step.things[at] not in traces.movable for use in uses)
+    def facts(self, need: Need, step: Step) -> list[Fact]:
+        """Return the facts that each meet a need. With none, the need does not apply."""
+        terms = [step.things[term] if isinstance(term, int) else term for term in need.terms]
+        if need.kind in _SPATIAL:
+            return [(need.kind, *terms)]
+        return [
+            effect_of(other)
+            for other in self._traces.by_form[need.kind]
+            if all(term in (ANY, thing) for term, thing in zip(terms, other.things, strict=True))
         ]
-        is_with_fixture = any(need.kind == "with" and need.terms[0] in fixed for need in needs)
-        if not (is_with_fixture or (step.mover and (step.target in (HAND, "") or not fixed))):
-            return needs
-        # Nor does it matter where a thing lay, if it was only ever taken from where it is at first.
-        is_unmoved = all(use.step.things[0] not in use.holders for use in uses)
-        is_unmoved &= all(need.terms[0] == 0 for need in needs if need.kind == "in")
-        homes = {need for need in needs if need.kind == "in" and need.terms[1] in traces.places}
-        return {need for need in needs if need.kind != "at" and not (is_unmoved and need in homes)}
+
+    def _is_like_its_uses(self, step: Step) -> bool:
+        """Whether nothing sets a step's objects apart from those that its template was seen with.
+
+        Around one agent, things differ mostly in their places. Otherwise each one's state counts.
+        """
+        traces, uses = self._traces, self.uses[step.form]
+        if AGENT in traces.travellers:
+            return True
+        # A preparation that cannot be made for this object may have a counterpart.
+        for need in self.needs[step.form]:
+            if not self.facts(need, step) and all(self.facts(need, use.step) for use in uses):
+                return False
+        taken = [other for plan in traces.plans for other in plan]
+        if traces.travels(step) or step.text in traces.opposites:
+            return True
+        known = {*traces.homes, *(thing for other in taken for thing in other.things)}
+        if step.mover and traces.homes.get(step.mover, START).startswith(START):
+            known &= {other.mover for other in taken} | {*step.things[1:]}
+
+        def pending(things: Sequence[str]) -> set[str]:
+            own = (other for other in taken if other.things[:1] == things[:1] and not other.mover)
+            return {other.form for other in own if other.text not in traces.opposites}
+
+        # What an example does to this object, and to none of those, may have to come first.
+        usual = {step.form}.union(*(pending(use.step.things) for use in uses))
+        return known >= {*step.things} and (bool(step.mover) or pending(step.things) <= usual)
+
+    def _learn(self) -> None:
+        self.uses: dict[str, list[Use]] = defaultdict(list)
+        for use in self._traces.uses():
+            # A step that only tidies up is taken wherever that happens to suit.
+            if self._traces.opposites.get(use.step.text) not in use.before:
+                self.uses[use.step.form].append(use)
+        self.needs = {}
+        for form, uses in self.uses.items():
+            proposed = dict.fromkeys(need for use in uses for need in self._proposed(use))
+            self.needs[form] = [need for need in proposed if self._survives(need, uses)]
+
+    def _survives(self, need: Need, uses: Sequence[Use]) -> bool:
+        traces = self._traces
+        known = dict(traces.homes), dict(traces.first_done)
+        for use in uses:
+            values = {fact: traces.value(fact, use) for fact in self.facts(need, use.step)}
+            if not values or any(values.values()):
+                continue
+            unknown = [fact for fact, value in values.items() if value is None]
+            is_vague = ANY in need.terms and (need.terms[0] == ANY or min(values)[0] == "at")
+            if is_vague or not unknown:
+                traces.homes, traces.first_done = known
+                return False
+            traces.assume(unknown[0], use)
+        return True
+
+    def _proposed(self, use: Use) -> Iterator[Need]:
+        traces, step, things = self._traces, use.step, use.step.things
+
+        def lifted(kind: str, names: Sequence[str], other: str = "") -> Need:
+            return Need(kind, tuple(things.index(n) if n in things else other or n for n in names))
+
+        is_trip = traces.travels(step)
+        if not is_trip:
+            yield from (lifted(kind, names) for kind, *names in self._surroundings(use))
+        is_handling = HAND in (step.target, step.mover and use.holders.get(step.mover))
+        for text, other in traces.opposites.items() if not step.mover else ():
+            # A switch on one of its own things was set so from the start, in every use.
+            if (
+                other.things
+                and {*other.things} <= {*things}
+                and step.text not in (text, other.text)
+            ):
+                need = lifted(other.form, other.things)
+                uses = self.uses[step.form]
+                if all(traces.value(f, u) for u in uses for f in self.facts(need, u.step)):
+                    yield need
+        for other in use.before:
+            is_related = not {*things}.isdisjoint(other.things)
+            if (
+                not traces.value(effect_of(other), use)
+                or (other in self._asked[use.example] or other.form == step.form)
+                or (traces.travels(other) and not (other.mover in things and not other.source))
+                or (other.mover and (is_trip or other.target == HAND))
+                or (is_handling and other.text not in traces.opposites)
+            ):
+                continue
+            if is_related:
+                yield lifted(other.form, other.things, ANY)
+            elif not (other.mover or is_trip):
+                yield lifted(other.form, other.things)
+
+    def _surroundings(self, use: Use) -> Iterator[Fact]:
+        """Yield the facts about places that a step may depend on."""
+        traces, step, things = self._traces, use.step, use.step.things
+        task = traces.tasks[use.example]
+        for name in sorted(traces.travellers):
+            own = [other for other in use.before if name in other.things]
+            has_come = name == AGENT or (own and traces.travels(own[-1]))
+            for thing in things:
+                is_loaded = name in (step.source, step.target)
+                if thing != name and (
+                    has_come or (name in things and (is_loaded or thing in traces.places))
+                ):
+                    yield ("near", name, thing)
+        for name, holder in (traces.homes | use.holders).items():
+            if name == AGENT:
+                # A walk to one of the step's own things is explained by that thing.
+                is_needed = not step.mover and all(
+                    thing in use.holders or traces.value(("near", AGENT, thing), use) is False
+                    for thing in things
+                )
+            elif holder == HAND:
+                is_needed = name in things or not step.mover
+            elif holder in things:
+                is_needed = name in use.holders and (name in things or name not in task)
+            else:
+                # One of several numbered places, or one that the task chose, is no workplace.
+                is_chosen = re.search(rf"^{START}|\d|\b\w$", holder) or holder in task
+                is_fixed = name in use.holders or not (step.mover or AGENT in traces.travellers)
+                is_needed = name in things and is_fixed and not is_chosen
+            if is_needed:
+                yield ("at", name, holder)
+        left = {traces.homes.get(name, "") for name in use.holders if name != AGENT}
+        emptied = left.intersection(things) if not step.mover else ()
+        for holder in sorted({HAND, step.target} - traces.places - {""} | {*emptied}):
+            yield ("clear", holder)
+
+    def _drop_coincidences(self) -> None:
+        """What one example alone suggests is dropped if another of its steps surely needs it."""
+
+        def is_sure(need: Need, uses: Sequence[Use]) -> bool:
+            is_place = need.kind in _SPATIAL and need.terms[1:] != (HAND,)
+            return need.is_own or is_place or len({self._traces.tasks[u.example] for u in uses}) > 1
+
+        explained = {
+            (use.example, fact)
+            for form, uses in self.uses.items()
+            for need in self.needs[form]
+            if is_sure(need, uses)
+            for use in uses
+            for fact in self.facts(need, use.step)
+        }
+        for form, uses in self.uses.items():
+            self.needs[form] = [
+                need
+                for need in self.needs[form]
+                if is_sure(need, uses)
+                or explained.isdisjoint(
+                    (uses[0].example, f) for f in self.facts(need, uses[0].step)
+                )
+            ]
+
+
+def _asked_for(task: str, plan: Sequence[Step]) -> list[Step]:
+    """Return a step for each part of a task but the last. It is a goal, and prepares nothing."""
+
+    def shared(part: str, step: Step) -> int:
+        words = [word for word in re.findall(r"\w+", part) if not is_function_word(word)]
+        return sum(are_alike(word, own) for word in words for own in step.text.split())
+
+    parts = re.split(r"\b(?:and|then)\b", task)[:-1] if plan else []
+    return [max(plan, key=lambda step: (shared(part, step), not step.mover)) for part in parts]

@@ -1,26 +1,16 @@
 """The world of a domain that has only actions and examples, written as a PDDL definition."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import combinations, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
-from rlsys.pddl.syntax import (
-    TRUE,
-    Definition,
-    Effect,
-    Fact,
-    Formula,
-    Junction,
-    Literal,
-    Parameters,
-    Schema,
-)
+from rlsys.pddl.syntax import TRUE, Definition, Effect, Fact, Formula, Junction, Literal, Schema
 from rlsys.planning.domain import Example
-from rlsys.planning.learning.preconditions import ANY, HERE, Feature, Preconditions
-from rlsys.planning.learning.traces import AGENT, HAND, START, Step, Traces, parsed
-from rlsys.planning.pddl import PddlVocabulary, PddlWorld
-from rlsys.planning.reading.vocabulary import Frame, Vocabulary, Way
+from rlsys.planning.learning.preconditions import Need, Preconditions
+from rlsys.planning.learning.steps import AGENT, HAND, Step, is_journey, parsed
+from rlsys.planning.learning.traces import Traces, effect_of
+from rlsys.planning.pddl import PddlWorld
+from rlsys.planning.reading.vocabulary import Conjunction, Frame, Vocabulary
 from rlsys.planning.wording import filled
 
 #: Of a longer list, only the steps that the examples take are planned with.
@@ -37,21 +27,17 @@ def _any(parts: Iterable[Formula]) -> Formula:
     return Junction(False, (*parts,), {})
 
 
-def _done(step: Step) -> Fact:
-    return ("did", step.text)
-
-
 class LearnedWorld(PddlWorld):
     """`(at x y)` says that x is in or on y, and `(within x p)` that it is at the place p."""
 
     # A plan that is hard to find is far from the examples, and so not to be trusted.
-    search_work = PddlWorld.search_work // 40
+    search_work = PddlWorld.search_work // 200
 
     def __init__(self, actions: Sequence[str], examples: Sequence[Example]) -> None:
         shown = {step for example in examples for step in example.steps}
-        self.listed = parsed([a for a in actions if len(actions) <= _MOST_STEPS or a in shown])
-        traces = Traces(self.listed, examples)
-        writer = _Writer(traces, Preconditions(traces, [example.task for example in examples]))
+        listed = parsed([a for a in actions if len(actions) <= _MOST_STEPS or a in shown])
+        writer = _DefinitionWriter(Traces(listed, examples))
+        self.listed, self.unsure_steps = writer.traces.steps, writer.unsure_steps()
         super().__init__(writer.definition())
 
     def wording(self, name: str, objects: Sequence[str]) -> str:
@@ -61,273 +47,137 @@ class LearnedWorld(PddlWorld):
         return _LearnedVocabulary(self)
 
 
-class _Writer:
-    def __init__(self, traces: Traces, preconditions: Preconditions) -> None:
-        self._traces, self._preconditions = traces, preconditions
+class _DefinitionWriter:
+    def __init__(self, traces: Traces) -> None:
+        self.traces, self._preconditions = traces, Preconditions(traces)
         self._steps = [*traces.steps.values()]
         self._things = sorted({thing for step in self._steps for thing in step.things})
-        self._places = sorted(
-            traces.places | {h for h in traces.homes.values() if h.startswith(START)}
-        )
-        self._by_form: dict[str, list[Step]] = defaultdict(list)
-        self._holders: dict[str, set[str]] = defaultdict(set)
+        self._places = sorted(traces.places | {*filter(traces.is_place, traces.homes.values())})
+        # A fixture that no example names is taken to be where its likes all are.
+        for steps in traces.by_form.values() if AGENT in traces.travellers else ():
+            for likes in zip(*(step.things for step in steps), strict=True):
+                if len(homes := {traces.homes[t] for t in likes if t in traces.homes}) == 1:
+                    fixtures = sorted({*likes} - traces.movable - traces.places)
+                    traces.homes = dict.fromkeys(fixtures, min(homes)) | traces.homes
+        #: Where each thing can be.
+        self._holders = defaultdict(set, {thing: {home} for thing, home in traces.homes.items()})
         for step in self._steps:
-            self._by_form[step.form].append(step)
             self._holders[step.mover] |= {step.target} if step.target else {*self._places, _NOWHERE}
-        for thing, home in traces.homes.items():
-            self._holders[thing].add(home)
-        self._portable = [thing for thing in self._things if HAND in self._holders[thing]]
-        self._piled = {step.target for step in self._steps}.intersection(self._portable)
-        self._has_two_ways = len({step.form for step in self._steps if step.target == HAND}) > 1
+        needs = self._preconditions.needs.values()
+        self._preparations = {need.kind for each in needs for need in each}
         # Where the examples pass through places, they show the only ways that are known.
-        journeys = [use for use in traces.uses if traces.is_journey(use.step)]
-        passes = (
-            a.mover == b.mover and traces.is_journey(a) and traces.is_journey(b)
-            for plan in traces.plans
-            for a, b in pairwise(plan)
-        )
-        self._has_map, self._ways = any(passes), dict[frozenset, set[Step]]()
-        for use in journeys:
-            way = frozenset((traces.place(use.step.mover, use.holders), use.step.target))
-            opened = {step for step in use.done if step.text.startswith(("open", "unlock"))}
-            self._ways[way] = self._ways.get(way, opened) & opened
-        self._travelled_with = {step for use in journeys for step in use.done}
+        trips = [use for use in traces.uses() if traces.travels(use.step) and not use.step.source]
+        self._roads = [{traces.root(u.step.mover, u.holders), u.step.target} for u in trips]
+        pairs = (pair for plan in traces.plans for pair in pairwise(plan))
+        self._has_map = any(a.mover == b.mover == AGENT for a, b in pairs)
+
+    def unsure_steps(self) -> set[str]:
+        """Return the steps that may be done already, as some of their likes are at first."""
+        traces, known = self.traces, self.traces.first_done
+        forms = {traces.steps[text].form for text, is_done in known.items() if is_done}
+        return {
+            step.text
+            for step in self._steps
+            if traces.plans and not step.mover and step.text not in known
+            if step.form in forms or step.text in traces.opposites
+        }
 
     def definition(self) -> Definition:
-        traces = self._traces
-        init: set[Fact] = {("at", thing, home) for thing, home in traces.homes.items()}
-        init |= {("at", HAND, AGENT), *(("last", thing, _NOWHERE) for thing in self._things)}
-        for plan in traces.plans:
-            for at, step in enumerate(plan):
-                # If a step comes before its opposite, the opposite is so at first.
-                if (
-                    (other := traces.opposites.get(step.text))
-                    and other not in plan[:at]
-                    and _done(step) not in init
-                ):
-                    init.add(_done(other))
-        self._init = init
+        traces = self.traces
+        init: set[Fact] = {("at", *each) for each in (*traces.homes.items(), (HAND, AGENT))}
+        init |= {("did", text) for text, is_done in traces.first_done.items() if is_done}
         names = [
-            *dict.fromkeys(
-                [*self._things, *self._places, AGENT, HAND, _NOWHERE, *traces.steps, *self._by_form]
-            )
+            *dict.fromkeys([*self._things, *self._places, AGENT, HAND, _NOWHERE, *traces.steps])
         ]
         members = {"object": names, _HERE: self._places} | {f"={name}": [name] for name in names}
         inside = _all([Literal(("at", "?x", "?y")), Literal(("within", "?y", "?p"))])
-        head = Effect({}, TRUE, Literal(("within", "?x", "?p")))
+        head = (Effect({}, TRUE, Literal(("within", "?x", "?p"))),)
         axioms = [
-            Schema("within", {"?x": (f"={p}",), "?p": (f"={p}",)}, TRUE, (head,))
-            for p in self._places
+            Schema("within", {"?x": (f"={p}",), "?p": (f"={p}",)}, TRUE, head) for p in self._places
         ]
         axioms.append(
-            Schema("within", dict.fromkeys(("?x", "?p", "?y"), ("object",)), inside, (head,))
+            Schema("within", dict.fromkeys(("?x", "?p", "?y"), ("object",)), inside, head)
         )
-        actions = [schema for step in self._steps if (schema := self._schema(step))]
-        predicates = {name: {} for name in ("at", "within", "did", "last")}  # type: ignore[var-annotated]
+        known = ((s, self._preconditions.of(s) if traces.plans else []) for s in self._steps)
+        actions = [self._schema(step, needs) for step, needs in known if needs is not None]
+        predicates: dict[str, dict] = {name: {} for name in ("at", "within", "did")}
         return Definition("", members, predicates, actions, axioms, frozenset(init), None, TRUE)
 
-    def _schema(self, step: Step) -> Schema | None:
-        traces = self._traces
-        needs = self._preconditions.of(step) if traces.uses else set()
-        if needs is None:
-            return None
-        needs = {
-            Feature(kind, tuple(step.things[t] if isinstance(t, int) else t for t in terms))
-            for kind, terms in needs
-        }
-        unused = ("with", *["at"] * (not traces.places), *["loose"] * (step.mover in self._piled))
-        parts = [self._formula(need) for need in sorted(needs) if need.kind not in unused]
-        together = {term for need in needs if need.kind == "with" for term in need.terms} | {
-            traces.actor(step)
-        } - {""}
-        if not (traces.uses and traces.places):
-            together = set()
-        parts += [Literal(("within", str(name), _HERE)) for name in sorted(map(str, together))]
-        effects = [Literal(_done(step))] * (not step.mover)
+    def _schema(self, step: Step, needs: Sequence[Need]) -> Schema:
+        traces = self.traces
+        options = [self._preconditions.facts(need, step) for need in needs]
+        together = {name for facts in options for f in facts if f[0] == "near" for name in f[1:]}
+        if step.mover and not step.target and traces.plans:
+            together |= {traces.actor(step)} - {""}
+        parts: list[Formula] = [Literal(("within", name, _HERE)) for name in sorted(together)]
+        parts += [_any(map(self._formula, facts)) for facts in options if facts]
+        parts += self._untried(step)
         if step.mover:
-            target = step.target or (_HERE if together else _NOWHERE)
-            effects += [
-                Literal(("at", step.mover, old), False) for old in sorted(self._holders[step.mover])
-            ]
-            effects.append(Literal(("at", step.mover, target)))
-            parts.append(Literal(("at", step.mover, target), False))
-            # To set a thing down beside the kiln is not to put it in the kiln.
-            inside = (
-                s.target for s in self._steps if s.mover == step.mover and s.target in traces.places
-            )
-            parts += [Literal(("=", _HERE, place), False) for place in inside if not step.target]
-            parts += self._for_moving(step) if traces.uses else ()
-        elif other := traces.opposites.get(step.text):
-            effects.append(Literal(_done(other), False))
-        if not step.mover and (step.text in traces.opposites or not self._is_repeated(step)):
-            parts.append(Literal(_done(step), False))
-        if traces.uses and len(step.things) > 1 and not step.mover:
-            # A cup that was filled with tea may not be fit to fill with cocoa.
-            likes = (
-                s for s in self._by_form[step.form] if s.things[0] == step.things[0] and s != step
-            )
-            parts += [Literal(_done(like), False) for like in likes]
-        if traces.uses:
-            parts += [*self._limits(step), *self._for_piles(step)]
-            effects += self._used_up(needs)
-        if step.things and traces.uses and AGENT not in traces.travellers:
-            thing = step.things[0]
-            parts.append(self._in_sequence(step))
-            effects += [Literal(("last", thing, form), False) for form in self._by_form if form]
-            effects += [
-                Literal(("last", thing, step.form)),
-                Literal(("last", thing, _NOWHERE), False),
-            ]
-        parameters: Parameters = {f"?{at}": (f"={thing}",) for at, thing in enumerate(step.things)}
+            made = ("at", step.mover, step.target or (_HERE if together else _NOWHERE))
+            undone = [("at", step.mover, old) for old in sorted(self._holders[step.mover])]
+            parts += self._for_moving(step)
+        else:
+            made, other = effect_of(step), traces.opposites.get(step.text)
+            undone = [effect_of(other)] if other else []
+        # What an example does over again serves one step only.
+        undone += [
+            f for facts in options for f in facts if f[0] == "did" and self._is_used_up(f[1])
+        ]
+        if step.mover or not (self._is_used_up(step.text) or not (traces.plans or undone)):
+            parts.append(Literal(made, False))
+        effects = [*(Literal(fact, False) for fact in undone), Literal(made)]
+        parameters = {f"?{at}": (f"={thing}",) for at, thing in enumerate(step.things)}
         parameters[_HERE] = (_HERE if together else f"={_NOWHERE}",)
         return Schema(
-            step.form, parameters, _all(parts), tuple(Effect({}, TRUE, e) for e in effects)
+            step.form, {**parameters}, _all(parts), tuple(Effect({}, TRUE, e) for e in effects)
         )
 
-    def _formula(self, need: Feature) -> Formula:
-        kind, terms = need.kind, [*map(str, need.terms)]
-        if kind == "at":
-            return Literal(("within", *terms))
-        if kind == "clear":
-            return _all(Literal(("at", thing, terms[0]), False) for thing in self._things)
-        if kind == "loose":
-            return _any(Literal(("at", terms[0], place)) for place in (*self._places, _NOWHERE))
-        if kind == "in":
-            put = {step.mover for step in self._steps if step.target == terms[1]}
-            things = sorted(put - self._traces.travellers) if terms[0] == ANY else terms[:1]
-            things = [t for t in things if terms[0] != ANY or ("at", t, terms[1]) not in self._init]
-            return _any(Literal(("at", thing, terms[1])) for thing in things)
-        ways = []
-        for step in self._by_form[kind]:
-            pairs = [*zip(terms, step.things, strict=True)]
-            if all(term in (ANY, HERE, thing) for term, thing in pairs):
-                there = (Literal(("at", AGENT, thing)) for term, thing in pairs if term == HERE)
-                ways.append(_all([Literal(_done(step)), *there]))
-        return _any(ways)
+    def _formula(self, fact: Fact) -> Formula:
+        if fact[0] != "clear":
+            return TRUE if fact[0] == "near" else Literal(fact)
+        # What can never be put down may have been used up, and is in no step's way.
+        inside = (t for t in self._things if fact[1] != HAND or len(self._holders[t]) > 2)
+        return _all(Literal(("at", thing, fact[1]), False) for thing in inside)
 
-    def _for_moving(self, step: Step) -> Iterable[Formula]:
-        traces, thing = self._traces, step.mover
-        if step.source:
+    def _untried(self, step: Step) -> Iterator[Formula]:
+        """What prepares for one step may spoil another, unless an example shows otherwise."""
+        traces, uses = self.traces, self._preconditions.uses.get(step.form, ())
+
+        def bears_on(other: Step, step: Step) -> bool:
+            if other.text in traces.opposites:
+                return not (other.things or step.mover or traces.first_done.get(other.text))
+            return not (other.mover or {*other.things[:1]}.isdisjoint(step.things))
+
+        for form in sorted({*self._preparations, step.form}) if uses else ():
+            others = [other for other in traces.by_form.get(form, ()) if other != step]
+            seen = (
+                traces.value(effect_of(o), u) for u in uses for o in others if bears_on(o, u.step)
+            )
+            if not any(seen):
+                yield from (Literal(effect_of(o), False) for o in others if bears_on(o, step))
+
+    def _for_moving(self, step: Step) -> Iterator[Formula]:
+        traces, thing = self.traces, step.mover
+        if step.source and traces.plans:
             yield Literal(("at", thing, step.source))
-        if traces.is_journey(step):
-            if self._has_map:
-                ways = ((p, self._ways.get(frozenset((p, step.target)))) for p in self._places)
-                yield _any(
-                    _all([Literal(("at", thing, p)), *(Literal(_done(s)) for s in sorted(opened))])
-                    for p, opened in ways
-                    if opened is not None
-                )
-                # What was open whenever the examples went anywhere may be a door on the way.
-                shut = (s for s in self._steps if s.text.startswith(("close", "shut", "lock")))
-                yield _all(
-                    Literal(_done(s), False)
-                    for s in shut
-                    if s not in self._travelled_with and _done(s) not in self._init
-                )
-            return
-        # What can be opened must be open, for a thing to go in or come out.
-        for holder in sorted(self._holders[thing]):
-            if door := traces.steps.get(f"open {holder}"):
-                is_open = Literal(_done(door))
-                yield (
-                    is_open
-                    if holder == step.target
-                    else _any([is_open, Literal(("at", thing, holder), False)])
-                )
+        elif traces.travels(step) and self._has_map:
+            ends = (place for place in self._places if {place, step.target} in self._roads)
+            yield _any(Literal(("at", thing, place)) for place in ends)
+        for other in (other for other in self._steps if other.mover == thing):
+            # To set a thing down beside the kiln is not to put it in the kiln.
+            if not step.target and other.target in traces.places:
+                yield Literal(("=", _HERE, other.target), False)
+            # What has a step that takes it off something must be taken off first.
+            if other.source and not (step.source or step.target == HAND or is_journey(step)):
+                yield Literal(("at", thing, other.source), False) if step.target else TRUE
 
-    def _in_sequence(self, step: Step) -> Formula:
-        """With no agent to follow, each thing's steps must come in an order that an example has.
-
-        A first step needs the thing's own first state, so it must be seen for that very thing,
-        unless no example ever prepares a thing for it.
-        """
-        before: dict[str, set[str]] = defaultdict(set)
-        for plan in self._traces.plans:
-            last: dict[str, str] = {}
-            for other in (other for other in plan if other.things):
-                if other.form == step.form:
-                    before[last.get(other.things[0], _NOWHERE)].add(other.things[0])
-                last[other.things[0]] = other.form
-        thing = step.things[0]
-        if len(before) > 1 and thing not in before[_NOWHERE]:
-            del before[_NOWHERE]
-        # Where a thing is moved to is checked by its place, so journeys follow each other freely.
-        forms = {*before, *[step.form] * self._traces.is_journey(step)}
-        return _any(Literal(("last", thing, form)) for form in sorted(forms))
-
-    def _for_piles(self, step: Step) -> Iterable[Formula]:
-        """Where things lie on each other, the examples show which are free at first, and how."""
-        traces, piled = self._traces, self._piled
-        for thing in piled.intersection(step.things):
-            first = [
-                use for use in traces.uses if thing in use.step.things and thing not in use.holders
-            ]
-            above = (
-                set.intersection(*({*use.holders} & piled for use in first)) if first else {thing}
-            )
-            is_moved = Literal(("at", thing, traces.homes.get(thing, START)), False)
-            is_free = _all(
-                Literal(("at", o, traces.homes.get(o, START)), False) for o in sorted(above)
-            )
-            yield is_free if first else _any(())
-            if step.target == HAND and not step.source:
-                is_shown = any(use.step == step for use in first)
-                is_on = _any(Literal(("at", thing, other)) for other in sorted(piled))
-                is_off = _all(
-                    [is_moved, *(Literal(("at", thing, o), False) for o in sorted(piled))]
-                )
-                later = is_on if step.form.startswith("un") else is_off
-                yield (
-                    _any([later, *[is_moved._replace(value=True)] * is_shown])
-                    if self._has_two_ways
-                    else TRUE
-                )
-
-    def _limits(self, step: Step) -> Iterable[Formula]:
-        """No more may be in hand than ever was, and no switch be set as it never was."""
-        traces = self._traces
-        other = traces.opposites.get(step.text)
-        uses = (
-            self._preconditions.uses.get(step.form)
-            or self._preconditions.uses[other.form if other else ""]
-        )
-        if traces.is_journey(step):
-            return
-        if step.target == HAND:
-            uses = [use for use in traces.uses if use.step.target == HAND]
-        # What can never be put down may have been used up, and is in no step's way but a taking's.
-        held = {t for t in self._portable if step.target == HAND or len(self._holders[t]) > 2}
-        most = max(sum(use.holders.get(thing) == HAND for thing in held) for use in uses)
-        if most <= (step.target == HAND):
-            for group in combinations(sorted(held), most + 1):
-                yield _any(Literal(("at", thing, HAND), False) for thing in group)
-        seen = {done.form for use in uses for done in use.done} | {
-            step.form,
-            other.form if other else "",
-        }
-        for text in () if step.mover else traces.opposites:
-            switch = traces.steps[text]
-            if (
-                switch.form not in seen
-                and _done(switch) not in self._init
-                and re.match(r"start|\w+ on\b", text)
-            ):
-                yield Literal(_done(switch), False)
-
-    def _is_repeated(self, step: Step) -> bool:
-        return not self._traces.uses or any(plan.count(step) > 1 for plan in self._traces.plans)
-
-    def _used_up(self, needs: set[Feature]) -> list[Literal]:
-        """What an example does over again serves one step only."""
-        needed = (s for n in needs for s in self._by_form.get(n.kind, ()) if s.things == n.terms)
-        return [
-            Literal(_done(other), False)
-            for other in sorted(needed)
-            if other.text not in self._traces.opposites and self._is_repeated(other)
-        ]
+    def _is_used_up(self, text: str) -> bool:
+        step = self.traces.steps[text]
+        is_repeated = any(plan.count(step) > 1 for plan in self.traces.plans)
+        return is_repeated and text not in self.traces.opposites
 
 
-class _LearnedVocabulary(PddlVocabulary):
+class _LearnedVocabulary(Vocabulary):
     knows_first_state = False
 
     def __init__(self, world: LearnedWorld) -> None:
@@ -372,10 +222,10 @@ class _LearnedVocabulary(PddlVocabulary):
         self.objects = things
         self.facts = frozenset(fact for fact in self.facts if fact[0] in ("at", "did"))
 
-    def outcome(self, action: Fact, named: Sequence[str]) -> Way:
+    def outcome(self, action: Fact, named: Sequence[str]) -> Conjunction:
         step = self._listed[filled(action[0], action[1:])]
         if not step.mover:
-            return (Literal(_done(step)),)
+            return (Literal(effect_of(step)),)
         return (Literal(("at", step.mover, step.target or action[-1])),)
 
     def involved(self, action: Fact) -> frozenset[str]:

@@ -1,1 +1,1 @@
-"""Read a request as aims over a domain's own objects, actions and facts."""
+"""Read a request as subgoals over a domain's own objects, actions and facts."""

@@ -139,11 +139,9 @@ def role_of(vocabulary: Vocabulary, phrase: Phrase, candidate: Candidate, number
     is_related = any(vocabulary.are_related(member, named) for member in mention.members)
     if is_related and (preposition in _PLACES if preposition else following == MARK):
         return "members"
-    is_verb_next = following not in ("", MARK) and not re.fullmatch(PREPOSITION, following)
-    is_subject = not (preposition or number) and len(phrase.arguments) > 1 and is_verb_next
     # After "put A", a place is where it goes.
     is_goal = phrase.words[0] in ("put", "place", "set") and preposition not in ("with", "using")
-    if is_subject or (preposition in _MEANS and not is_goal):
+    if preposition in _MEANS and not is_goal:
         actions = vocabulary.actions_in(candidate.frame, candidate.rows)
         if any(not vocabulary.involved(action).isdisjoint(mention.members) for action in actions):
             return "means"

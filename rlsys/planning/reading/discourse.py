@@ -94,12 +94,19 @@ class Discourse:
 
     def with_implied(self, phrase: Phrase, following: Sequence[Clause]) -> Phrase | None:
         """Supply the object of "wash and dry the cup", or of "have the cup washed and dried"."""
-        if len(phrase.content) > 1 or not all(each.preposition for each in phrase.arguments):
+        if phrase.arguments and (
+            phrase.content[1:] or not all(a.preposition for a in phrase.arguments)
+        ):
             return None
         ahead = [each for clause in following[:2] for each in re.findall(LIST, clause.text)[:1]]
         verb = phrase.words[0]
         is_base = verb in lemmas(verb).get("VERB", (verb,)) and not is_function_word(verb)
-        is_shared = ahead and is_base and not re.search(r"[.;!?]", following[0].opening)
+        is_shared = (
+            ahead
+            and is_base
+            and not phrase.content[1:]
+            and not re.search(r"[.;!?]", following[0].opening)
+        )
         if is_shared and not phrase.arguments:
             mention = self.joined(ahead[0])
         elif earlier := next(filter(None, self.earlier[::-1]), None):
@@ -141,9 +148,6 @@ class Discourse:
             m for g in groups[:2] for m in g if len(m.members) > 1 and m.scope is Scope.ALL
         ]:
             return many[0]
-        elif len(groups) > 1:
-            names = dict.fromkeys(name for group in groups[::-1] for name in group[0].members[:1])
-            return Mention((*names,), Scope.ALL, (word,), is_named=True)
-        elif len(groups[0]) == 1:
+        elif len(groups) == len(groups[0]) == 1:
             return groups[0][0]
         raise NoPlan(f"It is unclear what {word!r} means. Name the object.")

@@ -106,9 +106,6 @@ class Names:
     def synonym(self, noun: str, is_many: bool) -> Name | None:
         """Return the object or kind that a noun stands for, as "lorry" does for a truck."""
         kinds = {words: members for words, members in self._kinds.items() if words != ("object",)}
-        lettered = tuple(name for name, words in self.words.items() if words[:-1] == (noun[0],))
-        if is_many and len(lettered) > 1 and not kinds:
-            return Name(Rank.KIND, (noun,), lettered)  # "The parcels" are p1, p2 and p3.
         plain = {words: (name,) for name, words in self.words.items() if not re.search(r"\d", name)}
         names = {" ".join(words): members for words, members in {**plain, **kinds}.items()}
         texts = list(names)
@@ -157,21 +154,20 @@ class Names:
         """
         if test := self.having(word):
             return tuple(filter(test, members))
-        frames = (
-            f for f in self.vocabulary.frames if f.arity == len(f.words) == 1 and not f.is_action
-        )
-        own = (
-            frame.words[0] for frame in frames if not frame.columns[0].keys().isdisjoint(members)
-        )
-        known = [*dict.fromkeys([*filter(self.having, others)] or own)][:_MOST_CHECKED]
-        pairs = [(f"the {singular(noun)} is {word}", f"the {singular(noun)} is {k}") for k in known]
-        found = set()
-        for other, (yes, no) in zip(
-            known, self._models.entailment.judge(pairs) if pairs else (), strict=True
-        ):
-            if max(yes, no) > _SURE and (test := self.having(other)):
-                found.add(tuple(member for member in members if test(member) == (yes > no)))
-        return found.pop() if len(found) == 1 else ()
+        frames = [f for f in self.vocabulary.frames if f.arity == 1 and not f.is_action]
+        frames = [f for f in frames if not f.columns[0].keys().isdisjoint(members)]
+        frames = [f for f in frames if {*f.words} <= {*others}] or frames[:_MOST_CHECKED]
+        subject, is_verb = f"the {singular(noun)}", word.endswith("s") and "VERB" in lemmas(word)
+        said = f"{subject} {word}" if is_verb else f"{subject} is {word}"
+        pairs = [(said, f"{subject} is {' '.join(frame.words)}") for frame in frames]
+        verdicts = [
+            *zip(frames, self._models.entailment.judge(pairs) if pairs else (), strict=True)
+        ]
+        found = [(frame, True) for frame, (yes, _) in verdicts if yes > _SURE]
+        found = found or [(frame, False) for frame, (_, no) in verdicts if no > _SURE]
+        facts = self.vocabulary.facts
+        sets = {tuple(m for m in members if ((f.name, m) in facts) == value) for f, value in found}
+        return sets.pop() if len(sets) == 1 else ()
 
     def _parts(self) -> dict[tuple[str, ...], list[str]]:
         """Return the short names: "crate" for "crate1", and "red" among several crates."""

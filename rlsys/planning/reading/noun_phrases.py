@@ -25,9 +25,13 @@ _REWRITES = (
     (r"\b(?:on ?top of|atop|upon)\b", "on"),
     (r"\b(?:out|off) of\b", "from"),
     (r"\binside of\b", "inside"),
-    (r"\b(?:next|close) to\b", "beside"),
-    (r"\bnothing\b", "no anything"),
-    (r"\b(every|any|some)(?:one|body)\b(?! (?:needs|has|should|must) )", r"\1thing"),
+    (r" with (?=(?:its|their|the) \w+(?: \w+)? (?:\w+ed|open|shut)\b *(?:[,.]|$))", " and "),
+    (r"\bwhichever (\w+) (?=is|has)", r"the \1 that "),
+    (r"\bno(?:thing|body)\b", "no anything"),
+    (
+        r"(?<!ould )(?<!can )\b(every|any|some)(?:one|body)\b(?! (?:needs|has|should|must) )",
+        r"\1thing",
+    ),
     (r"\bwhoever\b", "whatever"),
     (r"\b(?:him|he|she)\b", "it"),
     (
@@ -37,7 +41,6 @@ _REWRITES = (
     (r" (?:the whole time|throughout|at all times)\b", ""),
 )
 _ANYTHING = re.compile(r"(?:every|any|some)thing(?:'s)?|whatever(?:'s)?|things|items|stuff")
-_ORDINALS = {"first": "1", "second": "2", "third": "3", "fourth": "4", "fifth": "5"}
 _UNIVERSAL, _INDEFINITE = {"all", "every", "each", "both"}, {"a", "an", "any", "either", "1"}
 _OTHERS = ("other", "remaining", "else")
 _EXCEPTION = re.compile(
@@ -84,6 +87,7 @@ class _Scan:
         self._mentions = [*map(self._narrowed, self._mentions, self._modifiers)]
         text = "".join(word + gap for word, gap in self._out)
         text = re.sub(rf"({THING}) ?(?:-+>|→|=>) ?(?={THING})", r"\1 to ", text)
+        text = re.sub(rf"({THING}) where ({THING})(?: (?:is|are)(?: \w+ed)?)?", self._located, text)
         return _EXCEPTION.sub(self._excepted, text), self._mentions
 
     def _word(self, at: int) -> str:
@@ -128,10 +132,7 @@ class _Scan:
         if _ANYTHING.fullmatch(word):
             return Name(Rank.ANYTHING, (word,), (*self._vocabulary.objects,)), at + 1
         named = [mention.members[0] for mention in self._mentions if mention.is_named]
-        is_rest = word in ("others", "rest") and last == "the" and self._word(at + 1) != "of"
-        if named and (is_rest or (word in ("one", "ones") and last in _OTHERS)):
-            self._out += [("other", " ")] * is_rest
-            self._tokens[at] = "one" if word == "one" else "ones"
+        if named and word in ("one", "ones") and last in _OTHERS:
             return Name(Rank.KIND, (word,), (*self._vocabulary.kind_of(named[:1], 2),)), at + 1
         is_determined = bool(re.fullmatch(DETERMINER, self._last(1 + can_be("ADJ", last))))
         found = [
@@ -162,7 +163,10 @@ class _Scan:
         )
         has_object = re.fullmatch(rf"{DETERMINER}|it|them|up|down|everything", following)
         is_placed = (is_first and is_next_named) or (has_object and (is_first or last == "to"))
-        return bool(is_placed and (is_own or word in lemmas(word).get("VERB", ())))
+        is_verb = (
+            is_own or word in lemmas(word).get("VERB", ()) or (not last and following == "the")
+        )
+        return bool(is_placed and is_verb)
 
     def _by_number(self, at: int) -> tuple[Name, int] | None:
         """Return "room2" for the last word of "rooms 1 and 2", and "n3" for that of "it is 3"."""
@@ -231,7 +235,10 @@ class _Scan:
         self._mentions.append(mention)
         self._modifiers.append(modifiers + counts[:1] * (scope is not Scope.ANY))
         if said[-1].endswith("'s") and not (is_loose or self._starts_name(end)):
-            self._out[-1:] = [(self._last(), " "), ("is", " ")]
+            self._out[-1:] = [
+                (self._last(), " "),
+                ("'s" if can_be("NOUN", self._word(end)) else "is", " "),
+            ]
         return end
 
     def _extends_the_last(self, name: Name, said: tuple[str, ...], is_many: bool) -> bool:
@@ -261,7 +268,7 @@ class _Scan:
             is_participle = word.endswith(("ed", "ing")) and word not in lemmas(word).get(
                 "VERB", ()
             )
-            is_open = can_be("ADJ", word) or is_participle or not lemmas(word) or word in _ORDINALS
+            is_open = can_be("ADJ", word) or is_participle or not lemmas(word)
             return is_open and can_be("", word) and word not in NUMBERS
 
         count, last, before = 0, self._last(), self._last(2)
@@ -299,17 +306,29 @@ class _Scan:
 
     def _take_relative_clause(self, end: int, modifiers: list[str], head: str) -> int:
         """Read "that are not labelled" as a modifier, and "that are on" as "from"."""
-        opening = r"(?:that|which)(?:'s| is| are| has| have)(n't| not)?(?: been)? "
+        opening = r"(?:that|which|who)(?:'s| is| are| has| have|(?= still))(n't| not)? "
         opening = r"(?:is )?()" if head.startswith("whatever") else opening
-        pattern = rf"{opening}(?:(?:currently|still|already|now|yet) )?(\w+)( yet)?"
+        pattern = rf"{opening}(?:(?:currently|still|already|now|yet|been) )*(\w+)( yet)?"
         if not (found := re.match(pattern, " ".join(self._tokens[end : end + 7]))):
             return end
         end += len(found[0].split())
         if found[2] in ("in", "on", "at", "inside") and not found[1]:
-            self._tokens[end - 1] = "from"
+            self._tokens[end - 1] = "where"
             return end - 1
         modifiers.append(f"{'not ' * bool(found[1])}{found[2]}")
         return end
+
+    def _located(self, found: re.Match[str]) -> str:
+        """Keep the members that a fact of the first state has together with another object."""
+        at, place = int(found[1][1:]), self._mentions[int(found[2][1:])]
+        whole, vocabulary = self._mentions[at], self._vocabulary
+        members = tuple(m for m in whole.members if vocabulary.are_related(m, place.members))
+        if whole.is_named:
+            return found[0]
+        is_known = members and vocabulary.knows_first_state
+        fault = whole.fault or place.fault or ("" if is_known else _lacking((), whole.said))
+        self._mentions[at] = whole._replace(members=members or whole.members, fault=fault)
+        return found[1]
 
     def _narrowed(self, mention: Mention, modifiers: Sequence[str]) -> Mention:
         """Keep the members of which the modifiers are true."""
@@ -320,8 +339,6 @@ class _Scan:
             elif word in _OTHERS:
                 named = {name for each in self._mentions if each.is_named for name in each.members}
                 members = tuple(member for member in members if member not in named)
-            elif word in _ORDINALS:
-                members = self._names.numbered(_ORDINALS[word], members)
             elif not mention.is_named and (len(mention.members) > 1 or self._names.having(word)):
                 others = [other for each in self._modifiers for other in each]
                 members = self._names.described(members, word, mention.said[-1], others)

@@ -1,4 +1,4 @@
-"""Read one phrase as aims: by the domain's own words if it has them, and otherwise by a model."""
+"""Read one phrase as subgoals: by the domain's own words, or else by a model."""
 
 import re
 from collections.abc import Sequence
@@ -6,26 +6,26 @@ from collections.abc import Sequence
 from rlsys.lm.clauses import NEGATION, Clause
 from rlsys.lm.words import NUMBERS, are_alike, is_function_word, is_light
 from rlsys.planning.goal import NoPlan
-from rlsys.planning.reading.aims import aim_of, emptied, is_met, placed_as, spread
-from rlsys.planning.reading.brief import Brief
 from rlsys.planning.reading.candidates import Argument, Candidate, Phrase, candidates_of, first_rows
-from rlsys.planning.reading.choosing import Chooser
 from rlsys.planning.reading.discourse import Discourse
+from rlsys.planning.reading.matching import exact_matches
 from rlsys.planning.reading.mentions import MARK, Scope, spoken
-from rlsys.planning.reading.spelling import spelled_out
-from rlsys.planning.reading.vocabulary import Aim
+from rlsys.planning.reading.ranking import Ranker
+from rlsys.planning.reading.requirements import Requirements
+from rlsys.planning.reading.subgoals import emptied, is_met, placed_as, subgoal_of, subgoals_of
+from rlsys.planning.reading.vocabulary import Subgoal
 
 #: An entailment model overlooks these, and each changes what is asked.
 _UNMODELLED = ("or", "only", "it", "them", "twice", "times", "order", "later", "earlier", "same")
 
 
 class PhraseReader:
-    def __init__(self, brief: Brief, discourse: Discourse, chooser: Chooser) -> None:
-        self._brief, self._discourse, self._chooser = brief, discourse, chooser
-        self._vocabulary = brief.vocabulary
+    def __init__(self, requirements: Requirements, discourse: Discourse, ranker: Ranker) -> None:
+        self._requirements, self._discourse, self._ranker = requirements, discourse, ranker
+        self._vocabulary = requirements.vocabulary
 
-    def spelled(self, phrase: Phrase) -> list[Candidate]:
-        return spelled_out(self._vocabulary, phrase, [*candidates_of(self._vocabulary, phrase)])
+    def matches(self, phrase: Phrase) -> list[Candidate]:
+        return exact_matches(self._vocabulary, phrase, [*candidates_of(self._vocabulary, phrase)])
 
     def truth(self, text: str) -> bool | None:
         """Return whether a statement is true at first, if it is in the domain's own words."""
@@ -35,38 +35,50 @@ class PhraseReader:
                 re.sub(r" (?:already|still|currently|yet)\b", "", text), False
             )
             self._discourse.earlier.append(phrase.arguments)
-            if not (self._vocabulary.knows_first_state and (readings := self.spelled(phrase))):
+            if not (self._vocabulary.knows_first_state and (readings := self.matches(phrase))):
                 return None
-            aims, misfits = spread(self._vocabulary, phrase, readings)
+            subgoals, misfits = subgoals_of(self._vocabulary, phrase, readings)
         except NoPlan:
             return None
-        if not aims or misfits or negations > (len(aims) == 1) or not all(aim.ways for aim in aims):
+        if (
+            not subgoals
+            or misfits
+            or negations > (len(subgoals) == 1)
+            or not all(subgoal.disjuncts for subgoal in subgoals)
+        ):
             return None
-        return all(is_met(self._vocabulary, aim) for aim in aims) != bool(negations)
+        return all(is_met(self._vocabulary, subgoal) for subgoal in subgoals) != bool(negations)
 
     def read(
         self, phrase: Phrase, following: Sequence[Clause] = (), is_ban: bool = False
-    ) -> list[Aim]:
-        """Return a phrase's aims, or raise NoPlan. A prohibition may have none."""
-        discourse, readings = self._discourse, self.spelled(phrase)
+    ) -> list[Subgoal]:
+        """Return a phrase's subgoals, or raise NoPlan. A prohibition may have none."""
+        discourse, readings = self._discourse, self.matches(phrase)
         is_whole = readings and (phrase.arguments or not readings[0].frame.arity)
         if not is_whole or is_function_word(phrase.words[0]):
             implied = discourse.with_implied(phrase, following)
             fits = implied and any(candidates_of(self._vocabulary, implied))
-            if implied and fits and (self.spelled(implied) or not readings):
-                phrase, readings = implied, self.spelled(implied)
+            if implied and fits and (self.matches(implied) or not readings):
+                phrase, readings = implied, self.matches(implied)
         if not is_ban:
             discourse.last_command = phrase
             readings *= len({self._meaning(phrase, reading) for reading in readings}) == 1
-        aims, arguments = [], list(phrase.arguments)
+        subgoals, arguments = [], list(phrase.arguments)
         for group in [readings] if readings else [[each] for each in self._chosen(phrase, is_ban)]:
-            found, misfits = spread(self._vocabulary, phrase, group, is_ban)
-            aims += found + ([] if is_ban else self._for_the_rest(phrase, group[0], misfits))
+            found, misfits = subgoals_of(self._vocabulary, phrase, group, is_ban)
+            if misfits and not is_ban:
+                raise NoPlan(
+                    f"No action of this domain does to {spoken(misfits[0])} what is asked for the "
+                    "others. Ask for each apart."
+                )
+            if not is_ban:
+                self._forbid_for_exceptions(phrase, group[0])
+            subgoals += found
             arguments = _settled(phrase, group[0])
         discourse.earlier.append(arguments)
-        return aims
+        return subgoals
 
-    def moves(self, phrase: Phrase, is_back: bool) -> list[Aim]:
+    def moves(self, phrase: Phrase, is_back: bool) -> list[Subgoal]:
         """Read "put back", "empty", "swap" and "replace", which say where by the first state."""
         vocabulary, mentions = self._vocabulary, [argument.mention for argument in phrase.arguments]
         groups = [mention.meant for mention in mentions]
@@ -77,10 +89,10 @@ class PhraseReader:
         if not verbs:
             is_back = len(groups) == 1 and (is_back or phrase.words[0] == "return")
             return [placed_as(vocabulary, name, name) for name in groups[0] if is_back]
-        if not vocabulary.knows_first_state or self.spelled(phrase):
+        if not vocabulary.knows_first_state or self.matches(phrase):
             return []
         if len(groups) == 1 and verbs[0] in ("empty", "clear"):
-            return [aim for place in groups[0] for aim in emptied(vocabulary, place)]
+            return [subgoal for place in groups[0] for subgoal in emptied(vocabulary, place)]
         if is_swap := are_alike(verbs[0], "swap"):
             groups = groups if len(groups) > 1 else [groups[0][:1], groups[0][1:]]
         is_paired = len(groups) > 1 and len(groups[0]) == len(groups[1])
@@ -92,36 +104,22 @@ class PhraseReader:
         pairs = [*zip(groups[1], groups[0], strict=True)]
         return [placed_as(vocabulary, *pair) for pair in pairs + [p[::-1] for p in pairs] * is_swap]
 
-    def _for_the_rest(
-        self, phrase: Phrase, reading: Candidate, misfits: Sequence[str]
-    ) -> list[Aim]:
-        """Read a phrase anew for objects that its reading does not fit. Ban it for exceptions."""
-        vocabulary, aims = self._vocabulary, []
+    def _forbid_for_exceptions(self, phrase: Phrase, reading: Candidate) -> None:
+        vocabulary = self._vocabulary
         for number, (mention, *_) in enumerate(phrase.arguments):
-            for name in (name for name in misfits if name in mention.members):
-                if not mention.is_named:
-                    raise NoPlan(
-                        f"No action of this domain does to {spoken(name)} what is asked for all "
-                        f"the {mention.said[-1]}."
-                    )
-                with self._discourse.aside():
-                    aims += self.read(phrase.about(number, (name,)))
             if mention.excluded and reading.places[number] is not None:
                 other = phrase.about(number, mention.excluded)
                 if same := [c for c in candidates_of(vocabulary, other) if c[:2] == reading[:2]]:
                     same = [each._replace(value=reading.value) for each in same]
-                    unmet = (
-                        a
-                        for a in spread(vocabulary, other, same, True)[0]
-                        if not is_met(vocabulary, a)
-                    )
-                    self._brief.forbid([*unmet])
-        return aims
+                    found, _ = subgoals_of(vocabulary, other, same, True)
+                    self._requirements.forbid([s for s in found if not is_met(vocabulary, s)])
 
     def _meaning(self, phrase: Phrase, reading: Candidate) -> frozenset[str]:
         """Readings agree if they make the same predicates true, as ways to paint all do."""
-        aim = aim_of(self._vocabulary, [reading._replace(rows=(*first_rows(phrase, reading),))])
-        predicates = [literal.fact[0] for way in aim.ways for literal in way]
+        subgoal = subgoal_of(
+            self._vocabulary, [reading._replace(rows=(*first_rows(phrase, reading),))]
+        )
+        predicates = [literal.fact[0] for way in subgoal.disjuncts for literal in way]
         return frozenset(predicates or reading.frame.words[:1])
 
     def _chosen(self, phrase: Phrase, is_ban: bool) -> list[Candidate]:
@@ -132,7 +130,7 @@ class PhraseReader:
                 raise NoPlan(f"This domain has no object {word!r}.")
             if word.isdigit() or word in (*NUMBERS, *_UNMODELLED) or NEGATION.search(word):
                 raise NoPlan(f"The planner cannot account for {word!r} in {text!r}. Reword it.")
-        readings = self._chooser.choose(phrase, [*candidates_of(self._vocabulary, phrase)], is_ban)
+        readings = self._ranker.choose(phrase, [*candidates_of(self._vocabulary, phrase)], is_ban)
         if not (readings or is_ban):
             raise NoPlan(f"No action or fact of this domain relates the objects as {text!r} does.")
         return readings

@@ -1,25 +1,28 @@
-"""Account for every clause of a request, as aims, prohibitions or remarks, or else decline it."""
+"""Account for every clause of a request, as a goal, a prohibition or a remark, or decline it."""
 
 import re
 from collections.abc import Sequence
 
 from rlsys.lm.clauses import CORRECTION, IN_THAT_ORDER, UNUSABLE, Clause, Mood, clauses_of
-from rlsys.lm.words import is_function_word, is_light, lemmas, roots
+from rlsys.lm.words import DETERMINER, is_function_word, is_light, lemmas, roots
 from rlsys.planning.goal import NoPlan
 from rlsys.planning.models import LazyModels
-from rlsys.planning.reading.aims import is_met, placed_as
-from rlsys.planning.reading.brief import Brief
-from rlsys.planning.reading.choosing import Chooser
 from rlsys.planning.reading.conditions import applying
 from rlsys.planning.reading.discourse import LIST, PRONOUNS, Discourse
 from rlsys.planning.reading.mentions import MARK, THING
 from rlsys.planning.reading.names import Names
 from rlsys.planning.reading.noun_phrases import marked
 from rlsys.planning.reading.phrases import PhraseReader
-from rlsys.planning.reading.vocabulary import Aim, Vocabulary
+from rlsys.planning.reading.ranking import Ranker
+from rlsys.planning.reading.requirements import Requirements
+from rlsys.planning.reading.subgoals import is_met
+from rlsys.planning.reading.vocabulary import Subgoal, Vocabulary
 
 _OBJECT = rf"(?:{LIST}|it|them)"
-_AT_END = r"\b(?:(?:at|in|by) the end|end(?:s|ed)? up|eventually|when you leave)\b"
+_AT_END = (
+    r"\b(?:(?:again )?(?:at|in|by) the end|by (?:the time .+|\w*(?:time|noon|day|night))"
+    r"|end(?:s|ed)? up|eventually|when you leave)\b"
+)
 #: "Leave A alone", "keep A where it is", "A stays put".
 _HOLD = re.compile(
     rf"(?:(?:leav|keep|let)\w* ({_OBJECT})(?= )|({_OBJECT}) (?:\w+ ){{0,2}}(?:stay|remain"
@@ -41,8 +44,6 @@ _AGAIN = re.compile(
     r"(?:(?:do )?(?:the )?same (?:thing |goes )?(?:for|with|to) |likewise (?:for )?"
     rf"|(?:as |so )?(?:do|does|should|must|is) )?({LIST})"
 )
-_MEANS = re.compile(rf"(?:us(?:e|ing)|with) (?:only )?({THING})(?: only| for (?:it|this|that))?")
-_PURPOSE = re.compile(r"(?<=\d) for (?:\w+ing|later|\w*day|tomorrow|tonight)$| together\b")
 
 
 class Reader:
@@ -50,27 +51,32 @@ class Reader:
 
     def __init__(self, vocabulary: Vocabulary, models: LazyModels) -> None:
         self.vocabulary = vocabulary
-        self._names, self._chooser = Names(vocabulary, models), Chooser(vocabulary, models)
+        self._names, self._ranker = Names(vocabulary, models), Ranker(vocabulary, models)
 
-    def read(self, request: str) -> Brief:
+    def read(self, request: str) -> Requirements:
         text, mentions = marked(request, self._names)
         if correction := CORRECTION.search(text):
             raise NoPlan(
                 f"It is unclear what {correction[0]!r} takes back. Say only what you mean."
             )
-        brief, discourse = Brief(self.vocabulary), Discourse(self.vocabulary, mentions)
-        _Reading(brief, discourse, PhraseReader(brief, discourse, self._chooser), text).run()
-        return brief
+        requirements, discourse = (
+            Requirements(self.vocabulary),
+            Discourse(self.vocabulary, mentions),
+        )
+        _Reading(
+            requirements, discourse, PhraseReader(requirements, discourse, self._ranker), text
+        ).run()
+        return requirements
 
 
 class _Reading:
     """Clauses are read as they are written, for the sake of pronouns, and then put in order."""
 
     def __init__(
-        self, brief: Brief, discourse: Discourse, phrases: PhraseReader, text: str
+        self, requirements: Requirements, discourse: Discourse, phrases: PhraseReader, text: str
     ) -> None:
-        self._brief, self._discourse, self._phrases = brief, discourse, phrases
-        self._vocabulary, self._named = brief.vocabulary, discourse.named
+        self._requirements, self._discourse, self._phrases = requirements, discourse, phrases
+        self._vocabulary, self._named = requirements.vocabulary, discourse.named
         self._ordered = [clause for clause in clauses_of(text, THING) if not clause.is_question]
         self._written = sorted(self._ordered, key=lambda clause: clause.start)
         self._is_in_order = bool(re.search(IN_THAT_ORDER, text))
@@ -82,37 +88,47 @@ class _Reading:
         rest = applying(self._written, self._discourse, self._phrases.truth, self._is_command)
         self._exclude(rest)
         # Statements are goals where nothing else is, and after a clause that they spell out.
-        states_goals, aims = not any(map(self._is_command, rest)), {}
+        states_goals, subgoals = not any(map(self._is_command, rest)), {}
         while rest:
             clause, *rest = rest
-            if rest and (joined := self._with_list(clause, rest[0])):
-                clause, rest = joined, rest[1:]
             if clause.mood is Mood.PROHIBITION:
-                aims[clause.start] = self._prohibit(clause, rest)
+                subgoals[clause.start] = self._prohibit(clause, rest)
             elif clause.mood is Mood.COMMAND and self._is_heading(clause, rest):
                 states_goals = True
             elif clause.mood is Mood.STATEMENT and not (states_goals and self._named(clause.text)):
                 self._remark(clause)
             elif clause.mood is Mood.STATEMENT or self._asks(clause):
-                aims[clause.start] = self._wanted(clause, rest)
-        self._put_in_order(aims)
-        if not self._brief.aims and (self._brief.bans or self._held):
+                try:
+                    subgoals[clause.start] = self._wanted(clause, rest)
+                except NoPlan:
+                    # "The engineers want to get into A" may only lead up to the request.
+                    if subgoals or not (rest and self._has_outside_subject(clause)):
+                        raise
+                    self._remark(clause)
+        self._put_in_order(subgoals)
+        if not self._requirements.subgoals and (self._requirements.bans or self._held):
             raise NoPlan("It says what not to do, but not what to do.")
-        if not self._brief.aims:
+        if not self._requirements.subgoals:
             raise NoPlan("It asks for nothing that is in this domain's words. Say it as a command.")
         self._account_for_remarks()
         for name, is_untouched in self._held.items():
-            self._brief.hold(name, is_untouched)
+            self._requirements.hold(name, is_untouched)
 
-    def _put_in_order(self, aims: dict[int, list[Aim]]) -> None:
-        ordered, stage, follows = self._brief.aims, 0, False
+    def _put_in_order(self, subgoals: dict[int, list[Subgoal]]) -> None:
+        ordered, stage, follows = self._requirements.subgoals, 0, False
         for number, clause in enumerate(self._ordered):
             follows |= clause.follows
             is_imperative = not clause.is_wish and not clause.text.startswith(MARK)
             is_imperative &= not is_function_word(clause.text.partition(" ")[0])
-            for aim in aims.get(clause.start, ()):
+            for subgoal in subgoals.get(clause.start, ()):
                 stage, follows = stage + (follows and bool(ordered)), self._is_in_order
-                ordered.append(aim._replace(stage=stage, command=number if is_imperative else None))
+                ordered.append(
+                    subgoal._replace(stage=stage, command=number if is_imperative else None)
+                )
+
+    def _has_outside_subject(self, clause: Clause) -> bool:
+        subject = re.match(rf"{DETERMINER} ([a-z]+) [a-z]+|(people) ", clause.text)
+        return bool(subject and not roots(subject[1] or "") & self._vocabulary.frame_roots)
 
     def _is_command(self, clause: Clause) -> bool:
         return clause.mood is Mood.COMMAND and self._asks(clause)
@@ -146,30 +162,18 @@ class _Reading:
                     if not (mention.is_named or names.issuperset(mention.members)):
                         mentions[at] = mention.without(names)
 
-    def _with_list(self, clause: Clause, following: Clause) -> Clause | None:
-        """Join "Label these: A and B"."""
-        if ":" not in clause.closing or not re.fullmatch(LIST, following.text):
-            return None
-        sets = [
-            mark for mark in re.findall(THING, clause.text) if not self._named(mark)[0].is_named
-        ]
-        slot = "|".join([*(rf"{mark}\b" for mark in sets), r"\b(?:these|the following)\b", "$"])
-        text = re.sub(slot, f" {following.text} ", clause.text, count=1)
-        return clause._replace(text=" ".join(text.split()), closing=following.closing)
-
     def _is_heading(self, clause: Clause, following: Sequence[Clause]) -> bool:
         """Whether a clause only sums up those after it, as in "Build a tower: A on B"."""
         mentions = self._named(clause.text)
         later = {name for each in following for m in self._named(each.text) for name in m.members}
         if not later or any(mention.is_named for mention in mentions):
             return False
-        is_about = bool(mentions) and all(later.intersection(each.members) for each in mentions)
         if ":" not in clause.closing and not following[0].opens_with("(?:so|such) that"):
-            return is_about and mentions[0].is_counted and following[0].mood is Mood.STATEMENT
+            return False
         # In "minibars: refill 12", the title is what the next clause is about.
         if all(roots(word) & self._vocabulary.frame_roots for word in clause.text.split()):
             return False
-        return is_about or not self._phrases.spelled(self._discourse.phrase(clause.text, True))
+        return not self._phrases.matches(self._discourse.phrase(clause.text, True))
 
     def _remark(self, clause: Clause) -> None:
         if self._named(clause.text):
@@ -180,8 +184,8 @@ class _Reading:
             self._remarks += [clause] * (truth is None)
 
     def _account_for_remarks(self) -> None:
-        """An object that no aim is about must be unusable, or part of a reason."""
-        asked = self._brief.objects()
+        """An object that no subgoal is about must be unusable, or part of a reason."""
+        asked = self._requirements.objects()
         for clause in self._remarks:
             named = self._named(clause.text)
             others = [
@@ -194,7 +198,7 @@ class _Reading:
                 shown = self._discourse.shown(clause.text)
                 raise NoPlan(f"It is unclear what {shown} asks for. Say it as a command.")
 
-    def _wanted(self, clause: Clause, following: Sequence[Clause]) -> list[Aim]:
+    def _wanted(self, clause: Clause, following: Sequence[Clause]) -> list[Subgoal]:
         discourse, text = self._discourse, " ".join(re.sub(_AT_END, "", clause.text).split())
         if hold := _HOLD.fullmatch(text):
             self._hold(hold[1] or hold[2], is_untouched=bool(hold[3]))
@@ -206,51 +210,42 @@ class _Reading:
             discourse.earlier.append(discourse.phrase(text, False).arguments)
             self._remarks.append(clause)
             return []
-        if means := _MEANS.fullmatch(text):
-            chosen = discourse.joined(means[1]).members
-            self._held |= {
-                name: True for name in self._vocabulary.kind_of(chosen) if name not in chosen
-            }
-            return []
-        text = _PURPOSE.sub("", re.sub(rf"^us(?:e|ing) ({THING}) to (.+)", r"\2 using \1", text))
+        text = re.sub(rf"^us(?:e|ing) ({THING}) to (.+)", r"\2 using \1", text)
         if clause.mood is Mood.STATEMENT and (negation := re.search(r"n't\b| not\b", text)):
             phrase = discourse.phrase(text.replace(negation[0], "", 1), False)
-            return self._brief.forbid(self._phrases.read(phrase), is_state=True)
+            return self._requirements.forbid(self._phrases.read(phrase), is_state=True)
         is_result = re.match(rf"{THING}|(?:get|have|make|leav\w+|keep\w*) \S+ \w+$", text)
         is_imperative = clause.mood is Mood.COMMAND and not (clause.is_wish or is_result)
         return self._moves(text, following) or self._asked(text, is_imperative, following)
 
-    def _moves(self, text: str, following: Sequence[Clause]) -> list[Aim]:
-        discourse = self._discourse
-        beside = re.fullmatch(rf"(\w+) ({_OBJECT}) (?:to )?where ({THING}) is", text)
-        shorter, is_back = _BACK.subn("", beside[2] if beside else text)
-        phrase = discourse.phrase(shorter, True, following)
-        if not beside:
-            aims = self._phrases.moves(phrase, bool(is_back))
-        elif (
-            is_light(beside[1])
-            and phrase.arguments
-            and (place := discourse.joined(beside[3])).is_named
-        ):
-            names = phrase.arguments[0].mention.meant
-            aims = [placed_as(self._vocabulary, name, place.members[0]) for name in names]
-        else:
-            aims = []
-        discourse.earlier += [phrase.arguments] * bool(aims)
-        return aims
+    def _moves(self, text: str, following: Sequence[Clause]) -> list[Subgoal]:
+        shorter, is_back = _BACK.subn("", text)
+        phrase = self._discourse.phrase(shorter, True, following)
+        subgoals = self._phrases.moves(phrase, bool(is_back))
+        self._discourse.earlier += [phrase.arguments] * bool(subgoals)
+        return subgoals
 
-    def _asked(self, text: str, is_imperative: bool, following: Sequence[Clause]) -> list[Aim]:
-        vocabulary, brief = self._vocabulary, self._brief
-        aims = self._phrases.read(self._discourse.phrase(text, is_imperative, following), following)
+    def _asked(self, text: str, is_imperative: bool, following: Sequence[Clause]) -> list[Subgoal]:
+        vocabulary, requirements = self._vocabulary, self._requirements
+        subgoals = self._phrases.read(
+            self._discourse.phrase(text, is_imperative, following), following
+        )
         if verb := re.search(r"\b(?:(leav|left\b)|keep|kept|stay|remain)", text):
-            met = [aim for aim in aims if len(aim.ways) == 1 and is_met(vocabulary, aim)]
-            if met != aims and not vocabulary.knows_first_state:
+            met = [
+                subgoal
+                for subgoal in subgoals
+                if len(subgoal.disjuncts) == 1 and is_met(vocabulary, subgoal)
+            ]
+            if met != subgoals and not vocabulary.knows_first_state:
                 shown = self._discourse.shown(text)
                 raise NoPlan(f"Without a world model it is unknown whether {shown} needs a change.")
-            kept = brief.rather_keep if verb[1] else brief.keep
-            kept += (literal for aim in met for literal in aim.ways[0])
+            kept = requirements.soft_invariants if verb[1] else requirements.invariants
+            kept += (literal for subgoal in met for literal in subgoal.disjuncts[0])
         return [
-            aim if is_imperative or not aim.ways else aim._replace(is_deed=False) for aim in aims
+            subgoal
+            if is_imperative or not subgoal.disjuncts
+            else subgoal._replace(needs_action=False)
+            for subgoal in subgoals
         ]
 
     def _hold(self, text: str, is_untouched: bool) -> None:
@@ -261,7 +256,7 @@ class _Reading:
         if not (mention := arguments[0].mention).is_loose:
             self._held |= dict.fromkeys(mention.meant, is_untouched)
 
-    def _prohibit(self, clause: Clause, following: Sequence[Clause]) -> list[Aim]:
+    def _prohibit(self, clause: Clause, following: Sequence[Clause]) -> list[Subgoal]:
         """Return what must be undone for it."""
         is_timed = any(c.opens_with("until|before") and self._asks(c) for c in following[:1])
         if ":" in clause.closing or is_timed:
@@ -279,15 +274,15 @@ class _Reading:
             if re.fullmatch(rf"\w+ {THING}", text) and self._named(text)[0].is_loose:
                 text = text.split()[0]  # "Don't sell anything" forbids all selling.
             phrase = self._discourse.phrase(text, not is_state, [*rest, *following])
-            aims = self._phrases.read(phrase, rest, is_ban=True)
-            undone += self._brief.forbid(aims, is_state, is_final)
-            if aims:
+            subgoals = self._phrases.read(phrase, rest, is_ban=True)
+            undone += self._requirements.forbid(subgoals, is_state, is_final)
+            if subgoals:
                 continue
             # What no action resembles cannot happen. Its objects are avoided, if a plan can do so.
-            is_deed = clause.opens_with("without") and re.search(r"ing\b", text)
+            is_action = clause.opens_with("without") and re.search(r"ing\b", text)
             if (
                 is_final
-                or is_deed
+                or is_action
                 or any(known.intersection(a.mention.members) for a in phrase.arguments)
             ):
                 shown = self._discourse.shown(text)
@@ -304,8 +299,10 @@ class _Reading:
             and (other := self._discourse.instead(things))
         ):
             with self._discourse.aside():
-                aims = self._phrases.read(other, is_ban=True)
-            if aims:
-                self._brief.forbid([aim for aim in aims if not is_met(self._vocabulary, aim)])
+                subgoals = self._phrases.read(other, is_ban=True)
+            if subgoals:
+                self._requirements.forbid(
+                    [subgoal for subgoal in subgoals if not is_met(self._vocabulary, subgoal)]
+                )
                 return
         self._hold(things, is_untouched=verb not in ("mov", "shift"))

@@ -1,18 +1,22 @@
 """What can be said of a domain: its objects, their kinds, and frames that take objects."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rlsys.lm.words import is_function_word, roots, unglued, words_of
+from rlsys.lm.words import are_alike, is_function_word, roots, unglued, words_of
+from rlsys.pddl.grounding import conjuncts
 from rlsys.pddl.syntax import Fact, Literal
 from rlsys.planning.wording import plain
 
+if TYPE_CHECKING:
+    from rlsys.planning.pddl import PddlWorld
+
 Row = tuple[str, ...]
 #: Facts that must hold together.
-Way = tuple[Literal, ...]
+Conjunction = tuple[Literal, ...]
 
 _PLACING = {"at", "in", "on", "inside", "loc", "location", "located", "pos", "position"}
 
@@ -58,64 +62,124 @@ class Frame:
         return [self.rows[number] for number in sorted(numbers)]
 
 
-class Aim(NamedTuple):
+class Subgoal(NamedTuple):
     """One thing that a request asks for."""
 
     phrase: str
     #: The facts of any one of these must hold.
-    ways: tuple[Way, ...] = ()
+    disjuncts: tuple[Conjunction, ...] = ()
     #: The actions that the request names, each as its name and objects.
     actions: tuple[Fact, ...] = ()
     #: Whether one of those must be taken, since no facts say all that it is taken for.
-    is_deed: bool = False
+    needs_action: bool = False
     #: Objects with which it must be brought about: of each set, one.
     means: tuple[frozenset[str], ...] = ()
-    #: Aims of a higher stage come later.
+    #: Subgoals of a higher stage come later.
     stage: int = 0
     #: The clause's number, if it is an imperative. A later imperative may undo it.
     command: int | None = None
 
 
 class Vocabulary:
-    """That of a domain whose first state and effects are unknown. Its aims are actions."""
-
-    name = ""
     #: If false, `facts` has only some of them.
     knows_first_state = True
-    #: The facts of the first state.
-    facts: frozenset[Fact] = frozenset()
 
-    def __init__(
-        self, kinds: Mapping[str, Sequence[str]], frames: list[Frame], steps: Mapping[Fact, str]
-    ) -> None:
-        self.kinds, self.frames, self.steps = kinds, frames, steps
-        self.objects = [*kinds["object"]]
+    def __init__(self, world: "PddlWorld") -> None:
+        definition, self._world = world.definition, world
+        self.name = definition.name
+        #: The facts of the first state.
+        self.facts = definition.init | {f for f, value in world.literals(world.start) if value}
+        self._operators = {(op.name, *op.objects): op for op in world.task.operators}
+        self._schemas = {schema.name: schema for schema in definition.actions}
+        rows: dict[tuple[str, bool], list[Row]] = defaultdict(list)
+        for name, *objects in (action for action in self._operators if action in world.steps):
+            rows[name, True].append(tuple(objects))
+        fixed = sorted(definition.init - world.atoms.keys())
+        for name, *objects in (*world.atoms, *fixed):
+            rows[name, False].append(tuple(objects))
+        # Where a domain has no types, predicates that never change stand in for them.
+        kinds: dict[str, list[str]] = defaultdict(list)
+        for name, member in (fact for fact in fixed if len(fact) == 2):
+            kinds[name].append(member)
+        self.frames = [
+            Frame(name, each, is_action, world.directions[name] if is_action else ())
+            for (name, is_action), each in rows.items()
+        ]
+        self.kinds: Mapping[str, Sequence[str]] = {
+            k: v for k, v in (kinds | definition.members).items() if v or k == "object"
+        }
+        self.objects, self.steps = [*self.kinds["object"]], world.steps
         #: The steps that an example's task stands for, by its frame's name and a row.
         self.procedures: dict[Fact, tuple[str, ...]] = {}
         #: The actions that each step can be.
         self.actions: dict[str, list[Fact]] = defaultdict(list)
-        for action, step in steps.items():
+        for action, step in self.steps.items():
             self.actions[step].append(action)
+        self._writers = Counter(
+            key
+            for s in definition.actions
+            for key in {(e.literal.fact[0], e.literal.value) for e in s.effects}
+        )
 
-    def outcome(self, action: Fact, named: Sequence[str]) -> Way:
-        """Return what an action is taken for by one who names these objects, if it is a fact."""
-        return ()
+    def outcome(self, action: Fact, named: Sequence[str]) -> Conjunction:
+        """Of `stack a b`, that a is on b, and not that the hand is empty.
+
+        That is the effect which is about all the named objects, has the action's own word, adds
+        and does not delete, and which the fewest other actions have.
+        """
+        op, verbs = self._operators[action], words_of(action[0])[:1]
+        effects = self._world.literals(op.effect & ~op.precondition)
+
+        def rank(literal: Literal) -> tuple[int, ...]:
+            (name, *objects), value = literal
+            is_namesake = value and any(
+                are_alike(w, verb) for w in words_of(name) for verb in verbs
+            )
+            covered = {*named} & {*objects, *words_of(name)}
+            return is_namesake, len(covered), value, -self._writers[name, value]
+
+        best = max(map(rank, effects), default=(0, -1, 0))
+        # What an action merely uses up is not what it is taken for.
+        adds_else = any(
+            value and not {*fact[1:]} & {*action[1:]} and self._writers[fact[0], True] == 1
+            for fact, value in effects
+        )
+        if not best[0] and (best[1] < len({*named}) or (not best[2] and adds_else)):
+            return ()
+        # That a guest is checked in does not say to which room.
+        whole = [
+            e for e in effects if e.value and {*named} <= {*e.fact[1:]} and best[1] < len({*named})
+        ]
+        return (*(literal for literal in effects if rank(literal) == best), *whole[:1])
 
     def involved(self, action: Fact) -> frozenset[str]:
-        return frozenset(action[1:])
+        """Return an action's objects, and the constants that its precondition names."""
+        schema = self._schemas.get(action[0])
+        parts = conjuncts(schema.precondition) if schema else ()
+        terms = {term for part in parts if isinstance(part, Literal) for term in part.fact[1:]}
+        return frozenset(action[1:]) | {term for term in terms if not term.startswith("?")}
 
-    def makers(self, literal: Literal) -> Sequence[Fact]:
-        """Return the actions that can make a literal hold."""
-        return ()
+    def achievers(self, literal: Literal) -> Sequence[Fact]:
+        return self._achievers.get(literal, ())
 
     def needs(self, action: Fact) -> frozenset[Literal]:
-        return frozenset()
+        op = self._operators.get(action)
+        return frozenset(self._world.literals(op.precondition) if op else ())
 
     def has_hidden_effects(self, action: Fact) -> bool:
-        return True
+        return action in self._operators and bool(self._operators[action].conditional)
 
     def can_change(self, frame: Frame) -> bool:
-        return True
+        return frame.is_action or (frame.name, *frame.rows[0]) in self._world.atoms
+
+    @cached_property
+    def _achievers(self) -> dict[Literal, list[Fact]]:
+        achievers = defaultdict(list)
+        for action in self._world.steps:
+            op = self._operators[action]
+            for literal in self._world.literals(op.possible_effect & ~op.precondition):
+                achievers[literal].append(action)
+        return achievers
 
     def learn_task(self, task: str, steps: Sequence[str]) -> None:
         """Add an example's task as a frame. The one object that it names may be any that fits."""
@@ -124,7 +188,7 @@ class Vocabulary:
         def exchanged(text: str, old: str, new: str) -> str:
             return re.sub(rf"\b{re.escape(old)}\b", lambda _: new, text)
 
-        named = [old for old in names if exchanged(task, old, "") != task]
+        named = [old for old in names if re.search(rf" {re.escape(old)}\b", task)]
         form, ways = task, dict[Row, tuple[str, ...]]({(): tuple(steps)})
         if len(named) == 1 and any(exchanged(step, named[0], "") != step for step in steps):
             form = exchanged(task.replace(f"the {named[0]}", named[0]), named[0], "{}")
@@ -149,20 +213,17 @@ class Vocabulary:
     def actions_in(self, frame: Frame, rows: Iterable[Row]) -> list[Fact]:
         """Return the actions that some rows are, or that can make them true."""
         facts = [(frame.name, *row) for row in rows]
-        return facts if frame.is_action else [a for f in facts for a in self.makers(Literal(f))]
+        return facts if frame.is_action else [a for f in facts for a in self.achievers(Literal(f))]
 
-    def actions_for(self, aim: Aim) -> Sequence[Fact]:
-        return aim.actions or [a for way in aim.ways for part in way for a in self.makers(part)]
+    def actions_for(self, subgoal: Subgoal) -> Sequence[Fact]:
+        return subgoal.actions or [
+            a for way in subgoal.disjuncts for part in way for a in self.achievers(part)
+        ]
 
-    def leads_to(self, earlier: Aim, later: Aim) -> bool:
-        """Whether the actions that meet one aim need the facts of another."""
-        facts = {literal for way in earlier.ways for literal in way}
+    def leads_to(self, earlier: Subgoal, later: Subgoal) -> bool:
+        """Whether the actions that meet one subgoal need the facts of another."""
+        facts = {literal for way in earlier.disjuncts for literal in way}
         return any(facts & self.needs(action) for action in self.actions_for(later))
-
-    def is_a_means(self, aim: Aim) -> bool:
-        """Whether some other action needs an aim's facts."""
-        facts = {literal for way in aim.ways for literal in way}
-        return not facts or any(facts & self.needs(action) for action in self.steps)
 
     def are_related(self, name: str, others: Iterable[str]) -> bool:
         """Whether a fact of the first state has this object and one of the others."""

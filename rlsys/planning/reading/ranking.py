@@ -1,42 +1,43 @@
 """Choose among the readings of a clause whose words are not the domain's, or decline."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlsys.lm.model import MenuQuery, Shot
-from rlsys.lm.words import are_alike, is_function_word, is_light
-from rlsys.planning.deciding import decide
+from rlsys.lm.words import DETERMINER, are_alike, is_light, lemmas, roots
 from rlsys.planning.goal import NoPlan
 from rlsys.planning.models import LazyModels
-from rlsys.planning.reading.aims import aim_of, is_met
+from rlsys.planning.prompting.selection import decide
 from rlsys.planning.reading.candidates import DESTINATIONS, Candidate, Phrase, first_rows, fit
-from rlsys.planning.reading.sentences import in_words
-from rlsys.planning.reading.vocabulary import Aim, Frame, Vocabulary
-from rlsys.planning.wording import direction_of
+from rlsys.planning.reading.subgoals import is_met, subgoal_of
+from rlsys.planning.reading.verbalising import in_words
+from rlsys.planning.reading.vocabulary import Frame, Subgoal, Vocabulary
+from rlsys.planning.wording import direction_of, is_taking
 
 #: The readings that are most similar to the clause are checked, of so many at most.
-_CHECKED, _OF_A_FRAME, _MOST_READINGS = 5, 2, 200
+_CHECKED, _MOST_READINGS = 4, 200
 #: A reading's support is the geometric mean of how surely it and the clause entail each other.
 _LEAST_SUPPORT, _LEAST_FOR_BAN = 0.3, 0.1
 #: The choice is unclear if a reading of another meaning has this share of the best one's support.
 _RIVAL = 0.6
-_SURE, _CERTAIN = 0.9, 0.97
+_SURE = 0.93
 _PREFACE = "A robot turns each request into the steps or the facts that it asks for."
 
 
 class Option(NamedTuple):
     candidate: Candidate
-    aim: Aim
+    subgoal: Subgoal
     #: The clause, and the reading, as plain sentences.
     clause: str
     reading: str
 
     @property
     def meaning(self) -> frozenset:
-        return frozenset(self.aim.ways or self.aim.actions)
+        return frozenset(self.subgoal.disjuncts or self.subgoal.actions)
 
 
-class Chooser:
+class Ranker:
     def __init__(self, vocabulary: Vocabulary, models: LazyModels) -> None:
         self._vocabulary, self._models = vocabulary, models
 
@@ -51,36 +52,33 @@ class Chooser:
         texts = [*dict.fromkeys(text for option in options for text in option[2:])]
         rows = dict(zip(texts, self._models.encoder.encode(texts), strict=True))
         options.sort(key=lambda option: -float(rows[option.clause] @ rows[option.reading]))
-        frames = [option.candidate.frame for option in options]
-        options = [o for at, o in enumerate(options) if frames[:at].count(frames[at]) < _OF_A_FRAME]
         options, support = options[:_CHECKED], {}
         agreements = self._models.entailment.agreement([option[2:] for option in options])
         for option, (forward, mutual) in zip(options, agreements, strict=True):
-            is_enough = forward > _SURE and _adds_only_manner(phrase, option.candidate, is_ban)
-            # What no action needs cannot follow from a verb as a mere step on the way.
-            is_bare = len(phrase.content) == 1 and not any(a.preposition for a in phrase.arguments)
-            is_enough |= (
-                forward > _CERTAIN and is_bare and not self._vocabulary.is_a_means(option.aim)
-            )
+            is_enough = forward > _SURE and _loses_nothing(phrase, option)
             support[option] = forward if is_enough else mutual
         if is_ban:
             return [option.candidate for option in support if support[option] > _LEAST_FOR_BAN]
-        passed = [option for option in support if support[option] > _LEAST_SUPPORT]
+        passed = [
+            o for o in support if support[o] > _LEAST_SUPPORT and not _is_mere_means(phrase, o)
+        ]
         # Nobody asks for what is so already, if they may mean something else.
-        passed = [option for option in passed if not is_met(self._vocabulary, option.aim)] or passed
+        passed = [
+            option for option in passed if not is_met(self._vocabulary, option.subgoal)
+        ] or passed
         # To centrifuge is to put into the centrifuge, and more.
         passed = [
             option
             for option in passed
             if not any(
                 support[other] > _RIVAL * support[option]
-                and self._vocabulary.leads_to(option.aim, other.aim)
-                and not self._vocabulary.leads_to(other.aim, option.aim)
+                and self._vocabulary.leads_to(option.subgoal, other.subgoal)
+                and not self._vocabulary.leads_to(other.subgoal, option.subgoal)
                 for other in passed
             )
         ]
         if not passed:
-            nearest = " or ".join(repr(option.aim.phrase) for option in options[:2])
+            nearest = " or ".join(repr(option.subgoal.phrase) for option in options[:2])
             raise NoPlan(
                 f"No action or fact of this domain means {options[0].clause!r}. "
                 f"The nearest is {nearest}."
@@ -89,13 +87,13 @@ class Chooser:
         for rival in passed:
             if rival.meaning != best.meaning and support[rival] > _RIVAL * support[best]:
                 raise NoPlan(
-                    f"It is unclear whether {best.clause!r} means {best.aim.phrase!r} or "
-                    f"{rival.aim.phrase!r}. Say which."
+                    f"It is unclear whether {best.clause!r} means {best.subgoal.phrase!r} or "
+                    f"{rival.subgoal.phrase!r}. Say which."
                 )
         return [best.candidate]
 
     def _ask(self, options: Sequence[Option]) -> list[Candidate]:
-        menu = {option.aim.phrase: option for option in options}
+        menu = {option.subgoal.phrase: option for option in options}
         shots = [Shot(option.reading.capitalize(), [name]) for name, option in menu.items()]
         text = options[0].clause
         query = MenuQuery(_PREFACE, shots[:_CHECKED], (), text.capitalize(), sorted(menu))
@@ -125,7 +123,8 @@ class Chooser:
         origins = [n for n, a in enumerate(phrase.arguments) if direction_of(a.preposition) < 0]
         kept = [each for each in kept if all(each.places[n] is not None for n in origins)] or kept
         # "Stop srv3" is about srv3 itself, if any action is, and not about what runs on it.
-        if phrase.arguments and any(each.frame.is_action and each.places[0] == 0 for each in kept):
+        is_direct = phrase.arguments and not phrase.arguments[0].preposition
+        if is_direct and any(each.frame.is_action and each.places[0] == 0 for each in kept):
             kept = [
                 each
                 for each in kept
@@ -134,13 +133,17 @@ class Chooser:
         options: dict[str, Option] = {}
         for variant in (variant for each in kept for variant in self._completed(phrase, each)):
             rows = first_rows(phrase, variant)
-            aim = aim_of(vocabulary, [variant._replace(rows=(*rows,))])
-            variants = [(variant, aim)]
-            if not variant.frame.is_action and variant.frame.arity < 2 and is_met(vocabulary, aim):
+            subgoal = subgoal_of(vocabulary, [variant._replace(rows=(*rows,))])
+            variants = [(variant, subgoal)]
+            if (
+                not variant.frame.is_action
+                and variant.frame.arity < 2
+                and is_met(vocabulary, subgoal)
+            ):
                 denial = variant._replace(value=False)
-                variants.append((denial, aim_of(vocabulary, [denial._replace(rows=(*rows,))])))
-            for variant, aim in variants:
-                option = Option(variant, aim, *in_words(phrase, variant))
+                variants.append((denial, subgoal_of(vocabulary, [denial._replace(rows=(*rows,))])))
+            for variant, subgoal in variants:
+                option = Option(variant, subgoal, *in_words(phrase, variant))
                 options.setdefault(option.reading, option)
         # The domain's own verb means its own action, even for an object that it cannot take.
         verbs = [word for word in phrase.content if not is_light(word)]
@@ -152,20 +155,7 @@ class Chooser:
                 for text, o in options.items()
                 if any(are_alike(verbs[0], w) for w in text.split())
             }
-        # Of a fact and the action that makes it, an imperative is compared with the action.
-        worded = {
-            o.meaning
-            for o in options.values()
-            if o.candidate.frame.is_action and not o.candidate.filled
-        }
-        return [
-            option
-            for option in options.values()
-            if not phrase.is_imperative
-            or option.candidate.frame.is_action
-            or option.candidate.frame.arity > 1
-            or option.meaning not in worded
-        ][:_MOST_READINGS]
+        return [*options.values()][:_MOST_READINGS]
 
     def _keeps_to_places(self, phrase: Phrase, candidate: Candidate) -> bool:
         """A model overlooks prepositions: it takes "dust A into B" for "shift A into B"."""
@@ -195,8 +185,8 @@ class Chooser:
         Who or what does the deed is left open, for search to choose.
         """
         rows = first_rows(phrase, candidate)
-        aim = aim_of(self._vocabulary, [candidate._replace(rows=(*rows,))])
-        facts = [literal.fact for way in aim.ways for literal in way] or aim.actions
+        subgoal = subgoal_of(self._vocabulary, [candidate._replace(rows=(*rows,))])
+        facts = [literal.fact for way in subgoal.disjuncts for literal in way] or subgoal.actions
         named = {rows[0][at] for at in candidate.bound}
         implied = {
             name for fact in facts if not named or named & {*fact[1:2]} for name in fact[1:]
@@ -221,15 +211,28 @@ class Chooser:
         ]
 
 
-def _adds_only_manner(phrase: Phrase, candidate: Candidate, is_ban: bool) -> bool:
-    """Whether it is enough that the clause entails the reading.
+def _loses_nothing(phrase: Phrase, option: Option) -> bool:
+    """Whether a clause that entails a reading asks for no more, whatever its other words.
 
-    It is for "spin down" as `spin`, and for "rush A to B" as A's being at B. A prohibition may also
-    be read more widely than it is worded.
+    It must have a word of the reading or only say where a thing goes, and no unknown word may stand
+    where an object would.
     """
-    frame, content = candidate.frame, phrase.content
-    if frame.is_placing and len(candidate.bound) == 2 and len(content) == 1:
-        return phrase.is_imperative and phrase.arguments[-1].preposition == "to"
-    has_words = all(any(are_alike(own, word) for word in phrase.words) for own in frame.words)
-    own = [word for word in frame.words if not is_function_word(word)]
-    return has_words and candidate.filled is None and (is_ban or len(own) == len(content) > 0)
+    candidate, frame = option.candidate, option.candidate.frame
+    content = [word for word in phrase.content if not is_light(word)]
+    others = [word for word in content if not any(are_alike(word, own) for own in frame.words)]
+    link = rf"\b(?:with|using|into|onto|to|in|on|from)(?: {DETERMINER})?(?: \w+)?"
+    is_object = any(re.search(rf"{link} {re.escape(w)}\b", " ".join(phrase.words)) for w in others)
+    if is_object or "and" in phrase.words or (frame.arity and 0 not in candidate.bound):
+        return False
+    if frame.is_placing:
+        verbs = [word for word in others if "VERB" in lemmas(word)]
+        is_sent = len(others) == 1 and phrase.arguments[-1].preposition == "to"
+        return len(candidate.bound) == 2 and (is_sent or not (verbs or phrase.is_imperative))
+    return candidate.filled is None and others != content
+
+
+def _is_mere_means(phrase: Phrase, option: Option) -> bool:
+    """Almost any verb entails picking its object up, so only a verb of taking is read as that."""
+    verbs = (lemma for word in phrase.content for lemma in roots(word))
+    is_meant = any(is_taking(f"{verb} it") or verb == "hold" for verb in verbs)
+    return is_taking(option.subgoal.phrase) and " from " not in option.clause and not is_meant

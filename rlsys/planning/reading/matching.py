@@ -19,7 +19,7 @@ from rlsys.planning.wording import direction_of
 _PLACING, _VERB, _WHOLE = 1, 2, 3
 
 
-def spelled_out(
+def exact_matches(
     vocabulary: Vocabulary, phrase: Phrase, candidates: Sequence[Candidate]
 ) -> list[Candidate]:
     """Return the best of the candidates that account for every word of the clause."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from rlsys.lm.embeddings import CachingEncoder
 from rlsys.planning.domain import Domain, Plan
-from rlsys.planning.prompt import Prompter
+from rlsys.planning.prompting.prompt import Prompter
 from rlsys.planning.wording import DETERMINER, SMALL_WORD, plain, reworded
 
 PRONOUN = re.compile(r"\b(?:it|them)\b")

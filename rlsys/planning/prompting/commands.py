@@ -17,22 +17,22 @@ _CHANGES = {"on": "switch off", "running": "switch off", "off": "switch on", "op
 _CHANGES |= {"shut": "open", "closed": "open", "locked": "unlock", "unlocked": "lock"}
 
 
-class Demand(NamedTuple):
+class Command(NamedTuple):
     #: What it asks for, or "" for a hint such as "it is dark".
     command: str
     #: With the statements around it.
     text: str
 
 
-class Demands(NamedTuple):
-    wanted: list[Demand]
+class Commands(NamedTuple):
+    wanted: list[Command]
     #: Each without its "don't".
     unwanted: list[str]
     #: Whether the task says in which order to do things.
     is_ordered: bool
 
 
-def demands_of(task: str, things: Collection[str]) -> Demands:
+def commands_of(task: str, things: Collection[str]) -> Commands:
     named = [thing for thing in things if re.search(rf"\b{re.escape(thing)}\b", task)]
     clauses = clauses_of(
         task, "|".join(map(re.escape, sorted(named, key=len, reverse=True))) or "(?!)"
@@ -69,11 +69,11 @@ def demands_of(task: str, things: Collection[str]) -> Demands:
             commands.append((wish[0] if wish else "") + text)
         else:
             commands.append(f"switch it {text}" if text in ("on", "off") else text)
-    wanted = [Demand(command, command) for command in commands]
+    wanted = [Command(command, command) for command in commands]
     if hint := ", ".join(remarks):
-        wanted[:1] = [Demand("".join(commands[:1]), ", ".join([hint, *commands[:1]]))]
+        wanted[:1] = [Command("".join(commands[:1]), ", ".join([hint, *commands[:1]]))]
     for remark in filter(UNUSABLE.search, remarks if commands else ()):
         unwanted += [
             thing for thing in named if thing in remark and thing not in " ".join(commands)
         ]
-    return Demands(wanted, unwanted, any(clause.follows for clause in clauses))
+    return Commands(wanted, unwanted, any(clause.follows for clause in clauses))

@@ -7,14 +7,14 @@ from itertools import dropwhile
 from typing import Any
 
 from rlsys.lm.model import Choice, Shot
-from rlsys.planning.deciding import decide
-from rlsys.planning.demands import Demand, demands_of
 from rlsys.planning.domain import Domain, Plan
 from rlsys.planning.goal import USE, Goal, NoPlan
-from rlsys.planning.lexicon import PRONOUN, Lexicon
 from rlsys.planning.library import ExampleLibrary
 from rlsys.planning.models import LazyModels
-from rlsys.planning.prompt import Prompter
+from rlsys.planning.prompting.commands import Command, commands_of
+from rlsys.planning.prompting.lexicon import PRONOUN, Lexicon
+from rlsys.planning.prompting.prompt import Prompter
+from rlsys.planning.prompting.selection import decide
 from rlsys.planning.search import shortest_plan
 from rlsys.planning.wording import is_approach, is_move, is_taking, split, things_in
 
@@ -39,7 +39,7 @@ class Interpreter:
         lexicon, state = self._lexicon, self._world.start
         if (steps := lexicon.known(task)) and not failed:
             return Goal(self._world.implied(self._meant(steps), bool))
-        wanted, unwanted, is_ordered = demands_of(lexicon.in_own_words(task), self.domain.things)
+        wanted, unwanted, is_ordered = commands_of(lexicon.in_own_words(task), self.domain.things)
         if not wanted:
             raise NoPlan("It says what not to do, but not what to do.")
         asked = lexicon.named(" ".join(clause.command for clause in wanted))
@@ -51,7 +51,7 @@ class Interpreter:
             is_last = len(earlier) == len(wanted) - 1
             # In "wash and dry the cup", the first verb shares the second's thing.
             bare = clause.command.isalpha() and not (is_last or lexicon.known(clause.command))
-            clause = Demand(*(lexicon.resolved(text + " it" * bare, asked) for text in clause))
+            clause = Command(*(lexicon.resolved(text + " it" * bare, asked) for text in clause))
             avoiding = goal._replace(forbidden=goal.forbidden + failed)
             steps = self._read(clause, earlier, goal, avoiding, state, is_last)
             # In "put the bread in the toaster and toast it", the second clause repeats the first.
@@ -74,7 +74,7 @@ class Interpreter:
 
     def _read(
         self,
-        clause: Demand,
+        clause: Command,
         earlier: Sequence[Shot],
         goal: Goal,
         avoiding: Goal,
@@ -149,9 +149,9 @@ class Interpreter:
         query = self._prompter.query(text, earlier, self._lexicon.foreign(text))
         barred = frozenset(_apart_from(query.menu, things))
         query = query._replace(barred=barred, accepts=lambda steps: steps != goal.steps[:1])
-        return self._decide(Demand(text, text), self._models.model.choose(query))[-1]
+        return self._decide(Command(text, text), self._models.model.choose(query))[-1]
 
-    def _decide(self, clause: Demand, choices: Sequence[Choice]) -> Plan:
+    def _decide(self, clause: Command, choices: Sequence[Choice]) -> Plan:
         kind = self._prompter.is_open_ended, self.domain.has_routes
         is_checked = clause.command and not (any(kind) or self._models.has_named_model)
         checker = (lambda: self._models.entailment) if is_checked else None

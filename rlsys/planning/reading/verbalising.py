@@ -1,6 +1,6 @@
 """Word a clause and one of its readings as two plain sentences, for a model to compare."""
 
-from rlsys.lm.words import is_function_word, lemmas
+from rlsys.lm.words import is_function_word, is_light, lemmas
 from rlsys.planning.reading.candidates import DESTINATIONS, Candidate, Phrase, first_rows
 from rlsys.planning.reading.mentions import MARK, spoken
 from rlsys.planning.wording import filled
@@ -32,20 +32,21 @@ def in_words(phrase: Phrase, candidate: Candidate) -> tuple[str, str]:
 
 
 def _clause(phrase: Phrase, names: list[str]) -> str:
-    words = list(phrase.words)
-    # "Get the mug clean" and "the mug clean" say that the mug is clean.
-    if not phrase.is_imperative and words[1:2] == [MARK] and len(words) == 3:
-        words = words[1:] if words[0] in ("get", "have", "make", "leave", "keep") else words
+    content = [word for word in phrase.content if not is_light(word)]
+    is_bare = len(content) == len(names) == 1 and not phrase.arguments[0].preposition
+    # "The mug needs washing" and "I want the mug washed" both say "wash the mug".
+    if is_bare and not phrase.is_imperative and content[0].endswith(("ed", "ing")):
+        verb = lemmas(content[0]).get("VERB", content)[0]
+        return " ".join([verb, *sorted(phrase.particles), names[0]])
     rest = iter(name for a, name in zip(phrase.arguments, names, strict=True) if a.at is not None)
-    is_verbless = words[:1] == [MARK] and len(words) == 2
-    words = [next(rest) if word == MARK else word for word in words]
-    words[1:1] = ["is"] * is_verbless
+    words = [next(rest) if word == MARK else word for word in phrase.words]
+    words[1:1] = ["is"] * (phrase.words[0] == MARK and len(words) == 2)
     if phrase.arguments and phrase.arguments[0].at is None:
-        if phrase.is_imperative and not is_function_word(words[0]):
+        if phrase.is_imperative and words[0] in lemmas(words[0]).get("VERB", ()):
             words.insert(1, names[0])
         else:
-            words[:0] = [names[0], "is"]
-    return " ".join(words)
+            words[:0] = [names[0], "'s" if content[1:] else "is"]
+    return " ".join(words).replace(" 's", "'s")
 
 
 def _command(candidate: Candidate, things: dict[int, str], links: dict[int, str]) -> str:
@@ -87,7 +88,5 @@ def _statement(
         return " ".join(["the", *words[:-1], copula, words[-1], *parts])
     if len(parts) < frame.arity and 0 not in things:
         parts.insert(0, "something")
-    if words[0] == "has" and not parts:
-        return " ".join(["have a" if candidate.value else "have no", *words[1:]])
     verb = [*["no longer"] * (not candidate.value)] if is_verb else [copula]
     return " ".join([*(parts[:1] or ["it"]), *verb, *words, *parts[1:]])

@@ -1,0 +1,1 @@
+"""Read a request as a goal of steps, which a language model proposes."""
