@@ -76,7 +76,9 @@ class Preconditions:
             if not self.facts(need, step) and all(self.facts(need, use.step) for use in uses):
                 return False
         taken = [other for plan in traces.plans for other in plan]
-        if traces.travels(step) or step.text in traces.opposites:
+        # An object that no other step names has no state to differ in.
+        is_alone = sum(not {*step.things}.isdisjoint(s.things) for s in traces.steps.values()) < 2
+        if traces.travels(step) or step.text in traces.opposites or is_alone:
             return True
         known = {*traces.homes, *(thing for other in taken for thing in other.things)}
         if step.mover and traces.homes.get(step.mover, START).startswith(START):

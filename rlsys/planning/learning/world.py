@@ -1,5 +1,6 @@
 """The world of a domain that has only actions and examples, written as a PDDL definition."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -15,6 +16,8 @@ from rlsys.planning.wording import filled
 
 #: Of a longer list, only the steps that the examples take are planned with.
 _MOST_STEPS = 2000
+#: Learning takes time that grows with the square of the examples.
+_MOST_EXAMPLES = 200
 #: Each action has one more parameter than its step has things: the place where it is done.
 _HERE, _NOWHERE = "?here", "NOWHERE"
 
@@ -34,6 +37,12 @@ class LearnedWorld(PddlWorld):
     search_work = PddlWorld.search_work // 200
 
     def __init__(self, actions: Sequence[str], examples: Sequence[Example]) -> None:
+        if len(examples) > _MOST_EXAMPLES:
+            logging.getLogger("rlsys").warning(
+                f"The world model is learned from the first {_MOST_EXAMPLES} of the "
+                f"{len(examples):,} examples. Give it as PDDL to plan with every action."
+            )
+            examples = examples[:_MOST_EXAMPLES]
         shown = {step for example in examples for step in example.steps}
         listed = parsed([a for a in actions if len(actions) <= _MOST_STEPS or a in shown])
         writer = _DefinitionWriter(Traces(listed, examples))
