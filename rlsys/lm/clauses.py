@@ -57,7 +57,7 @@ _REWRITES = (
         r"\b(?:if|when(?:ever)?|as soon as|once) (?:you(?: (?:can|could|would|will|please|like|must"
         r"|don't mind|wouldn't mind|(?:have|need) to|(?:get|have) (?:a|the) \w+|have time)"
         r"|(?:'re| are) (?:ready|free|able))|possible|convenient|needed|necessary|need be)"
-        r"(?=\W*$|\s*[,.;!?)])|\bwhile you(?:'re| are) (?:at it|there)",
+        r"(?=\W*$|\s*[,.;!?)])|\bwhile you(?:(?:'re| are) (?:at it|there)| do\b)",
         "",
     ),
     (

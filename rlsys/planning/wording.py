@@ -65,7 +65,7 @@ def with_articles(step: str) -> str:
 
 def reworded(text: str) -> str:
     """Return one wording for the commonest verbs: "turn the fan on" is "switch on the fan"."""
-    text = re.sub(r"^(turn|switch|pick) (.+) (on|off|up)$", r"\1 \3 \2", text)
+    text = re.sub(r"^(turn|switch|pick|put|take) (.+) (on|off|up)$", r"\1 \3 \2", text)
     text = re.sub(r"^turn (?=on |off )", "switch ", text)
     text = re.sub(r"^(?:walk|go|head)(?: over)? to ", "go to ", text)
     taking = r"^(?:pick up|take(?! off)|get|fetch|grab) (?:out )?(.+?)"

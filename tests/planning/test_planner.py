@@ -59,6 +59,7 @@ def test_a_domain_needs_no_examples(planner):
     ("task", "steps"),
     [
         ("Turn the radio on!", "walk to radio; switch on radio"),
+        ("Put the jacket on", "walk to jacket; open wardrobe; grab jacket; put on jacket"),
         ("eat the apple after washing it", "walk to apple; wash apple; open fridge; eat apple"),
         ("wipe the desk without the sponge", "walk to towel; grab towel; walk to desk; wipe desk"),
         (

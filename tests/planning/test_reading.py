@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import rlsys
 from rlsys.bench.understanding import score
 from rlsys.core.errors import InputError
+from rlsys.planning.domain import Domain, Example
 from rlsys.planning.domains import load_domain
 from rlsys.planning.planner import Planner
 from rlsys.planning.request import Request
@@ -142,6 +143,7 @@ def test_a_plan_keeps_to_the_order_and_the_means_that_are_asked_for(deaf, domain
         ("courier", "Wrap p7", "no object 'p7'"),
         ("courier", "Wash the van", "red-van or blue-van"),
         ("courier", "Wrap", "which object"),
+        ("greenhouse", "Open the side vent, off for the roof vent", "a verb of its own"),
         ("courier", "Wrap p1 twice", "'twice'"),
         ("courier", "p1 is at the school. Wrap it", "not so in the first state"),
         ("courier", "Wrap p1. Actually no, weigh it", "takes back"),
@@ -191,6 +193,13 @@ def test_a_listed_move_is_every_move_that_ends_there():
     ).world
     routes = {op.objects for op in world.operators["go to sink"]}
     assert routes == {(spot, "sink") for spot in ("counter", "sink", "table1", "table2", "table3")}
+
+
+def test_a_part_of_an_examples_task_does_not_stand_for_its_plan(deaf):
+    actions = [f"move {bus} to {place}" for bus in ("bus1", "bus2") for place in ("yard", "bay")]
+    domain = Domain(actions, [Example("park bus2 in the yard", ("move bus2 to yard",))])
+    assert deaf.plan(Request("Park bus2 in the yard", domain)).steps == ("move bus2 to yard",)
+    assert deaf.plan(Request("Have the buses parked in the yard", domain)).steps == ()
 
 
 def test_the_benchmark_judges_goals_invariants_and_order(literal, tmp_path):

@@ -1,79 +1,69 @@
-;; Daily work at a small livery yard. Model-written.
-(define (domain livery-yard)
-  (:requirements :strips :typing :negative-preconditions)
-  (:types animal location saddle fodder - object
-          horse pony - animal
-          area stall - location)
-  (:constants yard arena - area)
+;; Cellar work at a small brewery. Model-written.
+(define (domain brewery-cellar)
+  (:requirements :strips :typing :negative-preconditions :equality)
+  (:types beer tank - object ale lager - beer fermenter bright-tank - tank)
   (:predicates
-    (at ?a - animal ?l - location)
-    (path ?from ?to - area)
-    (empty ?s - stall)
-    (dirty ?s - stall)
-    (groomed ?a - animal)
-    (rugged ?a - animal)                ; has its rug on
-    (saddled ?a - animal)
-    (wearing ?a - animal ?s - saddle)
-    (on-rack ?s - saddle)
-    (fits ?s - saddle ?a - animal)
-    (lame ?a - animal)
-    (exercised ?a - animal)
-    (may-eat ?a - animal ?f - fodder)
-    (has-eaten ?a - animal ?f - fodder))
+    (in ?b - beer ?t - tank)
+    (empty ?t - tank)
+    (dirty ?t - tank)
+    (sanitised ?t - tank)
+    (cooling-on ?t - tank)
+    (leaking ?t - tank)
+    (fermented ?b - beer)
+    (dry-hopped ?b - beer)
+    (sampled ?b - beer)
+    (carbonated ?b - beer)
+    (kegged ?b - beer)
+    (on-hold ?b - beer))
 
-  (:action lead
-    :parameters (?a - animal ?from ?to - area)
-    :precondition (and (at ?a ?from) (path ?from ?to))
-    :effect (and (at ?a ?to) (not (at ?a ?from))))
+  (:action rinse
+    :parameters (?t - tank)
+    :precondition (and (empty ?t) (dirty ?t))
+    :effect (and (not (dirty ?t))))
 
-  ;; all the stalls open on to the yard
-  (:action bring-out
-    :parameters (?a - animal ?s - stall)
-    :precondition (at ?a ?s)
-    :effect (and (at ?a yard) (empty ?s) (not (at ?a ?s))))
+  (:action sanitise
+    :parameters (?t - tank)
+    :precondition (and (empty ?t) (not (dirty ?t)) (not (sanitised ?t)))
+    :effect (and (sanitised ?t)))
 
-  (:action stable
-    :parameters (?a - animal ?s - stall)
-    :precondition (and (at ?a yard) (empty ?s) (not (dirty ?s)) (not (saddled ?a)))
-    :effect (and (at ?a ?s) (not (empty ?s)) (not (at ?a yard))))
+  (:action start-cooling
+    :parameters (?t - tank)
+    :precondition (and (not (cooling-on ?t)))
+    :effect (and (cooling-on ?t)))
 
-  (:action muck-out
-    :parameters (?s - stall)
-    :precondition (and (empty ?s) (dirty ?s))
-    :effect (not (dirty ?s)))
+  (:action stop-cooling
+    :parameters (?t - tank)
+    :precondition (and (cooling-on ?t))
+    :effect (and (not (cooling-on ?t))))
 
-  (:action groom
-    :parameters (?a - animal)
-    :precondition (and (at ?a yard) (not (rugged ?a)) (not (saddled ?a)))
-    :effect (groomed ?a))
+  (:action ferment
+    :parameters (?b - beer ?t - fermenter)
+    :precondition (and (in ?b ?t) (not (fermented ?b)) (not (cooling-on ?t)))
+    :effect (and (fermented ?b)))
 
-  (:action put-rug
-    :parameters (?a - animal)
-    :precondition (and (not (rugged ?a)) (not (saddled ?a)))
-    :effect (rugged ?a))
+  (:action dry-hop
+    :parameters (?b - ale ?t - fermenter)
+    :precondition (and (in ?b ?t) (fermented ?b) (not (dry-hopped ?b)))
+    :effect (and (dry-hopped ?b)))
 
-  (:action remove-rug
-    :parameters (?a - animal)
-    :precondition (rugged ?a)
-    :effect (not (rugged ?a)))
+  (:action sample
+    :parameters (?b - beer)
+    :precondition (and (not (sampled ?b)) (not (kegged ?b)))
+    :effect (and (sampled ?b)))
 
-  (:action tack-up
-    :parameters (?a - animal ?s - saddle)
-    :precondition (and (at ?a yard) (groomed ?a) (on-rack ?s) (fits ?s ?a)
-                       (not (saddled ?a)) (not (rugged ?a)))
-    :effect (and (saddled ?a) (wearing ?a ?s) (not (on-rack ?s))))
+  (:action transfer
+    :parameters (?b - beer ?from ?to - tank)
+    :precondition (and (in ?b ?from) (fermented ?b) (empty ?to) (sanitised ?to) (not (leaking ?to))
+                       (not (= ?from ?to)))
+    :effect (and (in ?b ?to) (not (in ?b ?from)) (empty ?from) (dirty ?from) (not (empty ?to))
+                 (not (sanitised ?to))))
 
-  (:action untack
-    :parameters (?a - animal ?s - saddle)
-    :precondition (and (at ?a yard) (wearing ?a ?s))
-    :effect (and (on-rack ?s) (not (saddled ?a)) (not (wearing ?a ?s))))
+  (:action carbonate
+    :parameters (?b - beer ?t - bright-tank)
+    :precondition (and (in ?b ?t) (cooling-on ?t) (not (carbonated ?b)))
+    :effect (and (carbonated ?b)))
 
-  (:action exercise
-    :parameters (?a - animal)
-    :precondition (and (at ?a arena) (saddled ?a) (not (lame ?a)))
-    :effect (exercised ?a))
-
-  (:action feed
-    :parameters (?a - animal ?f - fodder)
-    :precondition (and (may-eat ?a ?f) (not (saddled ?a)))
-    :effect (has-eaten ?a ?f)))
+  (:action keg
+    :parameters (?b - beer ?t - bright-tank)
+    :precondition (and (in ?b ?t) (carbonated ?b) (sampled ?b) (not (on-hold ?b)))
+    :effect (and (kegged ?b) (not (in ?b ?t)) (empty ?t) (dirty ?t))))

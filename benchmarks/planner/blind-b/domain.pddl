@@ -1,79 +1,65 @@
-; Maintenance in a company's server room. Model-written.
+;; The night shift at a depot of electric buses. Model-written.
+(define (domain bus-depot)
+  (:requirements :strips :typing :negative-preconditions :equality :conditional-effects)
+  (:types bus place driver route - object single-decker double-decker - bus charger - place)
+  (:constants yard wash-bay workshop - place)
+  (:predicates
+    (at ?b - bus ?p - place)
+    (occupied ?p - place)
+    (plugged-in ?b - bus)
+    (charged ?b - bus)
+    (washed ?b - bus)
+    (faulty ?b - bus)
+    (too-tall ?b - bus ?r - route)
+    (assigned ?b - bus ?r - route)
+    (has-route ?b - bus)
+    (driver-of ?d - driver ?b - bus)
+    (crewed ?b - bus)
+    (available ?d - driver)
+    (in-service ?b - bus))
 
-(define (domain server-room)
-(:requirements :typing :negative-preconditions :equality :disjunctive-preconditions
-               :existential-preconditions :universal-preconditions :conditional-effects)
-(:types server rack service)
+  (:action move
+    :parameters (?b - bus ?from ?to - place)
+    :precondition (and (at ?b ?from) (not (= ?from ?to)) (not (occupied ?to)) (not (plugged-in ?b)))
+    :effect (and (at ?b ?to) (not (at ?b ?from)) (not (occupied ?from))
+                 (when (not (= ?to yard)) (occupied ?to))))
 
-(:predicates (mounted ?s - server ?r - rack)
-             (on-bench ?s - server)
-             (powered ?s - server)
-             (patched ?s - server)
-             (faulty ?s - server)
-             (locked ?r - rack)
-             (runs-on ?v - service ?s - server)
-             (online ?v - service)
-             (backed-up ?v - service))
+  (:action plug-in
+    :parameters (?b - bus ?c - charger)
+    :precondition (and (at ?b ?c) (not (plugged-in ?b)))
+    :effect (and (plugged-in ?b)))
 
-(:action unlock
- :parameters (?r - rack)
- :precondition (locked ?r)
- :effect (not (locked ?r)))
+  (:action unplug
+    :parameters (?b - bus)
+    :precondition (and (plugged-in ?b))
+    :effect (and (not (plugged-in ?b))))
 
-(:action lock
- :parameters (?r - rack)
- :precondition (not (locked ?r))
- :effect (locked ?r))
+  (:action charge
+    :parameters (?b - bus)
+    :precondition (and (plugged-in ?b) (not (faulty ?b)) (not (charged ?b)))
+    :effect (and (charged ?b)))
 
-(:action mount
- :parameters (?s - server ?r - rack)
- :precondition (and (on-bench ?s) (not (locked ?r)))
- :effect (and (mounted ?s ?r) (not (on-bench ?s))))
+  (:action wash
+    :parameters (?b - bus)
+    :precondition (and (at ?b wash-bay) (not (washed ?b)))
+    :effect (and (washed ?b)))
 
-(:action unmount
- :parameters (?s - server ?r - rack)
- :precondition (and (mounted ?s ?r) (not (locked ?r)) (not (powered ?s)))
- :effect (and (on-bench ?s) (not (mounted ?s ?r))))
+  (:action repair
+    :parameters (?b - bus)
+    :precondition (and (at ?b workshop) (faulty ?b))
+    :effect (and (not (faulty ?b))))
 
-(:action power-on
- :parameters (?s - server)
- :precondition (and (not (powered ?s)) (not (faulty ?s))
-                    (exists (?r - rack) (mounted ?s ?r)))
- :effect (powered ?s))
+  (:action assign
+    :parameters (?b - bus ?r - route)
+    :precondition (and (not (has-route ?b)) (not (too-tall ?b ?r)))
+    :effect (and (assigned ?b ?r) (has-route ?b)))
 
-; whatever still runs on the machine goes down with it
-(:action shut-down
- :parameters (?s - server)
- :precondition (powered ?s)
- :effect (and (not (powered ?s))
-              (forall (?v - service)
-                (when (runs-on ?v ?s)
-                      (and (not (runs-on ?v ?s)) (not (online ?v)))))))
+  (:action roster
+    :parameters (?d - driver ?b - bus)
+    :precondition (and (available ?d) (not (crewed ?b)))
+    :effect (and (driver-of ?d ?b) (crewed ?b) (not (available ?d))))
 
-; only an idle machine can be patched
-(:action patch
- :parameters (?s - server)
- :precondition (and (powered ?s) (not (patched ?s))
-                    (forall (?v - service) (not (runs-on ?v ?s))))
- :effect (patched ?s))
-
-(:action start
- :parameters (?v - service ?s - server)
- :precondition (and (powered ?s) (not (online ?v)))
- :effect (and (runs-on ?v ?s) (online ?v)))
-
-(:action stop
- :parameters (?v - service ?s - server)
- :precondition (runs-on ?v ?s)
- :effect (and (not (runs-on ?v ?s)) (not (online ?v))))
-
-(:action migrate
- :parameters (?v - service ?src - server ?dst - server)
- :precondition (and (runs-on ?v ?src) (powered ?dst) (not (= ?src ?dst)))
- :effect (and (runs-on ?v ?dst) (not (runs-on ?v ?src))))
-
-(:action back-up
- :parameters (?v - service)
- :precondition (online ?v)
- :effect (backed-up ?v))
-)
+  (:action dispatch
+    :parameters (?b - bus)
+    :precondition (and (at ?b yard) (charged ?b) (has-route ?b) (crewed ?b) (not (faulty ?b)))
+    :effect (and (in-service ?b) (not (at ?b yard)))))

@@ -1,15 +1,14 @@
-; Model-written.
-(define (problem maintenance-window) (:domain server-room)
-(:objects srv1 srv2 srv3 srv4 srv5 srv6 - server
-          rack-a rack-b rack-c - rack
-          mail wiki billing dns chat - service)
-(:init (mounted srv1 rack-a) (mounted srv2 rack-a)
-       (mounted srv3 rack-b) (mounted srv4 rack-b)
-       (mounted srv6 rack-c) (on-bench srv5)
-       (locked rack-a) (locked rack-c)
-       (powered srv1) (powered srv2) (powered srv3)
-       (patched srv2) (faulty srv6)
-       (runs-on mail srv1) (runs-on dns srv1) (runs-on billing srv2) (runs-on wiki srv3)
-       (online mail) (online dns) (online billing) (online wiki))
-(:goal (and))
-)
+;; Model-written.
+(define (problem bus-depot-1)
+  (:domain bus-depot)
+  (:objects bus11 bus12 - single-decker
+            bus21 bus22 - double-decker
+            charger1 charger2 - charger
+            maria tom priya - driver
+            airport-route harbour-route school-route - route)
+  (:init
+    (at bus11 charger1) (at bus12 yard) (at bus21 yard) (at bus22 wash-bay)
+    (occupied charger1) (occupied wash-bay) (plugged-in bus11) (charged bus11)
+    (charged bus22) (washed bus11) (faulty bus21) (too-tall bus21 harbour-route)
+    (too-tall bus22 harbour-route) (available maria) (available tom) (available priya))
+  (:goal (and)))

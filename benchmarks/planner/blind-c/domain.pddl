@@ -1,101 +1,75 @@
-;;; Front desk and housekeeping in a guest house. Model-written.
-(define (domain guest-house)
-    (:requirements :strips :typing :negative-preconditions :equality)
+;; A service robot on a hospital ward. Model-written.
+(define (domain ward-robot)
+  (:requirements :strips :typing :negative-preconditions :universal-preconditions)
+  (:types place item patient - object room - place medicine supply - item)
+  (:constants corridor - place)
+  (:predicates
+    (robot-at ?p - place)
+    (connected ?a ?b - place)
+    (at ?i - item ?p - place)
+    (carrying ?i - item)
+    (tray-free)
+    (patient-in ?x - patient ?r - room)
+    (has ?x - patient ?i - item)
+    (allergic ?x - patient ?m - medicine)
+    (temperature-taken ?x - patient)
+    (lights-on ?r - room)
+    (disinfected ?r - room)
+    (locked ?p - place)
+    (badge-opens ?p - place))
 
-    (:types
-        guest place thing - object
-        room - place
-        luggage amenity - thing
-    )
+  (:action go
+    :parameters (?from ?to - place)
+    :precondition (and (robot-at ?from) (connected ?from ?to) (not (locked ?to)))
+    :effect (and (robot-at ?to) (not (robot-at ?from))))
 
-    (:predicates
-        (waiting ?g - guest)
-        (staying-in ?g - guest ?r - room)
-        (checked-in ?g - guest)
-        (checked-out ?g - guest)
-        (bill-paid ?g - guest)
-        (wake-up-call ?g - guest)
-        (taxi-booked ?g - guest)
-        (vacant ?r - room)
-        (clean ?r - room)
-        (minibar-stocked ?r - room)
-        (heating-on ?r - room)
-        (out-of-order ?r - room)
-        (located ?t - thing ?p - place)
-        (owns ?g - guest ?l - luggage)
-    )
+  (:action unlock
+    :parameters (?r - room)
+    :precondition (and (robot-at corridor) (locked ?r) (badge-opens ?r))
+    :effect (and (not (locked ?r))))
 
-    (:action check-in
-        :parameters (?g - guest ?r - room)
-        :precondition (and (waiting ?g) (vacant ?r) (clean ?r) (not (out-of-order ?r)))
-        :effect (and (staying-in ?g ?r) (checked-in ?g) (not (waiting ?g)) (not (vacant ?r)))
-    )
+  (:action lock
+    :parameters (?r - room)
+    :precondition (and (robot-at corridor) (not (locked ?r)) (badge-opens ?r))
+    :effect (and (locked ?r)))
 
-    (:action check-out
-        :parameters (?g - guest ?r - room)
-        :precondition (and (staying-in ?g ?r) (bill-paid ?g))
-        :effect (and (checked-out ?g) (vacant ?r)
-                     (not (staying-in ?g ?r)) (not (checked-in ?g)) (not (clean ?r)))
-    )
+  (:action pick-up
+    :parameters (?i - item ?r - room)
+    :precondition (and (robot-at ?r) (at ?i ?r) (tray-free))
+    :effect (and (carrying ?i) (not (at ?i ?r)) (not (tray-free))))
 
-    (:action transfer
-        :parameters (?g - guest ?old - room ?new - room)
-        :precondition (and (staying-in ?g ?old) (vacant ?new) (clean ?new) (not (out-of-order ?new)))
-        :effect (and (staying-in ?g ?new) (vacant ?old)
-                     (not (staying-in ?g ?old)) (not (vacant ?new)) (not (clean ?old)))
-    )
+  (:action put-down
+    :parameters (?i - item ?r - room)
+    :precondition (and (robot-at ?r) (carrying ?i))
+    :effect (and (at ?i ?r) (tray-free) (not (carrying ?i))))
 
-    (:action take-payment
-        :parameters (?g - guest)
-        :precondition (and (checked-in ?g) (not (bill-paid ?g)))
-        :effect (bill-paid ?g)
-    )
+  (:action give
+    :parameters (?i - supply ?x - patient ?r - room)
+    :precondition (and (robot-at ?r) (patient-in ?x ?r) (carrying ?i))
+    :effect (and (has ?x ?i) (tray-free) (not (carrying ?i))))
 
-    (:action make-up
-        :parameters (?r - room)
-        :precondition (not (clean ?r))
-        :effect (clean ?r)
-    )
+  (:action dispense
+    :parameters (?m - medicine ?x - patient ?r - room)
+    :precondition (and (robot-at ?r) (patient-in ?x ?r) (carrying ?m) (lights-on ?r) (not (allergic ?x ?m)))
+    :effect (and (has ?x ?m) (tray-free) (not (carrying ?m))))
 
-    (:action restock-minibar
-        :parameters (?r - room)
-        :precondition (not (minibar-stocked ?r))
-        :effect (minibar-stocked ?r)
-    )
+  (:action take-temperature
+    :parameters (?x - patient ?r - room)
+    :precondition (and (robot-at ?r) (patient-in ?x ?r) (not (temperature-taken ?x)))
+    :effect (and (temperature-taken ?x)))
 
-    (:action turn-on-heating
-        :parameters (?r - room)
-        :precondition (and (not (heating-on ?r)) (not (out-of-order ?r)))
-        :effect (heating-on ?r)
-    )
+  (:action switch-on-lights
+    :parameters (?r - room)
+    :precondition (and (robot-at ?r) (not (lights-on ?r)))
+    :effect (and (lights-on ?r)))
 
-    (:action turn-off-heating
-        :parameters (?r - room)
-        :precondition (heating-on ?r)
-        :effect (not (heating-on ?r))
-    )
+  (:action switch-off-lights
+    :parameters (?r - room)
+    :precondition (and (robot-at ?r) (lights-on ?r))
+    :effect (and (not (lights-on ?r))))
 
-    (:action carry
-        :parameters (?t - thing ?from - place ?to - place)
-        :precondition (and (located ?t ?from) (not (= ?from ?to)))
-        :effect (and (located ?t ?to) (not (located ?t ?from)))
-    )
-
-    (:action set-wake-up-call
-        :parameters (?g - guest)
-        :precondition (and (checked-in ?g) (not (wake-up-call ?g)))
-        :effect (wake-up-call ?g)
-    )
-
-    (:action cancel-wake-up-call
-        :parameters (?g - guest)
-        :precondition (wake-up-call ?g)
-        :effect (not (wake-up-call ?g))
-    )
-
-    (:action book-taxi
-        :parameters (?g - guest)
-        :precondition (not (taxi-booked ?g))
-        :effect (taxi-booked ?g)
-    )
-)
+  (:action disinfect
+    :parameters (?r - room)
+    :precondition (and (robot-at ?r) (tray-free) (not (disinfected ?r))
+                       (forall (?x - patient) (not (patient-in ?x ?r))))
+    :effect (and (disinfected ?r))))

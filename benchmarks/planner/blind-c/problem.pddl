@@ -1,25 +1,17 @@
-;;; Model-written.
-(define (problem friday-noon)
-    (:domain guest-house)
-    (:objects
-        mr-okafor ms-lindqvist dr-patel mrs-alvarez mr-chen - guest
-        room-11 room-12 room-14 room-21 room-22 garden-suite - room
-        lobby storeroom - place
-        red-suitcase blue-suitcase rucksack - luggage
-        cot kettle ironing-board - amenity
-    )
-    (:init
-        (staying-in mr-okafor room-11) (checked-in mr-okafor)
-        (staying-in ms-lindqvist room-21) (checked-in ms-lindqvist) (bill-paid ms-lindqvist)
-        (staying-in dr-patel room-12) (checked-in dr-patel) (wake-up-call dr-patel)
-        (waiting mrs-alvarez) (waiting mr-chen)
-        (vacant room-14) (vacant room-22) (vacant garden-suite) (out-of-order room-22)
-        (clean room-12) (clean garden-suite)
-        (minibar-stocked room-11) (minibar-stocked room-22)
-        (heating-on room-11) (heating-on room-21) (heating-on room-14)
-        (owns mr-okafor blue-suitcase) (owns mrs-alvarez red-suitcase) (owns mr-chen rucksack)
-        (located blue-suitcase room-11) (located red-suitcase lobby) (located rucksack lobby)
-        (located cot storeroom) (located ironing-board room-21) (located kettle storeroom)
-    )
-    (:goal (and))
-)
+;; Model-written.
+(define (problem ward-robot-1)
+  (:domain ward-robot)
+  (:objects room1 room2 room3 pharmacy store - room
+            penicillin paracetamol - medicine
+            blanket water-jug - supply
+            mr-jones mrs-patel ms-okafor - patient)
+  (:init
+    (robot-at corridor) (tray-free) (connected corridor room1) (connected corridor room2)
+    (connected corridor room3) (connected corridor pharmacy) (connected corridor store)
+    (connected room1 corridor) (connected room2 corridor) (connected room3 corridor)
+    (connected pharmacy corridor) (connected store corridor) (at penicillin pharmacy)
+    (at paracetamol pharmacy) (at blanket store) (at water-jug room3)
+    (patient-in mr-jones room1) (patient-in mrs-patel room2) (patient-in ms-okafor room2)
+    (allergic mr-jones penicillin) (lights-on room2) (lights-on room3) (locked pharmacy)
+    (badge-opens pharmacy) (badge-opens store))
+  (:goal (and)))

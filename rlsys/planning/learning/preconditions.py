@@ -78,9 +78,15 @@ class Preconditions:
         taken = [other for plan in traces.plans for other in plan]
         # An object that no other step names has no state to differ in.
         is_alone = sum(not {*step.things}.isdisjoint(s.things) for s in traces.steps.values()) < 2
-        if traces.travels(step) or step.text in traces.opposites or is_alone:
+        if step.text in traces.opposites or is_alone:
             return True
-        known = {*traces.homes, *(thing for other in taken for thing in other.things)}
+        known = {
+            *traces.homes,
+            *traces.homes.values(),
+            *(thing for other in taken for thing in other.things),
+        }
+        if traces.travels(step):
+            return known >= {*step.things}
         if step.mover and traces.homes.get(step.mover, START).startswith(START):
             known &= {other.mover for other in taken} | {*step.things[1:]}
 

@@ -38,7 +38,7 @@ class Traces:
         self.steps = steps = _corrected(steps, examples)
         self.plans = [[steps[text] for text in plan if text in steps] for _, plan in examples]
         self.by_form: dict[str, list[Step]] = defaultdict(list)
-        by_things, sources = defaultdict(list), defaultdict(set)
+        by_things, sources = defaultdict[tuple, list[Step]](list), defaultdict[str, set[str]](set)
         for step in steps.values():
             self.by_form[step.form].append(step)
             by_things[step.things] += [step] * (not step.mover)

@@ -122,8 +122,10 @@ class _DefinitionWriter:
         parts += [_any(map(self._formula, facts)) for facts in options if facts]
         parts += self._untried(step)
         if step.mover:
-            made = ("at", step.mover, step.target or (_HERE if together else _NOWHERE))
-            undone = [("at", step.mover, old) for old in sorted(self._holders[step.mover])]
+            made: Fact = ("at", step.mover, step.target or (_HERE if together else _NOWHERE))
+            undone: list[Fact] = [
+                ("at", step.mover, old) for old in sorted(self._holders[step.mover])
+            ]
             parts += self._for_moving(step)
         else:
             made, other = effect_of(step), traces.opposites.get(step.text)

@@ -85,6 +85,8 @@ def _tier(vocabulary: Vocabulary, phrase: Phrase, content: list[str], candidate:
     )
     if (has_head or has_particle) and not (missing or unsaid):
         return _WHOLE
+    if (frame.name, *frame.rows[0]) in vocabulary.procedures:
+        return 0  # The other words of an example's task may name its objects.
     if frame.is_action:
         return _VERB * (
             has_head and bool(verbs) and not is_light(own[0]) and not unsaid & {"on", "off"}

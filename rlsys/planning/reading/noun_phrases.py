@@ -13,6 +13,7 @@ from rlsys.lm.words import (
     PREPOSITION,
     can_be,
     is_function_word,
+    is_light,
     is_plural,
     lemmas,
     roots,
@@ -189,6 +190,7 @@ class _Scan:
         word = self._word(at)
         if not (known := roots(word) & self._aliases.keys()):
             is_noun = can_be("NOUN", word) or (can_be("", word) and not lemmas(word))
+            is_noun &= not is_light(word)
             is_head = not (can_be("NOUN", self._word(at + 1)) or self._starts_name(at + 1))
             if (
                 not (is_determined and is_noun and is_head)

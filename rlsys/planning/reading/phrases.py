@@ -130,6 +130,9 @@ class PhraseReader:
                 raise NoPlan(f"This domain has no object {word!r}.")
             if word.isdigit() or word in (*NUMBERS, *_UNMODELLED) or NEGATION.search(word):
                 raise NoPlan(f"The planner cannot account for {word!r} in {text!r}. Reword it.")
+        # In "lights on here, off there", a model would guess at what the second part leaves out.
+        if not (is_ban or phrase.content) and phrase.words[0] in phrase.particles:
+            raise NoPlan(f"It is unclear what {text!r} is about. Give it a verb of its own.")
         readings = self._ranker.choose(phrase, [*candidates_of(self._vocabulary, phrase)], is_ban)
         if not (readings or is_ban):
             raise NoPlan(f"No action or fact of this domain relates the objects as {text!r} does.")

@@ -147,7 +147,8 @@ class Ranker:
                 options.setdefault(option.reading, option)
         # The domain's own verb means its own action, even for an object that it cannot take.
         verbs = [word for word in phrase.content if not is_light(word)]
-        if len(verbs) == 1 and any(
+        is_main = len(verbs) == 1 or (phrase.is_imperative and verbs[:1] == [*phrase.words[:1]])
+        if is_main and any(
             f.is_action and are_alike(verbs[0], f.words[0]) for f in vocabulary.frames
         ):
             options = {
