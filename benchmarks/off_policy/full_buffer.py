@@ -49,13 +49,14 @@ def main(out, rows):
     keys = {"algorithm": {"name": "sac", "buffer_size": rows, "learning_starts": 10**9}}
     keys |= {"steps": done + 64 * (3 if done else ITERATIONS), "runtime.checkpoint_every_s": 0}
     rlsys.train("HalfCheetah-v5", keys, workers=0, out=out, resume=True, on_iteration=look)
+    start, marks = marks[0], marks[1:]  # The first checkpoint writes the whole buffer.
     each = [now[1] - before[2] for before, now in pairwise(marks)]
     return {
         "iteration_cpu_s": statistics.mean(each),
         "bytes_written": (marks[-1][3] - marks[0][3]) // len(each),
-        # From the launch of this process until its first iteration is stored.
-        "start_s": marks[0][0] - psutil.Process().create_time(),
-        "start_cpu_s": marks[0][1],
+        # From the launch of this process until its first iteration has ended.
+        "start_s": start[0] - psutil.Process().create_time(),
+        "start_cpu_s": start[1],
     }
 
 
