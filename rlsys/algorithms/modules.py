@@ -153,8 +153,8 @@ class Optimizer:
             ]
             steps = [self._steps.add_(1)] * len(gradients)
             first, second = self._moments
-            lists = self._parameters, gradients, first, second, [], steps
-            torch._fused_adamw_(*lists, lr=self.learning_rate, **self._settings)  # type: ignore[call-overload]
+            lists: Any = self._parameters, gradients, first, second, [], steps
+            torch._fused_adamw_(*lists, lr=self.learning_rate, **self._settings)
 
     def state_dict(self) -> dict[str, Any]:
         return {"moments": self._moments, "steps": self._steps}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -142,7 +142,7 @@ class OffPolicy(Algorithm):
     A subclass adds its networks to `new_learner`, and makes one gradient step in `update`.
     """
 
-    Config: Any = OffPolicyConfig
+    Config: ClassVar[type[AlgorithmConfig]] = OffPolicyConfig
     off_policy = uses_lanes = lags = shapes = True
 
     def __init__(self, config: OffPolicyConfig, task: Task) -> None:

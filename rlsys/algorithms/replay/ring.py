@@ -69,7 +69,7 @@ class Ring:
         for number, chunk in state["chunks"].items():
             self._restore(number, size, chunk.data)
             self._chunks[number] = Chunk.deferred(partial(self._stored, number, size), chunk.sha256)
-        self._restore(*divmod(self.count, size), state["newest"])
+        self._restore(self.count // size, self.count % size, state["newest"])
 
     def _allocate(self, like: Mapping[str, np.ndarray], chunk_rows: int) -> None:
         """The system gives memory to a page of zeros only when it is first written."""
