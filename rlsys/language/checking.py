@@ -25,8 +25,6 @@ _RELATED, _SIMILAR = 0.2, 0.3
 _QUANTIFIER = re.compile(r"\b(?:both|all|every|each|any|either)\b(?! the way)")
 #: The model can lose sight of "unlock the door" in "use the key to unlock the door".
 _PURPOSE = re.compile(rf"\w \w+ to (?!{DETERMINER}\b)(\w+ .+)")
-#: An event that this rules out is bad in itself, and no rewording is taken to ask for it.
-_GOOD_PLAY = "play well and stay safe"
 
 
 class Finding(NamedTuple):
@@ -126,11 +124,13 @@ class Checker:
                 yes = self._against(purpose[1], phrase).contradiction
             yes *= denied < _LIKELY
             return Finding(phrase, yes > _LIKELY or None, yes)
+        # "Brake before you crash" seems to take the crash for granted.
+        is_feared = self._is_bad(phrase) and bool(step.link or self._asks(step, phrase) < _SURE)
         # A statement is often only a part of a judgement, as "hitting walls" is.
         if granted > max(denied, _LIKELY):
-            return Finding(phrase, max(no, denied) < _LIKELY or None, granted)
+            return Finding(phrase, (max(no, denied) < _LIKELY and not is_feared) or None, granted)
         no = max(no, denied)
-        if is_named and step.link and no < 1 - _SURE:  # "Once it is open" takes that for granted.
+        if is_named and step.link and not is_feared and no < 1 - _SURE:
             return Finding(phrase, True, 1 - no)
         return Finding(phrase, False if no > _LIKELY else None, no)
 
@@ -177,7 +177,7 @@ class Checker:
         meant = [p for p, (yes, _) in zip(phrases, verdicts, strict=True) if yes > _LIKELY]
         if step.mood is not Mood.PROHIBITION:
             meant += [p for p in phrases[:1] if p not in meant and self._asks(step, p) > _LIKELY]
-            good = [p for p in meant if self._against(_GOOD_PLAY, p).entailment < _LIKELY]
+            good = [p for p in meant if not self._is_bad(p)]
             asked = [finding for p in good if (finding := self.check(step, p)).wanted]
             if found := self._clearest(step, asked, earlier):
                 return found
@@ -211,6 +211,10 @@ class Checker:
         if own > _LIKELY or step.mood is Mood.COMMAND or self._like(step.core, phrase) < _SIMILAR:
             return own
         return self._for(step.context or step.text, phrase).entailment
+
+    def _is_bad(self, phrase: str) -> bool:
+        """Whether an event is a mishap in itself. No rewording or condition asks for one."""
+        return self._judge(f"you {_as_verb(phrase)}", "something bad happens").entailment > _LIKELY
 
     def _in(self, text: str) -> list[str]:
         return [phrase for mention in self.lexicon.mentions(text)[0] for phrase in mention.phrases]

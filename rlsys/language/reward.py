@@ -58,6 +58,12 @@ class LanguageReward:
         return self.potential.readings if isinstance(self.potential, OrderedPotential) else ()
 
     @property
+    def is_empty(self) -> bool:
+        """Whether no step of its instruction earns or costs anything."""
+        has_steps = isinstance(self.potential, OrderedPotential | MissionPotential)
+        return has_steps and not any(reading.events for reading in self.readings)
+
+    @property
     def notable_change(self) -> float:
         """The size below which changes of the potential are not worth magnifying."""
         potential = self.potential

@@ -84,7 +84,8 @@ class LanguageShaper(Guide):
         exploration = 0.0 if config.credit == "published" else config.scale * (1 - state["success"])
         quiet = min(state.get("quiet", 0), state["stalled"])
         stalled = (state["stalled"] - quiet) / config.patience
-        weight = 0.0 if unguided else exploration * 0.5 ** (stalled * stalled)
+        is_off = unguided or self.reward.is_empty
+        weight = 0.0 if is_off else exploration * 0.5 ** (stalled * stalled)
         overtaken = unguided and state["success"] > _SUCCEEDING
         return Guidance(weight, exploration, self.reward.notable_change, unguided, overtaken)
 
@@ -132,4 +133,4 @@ class LanguageShaper(Guide):
         # Words can also lead on and on, to where nothing pays.
         unpaid = state["quiet"] > _UNPAID * allowed and state["success"] < _SUCCEEDING**2
         stalled = min(state["quiet"], state["stalled"]) > allowed
-        return config.credit == "immediate" and (stalled or unpaid)
+        return config.credit == "immediate" and not self.reward.is_empty and (stalled or unpaid)

@@ -176,5 +176,6 @@ def test_a_jobs_function_is_its_own_code_and_succeed_counts_successes(tmp_path):
     assert "taxi_events:to_passenger" in load_job(path).references
     keys = {"steps": 1, "language.instruction": "pick up the passenger", "rollout.lanes": 8}
     keys |= {"rollout.horizon": 9, "env.events.succeed": {"action": [0, 1]}}
+    keys |= {"algorithm.first_segment": 32}
     result = rlsys.train(path, keys, workers=0, out=tmp_path)
     assert result.successes > 0 and Run.open(result.run).metrics()[0]["shaping"] > 0

@@ -56,6 +56,7 @@ def test_what_is_wanted_earns_and_what_is_unwanted_costs(names, instruction, mea
         (DOORS, "open the green door", "unclear if it wants 'open the"),
         (LANDER, f"{ENGINE} if you are falling too fast", "condition, 'if you are falling too"),
         (LANDER, f"when you are falling too fast, {ENGINE}", "condition, 'you are falling too"),
+        (LANDER, "when you crash, move up", "condition, 'you crash'"),
         (LANDER, "crash and you lose 100 points", "unclear if it wants 'crash'"),
     ],
 )

@@ -23,10 +23,10 @@ UNPAID = Stretch(None, None, MASK, np.zeros((2, 2)), np.ones(2, bool))
 VARIED = -np.arange(8.0)
 
 
-def guidances(potentials, successes=0, returns=0.0, episodes=8, **keys):
+def guidances(potentials, successes=0, returns=0.0, episodes=8, empty=False, **keys):
     """Yield the guidance after each iteration of 500 steps. `successes` may be one for each."""
     config = LanguageConfig(scale=1.0, patience=5000, **keys)
-    shaper = LanguageShaper(SimpleNamespace(notable_change=0), config)
+    shaper = LanguageShaper(SimpleNamespace(notable_change=0, is_empty=empty), config)
     state = shaper.first_state()
     for potential, count in np.broadcast(potentials, successes):
         won = None if count is None else np.arange(episodes) < count
@@ -126,6 +126,10 @@ def test_a_learner_keeps_its_turn_while_it_gets_somewhere():
     assert [aside for aside, _ in turns(0.3, late)] == [False, True]
     assert list(guidances(0.3, late))[-1].overtaken
     assert not any(each.overtaken or (each.aside and each.weight) for each in guidances([0.3] * 80))
+
+
+def test_an_instruction_that_was_read_as_nothing_has_no_weight_and_takes_no_turn():
+    assert not any(each.weight or each.aside for each in guidances([0.0] * 40, empty=True))
 
 
 def test_patience_lasts_longer_where_episodes_are_long():

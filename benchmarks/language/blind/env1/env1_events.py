@@ -1,0 +1,2 @@
+def under_water(observation):
+    return bool(observation[97] > 13)
