@@ -136,6 +136,11 @@ class Checker:
 
     def _named(self, step: InstructionStep, mention: Mention, is_only: bool) -> list[Finding]:
         finding = self.check(step, phrase := mention.phrases[0], mention.is_whole)
+        # "The key" is the yellow key if there is no other, though "the green key" is not.
+        short = re.sub(r"\b(the|an?) \w+ (\w+)$", r"\1 \2", phrase)
+        is_bare = re.search(rf"\b{DETERMINER} {short.split()[-1]}\b", step.core)
+        if finding.wanted is None and short != phrase and is_bare:
+            return [self.check(step, short)._replace(phrase=phrase)]
         is_undone = finding.wanted is None and mention.lacks_verb and step.mood is Mood.COMMAND
         if is_undone and (no := self._for(step.text, phrase).contradiction) > _SURE:
             return [Finding(phrase, False, no)]

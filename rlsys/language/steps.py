@@ -59,6 +59,7 @@ _UNPUNCTUATED = re.compile(r"(?:^|(?<=[.;!?] ))(?:if|when|once|before|after) [^,
 _REWRITES = (
     (r"\b(?:'?till?)\b", "until"),
     (r",? (?:start|beginn)ing (?:with|from) ([^,.;!?]+)", r", but first \1"),
+    (r", ((?:the )?\w+(?: ones?)?) first(?=\W*$|[.;!])", r", but first \1"),
     (r",? (?:end|finish)ing with ([^,.;!?]+)", r", then \1"),
     # For a plan these are courtesies. For an action they are conditions.
     (r"\b(?:if|when|whenever|as) (?:needed|necessary|you (?:must|\w+ to)(?! \w))", "if in need"),

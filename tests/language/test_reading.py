@@ -13,7 +13,7 @@ from rlsys.language.preparing import prepare
 ENGINE, RED, BLUE = "fire the main engine", "open the red door", "open the blue door"
 LANDER = ("move left", "move right", "move down", "move up", ENGINE, "land safely", "crash")
 DOORS = (RED, BLUE)
-CAVE = ("move left", "move right", "jump", "take the key", "step in the lava")
+CAVE = ("move left", "move right", "jump", "take the gold key", "step in the lava")
 
 
 def reward_for(names, instruction, **attributes):
@@ -40,6 +40,7 @@ def final(reward, *happened):
             "opening the blue door first loses the game, so open the red one",
             [f"not before the next step: {BLUE}", RED],
         ),
+        (CAVE, "grab the key", ["take the gold key"]),
         (CAVE, "the lava is deadly", ["never: step in the lava"]),
         (CAVE, "touch the lava and you die", ["never: step in the lava"]),
         (CAVE, "don't jump, head west, then jump", ["never: jump", "move left", "jump"]),

@@ -21,6 +21,7 @@ def texts(instruction):
         ("go up, and before you jump, go left", ["go up", "go left", "you jump"]),
         ("go right, but first grab the gem", ["grab the gem", "go right"]),
         ("go up. go right. Before that, jump", ["go up", "jump", "go right"]),
+        ("open both doors, red first", ["red", "open both doors"]),
         ("go left, after that jump", ["go left", "jump"]),
         ("go left but go down first", ["go down", "go left"]),
         ("jump when it is near and run left", ["it is near", "jump", "run left"]),
