@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -48,7 +48,8 @@ class Checker:
         model: Callable[[], EntailmentModel],
         encoder: Callable[[], SentenceEncoder],
     ) -> None:
-        self._phrases, self._model, self._encoder = list(phrases), model, encoder
+        self._phrases, self._model = list(phrases), model
+        self._meaning: Callable[[str], np.ndarray] = cache(lambda text: encoder().encode([text])[0])
         self.lexicon = Lexicon([phrase for phrase in phrases if phrase != BACK])
         # One pair at a time, since the rounding of a batch would depend on its other pairs.
         self._judge: Callable[[str, str], Verdict] = cache(lambda *p: self._model().judge([p])[0])
@@ -234,15 +235,7 @@ class Checker:
         return sorted(phrases, key=lambda p: -self._like(text, p)) if phrases[1:] else [*phrases]
 
     def _like(self, text: str, phrase: str) -> float:
-        return float(self._meanings[phrase] @ self._meaning(text))
-
-    @cached_property
-    def _meanings(self) -> dict[str, np.ndarray]:
-        return dict(zip(self._phrases, self._encoder().encode(self._phrases), strict=True))
-
-    @cached_property
-    def _meaning(self) -> Callable[[str], np.ndarray]:
-        return cache(lambda text: self._encoder().encode([text])[0])
+        return float(self._meaning(phrase) @ self._meaning(text))
 
 
 def _in_terms_of(phrase: str, text: str) -> str:

@@ -60,7 +60,11 @@ class Lexicon:
         fullest = [shared for shared in groups if not any(shared < other for other in groups)]
         mentions = []
         for shared in sorted(fullest, key=place):
-            whole = [phrase for phrase in groups[shared] if self._words[phrase] == shared]
+            whole = [
+                phrase
+                for phrase in groups[shared]
+                if self._words[phrase] == shared and _has_path(phrase, text)
+            ]
             first, *others = phrases = tuple(whole or groups[shared])
             lacks_verb = not others and self._words[first] - shared == {first.split()[0]}
             mentions.append(Mention(phrases, len(whole) == 1, lacks_verb))
@@ -72,6 +76,17 @@ class Lexicon:
         if not found and not lemmas(word):
             found = get_close_matches(word, self._known, 1, _SLIP)
         return frozenset(found or same_way(word) & {*self._known})
+
+
+def _has_path(phrase: str, text: str) -> bool:
+    """Only "through" tells "go through the door" from whatever else is done to a door."""
+    verb, path, *_ = *phrase.split(), ""
+    return (
+        verb not in _GOING
+        or not is_function_word(path)
+        or path in re.findall(r"\w+", text)
+        or bool(re.fullmatch(DIRECTION, path))
+    )
 
 
 def _telling(text: str) -> list[str]:

@@ -111,8 +111,8 @@ class InstructionReader:
             for group in groups
         ]
         if banned := dict.fromkeys(named(False), 1.0):
-            lasts = "until" if step.too_soon else "always"
-            readings.append(Reading(step.text, banned, confidence(False), 1, True, lasts))
+            ban = Reading(step.text, banned, confidence(False), forbids=True)
+            readings.append(replace(ban, lasts="until") if step.too_soon else ban)
         if doubtful := named(None):
             listed = " or ".join(map(repr, doubtful))
             readings.append(Reading(step.text, {}, 0.0, note=f"it is unclear if it wants {listed}"))

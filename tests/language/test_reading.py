@@ -4,11 +4,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import rlsys
 from rlsys.core.errors import InputError
 from rlsys.job.language import LanguageConfig
+from rlsys.language.ordered import OrderedPotential
 from rlsys.language.preparing import prepare
+from rlsys.language.reader import InstructionReader
+from rlsys.language.reward import LanguageReward
+from rlsys.lm.entailment import Verdict
 
 ENGINE, RED, BLUE = "fire the main engine", "open the red door", "open the blue door"
 LANDER = ("move left", "move right", "move down", "move up", ENGINE, "land safely", "crash")
@@ -75,6 +81,26 @@ def test_a_ban_lasts_until_its_end_has_come():
 def test_a_ban_begins_once_its_start_has_come():
     reward = reward_for(DOORS, "once the red door is open, never open the blue door")
     assert final(reward, RED, BLUE) < final(reward, BLUE, RED) == 1
+
+
+WORDS = (
+    "if when until once before unless without don't never and then but , . first both the it you "
+    "is key gold lava jump left right go back take away from toward wait fail bad ² 7 otherwise"
+)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=14), st.integers(0, 99))
+def test_whatever_the_models_answer_each_step_has_events_or_a_reason(words, seed):
+    generator = np.random.default_rng(seed)
+    models = SimpleNamespace(
+        judge=lambda pairs: [Verdict(*generator.dirichlet([0.2] * 3)[:2].tolist()) for _ in pairs],
+        encode=lambda texts: generator.random((len(texts), 1)),
+    )
+    names = (*CAVE, "toward the key", "away from the key", "wait", "fail")
+    steps = InstructionReader(names, (), None, lambda: models, lambda: models).read(" ".join(words))
+    assert all(step.events or step.note for step in steps)
+    assert np.isfinite(final(LanguageReward("", "", OrderedPotential(names, steps)), *names))
 
 
 def test_training_begins_by_printing_the_reading(tmp_path, caplog):
