@@ -40,6 +40,7 @@ _HOMES = {
     "explore": "commands.explore",
     "export": "commands.export",
     "read_metrics": "commands.metrics",
+    "rate": "commands.rate",
     "stats": "commands.stats",
     "status": "commands.status",
     "sweep": "commands.sweep",
@@ -106,6 +107,7 @@ if TYPE_CHECKING:
     from rlsys.commands.plan import plan as plan
     from rlsys.commands.plan import start_planner as start_planner
     from rlsys.commands.plan import stop_planner as stop_planner
+    from rlsys.commands.rate import rate as rate
     from rlsys.commands.report import make_report as make_report
     from rlsys.commands.reward import fit_reward as fit_reward
     from rlsys.commands.reward import score_reward as score_reward

@@ -4,6 +4,7 @@ Each migration runs when the stored data is opened, and leaves today's data as i
 """
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from math import ceil
@@ -101,6 +102,8 @@ def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:
     algorithm = tables.get("algorithm", {})
     if algorithm.get("name") == "ppo" and "sequence" in algorithm:  # A run's job has every key.
         algorithm = _PPO_0_4 | algorithm
+    if "agents" not in tables and re.search(r"[:/]", env["id"]) and "ALE/" not in env["id"]:
+        tables = {**tables, "agents": {"opponents": 0}}  # It may be a game, which had no pool.
     job = build_job({**tables, "env": env, "policy": policy, "algorithm": algorithm}, folder)
     job._inherited = frozenset(f"algorithm.{key}" for key in job.algorithm.settings)
     return job
@@ -124,7 +127,7 @@ def as_begun(stored: Any, folder: Path) -> Job:
 def policy_header(header: Tree) -> Tree:
     if header["version"] == 1 and spaces.is_image(spaces.from_json(header["observation_space"])):
         header["observation_space"].update(low=0, high=255)  # It scaled every image so.
-    absent = dict.fromkeys(("observed_masks", "masked", "robust"), False)
+    absent = dict.fromkeys(("observed_masks", "masked", "robust"), False) | {"agents": ()}
     return absent | header | {"config": {"encoders": False, **header["config"]}}
 
 

@@ -13,7 +13,7 @@ from rlsys.execution.pool import Pool, Work
 from rlsys.sampling.action_choice import ActionChoice
 from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.evaluator import Evaluation, PlayRequest
-from rlsys.sampling.players import Learned
+from rlsys.sampling.players import Player
 
 logger = logging.getLogger("rlsys")
 
@@ -62,33 +62,42 @@ class EvaluationPool:
         )
 
     def summarise(self, which: int, episodes: Episodes) -> dict[str, Any]:
-        player = self.evaluations[which].player
-        logged = episodes.logged(names := self.evaluations[which].env_factory.log_info)
-        absent = never_given([name for name in names if name not in episodes.totals])
-        found = outlier_warning(episodes.returns, player.name), cut_short(episodes.cut), absent
-        warnings = list(filter(None, found))
-        for warning in warnings:
-            logger.warning(warning)
-        checkpoint: dict[str, Any] = dict.fromkeys(("iteration", "steps", "digest"))
-        if isinstance(player, Learned):
-            checkpoint.update(
-                iteration=player.iteration, steps=player.steps, digest=player.parameters.digest()
-            )
-            warnings = [*filter(None, [player.unfinished]), *warnings]  # Logged on loading.
-        is_rate = np.array_equal(episodes.returns, episodes.totals.get("is_success", ()))
-        return {
-            "return": float(episodes.returns.mean()),
-            "interval": mean_interval(episodes.returns, bounds=RATE if is_rate else None),
-            "success_rate": episodes.success_rate,
-            "length": float(episodes.lengths.mean()),
-            "reward_per_step": float(episodes.returns.sum() / episodes.lengths.sum()),
-            **{name: float(sums.mean()) for name, sums in logged.items()},
-            "scenarios": len(episodes.returns),
-            "dropped": episodes.dropped,
-            "actions": "greedy" if self.greedy(which) else "sampled",
-            **checkpoint,
-            "warnings": warnings,
-        }
+        evaluation = self.evaluations[which]
+        return summary(
+            evaluation.player, episodes, self.greedy(which), evaluation.env_factory.log_info
+        )
+
+
+def summary(
+    player: Player, episodes: Episodes, greedy: bool, names: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Args: `names` are those of `env.log_info`."""
+    logged = episodes.logged(names)
+    absent = never_given([name for name in names if name not in episodes.totals])
+    found = outlier_warning(episodes.returns, player.name), cut_short(episodes.cut), absent
+    warnings = list(filter(None, found))
+    for warning in warnings:
+        logger.warning(warning)
+    checkpoint: dict[str, Any] = dict.fromkeys(("iteration", "steps", "digest"))
+    if learned := player.learned:
+        checkpoint.update(
+            iteration=learned.iteration, steps=learned.steps, digest=learned.parameters.digest()
+        )
+        warnings = [*filter(None, [learned.unfinished]), *warnings]  # Logged on loading.
+    is_rate = np.array_equal(episodes.returns, episodes.totals.get("is_success", ()))
+    return {
+        "return": float(episodes.returns.mean()),
+        "interval": mean_interval(episodes.returns, bounds=RATE if is_rate else None),
+        "success_rate": episodes.success_rate,
+        "length": float(episodes.lengths.mean()),
+        "reward_per_step": float(episodes.returns.sum() / episodes.lengths.sum()),
+        **{name: float(sums.mean()) for name, sums in logged.items()},
+        "scenarios": len(episodes.returns),
+        "dropped": episodes.dropped,
+        "actions": "greedy" if greedy else "sampled",
+        **checkpoint,
+        "warnings": warnings,
+    }
 
 
 def outlier_warning(returns: np.ndarray, name: str) -> str | None:

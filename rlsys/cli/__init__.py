@@ -20,6 +20,7 @@ _COMMANDS = (
     "export",
     "verify",
     "compare",
+    "rate",
     "diagnose",
     "sweep",
     "tune",

@@ -18,6 +18,9 @@ def command(
     greedy: Annotated[
         bool, typer.Option("--greedy", help="Take the most likely actions instead of sampling.")
     ] = False,
+    agent: Annotated[
+        str | None, typer.Option(help="In a game, the agent or policy id to record. Default: each.")
+    ] = None,
     resume: options.Resume = False,
     settings: options.Settings = None,
     workers: options.Workers = None,

@@ -1,6 +1,6 @@
 """`rlsys compare`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,10 +22,15 @@ def command(
 ) -> None:
     """Play two policies on the same scenarios, and report A's return less B's.
 
+    In a competitive game they play each other, in every seat.
+
     Example: rlsys compare lqr stock --job helicopter
     """
     result = rlsys.compare(**options.arguments(locals()))
     names = result["policies"]
+    if "wins" in result:
+        emit(result, f"A: {names[0]}\nB: {names[1]}\n\n{games_table(result)}", as_json)
+        return
     rows = [
         (f"A: {names[0]}", result["a"]["return"], result["a"]["interval"]),
         (f"B: {names[1]}", result["b"]["return"], result["b"]["interval"]),
@@ -46,3 +51,12 @@ def command(
     parts += [table(("checkpoint of", *keys), played)] if played else []
     parts.append("They differ most in:\n" + table(("scenario", "A", "B"), widest))
     emit(result, "\n\n".join(parts), as_json)
+
+
+def games_table(result: dict[str, Any]) -> str:
+    keys = "wins", "draws", "losses"
+    rows = [(", ".join(seat["agents"]), *map(seat.get, keys)) for seat in result["seats"]]
+    games = table(("A plays", *keys), [*rows, ("in all", *map(result.get, keys))])
+    return f"{games}\n\n" + table(
+        ("A's score", "95% interval"), [(result["score"], result["score_interval"])]
+    )

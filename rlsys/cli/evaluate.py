@@ -2,7 +2,11 @@
 
 import rlsys
 from rlsys.cli import options
+from rlsys.cli.compare import games_table
 from rlsys.cli.output import Json, emit, table
+
+#: The warnings have been logged, and the others have tables of their own.
+_APART = "warnings", "policies", "agents", "against random"
 
 
 def command(
@@ -22,7 +26,13 @@ def command(
     names = {"return": "mean return", "interval": "95% interval"}
     names |= {key: key for key in result if key.startswith("info_")}
     rows = [(names.get(key, key.replace("_", " ")), value) for key, value in result.items()]
-    rows = [row for row in rows if row[0] != "warnings"]  # They have been logged.
+    rows = [row for row in rows if row[0] not in _APART]
     if not result["digest"]:
         rows = [row for row in rows if row[0] not in ("iteration", "steps", "digest")]
-    emit(result, table(("", "value"), rows), as_json)
+    parts = [table(("", "value"), rows)]
+    if len(policies := result.get("policies", {})) > 1:
+        each = [(name, own["return"], own["interval"]) for name, own in policies.items()]
+        parts.append(table(("policy", "return", "95% interval"), each))
+    if "against_random" in result:
+        parts.append(f"As A, against random play:\n{games_table(result['against_random'])}")
+    emit(result, "\n\n".join(parts), as_json)

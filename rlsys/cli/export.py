@@ -21,6 +21,9 @@ def command(
         bool | None,
         typer.Option(help="Whether the model's user must sample. Default: as `evaluate` decides."),
     ] = None,
+    agent: Annotated[
+        str | None, typer.Option(help="The agent or policy id, where a game has several policies.")
+    ] = None,
     workers: Annotated[
         int, typer.Option(help="Processes that play the episodes of that decision. 0: this one.")
     ] = 0,
@@ -34,7 +37,7 @@ def command(
     Example: rlsys export runs/hover --out policy.onnx
     """
     result = rlsys.export(
-        source, out=out, masks=masks, sample=sample, minari=minari, workers=workers
+        source, out=out, masks=masks, sample=sample, agent=agent, minari=minari, workers=workers
     )
     if minari:
         wrote = f"Wrote {result['steps']:,} steps in {result['episodes']:,} episodes as {minari}"

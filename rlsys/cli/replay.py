@@ -19,6 +19,9 @@ def command(
     beside: Annotated[
         str | None, typer.Option(metavar="POLICY", help="A second policy, on the same scenario.")
     ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="In a competitive game, the opponent.")
+    ] = None,
     training: Annotated[
         bool, typer.Option("--training", help="Show an episode that the checkpoint trained on.")
     ] = False,

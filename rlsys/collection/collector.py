@@ -17,7 +17,6 @@ from rlsys.envs.actions import Actions
 from rlsys.policies.scripted import Recorded
 from rlsys.repro.probe import probe
 from rlsys.sampling.evaluator import Evaluation, Evaluator, PlayRequest
-from rlsys.sampling.players import Learned
 from rlsys.sampling.rollout import Rollout, roll_out
 from rlsys.store.dataset import (
     INFO,
@@ -118,7 +117,7 @@ class Collector(Evaluator):
         self._language, self._discount = language, discount
         self._folder = folder
         self._identity = identity
-        self._shapes = Shapes.of(self._env) if shaped else None
+        self._shapes = Shapes.of(evaluation.player.spaces(self._env)) if shaped else None
         #: All entries seen so far. Knowing of one beforehand saves playing a part twice.
         self._layout: Layout = {self._env.measure or "is_success": ("bool", None)}
         self._layout["is_success"] = "int64", None
@@ -126,7 +125,7 @@ class Collector(Evaluator):
     def sample(self, _: None, shard: Shard) -> ShardCost:
         """Return what a shard would cost, and store nothing."""
         started = perf_counter()
-        rollout = self.finite(shard, "the collection", packing(self._shapes))
+        rollout = self.finite(shard, "the collection", packing(self._shapes))[0]
         columns = self._columns(rollout, layout := self._widened(rollout))
         return ShardCost(perf_counter() - started, sum(map(size_of, columns.values())), layout)
 
@@ -148,10 +147,10 @@ class Collector(Evaluator):
         layout, fits, size, started = fixed, True, 0, perf_counter()
         with closing(PartWriter(self._shapes)) as writer:
             for shard in self._shards(part):
-                rollout = self.finite(shard, "the collection", packing(self._shapes))
+                rollout = self.finite(shard, "the collection", packing(self._shapes))[0]
                 counts["episodes"] += len(rollout.scenarios)
                 counts["steps"] += len(rollout.rewards)
-                counts["dropped"] += shard.count * self._env.agents - len(rollout.scenarios)
+                counts["dropped"] += self.dropped
                 counts["cut"] += rollout.cut
                 needed = self._widened(rollout)
                 layout = layout or needed
@@ -201,13 +200,11 @@ class Collector(Evaluator):
             return [name for name in found if not _same(found[name], stored.get(name))]
 
         chosen = np.unique(indices[indices >= shard.first])[-audit.scenarios :]
-        if not self._env.divisible:  # Its episodes cannot be played apart.
-            whole = self.finite(shard, "the audit", packing(self._shapes))
+        if not self._env.divisible or self._env.agents > 1:  # Its episodes cannot be played apart.
+            whole = self.finite(shard, "the audit", packing(self._shapes))[0]
             return differing(whole, rows_from(shard.first))
         stored, controller = rows_from(chosen[0]), self._controller
-        if isinstance(
-            self._evaluation.player, Learned
-        ):  # Its arithmetic depends on the batch's size.
+        if self._evaluation.player.learned:  # Its arithmetic depends on the batch's size.
             actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
             controller = Recorded(np.split(actions, np.flatnonzero(stored["t"] == 0)[1:]))
         scenarios = [each for each in self._evaluation.scenarios(shard) if each.index in chosen]
@@ -217,7 +214,7 @@ class Collector(Evaluator):
         if all(name.startswith(INFO) for name in found) or len(chosen) == shard.count:
             return found
         # A batched environment or controller may round otherwise in a smaller batch.
-        whole = self.finite(shard, "the audit", packing(self._shapes))
+        whole = self.finite(shard, "the audit", packing(self._shapes))[0]
         return differing(whole, rows_from(shard.first))
 
     def probe(self) -> str:

@@ -24,11 +24,14 @@ class DatasetReplayer:
         self._evaluation, self._routes = evaluation, content["routes"]
         self._env = until(evaluation.env_factory.build(), content["until"])
         self._folder, self._parts = folder, content["parts"]
+        self._some_agents = content.get("agents") is not None
 
     def replay(self, _: None, name: str) -> tuple[int, str | None]:
         """Play a file's last shard. Return its count of episodes, and how it differs if it does."""
         if not self._env.divisible and self._parts[name]["dropped"]:
             return 0, None  # A native vector needs the actions of the dropped episodes too.
+        if self._some_agents:
+            return 0, None  # A game needs the actions of its other agents too.
         file = pq.ParquetFile(pa.BufferReader(self._folder.read(name)))
         shapes = Shapes.read(file.schema_arrow)
         columns = [*required(shapes), *["seed"] * self._routes]
@@ -40,21 +43,19 @@ class DatasetReplayer:
         indices, starts = np.unique(stored["eps_id"], return_index=True)
         actions = stored["actions"].reshape(-1, *Actions(self._env.action_space).shape)
         recorded = np.split(actions, starts[1:])
-        scenarios = [
-            Scenario(self._evaluation.seed, Purpose.COLLECT, i // agents)
-            for i in indices[::agents].tolist()
-        ]
+        games = np.unique(indices // agents).tolist()
+        scenarios = [Scenario(self._evaluation.seed, Purpose.COLLECT, game) for game in games]
+        by_id = dict(zip(indices.tolist(), recorded, strict=True))  # An agent may never have moved.
+        recorded = [by_id.get(g * agents + n, actions[:1]) for g in games for n in range(agents)]
         if self._routes:
             seeds = stored["seed"][starts].tolist()
             each = zip(scenarios, seeds, recorded, strict=True)
             scenarios = [Retraced(*astuple(scenario), *own) for scenario, *own in each]
-        rollout = roll_out(
-            self._env,
-            Recorded(recorded),
-            scenarios,
-            self._evaluation.horizon or self._env.horizon,
-            pack=packing(shapes),
-        )
+        horizon, pack = self._evaluation.horizon or self._env.horizon, packing(shapes)
+        early = pack if agents == 1 else None
+        rollout = roll_out(self._env, Recorded(recorded), scenarios, horizon, pack=early)
+        if agents > 1:
+            rollout = rollout.own_steps().packed_by(pack) if pack else rollout.own_steps()
         found = to_columns(rollout, {}, shapes)
         for column in stored:
             if not np.array_equal(found[column], stored[column]):

@@ -1,12 +1,10 @@
 """The user's `on_iteration`: what it is given, and the metrics that it adds."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from rlsys.commands.training_run import TrainingRun
 from rlsys.core.callbacks import wants_policy
-from rlsys.core.data import plain_copy
 from rlsys.core.errors import InputError, StopTraining
 from rlsys.job.schema import Job
 from rlsys.sampling.loaded_policy import LoadedPolicy
@@ -37,9 +35,9 @@ class Callback:
         return stop
 
 
-def _policy(state: Checkpoint, run: TrainingRun) -> LoadedPolicy:
-    """Return a copy of the policy after an iteration's update, as a checkpoint would hold it."""
-    spec = replace(run.setup.task.policy, masked=state.masked)
+def _policy(state: Checkpoint, run: TrainingRun) -> LoadedPolicy | dict[str, LoadedPolicy]:
+    """Return the policy after an iteration's update, or of several each by its id."""
     name = f"the policy of iteration {state.iteration}"
-    trained: Any = {"iteration": state.iteration, "steps": state.steps}
-    return LoadedPolicy(Learned(name, spec, plain_copy(state.parameters), **trained), run.job)
+    learned = Learned.of(name, run.policies(state), iteration=state.iteration, steps=state.steps)
+    each = {key: LoadedPolicy(one, run.job) for key, one in learned.policies.items()}
+    return each or LoadedPolicy(learned, run.job)

@@ -23,6 +23,7 @@ from rlsys.commands.playing import (
     check_evaluations,
     choose_workers,
     find_players,
+    lineups_of,
     open_run,
 )
 from rlsys.core.errors import InputError
@@ -39,7 +40,7 @@ from rlsys.repro.promise import (
     break_promise,
     new_promise,
 )
-from rlsys.sampling.players import Learned, Player, Routes
+from rlsys.sampling.players import Player, Routes
 from rlsys.store.action_bounds import bounds_of
 from rlsys.store.dataset import Dataset
 from rlsys.store.folder import Folder
@@ -58,6 +59,7 @@ def collect(
     episodes: int,
     out: str | Path,
     greedy: bool = False,
+    agent: object = None,
     resume: bool = False,
     workers: int | None = None,
     address: str | None = None,
@@ -68,11 +70,26 @@ def collect(
     Args:
         policy: A run's folder, a built-in name, or `module:function`.
         greedy: Take a learned policy's most likely actions, where the default samples them.
+        agent: In a game, the agent or the policy id whose policy's episodes are wanted. By
+            default each of several policies gets a dataset, in a folder that has its id.
         on_progress: Called with the episodes done and wanted.
     """
     check_count("--episodes", episodes, 1)
     loaded, (player,) = find_players([policy], job, overrides)
     loaded = with_overrides(loaded, {"evaluation.actions": "greedy" if greedy else "sampled"})
+    recorded = None
+    if not isinstance(player, Routes) and (lineups := lineups_of(loaded, [player])):
+        roster = lineups.roster
+        if agent is None and len(roster.learned) > 1:
+            same: Any = {"episodes": episodes, "greedy": greedy, "resume": resume}
+            same |= {"workers": workers, "address": address, "on_progress": on_progress}
+            each = partial(collect, policy, job, overrides, **same)
+            return _by_policy(Folder(out), roster.learned, each)
+        own = roster.learned[0] if agent is None else roster.policy_of(str(agent))
+        player = lineups.alone(player).only(own)
+        recorded = roster.agents_of(own) if len(set(roster.policies)) > 1 else None
+    elif agent is not None:
+        raise InputError(f"{loaded.env.id} has one agent. Drop --agent.")
     output = Output(folder := Folder(out), "dataset", resume)
     if earlier := output.earlier and Dataset(folder, output.earlier):
         loaded = continuing(loaded, as_begun(earlier, loaded.folder))
@@ -80,13 +97,15 @@ def collect(
     else:
         refuse_literal_secrets(loaded.env.arguments, "env.options")
     with DataFiles(loaded) as data:
-        evaluation, code = as_trained(loaded, player, greedy), own_code(loaded, player.reference)
+        evaluation, code = as_trained(loaded, player, greedy), own_code(loaded, *player.references)
         check_evaluations([evaluation])
     workers = choose_workers([evaluation], episodes, workers, address)
-    who = player.parameters.digest() if isinstance(player, Learned) else player.name
+    who = player.learned.parameters.digest() if player.learned else player.name
     request = {"policy": who, "episodes": episodes, "greedy": greedy}
+    request |= {"agents": list(recorded)} if recorded else {}
     words: list[object] = [policy, *(["--job", job] if job else []), *as_settings(overrides or {})]
     words += ["--episodes", episodes, *["--greedy"] * greedy, "--out", folder, "--resume"]
+    words += ["--agent", agent] * (agent is not None)
     if earlier:
         _require_same(earlier, loaded, request)
     run = open_run(policy)
@@ -101,7 +120,7 @@ def collect(
 
                 instruction = Instruction(loaded, env)
             manifest = output.claim()
-            output.connect(workers, address, [player.reference])
+            output.connect(workers, address, player.references)
             if manifest:
                 stored = Dataset(folder, manifest)
                 _require_same(stored, loaded, request)
@@ -112,7 +131,7 @@ def collect(
                 language = instruction.resolve(use_ray=workers > 0)[0] if instruction else language
                 files = language.to_files() if language else {}
                 inputs = {f"{INPUTS}language/{name}": file for name, file in files.items()}
-                manifest = _first_manifest(request, player, env.action_space)
+                manifest = _first_manifest(request, player, player.spaces(env).action_space)
         content = manifest.content
         content["identity"] = content["identity"] or secrets.token_hex(8)
         content.update(job=loaded.model_dump(), job_folder=str(loaded.folder))
@@ -136,6 +155,18 @@ def collect(
             logger.warning(f"Interrupted. Add --resume to continue {folder}.")
             raise
     return {"dataset": folder.name, **_summary(manifest)}
+
+
+def _by_policy(
+    folder: Folder, policies: list[str], collect_one: Callable[..., dict[str, Any]]
+) -> dict[str, Any]:
+    found = {name: collect_one(agent=name, out=folder.below(name).location) for name in policies}
+    each = found.values()
+    totals = {k: sum(one[k] for one in each) for k in ("episodes", "steps", "files", "bytes")}
+    warnings = list(dict.fromkeys(warning for one in each for warning in one["warnings"]))
+    totals |= {"dropped": max(one["dropped"] for one in each), "warnings": warnings}
+    totals["reproducible"] = all(one["reproducible"] for one in each)
+    return {"dataset": folder.name, **totals, "policies": found}
 
 
 def _stored_reward(stored: Stored) -> Any:
@@ -165,9 +196,9 @@ def _summary(manifest: Manifest) -> dict[str, Any]:
 
 def _require_same(stored: Dataset, job: Job, request: dict[str, Any]) -> None:
     for key, value in request.items():
-        if stored.content[key] != value:
+        if stored.content.get(key) != value:
             raise InputError(
-                f"Cannot resume {stored.folder}: it began with {key} {stored.content[key]}, not "
-                f"{value}. Undo that, or choose a new --out."
+                f"Cannot resume {stored.folder}: it began with {key} {stored.content.get(key)}, "
+                f"not {value}. Undo that, or choose a new --out."
             )
     require_same_results(stored.folder, as_begun(stored, job.folder), job)

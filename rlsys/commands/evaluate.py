@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlsys.commands.playing import PolicySource, count_scenarios, evaluated, find_players, playing
+from rlsys.commands.playing import (
+    PolicySource,
+    count_scenarios,
+    evaluated,
+    find_players,
+    lineups_of,
+    playing,
+)
 from rlsys.job.load import JobSource
 from rlsys.job.schema import no_policy
 from rlsys.sampling.players import Routes
@@ -36,5 +43,9 @@ def evaluate(
             "Watch one with `rlsys replay`, or train along one with route.archive.",
         )
     count = count_scenarios(loaded, scenarios)
+    if lineups := lineups_of(loaded, [player]):
+        from rlsys.commands.head_to_head import evaluate_game
+
+        return evaluate_game(loaded, lineups, player, count, workers, address)
     with playing([loaded], [evaluated(loaded, player)], count, workers, address) as evaluators:
         return evaluators.summarise(0, evaluators.episodes(0, 0, count))

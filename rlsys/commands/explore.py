@@ -35,7 +35,7 @@ def explore(
     given: Any = {"workers": workers, "out": out, "resume": resume, "address": address}
     result = carry_out("explore", job, overrides, loaded, on_iteration, **given)
     run = Run.open(result.run if out is None else out)
-    archive, actions = archive_of(run), Actions(run.spec().action_space)
+    archive, actions = archive_of(run), Actions(run.specs()[0].action_space)
     assert archive is not None
     deed = archive.default_deed
     moves = actions.moves(archive.route(deed).astype(actions.dtype)) if deed else []

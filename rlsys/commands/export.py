@@ -52,6 +52,7 @@ def export(
     out: str | Path | None = None,
     masks: bool | None = None,
     sample: bool | None = None,
+    agent: object = None,
     minari: str | None = None,
     workers: int = 0,
 ) -> dict[str, Any]:
@@ -64,6 +65,7 @@ def export(
             the environment gives any.
         sample: Whether to record that the model's user must sample its actions. By default this
             is decided as `evaluate` decides it, which may play some episodes.
+        agent: An agent's name or a policy's id, where a game's agents have different policies.
         minari: The ID that the dataset gets.
         workers: How many processes play those episodes. 0 plays them in this one.
     """
@@ -80,7 +82,8 @@ def export(
     path = check_destination(out or "policy.onnx", (".onnx",))
     location, which = split_checkpoint(source)
     run = Run.open(location)
-    spec, parameters = run.policy(which)
+    learned = Learned.of(without_secrets(str(source)), run.policies(which)).playing(agent)
+    spec, parameters = learned.spec, learned.parameters
     chooses = Actions(spec.action_space).flags > 0
     if masks and not chooses:
         raise InputError("The policy has no discrete action to mask. Drop --masks.")
@@ -143,7 +146,12 @@ def _to_minari(source: str | Path, dataset_id: str) -> dict[str, Any]:
         redacting_secrets([job]),
         closing((env_factory := EnvFactory.of(job.env, job.folder)).build()) as env,
     ):
-        both = env.observation_space, env.action_space
+        own: Any = env
+        if agents := dataset.content.get("agents"):
+            from rlsys.agents.view import View
+
+            own = View(env, agents)
+        both = own.observation_space, own.action_space
     about = f"{job.env.id}, collected by rlsys with the policy {dataset.content['policy']}."
     return write_minari(
         dataset_id, partial(read_episodes, source), both, _plain_spec(env_factory), about

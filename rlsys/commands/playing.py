@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlsys.analysis.evaluate import EvaluationPool
 from rlsys.commands.launch import running
@@ -22,7 +22,7 @@ from rlsys.envs.spaces import has_pictures
 from rlsys.job.load import JobSource, load_job
 from rlsys.job.schema import MAX_EPISODES, Job
 from rlsys.migrations import as_begun
-from rlsys.repro.env_check import checked, is_stock, other_order
+from rlsys.repro.env_check import check_env, checked, is_stock, other_order
 from rlsys.repro.portably import require_kernels
 from rlsys.sampling.action_choice import fixed_choice
 from rlsys.sampling.evaluator import CHOICE_SCENARIOS, Evaluation, Evaluator, PlayRequest
@@ -31,6 +31,9 @@ from rlsys.sampling.players import BUILT_IN, Learned, Player, Routes, Scripted
 from rlsys.store.folder import is_uri, without_secrets
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.stopping import Target
+
+if TYPE_CHECKING:
+    from rlsys.agents.lineup import Lineups
 
 #: A run's folder, a built-in name, `module:function`, a function, or a loaded policy.
 PolicySource = str | Path | Callable[..., Any]
@@ -68,7 +71,7 @@ def find_players(
 ) -> tuple[Job, list[Player]]:
     """Load the policies, and the job, which is by default that of the first that has one."""
     runs = [None if callable(name) else open_run(name) for name in names]
-    jobs = (
+    jobs: Iterator[Any] = (
         name.job if isinstance(name, LoadedPolicy) else run and as_begun(run, run.job.folder)
         for name, run in zip(names, runs, strict=True)
     )
@@ -135,10 +138,23 @@ def _unfinished(run: Run, iteration: int, steps: int | None) -> str | None:
 
 def evaluated(job: Job, player: Player) -> Evaluation:
     """Return a player in a job's environment, as the job evaluates it."""
-    samples = isinstance(player, Learned) and not player.spec.deterministic
-    env_factory, config = checked(EnvFactory.of(job.env, job.folder)), job.evaluation
-    greedy = fixed_choice(config.actions, samples)
-    return Evaluation(env_factory, player, job.seed, job.rollout, config.horizon, greedy)
+    if isinstance(player, Learned | Scripted) and (lineups := lineups_of(job, [player])):
+        player = lineups.alone(player)
+    env_factory = getattr(player, "env_factory", None) or checked(
+        EnvFactory.of(job.env, job.folder)
+    )
+    samples = player.learned is not None and not player.learned.spec.deterministic
+    greedy = fixed_choice(job.evaluation.actions, samples)
+    return Evaluation(env_factory, player, job.seed, job.rollout, job.evaluation.horizon, greedy)
+
+
+def lineups_of(job: Job, players: Sequence[Player]) -> "Lineups | None":
+    """Return what seats players in the job's environment, if that is a game."""
+    if check_env(env_factory := EnvFactory.of(job.env, job.folder)).agents == 1:
+        return None
+    from rlsys.agents.lineup import Lineups
+
+    return Lineups(job, checked(env_factory), players)
 
 
 def as_trained(job: Job, player: Player, greedy: bool = False) -> Evaluation:
@@ -166,7 +182,9 @@ def is_brief(evaluations: Sequence[Evaluation], scenarios: int) -> bool:
 
     A user's code might hang or crash, and so gets workers however little there is to do.
     """
-    if not all(is_stock(e.env_factory) and ":" not in e.player.reference for e in evaluations):
+    if not all(
+        is_stock(e.env_factory) and ":" not in str(e.player.references) for e in evaluations
+    ):
         return False
     seconds = 0.0
     with closing(Evaluator(evaluations)) as worker, single_threaded():
@@ -209,7 +227,7 @@ def playing(
         cause := next(filter(None, (other_order(m.env_factory) for m in evaluations)), "")
     ):
         logging.getLogger("rlsys").warning(f"This is not reproducible: {cause}.")
-    names = [evaluation.player.reference for evaluation in evaluations]
+    names = [name for evaluation in evaluations for name in evaluation.player.references]
     factory, advice = partial(Evaluator, evaluations), "repeat the command with --workers 0"
     with running(factory, jobs, workers, address, names, reproduce=advice) as pool:
         yield EvaluationPool(pool, evaluations)

@@ -3,7 +3,7 @@
 import logging
 import secrets
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from rlsys.analysis.evaluate import cut_short, never_given
 from rlsys.analysis.learning import learning_warnings
 from rlsys.commands.output import Output, promise_warnings
 from rlsys.commands.worker_count import workers_for
+from rlsys.core.data import Parameters, plain_copy
 from rlsys.core.errors import InputError
 from rlsys.core.extras import require_extra
 from rlsys.core.scenarios import Purpose, Scenario
@@ -27,7 +28,9 @@ from rlsys.job.load import continuing
 from rlsys.job.redaction import redacting_secrets
 from rlsys.job.schema import Job
 from rlsys.migrations import as_begun
+from rlsys.policies.policy import parts_of
 from rlsys.policies.scripted import RandomController
+from rlsys.policies.spec import PolicySpec
 from rlsys.repro.portably import require_portable
 from rlsys.repro.promise import break_promise, check_gpu
 from rlsys.sampling.rollout import roll_out
@@ -145,9 +148,16 @@ class TrainingRun:
         if job.runtime.trackers:
             self._content.setdefault("tracked_as", secrets.token_hex(8))
         self._steps_before -= self._content["simulator_steps"]
-        stored_with = self.job, prepared.policy, self.state, inputs, event_log
+        stored_with = self.job, prepared.policies, self.state, inputs, event_log
         self._writer = RunWriter(out.ledger, manifest, *stored_with)
         self.trackers = out.enter_context(Trackers(self.job, out.folder.name))
+
+    def policies(self, state: Checkpoint) -> dict[str, tuple[PolicySpec, Parameters]]:
+        """Return copies, as a checkpoint would hold them."""
+        each = self._prepared.policies
+        parts = parts_of(plain_copy(state.parameters), list(each.values()))
+        specs = (replace(policy.spec, masked=state.masked) for policy in each.values())
+        return dict(zip(each, zip(specs, parts, strict=True), strict=True))
 
     def begin(self) -> None:
         """Store the state that training starts from, and give the trackers the rows so far."""
@@ -203,7 +213,7 @@ class TrainingRun:
         )
 
     def _record_new_work(self, workers: int) -> None:
-        kind, task = self.setup.kind, self.setup.task
+        kind, task = self._prepared.algorithm, self.setup.task
         own_starts = bool(task.guide and task.guide.chooses_starts)
         plays_here = not workers or own_starts or not kind.learns
         self._out.renew_promise(self._content, task.env_factory, plays_here)

@@ -144,12 +144,13 @@ class Noise:
     A row's values at its step t depend on its generator and on t alone.
     """
 
-    _BLOCK = 128
+    #: A row's block has at most this many steps, and about this many values.
+    _BLOCK, _VALUES = 128, 8192
 
     def __init__(self, count: int, width: int, horizon: int, *, normal: bool) -> None:
         self._fills: list[Any] = [None] * count
         self._normal = normal
-        self._steps = min(self._BLOCK, horizon + 1)
+        self._steps = min(self._BLOCK, horizon + 1, 1 + self._VALUES // max(width, 1))
         self._block = np.empty((count, self._steps, width))
         self._offsets = np.zeros(count, int)
 

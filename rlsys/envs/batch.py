@@ -78,6 +78,10 @@ class BatchEnv(ABC):
     stride: Callable[[int], tuple[float, bool, bool]] | None = None
     #: How many neighbouring rows make up one game. Such a row may be stepped after its end.
     agents = 1
+    #: The `GameLayout` of a game, even of one agent.
+    layout: Any = None
+    #: Where this stands for some agents of a game, their names.
+    agent_names: tuple[str, ...] = ()
     #: Whether its action masks are the `action_mask` entry of its observations.
     observed_masks = False
     #: What `restart` gives a Gymnasium environment's `reset` as its options, from now on.
@@ -107,6 +111,10 @@ class BatchEnv(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         """Step the episodes in the rows `live`, which is ascending, by rows of `Actions`."""
+
+    def due(self, live: np.ndarray) -> np.ndarray:
+        """Say which rows are to act now. In a game, the others' actions are ignored."""
+        return np.ones(len(live), bool)
 
     def masks(self, live: np.ndarray) -> np.ndarray | None:
         """Return [len(live), flags], true for what may be chosen now. None allows everything."""

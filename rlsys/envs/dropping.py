@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from rlsys.core.errors import InputError
 from rlsys.envs.adapter import GymnasiumBatch
 from rlsys.envs.batch import Step
-from rlsys.envs.spaces import assembled, is_text, leaves
-from rlsys.envs.teams import TeamBatch
+from rlsys.envs.game_batch import GameBatch
+from rlsys.envs.spaces import blank
 
 
 @dataclass
@@ -75,7 +74,7 @@ class DroppingBatch(GymnasiumBatch):
                 return self._reset(row, seed, self._histories[row // self.agents].options)
             except Exception as error:
                 self._confirm(row, error)
-        return self._blank(), {}
+        return blank(self.observation_space), {}
 
     def _step_rows(self, rows: list[int], moves: Any) -> list[Any]:
         return [self._step_row(row, move) for row, move in zip(rows, moves, strict=True)]
@@ -87,7 +86,7 @@ class DroppingBatch(GymnasiumBatch):
                 return self._envs[row].step(move)
             except Exception as error:
                 self._confirm(row, error)
-        return self._blank(), 0.0, False, True, {}
+        return blank(self.observation_space), 0.0, False, True, {}
 
     def _mask(self, row: int) -> Any:
         return None if self._raised(row) else super()._mask(row)
@@ -130,18 +129,6 @@ class DroppingBatch(GymnasiumBatch):
         for row in rows.tolist():
             self._envs[row] = self._copy(row)
 
-    def _blank(self) -> Any:
-        """Return a stand-in for the observation that was never made. Nothing learns from it."""
 
-        def blank(part: Any) -> Any:
-            if is_text(part):
-                return ""
-            choice = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
-            return part.start if choice else np.zeros(part.shape, part.dtype)
-
-        space = self.observation_space
-        return assembled(space, map(blank, leaves(space).values()))
-
-
-class DroppingTeamBatch(DroppingBatch, TeamBatch):
+class DroppingGameBatch(DroppingBatch, GameBatch):
     pass

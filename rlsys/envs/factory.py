@@ -20,7 +20,8 @@ from rlsys.envs.actions import Actions
 from rlsys.envs.adapter import GymnasiumBatch, close_exclusive
 from rlsys.envs.batch import BatchEnv, SingleEnv
 from rlsys.envs.counting import counted
-from rlsys.envs.dropping import DroppingBatch, DroppingTeamBatch
+from rlsys.envs.dropping import DroppingBatch, DroppingGameBatch
+from rlsys.envs.game_batch import Agent, GameBatch, Table
 from rlsys.envs.logged_info import with_logged_info
 from rlsys.envs.lookup import find_spec
 from rlsys.envs.native import VectorBatch
@@ -29,7 +30,6 @@ from rlsys.envs.raised_at import raised_at
 from rlsys.envs.recreating import recreating
 from rlsys.envs.spaces import require_supported
 from rlsys.envs.step_limit import StepLimit
-from rlsys.envs.teams import Agent, Game, TeamBatch
 from rlsys.envs.vectors import SubEnv
 from rlsys.envs.wrapping import listed, takes, wrapped
 from rlsys.job.env import WRAPPERS, EnvConfig
@@ -60,6 +60,8 @@ class EnvFactory:
     #: Whether a native vector may be reset with a seed instead of made anew, as `checked` finds.
     reuse: bool = False
     log_info: tuple[str, ...] = ()
+    #: Whether a game's observations also hold what a central critic reads.
+    with_state: bool = False
 
     @classmethod
     def of(cls, config: EnvConfig, folder: Path) -> Self:
@@ -138,9 +140,9 @@ class EnvFactory:
 
             if fast := locomotion(env, make, horizon, spec.kwargs | options):
                 return fast
-        kind: Any = TeamBatch if isinstance(env, Agent) else GymnasiumBatch
+        kind: Any = GameBatch if isinstance(env, Agent) else GymnasiumBatch
         if self.drop_errors and not plain:
-            kind = DroppingTeamBatch if isinstance(env, Agent) else DroppingBatch
+            kind = DroppingGameBatch if isinstance(env, Agent) else DroppingBatch
         batch = kind(env, make, horizon, self.exclusive, masks=self.masks, limited=limited)
         # The environment keeps its own space, by which it may scale or clip an action.
         batch.action_space, batch.actions = actions, Actions(actions)
@@ -231,7 +233,7 @@ class EnvFactory:
             env = self._wrapped(env, around)
             if counter:
                 counter.count_steps_of(env)
-        return env if isinstance(env, gymnasium.Env) else Game(env).agents[0]
+        return env if isinstance(env, gymnasium.Env) else Table(env, self.with_state).agents[0]
 
     def _wrapped(self, env: Any, around: list[dict[str, Any]]) -> Any:
         for entry in around:
@@ -267,8 +269,8 @@ class EnvFactory:
             return SubEnv(env)
         if not (isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents")):
             raise InputError(
-                f"{self.id} gave {env!r:.80}. Have it return an environment of Gymnasium's, or a "
-                "parallel one of PettingZoo's."
+                f"{self.id} gave {env!r:.80}. Have it return an environment of Gymnasium's, or one "
+                "of PettingZoo's that has possible_agents."
             )
         if mode:
             env.unwrapped.render_mode = mode

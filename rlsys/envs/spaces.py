@@ -38,6 +38,20 @@ def assembled(space: Space, parts: Iterator[Any]) -> Any:
     return next(parts)
 
 
+def blank(space: Space) -> Any:
+    """Return a stand-in for an observation that was never made."""
+
+    def of_part(part: Any) -> Any:
+        if is_text(part):
+            return ""
+        if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
+            return part.start
+        zeros = np.zeros(part.shape or (), part.dtype)
+        return zeros.clip(part.low, part.high) if isinstance(part, spaces.Box) else zeros
+
+    return assembled(space, map(of_part, leaves(space).values()))
+
+
 def require_supported(name: str, observations: Space, actions: Space) -> None:
     for part in leaves(actions).values() or [actions]:
         if not isinstance(part, _NUMBERS):

@@ -45,5 +45,5 @@ def routes_player(name: str, run: Run, job: Job) -> Routes:
     if wanted and wanted not in deeds:
         raise InputError(f"{name} has no route for {wanted!r}. It has: {'; '.join(deeds)}.")
     paths = dict.fromkeys(archive.deeds[deed] for deed in ([wanted] if wanted else deeds))
-    kind = Actions(run.spec().action_space).dtype
+    kind = Actions(run.specs()[0].action_space).dtype
     return Routes(name, archive.seed, [archive.actions_of(path).astype(kind) for path in paths])

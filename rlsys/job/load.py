@@ -112,7 +112,7 @@ def build_job(
     except ValidationError as error:
         raise explained(error) from None
     job._folder = folder
-    refuse_passwords(job.model_dump(include={"algorithm", "route"}))
+    refuse_passwords(job.model_dump(include={"algorithm", "route", "agents"}))
     given = tables.get("algorithm", {})
     if isinstance(given, dict) and given.get("name") != job.algorithm.name:
         written = {f"algorithm.{key}" for key in given} | {key for key, _ in dotted(tables)}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from rlsys.core.errors import InputError
+from rlsys.job.agents import AgentsConfig
 from rlsys.job.env import EnvConfig
 from rlsys.job.language import LanguageConfig
 from rlsys.job.policy import PolicyConfig
@@ -215,6 +216,7 @@ class Job(Section):
     evaluation: EvaluationConfig = EvaluationConfig()
     language: LanguageConfig | None = None
     route: RouteConfig | None = None
+    agents: AgentsConfig | None = None
     runtime: RuntimeConfig = RuntimeConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -237,7 +239,8 @@ class Job(Section):
         watchers = [event.function for event in self.env.events.values() if event.function]
         policy = self.policy.body, self.policy.distribution or ""
         others = self.algorithm.name or "", self.env.curriculum or ""
-        return [self.env.id, *wrappers, *watchers, *policy, *others]
+        fixed = [s for s in self.agents.fixed.values() if "/" not in s] if self.agents else []
+        return [self.env.id, *wrappers, *watchers, *policy, *others, *fixed]
 
     def ending_key(self, metrics: Mapping[str, Any]) -> str | None:
         """Return the key of a section's own whose condition an iteration's metrics meet."""

@@ -25,7 +25,7 @@ from rlsys.language.ordered import OrderedPotential
 from rlsys.language.reader import InstructionReader
 from rlsys.language.reward import LanguageReward
 from rlsys.language.steps import InstructionStep
-from rlsys.lm.entailment import EntailmentModel
+from rlsys.lm.entailment import EntailmentModel, entailment_model
 from rlsys.lm.model import DEFAULT_MODEL, Model, Shot, is_url, open_model
 from rlsys.lm.pretrained import DEFAULT_ENCODER, DEFAULT_ENTAILMENT_MODEL
 
@@ -145,7 +145,7 @@ def _reader(
 @cache
 def _entailment_model() -> EntailmentModel:
     logger.info(f"Checking the instruction with {DEFAULT_ENTAILMENT_MODEL}.")
-    return EntailmentModel()
+    return entailment_model("cpu")
 
 
 @lru_cache(maxsize=1)

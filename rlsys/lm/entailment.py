@@ -73,6 +73,12 @@ class EntailmentModel:
         return [Verdict(*row) for row in logits.float().softmax(dim=1)[:, self._columns].tolist()]
 
 
+@lru_cache(maxsize=1)
+def entailment_model(device: str) -> EntailmentModel:
+    """One copy, of nearly 2 GB, serves every planner and every reader of a process."""
+    return EntailmentModel(device=device)
+
+
 def _keep_position_projections(model: Any) -> None:
     """DeBERTa projects its table of relative positions in every call, which is most of the time
     for a short text. The table never changes and is longer than any text, so project it once."""

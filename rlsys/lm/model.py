@@ -1,6 +1,8 @@
 """What is asked of a language model, be it local or served."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -72,11 +74,17 @@ def is_url(name: str) -> bool:
 
 
 def open_model(name: str, device: str = "cpu") -> Model:
-    """Return the model of this name, folder or URL."""
+    """Return the model of this name, folder or URL. The last one from the hub stays loaded."""
     if is_url(name):
         from rlsys.lm.served import ServedModel
 
         return ServedModel(name)
+    # What lies in a folder may change under its name.
+    return (_local.__wrapped__ if Path(name).expanduser().is_dir() else _local)(name, device)
+
+
+@lru_cache(maxsize=1)
+def _local(name: str, device: str) -> Model:
     from rlsys.lm.local import LocalModel
 
     return LocalModel(name, device)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rlsys.core.errors import RunError
 from rlsys.lm.embeddings import CachingEncoder
-from rlsys.lm.entailment import EntailmentModel
+from rlsys.lm.entailment import EntailmentModel, entailment_model
 from rlsys.lm.model import Model, open_model
 from rlsys.planning import baselines
 from rlsys.planning.domain import Domain, Example, Plan
@@ -46,7 +46,7 @@ class Planner:
 
     @cached_property
     def entailment(self) -> EntailmentModel:
-        return EntailmentModel(device=self._device())
+        return entailment_model(self._device())
 
     @property
     def has_named_model(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlsys.policies.initialization import first_weights, is_orthogonal, orthogonal
-from rlsys.policies.network import chunks
+from rlsys.policies.network import Network, chunks
 from rlsys.policies.policy import Policy
 
 #: From the gradients by the logits, the distribution's own weights and the values, to the flat one.
@@ -20,29 +20,32 @@ class ActorCritic:
 
     The weights are the policy's and then the critic's. For a torch network they are a tensor on
     its device, and so is their gradient. Only inputs, outputs and their gradients cross to it.
+
+    Args:
+        critic: One that has inputs of its own. All inputs are then pairs, with the actor's first.
     """
 
-    def __init__(self, policy: Policy, device: str = "cpu") -> None:
-        self.shared = policy.spec.config.body in ("cnn", "recurrent")
+    def __init__(self, policy: Policy, device: str = "cpu", critic: Network | None = None) -> None:
+        self.shared = not critic and policy.spec.config.body in ("cnn", "recurrent")
         self._width = width = policy.distribution.width
-        self._config, self._networks = (
+        self._config, self.networks = (
             policy.spec.config,
             [policy.build_network(width + self.shared)],
         )
-        self._networks += [] if self.shared else [policy.build_network(1, "critic")]
-        for network in self._networks:
+        self.networks += [] if self.shared else [critic or policy.build_network(1, "critic")]
+        for network in self.networks:
             network.move_to(device)
-        self.to_device, self.to_host = self._networks[0].to_device, self._networks[0].to_host
+        self.to_device, self.to_host = self.networks[0].to_device, self.networks[0].to_host
         self._body, self._policy = policy.body_size, policy.size
         # Of each part of a shared network, the policy has the first rows and the critic the rest.
         own = [prod(shape) for shape in policy.network.shapes.values()]
-        whole = [prod(shape) for shape in self._networks[0].shapes.values()]
+        whole = [prod(shape) for shape in self.networks[0].shapes.values()]
         self._sizes = [(mine, size - mine) for mine, size in zip(own, whole, strict=True)]
 
     def initial_value(self, generator: np.random.Generator) -> np.ndarray:
         if not self.shared:
-            return first_weights(self._networks[1], self._config, generator, "critic")
-        weights = np.zeros(self._networks[0].size - self._body, np.float32)
+            return first_weights(self.networks[1], self._config, generator, "critic")
+        weights = np.zeros(self.networks[0].size - self._body, np.float32)
         if is_orthogonal(self._config):  # They are a row of the last layer, and then its bias.
             weights[:-1] = orthogonal(1, len(weights) - 1, generator)[0]
         return weights
@@ -54,10 +57,10 @@ class ActorCritic:
             for sizes in self._sizes:
                 runs += [weights[at : at + size] for at, size in zip(starts, sizes, strict=True)]
                 starts = [at + size for at, size in zip(starts, sizes, strict=True)]
-            self._networks[0].load(self._networks[0].concatenate(runs))
+            self.networks[0].load(self.networks[0].concatenate(runs))
         else:
-            self._networks[0].load(weights[: self._body])
-            self._networks[1].load(weights[self._policy :])
+            self.networks[0].load(weights[: self._body])
+            self.networks[1].load(weights[self._policy :])
         return self.to_host(weights[self._body : self._policy])
 
     def outputs(
@@ -75,10 +78,11 @@ class ActorCritic:
         self, inputs: np.ndarray, mask: np.ndarray, hidden_state: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, Backward]:
         """Return the logits and the values of packed steps, as `Network.differentiate` does."""
-        first, to_device = self._networks[0], self.to_device
+        first, to_device = self.networks[0], self.to_device
+        inputs, of_critic = inputs if isinstance(inputs, tuple) else (inputs, inputs)
         outputs, backward = first.differentiate_parts(inputs, mask, hidden_state)
         if not self.shared:
-            values, critic = self._networks[1].differentiate_parts(inputs, mask, hidden_state)
+            values, critic = self.networks[1].differentiate_parts(of_critic, mask, hidden_state)
 
             def apart(by_logits: np.ndarray, by_own: np.ndarray, by_values: np.ndarray) -> Any:
                 parts = *backward(by_logits), to_device(by_own), *critic(by_values[:, None])

@@ -1,7 +1,7 @@
 """What a rollout needs of anything that acts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,3 +38,16 @@ def padding(live: np.ndarray, count: int) -> np.ndarray:
     source = np.zeros(count, int)
     source[live] = np.arange(len(live))
     return source
+
+
+def spread(decision: Decision, due: np.ndarray) -> Decision:
+    """Give the decision of the rows that are due a row of zeros for each of the others."""
+
+    def full(own: Any) -> Any:
+        if own is None or len(own) == len(due):
+            return own
+        rows = np.zeros((len(due), *own.shape[1:]), own.dtype)
+        rows[due] = own
+        return rows
+
+    return Decision(*map(full, decision))

@@ -224,3 +224,18 @@ class Policy:
         self.network.reset(episodes)
         if self._filter:
             self._filter.state = self._filter.first_state(episodes)
+
+
+def joined(parts: Sequence[Parameters]) -> Parameters:
+    """Return the parameters of several policies, end to end."""
+    weights, moments = zip(*parts, strict=True)
+    return parts[0] if len(parts) == 1 else Parameters(np.hstack(weights), np.hstack(moments))
+
+
+def parts_of(parameters: Parameters, policies: Sequence[Policy]) -> list[Parameters]:
+    """Undo `joined`."""
+    if len(policies) == 1:
+        return [parameters]
+    sizes = [(each.size, each.preprocessor.first_moments().shape[1]) for each in policies]
+    weights, moments = map(np.hsplit, parameters, np.cumsum(sizes, axis=0)[:-1].T)
+    return [Parameters(*map(np.array, pair)) for pair in zip(weights, moments, strict=True)]

@@ -26,8 +26,14 @@ class RandomController:
         self._actions = Actions(space)
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
-        self._noise = Noise(len(scenarios), len(self._actions.low), horizon, normal=False)
-        self._noise.restart(range(len(scenarios)), (each.policy_stream() for each in scenarios))
+        self.prepare(len(scenarios), horizon)
+        self.seek(np.arange(len(scenarios)), scenarios)
+
+    def prepare(self, count: int, horizon: int) -> None:
+        self._noise = Noise(count, len(self._actions.low), horizon, normal=False)
+
+    def seek(self, rows: np.ndarray, scenarios: Sequence[Scenario], steps: int = 0) -> None:
+        self._noise.restart(rows, (each.policy_stream() for each in scenarios), steps)
 
     def act(self, observations: np.ndarray, live: np.ndarray, masks: Masks = None) -> Decision:
         return Decision(*self._actions.uniform(self._noise.draw(live), masks))
@@ -80,7 +86,15 @@ class UserFunction(Deterministic):
             self._takes_mask = "mask" in inspect.signature(function).parameters
 
     def begin(self, scenarios: Sequence[Scenario], horizon: int) -> None:
-        self._seeds = [int(scenario.policy_stream().integers(2**32)) for scenario in scenarios]
+        self.prepare(len(scenarios), horizon)
+        self.seek(np.arange(len(scenarios)), scenarios)
+
+    def prepare(self, count: int, horizon: int) -> None:
+        self._seeds = [0] * count
+
+    def seek(self, rows: np.ndarray, scenarios: Sequence[Scenario], steps: int = 0) -> None:
+        for row, scenario in zip(rows.tolist(), scenarios, strict=True):
+            self._seeds[row] = int(scenario.policy_stream().integers(2**32)) + steps
 
     def isolate(self, generators: set[str]) -> bool:
         """As `BatchEnv.isolate`."""

@@ -30,6 +30,8 @@ class PolicySpec:
     masked: bool = False
     #: Whether it scales its inputs with a `Normalizer`, or as format 2 did.
     robust: bool = True
+    #: The agents that it was trained as, in a game with several policies or players.
+    agents: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: PolicyConfig, env: BatchEnv, folder: Path, deterministic: bool) -> Self:
@@ -46,7 +48,15 @@ class PolicySpec:
             body = "cnn" if visual(env.observation_space) and not belief else "mlp"
             config = config.model_copy(update={"body": body})
         spaces = env.observation_space, env.action_space
-        return cls(config, *spaces, belief, deterministic, folder, env.observed_masks)
+        return cls(
+            config,
+            *spaces,
+            belief,
+            deterministic,
+            folder,
+            env.observed_masks,
+            agents=env.agent_names,
+        )
 
     def require_fit(self, name: str, env: BatchEnv, env_id: str) -> None:
         """Refuse an environment whose spaces are not those that the policy was made for."""

@@ -141,6 +141,11 @@ def _comparison(result: Result) -> list[Plot]:
     return [Points("A's return less B's", "with 95% intervals", points, mark=0)]
 
 
+def _ratings(result: Result) -> list[Plot]:
+    points = [Point(row["policy"], row["rating"], row["interval"]) for row in result["ratings"]]
+    return [Points("Elo ratings", "with 95% intervals, and random play at 0", points, mark=0)]
+
+
 def statistics_plots(result: Result) -> dict[str, list[Plot]]:
     """Return the plots of each figure of `rlsys stats`."""
     methods, pairs = result["methods"], result["differences"][:_MAX_POINTS]
@@ -210,5 +215,6 @@ _PLOTS: dict[str, Callable[[Result], list[Plot]]] = {
     "chaos": _chaos,
     "race": _race,
     "diagnosis": _diagnosis,
+    "ratings": _ratings,
     "comparison": _comparison,
 }

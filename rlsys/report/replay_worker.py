@@ -64,6 +64,7 @@ class ReplayWorker(Evaluator):
         # Several agents are shown with their mean return, until the last of them leaves.
         team = side.row * rollout.agents + np.arange(rollout.agents)
         row = int(team[rollout.lengths[team].argmax()])
+        team = team[np.ones(len(team), bool) & self.evaluations[side.which].player.scored]
         length, successes = int(rollout.lengths[row]), rollout.successes
         steps = potentials = None
         if language:
@@ -114,4 +115,6 @@ class ReplayWorker(Evaluator):
             # An environment with randomness of its own may have ended sooner this time.
             for step in sorted(wanted):
                 keep(step)
-        return float(rollout.returns.reshape(-1, env.agents)[side.row].mean())
+        return float(
+            rollout.returns.reshape(-1, env.agents)[side.row].mean(where=evaluation.player.scored)
+        )

@@ -193,8 +193,12 @@ def _comparison(result: Result, plots: Plots) -> Iterator[Block]:
         {
             "A less B": result["difference"],
             "scenarios": result["scenarios"],
-            "episodes saved by pairing": result["episodes_saved"],
         }
+        | (
+            {f"A's {key}": result[key] for key in ("wins", "draws", "losses")}
+            if "wins" in result
+            else {"episodes saved by pairing": result["episodes_saved"]}
+        )
     )
     yield from (Text(warning, warning=True) for warning in result.get("warnings", ()))
     yield plots
@@ -212,6 +216,14 @@ def _comparison(result: Result, plots: Plots) -> Iterator[Block]:
     yield _table(result["largest_differences"], columns)
 
 
+def _ratings(result: Result, plots: Plots) -> Iterator[Block]:
+    yield plots
+    columns = {"policy": "policy", "rating": "rating", "interval": "95% interval", "score": "score"}
+    yield _table(result["ratings"], columns)
+    counts = {key: key for key in ("wins", "draws", "losses")}
+    yield _table(result["matches"], {"a": "A", "b": "B", **counts})
+
+
 _KINDS: dict[str, tuple[str, Callable[[Result, Plots], Iterator[Block]]]] = {
     "sweep": ("Sweep", _sweep),
     "tuning": ("Tuning", _tuning),
@@ -221,5 +233,6 @@ _KINDS: dict[str, tuple[str, Callable[[Result, Plots], Iterator[Block]]]] = {
     "chaos": ("Chaos", _chaos),
     "race": ("Race", _race),
     "diagnosis": ("Diagnosis", _diagnosis),
+    "ratings": ("Ratings", _ratings),
     "comparison": ("Comparison", _comparison),
 }

@@ -17,6 +17,7 @@ from rlsys.report.symptoms import FEWEST_ITERATIONS, WORKER_PHASES, symptoms
 # A metric, its plot's title, and its unit. Its evaluations are drawn in the same plot.
 _TASK = (
     ("return", "Task return", "mean return"),
+    ("rating", "Rating", "Elo, with random play at 0"),
     ("success_rate", "Success", "share of episodes"),
     ("fixed_return", "Task return on the fixed scenarios", "mean return"),
     ("length", "Episode length", "mean steps"),

@@ -68,6 +68,7 @@ class EnvFindings(NamedTuple):
     ended: bool = False
     #: Whether a native vector is slow to make, and as good as new after a seeded reset.
     reuse: bool = False
+    agents: int = 1
 
 
 def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Iterator[EnvFindings]:
@@ -83,6 +84,7 @@ def examine(env_factory: EnvFactory, before_call: BeforeCall, steps: int) -> Ite
         step_s = (perf_counter() - started) / steps
         trace = tuple(map(zlib.crc32, first))
         findings = EnvFindings(trace=trace, outside=outside, step_s=step_s, ended=copy.ended)
+        findings = findings._replace(agents=copy.env.agents)
 
         def agreement(trace: list[bytes]) -> int:
             return next((t for t, step in enumerate(trace) if step != first[t]), steps)

@@ -20,6 +20,7 @@ from rlsys.commands.playing import (
     count_scenarios,
     evaluated,
     find_players,
+    lineups_of,
     open_run,
     playing,
 )
@@ -38,7 +39,8 @@ from rlsys.report.movie import SUFFIXES, encode
 from rlsys.report.opengl import opengl_settings
 from rlsys.report.replay_worker import ReplaySide, ReplayWorker
 from rlsys.repro.env_check import checked
-from rlsys.sampling.evaluator import PlayRequest
+from rlsys.sampling.evaluator import Evaluation, PlayRequest
+from rlsys.sampling.players import Player
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.preparation import Preparation
 
@@ -72,6 +74,7 @@ def replay(
     *,
     scenario: int | str | None = None,
     beside: str | Path | None = None,
+    against: str | Path | None = None,
     training: bool = False,
     scenarios: int | None = None,
     start: int = 0,
@@ -86,6 +89,8 @@ def replay(
     Args:
         scenario: A number, "best" or "worst". By default the first.
         beside: A second policy, shown on the same scenario.
+        against: In a competitive game, the policy that plays the other teams. The first team
+            is `policy`'s.
         training: Choose among the training episodes that the checkpoint played.
         scenarios: How many evaluation scenarios there are to choose among.
         start: The first step shown.
@@ -97,9 +102,11 @@ def replay(
     path = None if out is None else check_destination(out, SUFFIXES)
     _check_window(start, stop, frames)
     names = [policy] if beside is None else [policy, beside]
-    loaded, players = find_players(names, job, overrides)
+    loaded, players = find_players([*names, *filter(None, [against])], job, overrides)
     runs = [open_run(name) for name in names]
     evaluations = [(as_trained if training else evaluated)(loaded, player) for player in players]
+    if against:
+        evaluations = _against(loaded, players[:-1], players[-1], training)
     if training:
         shards, among = _training_episodes(loaded, runs[0], policy, scenarios)
     else:
@@ -135,6 +142,7 @@ def replay(
         save(path, movie)
     rank = f", the {wanted}" if isinstance(wanted, str) else ""
     who = " beside ".join(episode.name for episode in episodes)
+    who += f" against {players[-1].name}" if against else ""
     summary = {
         "out": None if path is None else str(path),
         "scenario": number,
@@ -143,6 +151,15 @@ def replay(
         "platform_differences": differences,
     }
     return Replay(movie, f"{who}: scenario {number} of {among}{rank}", summary)
+
+
+def _against(job: Job, players: list[Player], opponent: Player, training: bool) -> list[Evaluation]:
+    lineups = lineups_of(job, [*players, opponent])
+    if training or not (lineups and lineups.teams):
+        raise InputError("--against is for evaluation games of a competitive game. Drop it.")
+    from rlsys.commands.head_to_head import seatings
+
+    return [seatings(job, lineups, player, opponent)[0] for player in players]
 
 
 def _check_window(start: int, stop: int | None, frames: int) -> None:

@@ -64,15 +64,15 @@ class Batch:
         steps += info, space
         return cls(features, np.concatenate([part.hidden_states for part in parts]), *steps)
 
-    def compact(self, lanes: slice = slice(None)) -> Self:
+    def compact(self, lanes: Any = slice(None), since: int = 0) -> Self:
         """Return some lanes, with only their features, in an order that the steps alone decide."""
-        at, after = self.at[:, lanes], self.after[:, lanes]
+        at, after = self.at[since:, lanes], self.after[since:, lanes]
         renumbered = np.full(len(self.features), -1)
         renumbered[at] = np.arange(at.size).reshape(at.shape)
         last = after[renumbered[after] < 0]
         renumbered[last] = at.size + np.arange(len(last))
         rows = np.concatenate([at.ravel(), last])
-        steps = {f.name: getattr(self, f.name)[:, lanes] for f in fields(self)[4:-2]}
+        steps = {f.name: getattr(self, f.name)[since:, lanes] for f in fields(self)[4:-2]}
         return replace(
             self,
             features=self.features.take(rows, axis=0),
@@ -80,7 +80,7 @@ class Batch:
             at=renumbered[at],
             after=renumbered[after],
             **{name: array.copy() for name, array in steps.items()},
-            info={key: each[:, lanes].copy() for key, each in self.info.items()},
+            info={key: each[since:, lanes].copy() for key, each in self.info.items()},
         )
 
     @property

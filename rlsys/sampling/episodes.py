@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,12 @@ def non_finite(fault: str, where: str) -> RunError:
     )
 
 
+def mean_over(values: np.ndarray, chosen: Any) -> np.ndarray:
+    """Return the mean of each game's chosen [games, agents] values, or 0 where it has none."""
+    chosen = chosen & ~np.isnan(values)
+    return np.where(chosen, values, 0).sum(axis=1) / np.maximum(chosen.sum(axis=1), 1)
+
+
 @dataclass(frozen=True)
 class Episodes:
     """One entry for each scenario, in order. Of several agents, it is their mean."""
@@ -31,9 +37,12 @@ class Episodes:
     fault: str | None = None
     #: How many met the limit that an environment without one is given.
     cut: int = 0
+    #: Of a game: [scenarios, agents] returns, which are NaN for an agent that took no part.
+    by_agent: np.ndarray | None = None
 
     @classmethod
-    def of(cls, played: Rollout) -> Self:
+    def of(cls, played: Rollout, scored: Any = True) -> Self:
+        """Args: `scored` flags the agents that a game's means are over, or says so by scenario."""
         rollout = played.without_faults()
         totals = {
             key: rollout.totals(rows)
@@ -43,17 +52,21 @@ class Episodes:
         if rollout.successes is not None:
             totals["is_success"] = rollout.successes.astype(float)
         indices = np.array([scenario.index for scenario in rollout.scenarios], int)
-        returns, lengths, agents = rollout.returns, rollout.lengths, played.agents
+        returns, lengths, agents, by_agent = rollout.returns, rollout.lengths, played.agents, None
         if agents > 1:
             indices, lengths = indices[::agents], lengths.reshape(-1, agents).max(axis=1)
-            returns = returns.reshape(-1, agents).mean(axis=1)
-            totals = {key: each.reshape(-1, agents).mean(axis=1) for key, each in totals.items()}
+            present = ((rollout.moves > 0) | (returns != 0)).reshape(-1, agents)
+            by_agent = np.where(present, returns.reshape(-1, agents), np.nan)
+            counted = present & (scored(indices) if callable(scored) else scored)
+            returns = mean_over(returns.reshape(-1, agents), counted)
+            totals = {k: mean_over(each.reshape(-1, agents), counted) for k, each in totals.items()}
         faults = len(played.faults) // agents, played.first_fault()
-        return cls(indices, returns, lengths, totals, *faults, rollout.cut)
+        return cls(indices, returns, lengths, totals, *faults, rollout.cut, by_agent)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         keys = sorted({key for part in parts for key in part.totals})
+        by_agent = [part.by_agent for part in parts if part.by_agent is not None]
         return cls(
             np.concatenate([part.scenarios for part in parts]),
             np.concatenate([part.returns for part in parts]),
@@ -65,6 +78,7 @@ class Episodes:
             sum(part.dropped for part in parts),
             next((part.fault for part in parts if part.fault), None),
             sum(part.cut for part in parts),
+            np.concatenate(by_agent) if by_agent else None,
         )
 
     def checked(self, on_non_finite: str, where: str) -> Self:

@@ -13,6 +13,7 @@ from rlsys.envs.factory import EnvFactory
 from rlsys.envs.observations import numbers, texts
 from rlsys.job.schema import RolloutConfig
 from rlsys.policies.controller import Controller
+from rlsys.sampling.agents import agents_of
 from rlsys.sampling.episodes import Episodes, non_finite
 from rlsys.sampling.players import Player, Routes
 from rlsys.sampling.rollout import Pack, Rollout, roll_out
@@ -38,6 +39,10 @@ class Evaluation:
 
     def new_env(self, render: bool = False) -> BatchEnv:
         return until(self.env_factory.build(render), self.player.until)
+
+    def has_env_of(self, other: "Evaluation") -> bool:
+        """Whether both may play in one game, as the many evaluations of a tournament do."""
+        return self.env_factory is other.env_factory and self.player.until == other.player.until
 
     def scenarios(self, shard: Shard) -> Sequence[Scenario]:
         own = shard.scenarios()
@@ -99,7 +104,8 @@ class Evaluator:
         self.envs: list[BatchEnv] = []
         self._controllers: dict[tuple[int, bool], Controller] = {}
         for which, evaluation in enumerate(evaluations):
-            self.envs.append(evaluation.new_env())
+            same = which and evaluations[which - 1].has_env_of(evaluation)
+            self.envs.append(self.envs[-1] if same else evaluation.new_env())
             self.controller(PlayRequest(which))
 
     def controller(self, request: PlayRequest) -> Controller:
@@ -133,21 +139,32 @@ class Evaluator:
             pack=pack,
         )
 
-    def finite(self, shard: Shard, where: str, pack: Pack | None = None) -> Rollout:
-        """Play the first evaluation in detail, without non-finite episodes if the job allows."""
-        played = self.play(PlayRequest(detail=True), shard, pack=pack)
+    def finite(self, shard: Shard, where: str, pack: Pack | None = None) -> list[Rollout]:
+        """Play the first evaluation in detail, without non-finite episodes if the job allows.
+
+        Returns:
+            The episodes, or of a game those of each policy that is recorded.
+        """
+        recorded = getattr(self.controller(PlayRequest()), "recorded", None)
+        played = self.play(PlayRequest(detail=True), shard, pack=None if recorded else pack)
         if (fault := played.first_fault()) and self.evaluations[0].rollout.non_finite == "stop":
             raise non_finite(fault, where)
-        return played.without_faults()
+        #: How many episodes of the latest call were left out.
+        self.dropped = len(played.faults)
+        if not recorded:
+            return [played.own_steps()]
+        own = recorded(played.without_faults())
+        return [each.packed_by(pack) if pack and each.scenarios else each for each in own]
 
     def episodes(self, _: None, shard: Shard) -> list[Episode]:
-        rollout = self.finite(shard, "the rollouts")
-        return list(
-            _split(rollout, self.controller(PlayRequest()).log_probability(rollout.decision))
-        )
+        controller, found = self.controller(PlayRequest()), list[Episode]()
+        for rollout in self.finite(shard, "the rollouts"):
+            found += _split(rollout, controller.log_probability(rollout.decision))
+        return sorted(found, key=lambda episode: (episode.scenario, episode.agent))
 
     def summarise(self, request: PlayRequest, shard: Shard) -> Episodes:
-        return Episodes.of(self.play(request, shard, keep_observations=False))
+        played = self.play(request, shard, keep_observations=False)
+        return Episodes.of(played, self.evaluations[request.which].player.scored)
 
     def trace(self, request: PlayRequest, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """Return the numbers of the steps, and the flat observations after them."""
@@ -156,12 +173,13 @@ class Evaluator:
         return rollout.mask.nonzero()[0], after.reshape(len(after), -1)
 
     def close(self) -> None:
-        for env in self.envs:
+        for env in dict.fromkeys(self.envs):
             env.close()
 
 
 def _split(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]:
     places, count = rollout.padded(np.arange(len(rollout.rewards))), len(rollout.scenarios)
+    agents = agents_of(rollout.scenarios)
     for row, (scenario, length) in enumerate(zip(rollout.scenarios, rollout.lengths, strict=True)):
         steps = places[:length, row]
         seen = rollout.observations[np.append(row, count + steps)]
@@ -176,5 +194,5 @@ def _split(rollout: Rollout, log_probabilities: np.ndarray) -> Iterator[Episode]
             scenario.reset_seed,
             None if rollout.action_masks is None else rollout.action_masks[steps],
             texts(seen),
-            row % rollout.agents,
+            int(agents[row]),
         )

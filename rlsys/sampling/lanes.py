@@ -1,6 +1,7 @@
 """Lanes: environments whose episodes go on from one iteration to the next, and their step loop."""
 
 import zlib
+from functools import partial
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -15,10 +16,12 @@ from rlsys.policies.policy import Policy
 from rlsys.sampling.agents import anyone, per_agent
 from rlsys.sampling.places import LaneShard, Place, lane_scenario, some_rows
 from rlsys.sampling.recorder import Recorder
+from rlsys.sampling.rollout import isolate
 from rlsys.sampling.segments import Ending, Segment
 from rlsys.sampling.snapshots import go_to, restart_as_begun, snapshot
 from rlsys.sampling.stepping import Stepper
 from rlsys.sampling.task import Task
+from rlsys.sampling.turns import PendingSteps
 
 
 class SegmentRequest(NamedTuple):
@@ -33,6 +36,8 @@ class SegmentRequest(NamedTuple):
     drift_steps: float = 1.0
     #: Whether to gather all of the environment's `info`.
     info: bool = False
+    #: Plain data for a `Sampler` of a feature's own.
+    context: Any = None
 
 
 class Lanes:
@@ -42,8 +47,10 @@ class Lanes:
     environment has only these lanes' rows, and the policy has all of the shard's.
     """
 
-    def __init__(self, env: BatchEnv, task: Task, shard: LaneShard, own: range) -> None:
-        self.env, self.policy = env, Policy(task.policy, greedy=False)
+    def __init__(
+        self, env: BatchEnv, policy: Policy, task: Task, shard: LaneShard, own: range
+    ) -> None:
+        self.env, self.policy = env, policy
         self._task, self._config, self._first = task, task.rollout, shard.first + own.start
         self._horizon, self._flags = (
             task.rollout.horizon or env.horizon,
@@ -61,6 +68,9 @@ class Lanes:
         def play() -> list[Segment]:
             self._rows, self._request = some_rows(place["rows"], self._own), request
             count = len(self._rows["lengths"])
+            if self.env.agents > 1:  # An agent's moves, by which its draws go, may be fewer.
+                self._rows.setdefault("moves", self._rows["lengths"].copy())
+                self._rows.setdefault("held.forbidden", np.zeros((count, self._flags), bool))
             self.env.reset_options = options = self._task.reset_options
             if options is not None:  # Each episode's are kept, to rebuild it with.
                 self._rows.setdefault("options", [options] * count)
@@ -82,7 +92,8 @@ class Lanes:
             return segments
 
         self.policy.load(request.policy)
-        return with_seeded_globals(self._task.seed + shard.first, play, self.env.isolate)
+        seed = self._task.seed + shard.first
+        return with_seeded_globals(seed, play, partial(isolate, self.env, self.policy))
 
     def _mark(self, segments: int) -> tuple[Any, ...]:
         return segments, self._rows["checks"].tobytes(), self._request.info
@@ -116,6 +127,7 @@ class Lanes:
         state["episodes"][rows] += 1
         state["idle"][rows] = False
         state["lengths"][rows] = state["returns"][rows] = state["drift"][rows] = 0
+        state.get("moves", state["lengths"])[rows] = 0
         for name, array in self.policy.memory.items():
             array[in_shard] = self._blank[name]
         self.policy.seek(in_shard, scenarios := self._scenarios(rows))
@@ -129,8 +141,8 @@ class Lanes:
         state, env, scenarios = self._rows, self.env, self._scenarios(rows)
         seen = restart_as_begun(env, stepper, rows, scenarios, state.get("options"))
         in_shard, lengths = rows + self._own.start, state["lengths"][rows].tolist()
-        for at, scenario in enumerate(scenarios):
-            self.policy.seek(in_shard[at : at + 1], [scenario], lengths[at])
+        for at, moves in enumerate(state.get("moves", state["lengths"])[rows].tolist()):
+            self.policy.seek(in_shard[at : at + 1], [scenarios[at]], moves)
         pasts = [state["saved"][row] for row in rows]
         if place["actions"] is not None:
             actions = shard.actions(place, slice(in_shard[0], in_shard[-1] + 1))
@@ -158,16 +170,25 @@ class Lanes:
         features = policy.sense(observations, in_shard, new=False)
         drift = self._drifting if self._request.drift and policy.distribution.normal_noise else None
         record, endings, idled = Recorder(self._request.steps, len(rows), self._flags), [], 0
+        pending = PendingSteps(state, span, hidden_states) if agents > 1 else None
         for t in range(self._request.steps):
             record.saw(features, hidden_states)
             masks = self.env.masks(rows)
-            decision = policy.decide(features, in_shard, masks, drift)
+            if pending:
+                due = pending.begin(self.env.due(rows))
+                given = features[due], in_shard[due], masks if masks is None else masks[due]
+                decision, masks = pending.hold(policy.decide(*given, drift), masks, due)
+            else:
+                decision = policy.decide(features, in_shard, masks, drift)
             step, by_itself = stepper.step(decision, rows)
             lengths += 1
             returns += step.rewards
             ended = by_itself | (lengths >= limits)
             if self._idles:
-                record.valid[t], idled = ~idle, idled + int(np.count_nonzero(idle))
+                record.valid[t] = (
+                    pending.answered(by_itself | self.env.due(rows)) if pending else ~idle
+                )
+                idled += int(np.count_nonzero(~due if pending else idle))
                 ended |= idle
                 if stepper.faults:
                     ended |= anyone(np.isin(rows, list(stepper.faults)), agents)
@@ -186,6 +207,8 @@ class Lanes:
                     record.valid[max(0, t + 1 - length) : t + 1, lane] = False
                 won = step.info["is_success"][lane] if "is_success" in step.info else np.nan
                 whole = bool(by_itself[lane]) or length >= self._horizon
+                if pending and not (state["moves"][row] or returns[lane]):
+                    whole = False  # The agent took no part.
                 index = self._scenario(row).index
                 outcome = returns[lane], length, won, step.terminated[lane]
                 endings.append(Ending(t, int(in_shard[lane]), index, outcome, whole, fault))

@@ -91,7 +91,7 @@ def lane_shards(
     ]
 
 
-def lane_scenario(task: Task, lane: int, episode: int) -> Scenario:
+def lane_scenario(task: Task, lane: Any, episode: Any) -> Scenario:
     """Lane l plays the training scenarios l, l + lanes, l + 2 · lanes, and so on."""
     return Scenario(task.seed, Purpose.TRAIN, int(episode) * task.rollout.lanes + int(lane))
 

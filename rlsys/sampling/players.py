@@ -1,9 +1,10 @@
 """Who plays, as plain data from which a worker builds the controller."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,34 +14,95 @@ from rlsys.core.scenarios import Retraced, Scenario
 from rlsys.envs.batch import BatchEnv
 from rlsys.job.modules import import_callable
 from rlsys.policies.controller import Controller
-from rlsys.policies.policy import Policy
+from rlsys.policies.policy import Policy, joined
 from rlsys.policies.scripted import BatchFunction, RandomController, Recorded, UserFunction
 from rlsys.policies.spec import PolicySpec
 
 BUILT_IN = ("random", "stock", "lqr")
 
 
-@dataclass(frozen=True)
-class Learned:
+class Player(ABC):
     name: str
-    spec: PolicySpec
-    parameters: Parameters
     #: How many of the first evaluation scenarios took part in choosing it.
     chosen_on: int = 0
     #: The deed that it was trained for, with which its episodes end in success.
+    until: str | None = None
+
+    @abstractmethod
+    def build(self, env: Any, env_id: str, greedy: bool) -> Controller: ...
+
+    @property
+    def references(self) -> list[str]:
+        """What may name the user's own code, as `module:name`."""
+        return []
+
+    @property
+    def learned(self) -> "Learned | None":
+        """The checkpoint that plays, if one does."""
+        return None
+
+    @property
+    def scored(self) -> Any:
+        """Flags the agents of a game whose returns are its own."""
+        return True
+
+    def spaces(self, env: BatchEnv) -> Any:
+        """Return what has the spaces of its collected episodes."""
+        return env
+
+
+@dataclass(frozen=True)
+class Learned(Player):
+    name: str
+    spec: PolicySpec
+    parameters: Parameters
+    chosen_on: int = 0
     until: str | None = None
     #: How far its run had trained by this checkpoint.
     iteration: int | None = None
     steps: int | None = None
     #: A warning, if its run did not finish.
     unfinished: str | None = None
+    #: Of a run with several policies, each by its id. `parameters` are then all of theirs.
+    policies: Mapping[str, "Learned"] = field(default_factory=dict)
+    #: The files that its run stored of the players that it was trained with.
+    inputs: Mapping[str, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, name: str, policies: Mapping[str, tuple[PolicySpec, Parameters]], **more: Any
+    ) -> Self:
+        specs, parameters = zip(*policies.values(), strict=True)
+        each = {key: cls(name, *one, **more) for key, one in policies.items() if len(specs) > 1}
+        return cls(name, specs[0], joined(parameters), policies=each, **more)
 
     @property
-    def reference(self) -> str:
-        """What names the user's own code, as `module:name`, if there is any."""
-        return self.spec.config.body
+    def references(self) -> list[str]:
+        return [self.spec.config.body]
 
-    def build(self, env: BatchEnv, env_id: str, greedy: bool) -> Controller:
+    @property
+    def learned(self) -> Self:
+        return self
+
+    def playing(self, agent: object = None, *, or_any: bool = False) -> "Learned":
+        """Return the policy that has this id, or that plays this agent.
+
+        Args:
+            or_any: Let a run's only policy also play an agent that it was not trained as.
+        """
+        if not self.policies and (agent is None or or_any or not self.spec.agents):
+            return self
+        known = {name: one for one in self.policies.values() or [self] for name in one.spec.agents}
+        if (found := {**known, **self.policies}.get(str(agent))) and agent is not None:
+            return found
+        has = "several policies" if agent is None else f"no policy for {agent}"
+        raise InputError(
+            f"{self.name} has {has}. Name one of its agents, with --agent or agent=: "
+            f"{', '.join(list(known)[:16])}."
+        )
+
+    def build(self, env: Any, env_id: str, greedy: bool) -> Controller:
+        self.playing()
         self.spec.require_fit(self.name, env, env_id)
         policy = Policy(self.spec, greedy=greedy)
         policy.load(self.parameters)
@@ -48,19 +110,18 @@ class Learned:
 
 
 @dataclass(frozen=True)
-class Scripted:
+class Scripted(Player):
     """A built-in controller, `module:function`, or a function that the caller has given."""
 
     name: str
     folder: Path
     function: Callable[..., Any] | None = None
-    chosen_on, until = 0, None
 
     @property
-    def reference(self) -> str:
-        return self.name
+    def references(self) -> list[str]:
+        return [self.name]
 
-    def build(self, env: BatchEnv, env_id: str, greedy: bool) -> Controller:
+    def build(self, env: Any, env_id: str, greedy: bool) -> Controller:
         if self.name == "random":
             return RandomController(env.action_space)
         if self.name in BUILT_IN:
@@ -77,13 +138,12 @@ class Scripted:
 
 
 @dataclass(frozen=True)
-class Routes:
+class Routes(Player):
     """An archive's routes. Episode n follows the nth, and after the last they come round again."""
 
     name: str
     seed: int
     actions: Sequence[np.ndarray]
-    chosen_on, until, reference = 0, None, ""
 
     def build(self, env: BatchEnv, env_id: str, greedy: bool) -> Controller:
         return Recorded()
@@ -91,6 +151,3 @@ class Routes:
     def retraced(self, scenario: Scenario) -> Retraced:
         actions = self.actions[scenario.index % len(self.actions)]
         return Retraced(scenario.seed, scenario.purpose, scenario.index, self.seed, actions)
-
-
-Player = Learned | Scripted | Routes

@@ -1,7 +1,7 @@
 """The step loop: one controller plays one batch of scenarios to the end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from rlsys.core.scenarios import Retraced, Scenario
 from rlsys.core.statistics import discounted_sums
 from rlsys.envs.batch import LAST_RESORT, BatchEnv
 from rlsys.envs.infos import stack
-from rlsys.policies.controller import Controller, Decision, Masks
+from rlsys.policies.controller import Controller, Decision, Masks, spread
 from rlsys.sampling.agents import AgentScenario, anyone, per_agent
 from rlsys.sampling.stepping import Raised, Stepper
 from rlsys.sampling.witness import MOST_STEPS, Witness
@@ -45,6 +45,8 @@ class Rollout:
     credit: np.ndarray
     #: [steps, flags], true for what could be chosen on each step. None if there were no masks.
     action_masks: np.ndarray | None = None
+    #: Of a game: [steps], whether the agent moved on each, and did not wait. None if all moved.
+    moved: np.ndarray | None = None
 
     @classmethod
     def join(cls, parts: Sequence["Rollout"]) -> "Rollout":
@@ -79,13 +81,19 @@ class Rollout:
             packed([part.bonus for part in parts]),
             packed([part.credit for part in parts]),
             packed([_join_masks([p.action_masks for p in parts], [p.rewards for p in parts])]),
+            packed([_join_masks([p.moved for p in parts], [p.rewards for p in parts])]),
         )
 
     @property
     def agents(self) -> int:
-        """How many neighbouring episodes were played in each scenario, one by each agent."""
+        """How many episodes were played in each scenario, one by each agent."""
         last = self.scenarios[-1] if self.scenarios else None
-        return last.agent + 1 if isinstance(last, AgentScenario) else 1
+        return last.agents if isinstance(last, AgentScenario) else 1
+
+    @property
+    def moves(self) -> np.ndarray:
+        """Each episode's steps, less those on which its agent waited."""
+        return self.lengths if self.moved is None else self.totals(self.moved).astype(int)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -171,7 +179,10 @@ class Rollout:
             return self
         keep = np.ones(len(self.scenarios), bool)
         keep[list(self.faults)] = False
-        keep = ~anyone(~keep, self.agents)
+        return self.only(~anyone(~keep, self.agents))
+
+    def only(self, keep: np.ndarray) -> Self:
+        """Return the flagged episodes, none of which may have a fault."""
         steps = keep[self.mask.nonzero()[1]]
         actions, outputs, samples = self.decision
         return type(self)(
@@ -186,8 +197,47 @@ class Rollout:
             self.seconds,
             self.bonus[steps],
             self.credit[steps],
-            None if self.action_masks is None else self.action_masks[steps],
+            *(each if each is None else each[steps] for each in (self.action_masks, self.moved)),
         )
+
+    def own_steps(self) -> "Rollout":
+        """Leave out faults, and join each move of an agent to the steps on which it then waited.
+
+        An agent that never moved has no episode.
+        """
+        if (kept := self.without_faults()).moved is None or kept.moved.all():
+            return replace(kept, moved=None) if kept.moved is not None else kept
+        kept = kept.only(kept.moves > 0)
+        count, lengths, moves = len(kept.scenarios), kept.lengths, kept.moves
+        places = kept.padded(np.arange(len(kept.rewards)))
+        episodes, starts = kept.padded(np.asarray(kept.moved)).T.nonzero()
+        number = np.arange(len(starts)) - (moves.cumsum() - moves)[episodes]
+        stops = np.where(number == moves[episodes] - 1, lengths[episodes], np.roll(starts, -1))
+        # What an agent got before its first move is paid with that.
+        since = (lengths.cumsum() - lengths)[episodes] + starts * (number > 0)
+        rewards = np.add.reduceat(kept.rewards[places.T[kept.mask.T]], since)
+        order = np.lexsort((episodes, number))
+        first, last = places[starts, episodes][order], places[stops - 1, episodes][order]
+        seen = np.concatenate([np.flatnonzero(kept.acted_on)[first[:count]], count + last])
+        decision: Any = (each if each is None else each[first] for each in kept.decision)
+        return replace(
+            kept,
+            mask=np.arange(moves.max())[:, None] < moves,
+            observations=kept.observations[seen] if len(kept.observations) else kept.observations,
+            decision=Decision(*decision),
+            rewards=rewards[order],
+            info={key: values[last] for key, values in kept.info.items()},
+            bonus=kept.bonus[first],
+            credit=kept.credit[first],
+            action_masks=None if kept.action_masks is None else kept.action_masks[first],
+            moved=None,
+        )
+
+    def packed_by(self, pack: Pack) -> Self:
+        """Return what `play_some` would have, had it been given `pack`."""
+        steps = np.split(self.observations, self.observed.sum(axis=1).cumsum()[:-1])
+        packed = map(pack, steps, map(np.flatnonzero, self.observed))
+        return replace(self, observations=np.concatenate(list(packed)))
 
 
 def roll_out(
@@ -228,9 +278,6 @@ def play_some(
         controller.begin(scenarios, horizon)
         return Rollout.join([play_turn(turn) for turn in env.turns(rows)])
 
-    def isolate(generators: set[str]) -> bool:
-        return env.isolate(generators) | getattr(controller, "isolate", lambda _: False)(generators)
-
     def play_turn(live: np.ndarray) -> Rollout:
         first, count, stepper = int(live[0]), len(live), Stepper(env)
         own, acting = scenarios[offset + first :][:count], live + offset
@@ -238,13 +285,18 @@ def play_some(
         lengths, terminated = np.full(count, horizon), np.zeros(count, bool)
         seen = [pack(observations, live) if pack else observations]
         seen = seen if keep_observations else [observations[:0]]
-        decisions, rewards, infos, masks = [], [], [], []
+        decisions, rewards, infos, masks, moved = [], [], [], [], []
         limits = np.array([len(each.actions) for each in own if isinstance(each, Retraced)])
         if watch:
             watch(0, live)
         for t in range(1, horizon + 1):
             masks.append(env.masks(live))
-            decision = controller.act(observations, acting, masks[-1])
+            moved.append(None if env.agents == 1 or (due := env.due(live)).all() else due)
+            if moved[-1] is None:
+                decision = controller.act(observations, acting, masks[-1])
+            else:
+                flags = None if masks[-1] is None else masks[-1][due]
+                decision = spread(controller.act(observations[due], acting[due], flags), due)
             step, ended = stepper.step(decision, live)
             if len(limits):
                 ended = ended | (limits[live - first] == t)
@@ -280,16 +332,22 @@ def play_some(
             np.zeros(lengths.sum()),
             np.zeros(lengths.sum()),
             _join_masks(masks, rewards),
+            _join_masks(moved, rewards),
         )
 
-    return with_seeded_globals(scenarios[0].reset_seed, play, isolate)
+    return with_seeded_globals(scenarios[0].reset_seed, play, partial(isolate, env, controller))
+
+
+def isolate(env: BatchEnv, controller: Any, generators: set[str]) -> bool:
+    """As `BatchEnv.isolate`, and for a controller that runs a user's function too."""
+    return env.isolate(generators) | getattr(controller, "isolate", lambda _: False)(generators)
 
 
 def _join_masks(masks: list[Masks], rewards: list[np.ndarray]) -> Masks:
-    if (width := next((mask.shape[1] for mask in masks if mask is not None), None)) is None:
+    if (row := next((mask.shape[1:] for mask in masks if mask is not None), None)) is None:
         return None
     pairs = zip(masks, rewards, strict=True)
-    return np.concatenate([np.ones((len(r), width), bool) if m is None else m for m, r in pairs])
+    return np.concatenate([np.ones((len(r), *row), bool) if m is None else m for m, r in pairs])
 
 
 def joined_infos(

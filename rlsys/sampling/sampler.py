@@ -17,10 +17,11 @@ from rlsys.envs.native import VectorBatch
 from rlsys.policies.policy import Policy
 from rlsys.sampling import info_sums
 from rlsys.sampling.batch import Batch
+from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.guide import Stretch
 from rlsys.sampling.lanes import Lanes, SegmentRequest
 from rlsys.sampling.places import LaneShard, PlaceNote, first_place, unpack
-from rlsys.sampling.rollout import Rollout, play_some
+from rlsys.sampling.rollout import Rollout, play_some, roll_out
 from rlsys.sampling.segments import Segment, finish
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.task import Task
@@ -50,7 +51,10 @@ class Sampler:
 
     @cached_property
     def policy(self) -> Policy:
-        return Policy(self._task.policy, greedy=False)
+        return self.new_policy(greedy=False)
+
+    def new_policy(self, greedy: bool) -> Policy:
+        return Policy(self._task.policy, greedy=greedy)
 
     @cached_property
     def env(self) -> BatchEnv:
@@ -69,7 +73,7 @@ class Sampler:
         self.count(played)
         if len(played.faults) == len(played.scenarios):
             raise NothingKeptError
-        rollout, shaping = self.shape(played.without_faults())
+        rollout, shaping = self.shape(played.own_steps())
         self.add(shaping)
         return rollout
 
@@ -90,7 +94,13 @@ class Sampler:
         self.policy.load(request.policy)
         segments = [segment for part in parts for segment in part]
         batch, after, statistics = finish(
-            segments, place, shard.first, self._task, env, self.policy, self._discount
+            self._reviewed(segments),
+            place,
+            shard.first,
+            self._task,
+            env,
+            self.policy,
+            self._discount,
         )
         self.add(statistics)
         return batch, PlaceNote.of(after)
@@ -101,9 +111,15 @@ class Sampler:
         play = partial(play_some, self.env, policy, scenarios, self._horizon, **options)
         return Rollout.join(self._divided(len(scenarios), play, Rollout.simulator_s, self.env))
 
+    def measure(
+        self, env: BatchEnv, policy: Policy, scenarios: Sequence[Scenario], horizon: int
+    ) -> Episodes:
+        """Play an evaluation during training."""
+        return Episodes.of(roll_out(env, policy, scenarios, horizon, keep_observations=False))
+
     def count(self, played: Rollout) -> None:
         """Add episodes to the run's steps and returns."""
-        kept, dropped, witness = played.without_faults(), len(played.faults), None
+        kept, dropped, witness = played.own_steps(), len(played.faults), None
         ended = EpisodeStatistics.of(kept.returns, kept.lengths, kept.successes)
         if kept.scenarios:
             last = kept.padded(kept.rewards)[kept.lengths - 1, np.arange(len(kept.scenarios))]
@@ -113,7 +129,7 @@ class Sampler:
                 ended = ended.merge(info_sums.of_episodes(names, kept))
             if self.env.divisible and not (self._task.guide and self._task.guide.chooses_starts):
                 witness = kept.witness(self._horizon)
-        counts: dict[str, float] = {"steps": len(played.rewards), "episodes": dropped}
+        counts: dict[str, float] = {"steps": int(played.moves.sum()), "episodes": dropped}
         counts |= {"dropped": dropped, "cut": kept.cut, "errors": played.errors}
         fault = played.first_fault()
         self.add(
@@ -173,11 +189,17 @@ class Sampler:
         if (key := (shard.first, own)) in self._lanes:
             lanes = self._lanes[key][0]
         else:
-            env = vars(self).pop("env", None) or self._new_env()
-            kind: Any = VectorLanes if isinstance(env, VectorBatch) else Lanes
-            lanes = kind(env, self._task, shard, own)
+            lanes = self._new_lanes(vars(self).pop("env", None) or self._new_env(), shard, own)
         self._lanes[key] = lanes, number
         return lanes
+
+    def _new_lanes(self, env: BatchEnv, shard: LaneShard, own: range) -> Lanes:
+        kind: Any = VectorLanes if isinstance(env, VectorBatch) else Lanes
+        return kind(env, self.new_policy(greedy=False), self._task, shard, own)
+
+    def _reviewed(self, segments: list[Segment]) -> list[Segment]:
+        """A subclass may decide here which of a shard's steps and episodes count."""
+        return segments
 
     def _any_env(self) -> BatchEnv:
         """Return one to read the environment's traits from, without building more than needed."""

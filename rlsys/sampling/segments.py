@@ -20,6 +20,7 @@ from rlsys.sampling.places import Place, joined_rows, lane_scenario, steps_to_re
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.stepping import Raised
 from rlsys.sampling.task import Task
+from rlsys.sampling.turns import without_gaps
 from rlsys.sampling.witness import MOST_STEPS, Witness
 
 _NO_REPLAY = (
@@ -53,12 +54,14 @@ class Segment(NamedTuple):
     began: np.ndarray
     observations: np.ndarray
     endings: list[Ending]
-    #: The steps of agents that had left their games.
+    #: The steps of agents that were waiting, or had left their games.
     idled: int
     masked: bool
     #: Whether rebuilding an episode failed.
     diverged: bool
     seconds: dict[str, float]
+    #: For a `Sampler` of a feature's own.
+    notes: Sequence[Any] = ()
 
 
 def finish(
@@ -116,6 +119,8 @@ def finish(
         statistics.append(info_sums.of_segment(names, batch, place, began, endings))
     if task.guide:
         statistics.append(_shape(task.guide, discount, batch, place, began, whole))
+    if env.agents > 1 and (~batch.valid & ~batch.ended).any():
+        batch = without_gaps(batch)
     return batch, place, combine(statistics)
 
 

@@ -1,6 +1,6 @@
 """What the driver resolves once from a job, and every process is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rlsys.envs.factory import EnvFactory
@@ -16,6 +16,8 @@ class Task:
     policy: PolicySpec
     rollout: RolloutConfig
     guide: Guide | None = None
+    #: In a game with several policies or players, all that learn, by id. `policy` is the first.
+    policies: dict[str, PolicySpec] = field(default_factory=dict)
 
     @property
     def reset_options(self) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from rlsys.envs.batch import Step
 from rlsys.envs.batch_wrapper import BatchWrapper
 from rlsys.envs.native import VectorBatch
 from rlsys.envs.observations import float_fields
+from rlsys.policies.policy import Policy
 from rlsys.sampling.lanes import Lanes, checksums
 from rlsys.sampling.places import LaneShard, Place, lane_scenario
 from rlsys.sampling.segments import Segment
@@ -126,8 +127,10 @@ class VectorLanes(Lanes):
 
     env: RenewedVector
 
-    def __init__(self, env: VectorBatch, task: Task, shard: LaneShard, own: range) -> None:
-        super().__init__(RenewedVector(env, task, shard.first), task, shard, own)
+    def __init__(
+        self, env: VectorBatch, policy: Policy, task: Task, shard: LaneShard, own: range
+    ) -> None:
+        super().__init__(RenewedVector(env, task, shard.first), policy, task, shard, own)
         self._idles = True
 
     def _limits(self, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """All that training has learned, and its form as safetensors."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from rlsys.core.trees import pack, tree_of, tree_to_bytes, under, unpack
 from rlsys.envs import spaces
 from rlsys.job.policy import PolicyConfig
 from rlsys.policies.network import unflatten
+from rlsys.policies.policy import Policy, parts_of
 from rlsys.policies.spec import PolicySpec
 
 VERSION = 4
@@ -84,28 +85,47 @@ def state_from_bytes(data: bytes, algorithm: str | None = None) -> Checkpoint:
     return Checkpoint(**tree_of(tensors, header))
 
 
-def policy_to_bytes(
-    spec: PolicySpec, shapes: dict[str, tuple[int, ...]], parameters: Parameters
+def policies_to_bytes(
+    policies: Mapping[str, Policy], parameters: Parameters, masked: bool
 ) -> bytes:
-    """Store the weights under their layers' names, with all that is needed to act."""
-    tensors = {f"weights.{k}": part for k, part in unflatten(parameters.weights, shapes).items()}
-    tensors |= {f"belief.{name}": array for name, array in (spec.belief or {}).items()}
-    header = {
-        "config": spec.config.model_dump(),
-        "observation_space": spaces.to_json(spec.observation_space),
-        "action_space": spaces.to_json(spec.action_space),
-        "deterministic": spec.deterministic,
-        "observed_masks": spec.observed_masks,
-        "masked": spec.masked,
-        "robust": spec.robust,
-        "order": list(shapes),
-    }
-    return pack({**tensors, "moments": parameters.moments}, header, VERSION)
+    """Store the weights under their layers' names, with all that is needed to act.
+
+    Of several policies, each has its id and a slash before its tensors' names.
+    """
+    tensors, headers = dict[str, np.ndarray](), {}
+    each = parts_of(parameters, list(policies.values()))
+    for (name, policy), own in zip(policies.items(), each, strict=True):
+        spec, prefix = policy.spec, f"{name}/" * (len(policies) > 1)
+        layers = unflatten(own.weights, policy.shapes)
+        tensors |= {f"{prefix}weights.{layer}": part for layer, part in layers.items()}
+        tensors |= {f"{prefix}belief.{key}": array for key, array in (spec.belief or {}).items()}
+        tensors[f"{prefix}moments"] = own.moments
+        headers[name] = header = {
+            "config": spec.config.model_dump(),
+            "observation_space": spaces.to_json(spec.observation_space),
+            "action_space": spaces.to_json(spec.action_space),
+            "deterministic": spec.deterministic,
+            "observed_masks": spec.observed_masks,
+            "masked": masked,
+            "robust": spec.robust,
+            "agents": spec.agents,
+            "order": list(policy.shapes),
+        }
+    return pack(tensors, {"policies": headers} if len(policies) > 1 else header, VERSION)
 
 
-def policy_from_bytes(data: bytes, folder: Path) -> tuple[PolicySpec, Parameters]:
+def policies_from_bytes(data: bytes, folder: Path) -> dict[str, tuple[PolicySpec, Parameters]]:
+    """Return each policy by its id, which is empty if there is only one."""
     tensors, header = unpack(data, "checkpoint", VERSION)
-    header = migrations.policy_header(header)
+    if "policies" not in header:
+        return {"": _policy(tensors, migrations.policy_header(header), folder)}
+    each = header["policies"].items()
+    return {name: _policy(under(f"{name}/", tensors), own, folder) for name, own in each}
+
+
+def _policy(
+    tensors: dict[str, np.ndarray], header: dict[str, Any], folder: Path
+) -> tuple[PolicySpec, Parameters]:
     spec = PolicySpec(
         PolicyConfig(**header["config"]),
         spaces.from_json(header["observation_space"]),
@@ -114,6 +134,7 @@ def policy_from_bytes(data: bytes, folder: Path) -> tuple[PolicySpec, Parameters
         header["deterministic"],
         folder,
         **{key: header[key] for key in ("observed_masks", "masked", "robust")},
+        agents=tuple(header["agents"]),
     )
     weights = np.concatenate([tensors[f"weights.{name}"].ravel() for name in header["order"]])
     return spec, Parameters(weights, tensors["moments"])

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from rlsys.core.errors import InputError
 from rlsys.envs.observations import numbers, texts
+from rlsys.sampling.agents import agents_of
 from rlsys.sampling.rollout import Rollout
 from rlsys.store.folder import Folder, StorageError
 from rlsys.store.info_columns import Layout, info_column
@@ -86,6 +87,7 @@ def to_columns(
     last = t == rollout.lengths[episodes] - 1
     terminated = last & rollout.terminated[episodes]
     indices = np.array([scenario.index for scenario in rollout.scenarios])[episodes]
+    agents = agents_of(rollout.scenarios)[episodes]
     before, after = np.flatnonzero(rollout.acted_on)[order], count + order
     seen, observed = rollout.observations, {}
     for key in (shapes and shapes.parts) or [""]:
@@ -96,7 +98,7 @@ def to_columns(
         else:
             part = part.reshape(len(part), -1)
             observed |= {named("obs", key): part[before], named("new_obs", key): part[after]}
-    more = {"agent": episodes % rollout.agents} if rollout.agents > 1 else {}
+    more = {"agent": agents} if rollout.agents > 1 else {}
     for name, said in texts(rollout.observations).items():
         more |= {f"obs_{name}": said[before], f"new_obs_{name}": said[after]}
     if MASKS in layout:
@@ -104,7 +106,7 @@ def to_columns(
         more["action_mask"] = np.ones(shape, bool) if masks is None else masks[order]
     actions = rollout.decision.actions[order]
     return {
-        "eps_id": indices * rollout.agents + episodes % rollout.agents,
+        "eps_id": indices * rollout.agents + agents,
         "t": t,
         **{name: values for name, values in observed.items() if name != "new_obs"},
         "actions": actions if actions.ndim == 1 else actions.reshape(len(t), -1),

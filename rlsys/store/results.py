@@ -13,7 +13,7 @@ from rlsys.store.folder import Folder, StorageError, is_uri
 VERSION = 1
 RESULT = "result.json"
 KINDS: tuple[str, ...] = ("sweep", "bench", "scaling", "chaos", "race", "diagnosis", "comparison")
-KINDS += ("statistics", "tuning")
+KINDS += ("statistics", "tuning", "ratings")
 
 
 def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rlsys.core.errors import InputError
 from rlsys.job.schema import Job, no_policy
 from rlsys.migrations import stored_job
 from rlsys.policies.spec import PolicySpec
-from rlsys.store.checkpoint import Checkpoint, policy_from_bytes, state_from_bytes
+from rlsys.store.checkpoint import Checkpoint, policies_from_bytes, state_from_bytes
 from rlsys.store.folder import Folder
 from rlsys.store.history import LOGS, METRICS, in_series, loss
 from rlsys.store.manifest import DamageError, Manifest, latest
@@ -100,6 +100,13 @@ class Run(Stored):
         return steps.get(iteration)
 
     def policy(self, which: str = "last") -> tuple[PolicySpec, Parameters]:
+        """Of several, this is the first."""
+        return next(iter(self.policies(which).values()))
+
+    def policies(self, which: str = "last") -> dict[str, tuple[PolicySpec, Parameters]]:
+        return policies_from_bytes(self.policy_file(which), self.job.folder)
+
+    def policy_file(self, which: str) -> bytes:
         if not self.learns:
             raise no_policy(self.folder)
         kept, iteration = self.checkpoints(), self.iteration(which)
@@ -110,12 +117,11 @@ class Run(Stored):
             )
         # Another learner than the checkpoint's may have played the best iteration.
         best = which == "best" and self.content["best"]
-        name = best["policy"] if best else kept[iteration]
-        return policy_from_bytes(self.read(name), self.job.folder)
+        return self.read(best["policy"] if best else kept[iteration])
 
-    def spec(self) -> PolicySpec:
+    def specs(self) -> list[PolicySpec]:
         data = self.read(self.content["checkpoints"][-1]["policy"])
-        return policy_from_bytes(data, self.job.folder)[0]
+        return [spec for spec, _ in policies_from_bytes(data, self.job.folder).values()]
 
     @property
     def learns(self) -> bool:

@@ -3,7 +3,6 @@
 import json
 import logging
 import time
-from dataclasses import replace
 from functools import partial
 from math import inf, isfinite
 from typing import Any
@@ -13,7 +12,7 @@ from rlsys.job.describe import as_toml
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.repro.promise import new_promise
-from rlsys.store.checkpoint import Best, Checkpoint, Iteration, policy_to_bytes, state_to_bytes
+from rlsys.store.checkpoint import Best, Checkpoint, Iteration, policies_to_bytes, state_to_bytes
 from rlsys.store.history import LOGS, METRICS, SERIES, due, file_name, joined, loss, span
 from rlsys.store.ledger import Ledger
 from rlsys.store.manifest import DamageError, Manifest
@@ -59,7 +58,7 @@ class RunWriter:
         ledger: Ledger,
         manifest: Manifest,
         job: Job,
-        policy: Policy,
+        policies: dict[str, Policy],
         state: Checkpoint,
         inputs: dict[str, bytes],
         event_log: EventLog,
@@ -69,7 +68,7 @@ class RunWriter:
         self.content = manifest.content
         self._ledger = ledger
         self._job = job
-        self._policy = policy
+        self._policies = policies
         self._event_log = event_log
         self._unwritten = {f"{INPUTS}{name}": data for name, data in inputs.items()}
         if self.content.get("job") != job.model_dump():
@@ -180,8 +179,7 @@ class RunWriter:
     ) -> str:
         name = f"checkpoints/{iteration:08d}-{self._ledger.tag}.{kind}.safetensors"
         if name not in self._stored.files:
-            spec = replace(self._policy.spec, masked=state.masked)
-            files[name] = policy_to_bytes(spec, self._policy.shapes, parameters)
+            files[name] = policies_to_bytes(self._policies, parameters, state.masked)
         return name
 
     def _read(self, name: str) -> bytes:

@@ -53,7 +53,7 @@ def require_action_range(env_factory: EnvFactory, space: Space, origin: Run | No
 
 def _same_scale(env_factory: EnvFactory, actions: Actions, origin: Run) -> bool:
     """Refuse weights whose outputs would mean other actions because of the job's settings."""
-    space, begun = origin.spec().action_space, origin.job.env
+    space, begun = origin.specs()[0].action_space, origin.job.env
     theirs = Actions(space)
     before, now = (action_scale(each.low, each.high) for each in (theirs, actions))
     if np.array_equal(before, now):

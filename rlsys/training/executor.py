@@ -91,13 +91,14 @@ class PoolExecutor:
         self._logs.chunks = chunks = {name.sha256: held[name.sha256] for name in names}
         self.snapshot = replace(state, learner=saved, chunks=chunks)
 
-    def end(self) -> EpisodeStatistics:
-        """Return the totals of all that the iteration played."""
+    def totals(self) -> EpisodeStatistics:
+        """Return those of all that the iteration has played."""
         played, last = [self._read(each).statistics for each in self._rounds], self._played()
-        self._rounds = []
-        total = combine(
-            [Sums(last + 1, {(0, last): EpisodeStatistics(seconds=self._seconds)}), *played]
-        ).total
+        own = Sums(last + 1, {(0, last): EpisodeStatistics(seconds=self._seconds)})
+        return combine([own, *played]).total
+
+    def end(self) -> EpisodeStatistics:
+        total, self._rounds = self.totals(), []
         self._last_played = total.counts.get("steps", 0)
         return total
 

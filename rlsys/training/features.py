@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from rlsys.algorithms.interface import Algorithm
 from rlsys.core.data import Parameters
+from rlsys.envs.batch import BatchEnv
 from rlsys.job.schema import Job
 from rlsys.store.run import Run
 from rlsys.training.setup import Setup
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 #: Each feature, and the job's keys that ask for it. A feature with no keys is always loaded.
 #: Their wrappers go around the algorithm in this order, innermost first.
 CATALOGUE = {
+    "rlsys.agents.feature:AgentsFeature": (),
     "rlsys.cloning.feature:CloningFeature": (),
     "rlsys.exploring.feature:RouteFeature": ("route", "language.goal"),
     "rlsys.language.feature:LanguageFeature": ("language",),
@@ -30,6 +33,21 @@ class Feature:
 
     def __init__(self, prepared: "Preparation") -> None:
         self.prepared = prepared
+
+    @staticmethod
+    def completed(job: Job, env: BatchEnv, kind: type[Algorithm]) -> Job:
+        """Fill in the keys that it decides from the environment. The run stores them."""
+        return job
+
+    @staticmethod
+    def views(job: Job, env: BatchEnv, kind: type[Algorithm]) -> dict[str, Any] | None:
+        """If it composes the algorithm, return what has the spaces of each policy, by its id."""
+        return None
+
+    @staticmethod
+    def composed(job: Job, env: BatchEnv, setup: Setup) -> Setup:
+        """Return a setup whose algorithm trains the policies of its `views` with the job's."""
+        raise NotImplementedError
 
     def check(self) -> None:
         """Refuse a new run that cannot work, before Ray has started."""

@@ -1,10 +1,12 @@
 """What the driver resolves once for training: environment, algorithm, weights and features."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from rlsys.core.data import Parameters
 from rlsys.core.division import most_workers
 from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Stream, stream
@@ -14,9 +16,10 @@ from rlsys.envs.factory import EnvFactory
 from rlsys.envs.spaces import has_pictures, needs_convolutions
 from rlsys.job.code import code_hashes
 from rlsys.job.schema import Job, RolloutConfig
-from rlsys.policies.policy import Policy
+from rlsys.policies.policy import Policy, joined
 from rlsys.policies.spec import PolicySpec
 from rlsys.repro.env_check import check_env, checked
+from rlsys.sampling.players import Learned
 from rlsys.sampling.task import Task
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
@@ -30,7 +33,7 @@ from rlsys.training.catalog import (
     settled,
     with_presets,
 )
-from rlsys.training.features import features
+from rlsys.training.features import features, features_of
 from rlsys.training.setup import Setup
 
 logger = logging.getLogger("rlsys")
@@ -55,14 +58,23 @@ class Preparation:
         self.findings = check_env(env_factory)
         self.env = env = env_factory.build()
         try:
+            for feature in (plugged := features_of(job)):
+                job = feature.completed(job, env, kind)
             #: With nothing left to defaults.
             self.job = job = settled(
                 job, needs_convolutions(env.observation_space), env_factory.preprocess
             )
-            kind.require_actions(env.action_space)
-            self.policy = Policy(PolicySpec.of(job.policy, env, job.folder, not kind.samples))
-            task = Task(job.seed, env_factory, self.policy.spec, job.rollout)
+            composer = next((each for each in plugged if each.views(job, env, kind)), None)
+            #: What has each policy's spaces, by its id.
+            self._views = (composer and composer.views(job, env, kind)) or {"": env}
+            for view in self._views.values():
+                kind.require_actions(view.action_space)
+            options = job.folder, not kind.samples
+            specs = [PolicySpec.of(job.policy, view, *options) for view in self._views.values()]
+            task = Task(job.seed, env_factory, specs[0], job.rollout)
             self.setup = Setup(kind, config_of(kind, job.algorithm.settings), task)
+            self._use(specs)
+            self.setup = composer.composed(job, env, self.setup) if composer else self.setup
             self.algorithm = self.setup.build()
             self.most_workers = most_workers(self.algorithm.shards(0), env.divisible)
             if job.runtime.learner_processes > self.algorithm.parts:
@@ -72,7 +84,7 @@ class Preparation:
                     "raise algorithm.learners, which can be as many as the lanes."
                 )
             with single_threaded():
-                self.parameters = self.policy.initial(stream(job.seed, Stream.WEIGHTS))
+                self.parameters = joined(self._first_parameters())
         except BaseException:
             env.close()
             raise
@@ -91,6 +103,11 @@ class Preparation:
         for feature in self._features:
             feature.check()
         self._warn_of_idle_keys()
+        if reader and (len(self.policies) > 1 or self.setup.task.env_factory.with_state):
+            raise InputError(
+                "A dataset can start only one policy, without a central critic. Drop --init-from, "
+                "or clone it in a job without those, and start from that run."
+            )
         if reader:
             self.parameters = reader.first_parameters(source)
             self.origin = {"run": without_secrets(source), "digest": self.parameters.digest()}
@@ -123,14 +140,15 @@ class Preparation:
 
     def restore(self, run: Run) -> Setup:
         """Return the setup that a run began with."""
-        self.policy = Policy(replace(run.spec(), folder=self.job.folder))
-        self.policy.spec.require_fit(str(run.folder), self.env, self.job.env.id)
+        specs = [replace(spec, folder=self.job.folder) for spec in run.specs()]
+        for spec, view in zip(specs, self._views.values(), strict=True):
+            spec.require_fit(str(run.folder), view, self.job.env.id)
+        self._use(specs)
         env_factory = self.setup.task.env_factory
         env_factory = replace(
             env_factory, exclusive=run.content.get("exclusive", env_factory.exclusive)
         )
-        setup = self.setup.with_task(env_factory=env_factory, policy=self.policy.spec)
-        return self._attached(setup, run.inputs())
+        return self._attached(self.setup.with_task(env_factory=env_factory), run.inputs())
 
     def close(self) -> None:
         self.env.close()
@@ -166,36 +184,54 @@ class Preparation:
                 others = " and ".join(f"rollout.{each}" for each in used)
                 logger.warning(f"{name} takes no notice of rollout.{key}. Set {others}.")
 
+    def _use(self, specs: Sequence[PolicySpec]) -> None:
+        self.policies = dict(zip(self._views, map(Policy, specs), strict=True))
+        #: Of several, the first.
+        self.policy = next(iter(self.policies.values()))
+        named = {name: policy.spec for name, policy in self.policies.items() if name}
+        self.setup = self.setup.with_task(policy=specs[0], policies=named)
+
+    def _first_parameters(self) -> list[Parameters]:
+        generator = stream(self.job.seed, Stream.WEIGHTS)
+        return [policy.initial(generator) for policy in self.policies.values()]
+
     def _attached(self, setup: Setup, files: dict[str, bytes]) -> Setup:
         for feature in self._features:
             setup = feature.attach(setup, files)
         return setup
 
     def _take_weights(self, name: str, run: Run) -> None:
-        spec, parameters = run.policy(split_checkpoint(name)[1])
-        spec.require_fit(name, self.env, self.job.env.id)
-        if not spec.robust:  # Its weights are made for inputs that are scaled as they were.
-            self.policy = Policy(replace(self.policy.spec, robust=False))
-            self.setup = self.setup.with_task(policy=self.policy.spec)
-            self.parameters = self.policy.initial(stream(self.job.seed, Stream.WEIGHTS))
-        theirs, ours = spec.config.model_dump(), self.policy.spec.config.model_dump()
-        keys = ["body", "distribution", "normalize", "input_scale", "belief", "scale_actions"]
-        keys += ["convolutions"] if ours["body"] == "cnn" else []
-        keys += ["hidden", "layer_norm"] if ours["body"] in ("mlp", "cnn", "recurrent") else []
-        changed = [f"policy.{key} = {theirs[key]!r}" for key in keys if theirs[key] != ours[key]]
-        sizes = [(a.shape, b.shape) for a, b in zip(parameters, self.parameters, strict=True)]
-        if changed or any(a != b for a, b in sizes):
-            for key in ("encoders", "centre_images"):
-                if has_pictures(spec.observation_space) and theirs[key] != ours[key]:
-                    changed.append(f"policy.{key} = {str(theirs[key]).lower()}")
-            raise InputError(
-                f"Cannot start from {name}: its policy has "
-                f"{', '.join(changed) or 'another number of weights or statistics'}. Give this "
-                "job the same [policy] settings."
-            )
-        weights = parameters.weights.copy()
-        if not ours["learn_noise"] or spec.deterministic:
-            # Noise that was not learned is a setting of the job, not a weight.
-            weights[self.policy.body_size :] = self.parameters.weights[self.policy.body_size :]
-        self.parameters = parameters._replace(weights=weights)
-        self.origin = {"run": without_secrets(name), "digest": parameters.digest()}
+        stored, specs, sources = Learned.of(name, run.policies(split_checkpoint(name)[1])), [], []
+        for view, policy in zip(self._views.values(), self.policies.values(), strict=True):
+            sources.append(stored.playing(next(iter(view.agent_names), None), or_any=True))
+            sources[-1].spec.require_fit(name, view, self.job.env.id)
+            # Its weights are made for inputs that are scaled as they were.
+            specs.append(replace(policy.spec, robust=sources[-1].spec.robust))
+        self._use(specs)
+        given = sources, self.policies.values(), self._first_parameters()
+        self.parameters = joined(list(map(_taken_over, *given)))
+        self.origin = {"run": without_secrets(name), "digest": stored.parameters.digest()}
+
+
+def _taken_over(source: Learned, policy: Policy, first: Parameters) -> Parameters:
+    """Return a stored policy's parameters for a new one, which would have begun with `first`."""
+    spec, parameters = source.spec, source.parameters
+    theirs, ours = spec.config.model_dump(), policy.spec.config.model_dump()
+    keys = ["body", "distribution", "normalize", "input_scale", "belief", "scale_actions"]
+    keys += ["convolutions"] if ours["body"] == "cnn" else []
+    keys += ["hidden", "layer_norm"] if ours["body"] in ("mlp", "cnn", "recurrent") else []
+    changed = [f"policy.{key} = {theirs[key]!r}" for key in keys if theirs[key] != ours[key]]
+    if changed or any(a.shape != b.shape for a, b in zip(parameters, first, strict=True)):
+        for key in ("encoders", "centre_images"):
+            if has_pictures(spec.observation_space) and theirs[key] != ours[key]:
+                changed.append(f"policy.{key} = {str(theirs[key]).lower()}")
+        raise InputError(
+            f"Cannot start from {source.name}: its policy has "
+            f"{', '.join(changed) or 'another number of weights or statistics'}. Give this "
+            "job the same [policy] settings."
+        )
+    weights = parameters.weights.copy()
+    if not ours["learn_noise"] or spec.deterministic:
+        # Noise that was not learned is a setting of the job, not a weight.
+        weights[policy.body_size :] = first.weights[policy.body_size :]
+    return parameters._replace(weights=weights)

@@ -69,6 +69,7 @@ class Trainer:
         self._outer, self.on = setup.wrap(self._algorithm), PoolExecutor(pool, self._algorithm)
         self._auditor = Auditor() if broken else None
         self._unaudited: Repetition | None = None
+        self._witnessed = False
         #: By iteration, since the snapshot, so that recomputing needs no evaluation or callback.
         self._guide_states: dict[int, dict[str, Any]] = {}
         self._fewest = fewest_episodes(setup.task.rollout.lanes * self._algorithm.uses_lanes)
@@ -255,11 +256,17 @@ class Trainer:
         replayed = played.counts.get("steps_to_replay", 0)
         cost = (steps + replayed) / len(self._algorithm.shards(0))
         seconds = cost * played.seconds.get("simulator", 0) / steps
+        self._witnessed |= bool(played.witness)
         if played.witness and seconds > _CHEAP_S and cost > SHARE * after.steps:
             retrace = Work("retrace", None, [played.witness], work.label)
             return Repetition(f"an episode of {work.label}", lambda: pool.map(retrace)[0])
-        if replayed and not played.witness and seconds > _CHEAP_S and self._unaudited:
-            return None  # Its episodes are too long for either, so an earlier iteration serves.
+        if (
+            (replayed or self._witnessed)
+            and not played.witness
+            and seconds > _CHEAP_S
+            and self._unaudited
+        ):
+            return None  # Its episodes are too long or have just ended. An earlier one serves.
         name = f"{work.items[0]} of {work.label}"
         return Repetition(name, lambda: pool.notes(pool.submit(work))[0].fingerprint == expected)
 

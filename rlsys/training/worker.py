@@ -22,12 +22,12 @@ from rlsys.execution.collective import learner_group
 from rlsys.execution.pool import Reply
 from rlsys.execution.sums import Sums
 from rlsys.policies.policy import Policy
+from rlsys.policies.policy import joined as joined_parameters
 from rlsys.repro.probe import probe
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.episodes import Episodes
 from rlsys.sampling.lanes import SegmentRequest
 from rlsys.sampling.places import lane_shards
-from rlsys.sampling.rollout import roll_out
 from rlsys.sampling.sampler import NothingKeptError
 from rlsys.sampling.statistics import EpisodeStatistics
 from rlsys.sampling.task import Task
@@ -100,21 +100,23 @@ class TrainingWorker:
         """Play with the given parameters and horizon, greedily or not."""
         (parameters, horizon, greedy), env = request, self._real_env
         if greedy not in self._policies:
-            self._policies[greedy] = Policy(self._setup.task.policy, greedy=greedy)
+            self._policies[greedy] = self.algorithm.sampler.new_policy(greedy)
         policy, horizon = self._policies[greedy], horizon or env.horizon
         policy.load(parameters)
-        return Episodes.of(
-            roll_out(env, policy, shard.scenarios(), horizon, keep_observations=False)
-        )
+        return self.algorithm.sampler.measure(env, policy, shard.scenarios(), horizon)
 
     def probe(self) -> str:
         """Fingerprint a few steps and their backward pass, under weights that are not zero."""
         task, policy = self._setup.task, self.algorithm.policy
         generator = stream(task.seed, Stream.WEIGHTS, 2)
-        weights, moments = policy.initial(generator)
+        each = [Policy(spec) for spec in task.policies.values()] or [policy]
+        weights, moments = joined_parameters([one.initial(generator) for one in each])
         nudge = 0.01 * generator.standard_normal(len(weights), np.float32)
         policy.load(Parameters(weights + nudge, moments))
         rollout = probe(self._real_env, policy, task.seed, task.rollout)
+        if task.policies:
+            return fingerprint(rollout)
+        rollout = rollout.own_steps() if rollout.moved is not None else rollout
         actions, outputs, _ = rollout.decision
         assert outputs is not None
         inputs = policy.inputs(policy.features(rollout.observations, actions, rollout.mask))

@@ -35,6 +35,7 @@ def test_a_replay_buffer_resumes_after_it_has_wrapped_and_each_chunk_is_written_
         parts = run(
             tmp_path / "parts", steps=steps, on_iteration=look, **{"runtime.checkpoint_every_s": 0}
         )
+        look()
     assert (parts.digest, parts.reproducible, whole.reproducible) == (whole.digest, True, True)
     assert Run.open(parts.run).metrics() == Run.open(whole.run).metrics()
     assert (parts.iterations, len(written)) == (39, 20)

@@ -116,7 +116,7 @@ def test_boxes_in_a_dict_are_narrowed_in_order_and_the_policy_stays_within(tmp_p
     make = partial(Shaped, spaces.Discrete(2), actions)
     assert np.isfinite(np.hstack(advice(make))).all()
     run = trained(tmp_path, make, action_range=[-5, [2, 3, 9, 4.5]]).run
-    assert Run.open(run).spec().action_space == spaces.Dict(
+    assert Run.open(run).specs()[0].action_space == spaces.Dict(
         flow=spaces.Box(np.float32([0, 0]), np.float32([2, 3])),
         gear=spaces.Discrete(3),
         rest=spaces.Tuple([spaces.Box(-1, 1, ()), spaces.Box(0, 4, (1,), np.int64)]),

@@ -22,7 +22,7 @@ from rlsys.policies.distributions import FORBIDDEN, Composite, masked_logits
 from rlsys.policies.policy import Policy
 from rlsys.policies.spec import PolicySpec
 from rlsys.policies.text import text_vectors
-from rlsys.store.checkpoint import policy_from_bytes, policy_to_bytes
+from rlsys.store.checkpoint import policies_from_bytes, policies_to_bytes
 
 OWN = "own_algorithm:ClippedGradient"
 ALGORITHMS = ["ppo", "reinforce", OWN]
@@ -96,10 +96,10 @@ def spec_of(observations, actions, **config):
 @given(seen_spaces, nested(plain), st.integers(0, 99))
 def test_a_stored_policy_with_any_weights_draws_the_same_allowed_actions(observations, space, seed):
     generator, actions = np.random.default_rng(seed), Actions(space)
-    policy = Policy(spec := spec_of(observations, space), greedy=False)
+    policy = Policy(spec_of(observations, space), greedy=False)
     first = policy.initial(generator)
     parameters = first._replace(weights=generator.standard_normal(policy.size, np.float32))
-    stored = policy_from_bytes(policy_to_bytes(spec, policy.shapes, parameters), Path())
+    stored = policies_from_bytes(policies_to_bytes({"": policy}, parameters, False), Path())[""]
     loaded = Policy(stored[0], greedy=False)
     for each, weights in ((policy, parameters), (loaded, stored[1])):
         each.load(weights)

@@ -99,7 +99,7 @@ def test_a_full_disk_is_one_clear_error_and_loses_nothing_stored(job_file, tmp_p
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def fill_disk(_, metrics):
-        if metrics["iteration"] == 5:
+        if metrics["iteration"] == 6:  # Its checkpoint follows the callback.
             monkeypatch.setattr(os, "fsync", refuse)
 
     with pytest.raises(rlsys.RunError, match="disk is full"):

@@ -3,7 +3,7 @@
 What rlsys adds to it is in `additions.py`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial, reduce
 from itertools import pairwise
@@ -187,7 +187,7 @@ class PPO(Algorithm):
         return {"policy": parameters, "drifts": self.config.drift > 0}
 
     def new_learner(self, parameters: Parameters) -> LearnerState:
-        critic = ActorCritic(self.policy).initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
+        critic = self._new_model("cpu").initial_value(stream(self.task.seed, Stream.WEIGHTS, 1))
         size = len(parameters.weights) + len(critic)
         return {
             "critic": critic,
@@ -299,7 +299,7 @@ class PPO(Algorithm):
 
         def estimate(model: ActorCritic, batch: Batch, data: Samples | None) -> tuple[Any, ...]:
             model.load(weights)
-            inputs = data.inputs if data else self._inputs(batch.features)
+            inputs = data.inputs if data else self._inputs(batch)
             size = -(-config.minibatch // parts.count)
             logits, values = model.outputs(inputs, batch.hidden_states, size)
             values = centre + unit * values.astype(float)
@@ -320,7 +320,7 @@ class PPO(Algorithm):
             data = data._replace(advantages=raw, targets=raw + now)
             return data, moments_of(columns), robust_moments(columns[:, 2:])
 
-        kept: list[Any] = earlier or [None] * len(parts.batches)
+        kept: Sequence[Samples | None] = earlier or [None for _ in parts.batches]
         found = parts.map(estimate, self._models(parts), parts.batches, kept)
         everyone = parts.gather([each[1:] for each in found])
         moments = reduce(merge_moments, [each[0] for each in everyone])
@@ -390,8 +390,9 @@ class PPO(Algorithm):
         by_values = (values - data.targets.take(steps)) * (coefficients.value / length)
         return backward(by_logits / -length, by_noise / -length, by_values)
 
-    def _inputs(self, features: Any) -> Callable[[Any], np.ndarray]:
+    def _inputs(self, batch: Batch) -> Callable[[Any], np.ndarray]:
         """Images and wide observations are scaled a minibatch at a time, to save memory."""
+        features = batch.features
         if not isinstance(features, np.ndarray) or features.dtype == np.uint8:
             return lambda rows: self.policy.inputs(features[rows])
         inputs = self.policy.inputs(features)
@@ -400,5 +401,8 @@ class PPO(Algorithm):
     def _models(self, parts: Parts) -> list[ActorCritic]:
         """Return one for each of this process's parts."""
         while len(self._built) < len(parts.batches):
-            self._built.append(ActorCritic(self.policy, self.config.device))
+            self._built.append(self._new_model(self.config.device))
         return self._built[: len(parts.batches)]
+
+    def _new_model(self, device: str) -> ActorCritic:
+        return ActorCritic(self.policy, device)
