@@ -15,7 +15,7 @@ TALLY = 4
 
 
 def tally(lead: Any) -> tuple[Any, ...]:
-    """Return a game's terms of the sums for `points_of`, from one side's return less the other's."""
+    """Return a game's terms of the sums for `points_of`, from one side's lead in return."""
     return lead * 0 + 1, lead != 0, lead, abs(lead)
 
 

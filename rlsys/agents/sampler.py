@@ -1,7 +1,9 @@
 """On a worker: games in which several policies, fixed players and opponents take part."""
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -60,8 +62,7 @@ class TrainingSeating(Seating):
             controllers.append((player.build(views[policy], task.env_factory.id, False), policy))
         seats = [Seat(each, views[policy], len(roster.names)) for each, policy in controllers]
         super().__init__(seats, [usual[policy] for policy in roster.policies], players.actions)
-        self._shares: np.ndarray | None = None
-        self._drawn: tuple[Any, int, int] = None, SELF, 0
+        self._shares: list[float] | None = None
         self.distribution = SimpleNamespace(
             normal_noise=False, width=0, log_probability=self._log_probabilities
         )
@@ -75,7 +76,7 @@ class TrainingSeating(Seating):
     def load_league(self, league: dict[str, Any] | None) -> None:
         """Without this, the learned policies play against random play, as each team in turn."""
         if league:
-            self._shares, self._drawn = np.cumsum(league["shares"]), (None, SELF, 0)
+            self._shares = np.cumsum(league["shares"])[:-1].tolist()
             for number, parameters in enumerate(league["snapshots"], FIRST_SNAPSHOT):
                 self.load(parameters, number)
 
@@ -97,11 +98,10 @@ class TrainingSeating(Seating):
         """Return the opponent of a game, and the team that the present policy plays."""
         if self._shares is None:
             return RANDOM, scenario.index % len(self._teams)
-        if self._drawn[0] != scenario.index:
-            draws = Scenario.policy_stream(scenario).random(2)  # No agent has this stream.
-            opponent = int(np.searchsorted(self._shares[:-1], draws[0], "right"))
-            self._drawn = scenario.index, opponent, int(draws[1] * len(self._teams))
-        return self._drawn[1:]
+        # A hash takes a twentieth of the time that seeding a generator would, for every game.
+        name = f"{scenario.seed} {scenario.purpose:d} {scenario.index}".encode()
+        team, draw = divmod(int.from_bytes(blake2b(name, digest_size=8).digest()), 2**32)
+        return bisect(self._shares, draw / 2**32), team % len(self._teams)
 
     def _log_probabilities(self, outputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
         found = np.zeros(len(outputs))

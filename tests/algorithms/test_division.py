@@ -20,6 +20,8 @@ MORE = {
     "Atari": ("ALE/Breakout-v5", {"rollout.horizon": 12}, {}),
     "a Kalman filter": ("rlsys/Helicopter-v0", {"policy.belief": True}, {"sensor_noise": 0.02}),
     "several agents": ("mpe2.simple_spread_v4:parallel_env", {}, {"max_cycles": 9}),
+    "turns and two policies": ("kinds.games:Workshop", {**GRU, "agents.central_critic": True}, {}),
+    "an opponent pool": ("kinds.games:Nim", {"evaluation.every": 2, "evaluation.scenarios": 4}, {}),
 }
 EPISODIC = "a CNN", "language", "global generators", "one copy to a process", "Hopper", "masks"
 EPISODIC += "a Kalman filter", "several agents", "a curriculum"

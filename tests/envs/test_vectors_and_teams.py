@@ -88,9 +88,7 @@ def test_a_pettingzoo_task_trains_and_is_replayed_with_its_evaluated_return(tmp_
         ({"id": "kinds.counting:three_counters"}, "take num_envs"),
         ({"id": "envpool:CartPol-v1"}, "Did you mean 'CartPole-v1'"),
         ({"id": "envpool:CartPole-v1", "options": {"seed": 1}}, "sets EnvPool's seed"),
-        ({"id": "mpe2.simple_spread_v4:env"}, "name its parallel_env"),
-        ({"id": "kinds.relay:Relay", "options": {"odd": "spaces"}}, "Pad them"),
-        ({"id": "kinds.relay:Relay", "options": {"odd": "late"}}, "not join late"),
+        ({"id": "kinds.relay:Relay", "options": {"odd": "back"}}, "after its episode has ended"),
         ({"id": "kinds.relay:Relay", "wrappers": ["ClipAction"]}, "single agent"),
     ],
 )

@@ -57,6 +57,12 @@ ALGORITHMS = {
         {**PPO, "env": {"id": "staged:Staged", "curriculum": "staged:adapting"}, **small.LOGGED}
         | {"policy.hidden": [8], "evaluation.every": 2, "evaluation.scenarios": 4},
     ),
+    "self-play": (
+        "cartpole",
+        42,
+        {**PPO, "env": {"id": "kinds.games:Nim"}, "policy.hidden": [8]}
+        | {"agents": {"share": False, "opponents": 2, "snapshot_steps": 42}},
+    ),
     "own": (OWN, 120, {**STEER, **FEW, "algorithm.epochs": 2}),
 }
 

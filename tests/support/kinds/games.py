@@ -40,7 +40,7 @@ class TurnBased:
 
 
 class Nim(TurnBased):
-    """Take one to three of about ten stones. Who takes the last wins, so leave a multiple of four."""
+    """Take one to three of about ten stones. The last one wins, so leave a multiple of four."""
 
     def observation_space(self, agent):
         return spaces.Dict(stones=spaces.Discrete(12), action_mask=spaces.MultiBinary(3))
@@ -151,3 +151,40 @@ class Secret:
     def _look(self):
         """Without a state, the agent that it is of no use to sees the number."""
         return {"left": np.zeros(1, "f"), "right": np.float32([self.secret * (not self.stateful)])}
+
+
+class Rivals:
+    """Three rounds between two teams, each won by the team whose actions sum to more."""
+
+    def __init__(self, size=1):
+        self.possible_agents = [f"{team}{number}" for team in "ab" for number in range(size)]
+
+    def observation_space(self, agent):
+        return spaces.Discrete(4)
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.steps = list(self.possible_agents), 0
+        return dict.fromkeys(self.agents, 0), {}
+
+    def step(self, actions):
+        signs, self.steps = {agent: 1 - 2 * ("b" in agent) for agent in actions}, self.steps + 1
+        lead = np.sign(sum(signs[agent] * action for agent, action in actions.items()))
+        ended = dict.fromkeys(actions, self.steps == 3)
+        self.agents = [agent for agent in actions if not ended[agent]]
+        rewards = {agent: sign * lead for agent, sign in signs.items()}
+        return dict.fromkeys(actions, self.steps), rewards, ended, {}, {}
+
+    def close(self):
+        pass
+
+
+def open_spiel(game):
+    """Shimmy loads a game anew by its short name, so its parameters go apart."""
+    import pyspiel
+    from shimmy import OpenSpielCompatibilityV0
+
+    parameters = pyspiel.game_parameters_from_string(game)
+    return OpenSpielCompatibilityV0(game_name=parameters.pop("name"), config=parameters)

@@ -16,7 +16,7 @@ class Relay:
         return spaces.Dict(action_mask=spaces.MultiBinary(3), who=spaces.Discrete(3))
 
     def action_space(self, agent):
-        return spaces.Discrete(3 + (agent if self.odd == "spaces" else 0))
+        return spaces.Discrete(3)
 
     def reset(self, seed=None, options=None):
         self.agents, self.steps = list(self.possible_agents[self.odd == "late" :]), 0
@@ -33,7 +33,9 @@ class Relay:
         if self.odd == "nan" and self.extra and self.steps == 4:
             rewards[1] = np.nan
         ended = {agent: left[agent] and agent != 1 for agent in actions}
-        return self._look(actions), rewards, ended, {1: left.get(1)}, {}
+        joining = [0] * (self.steps == {"late": 1, "back": 4}.get(self.odd))
+        self.agents = joining + self.agents
+        return self._look([*joining, *actions]), rewards, ended, {1: left.get(1)}, {}
 
     def close(self):
         pass
