@@ -10,6 +10,7 @@ from rlsys.agents import league as leagues
 from rlsys.agents.central_critic import CentralBatch, CentralPPO
 from rlsys.agents.ratings import TALLY
 from rlsys.agents.sampler import GameSampler, Players
+from rlsys.agents.self_play import SelfPlayPPO
 from rlsys.agents.view import Part
 from rlsys.algorithms.interface import (
     Algorithm,
@@ -20,8 +21,10 @@ from rlsys.algorithms.interface import (
     State,
 )
 from rlsys.algorithms.parts import Parts
+from rlsys.algorithms.ppo.algorithm import PPO
 from rlsys.core.data import Parameters, plain_copy
 from rlsys.core.errors import InputError
+from rlsys.job.agents import AgentsConfig
 from rlsys.policies.policy import joined, parts_of
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.task import Task
@@ -32,9 +35,14 @@ class MultiAgentConfig:
     #: The job's algorithm, with its config.
     kind: type[Algorithm]
     config: Any
+    agents: AgentsConfig
     players: Players
     #: What a central critic reads, and its width.
     state: tuple[Part, int] | None
+
+
+class _CentralSelfPlayPPO(CentralPPO, SelfPlayPPO):
+    pass
 
 
 class MultiAgent(Algorithm):
@@ -81,10 +89,8 @@ class MultiAgent(Algorithm):
         if league:
             shares = leagues.shares(league, on.steps)
             options = options | {"context": {"shares": shares, "snapshots": league["snapshots"]}}
-        games, metrics = (
-            on.sample(joined([each.parameters for each in asked]), **options),
-            Metrics(),
-        )
+        playing = joined([each.parameters for each in asked])
+        games, metrics = on.sample(playing, **options), Metrics()
         counts = on.totals().counts
         sums = np.reshape(counts["policy_returns"], (2, -1))
         for policy, total, episodes in zip(own, *sums, strict=True):
@@ -97,8 +103,8 @@ class MultiAgent(Algorithm):
             against = np.reshape(counts["against"], (-1, TALLY))[leagues.RANDOM :]
             league = leagues.with_results(league, against[: len(league["ratings"])])
             metrics |= leagues.metrics(league)
-            size = self.config.players.opponents
-            league = leagues.with_snapshot(league, state["policy"], on.steps, size)
+            size, least = self.config.players.opponents, self.config.agents.snapshot_steps
+            league = leagues.with_snapshot(league, playing, on.steps, size, least)
         return self._state(states, league), metrics
 
     def learn_as(self, policy: str, method: str, learners: list[int], *arguments: Any) -> Any:
@@ -123,9 +129,15 @@ class MultiAgent(Algorithm):
 
     def _member(self, spec: Any) -> Algorithm:
         config, task = self.config, replace(self.task, policy=spec, policies={})
+        self_play = config.kind is PPO and bool(config.players.teams)
         if config.state:
-            return CentralPPO(config.config, task, config.state[1])
-        return config.kind(config.config, task)
+            kind = _CentralSelfPlayPPO if self_play else CentralPPO
+            member: Algorithm = kind(config.config, task, config.state[1])
+        else:
+            member = (SelfPlayPPO if self_play else config.kind)(config.config, task)
+        if isinstance(member, SelfPlayPPO):
+            member.agents = config.agents
+        return member
 
     def _split(self, parameters: Parameters) -> dict[str, Parameters]:
         policies = [member.policy for member in self._members.values()]

@@ -24,13 +24,6 @@ from rlsys.training.setup import Setup
 
 logger = logging.getLogger("rlsys")
 
-#: PPO's defaults against an opponent pool. Without a bonus on entropy, self-play circles around an
-#: equilibrium of mixed strategies, and forgets the positions that it no longer reaches.
-_SELF_PLAY: dict[str, Any] = {
-    "algorithm": {"entropy": 0.05, "epochs": 4, "confident_entropy": 0.0, "refresh_steps": 0},
-}
-_SELF_PLAY_ON_VECTORS = {"policy": {"hidden": [128, 128]}}
-
 
 class AgentsFeature(Feature):
     """One shared policy that plays only itself needs nothing of this, and suits any algorithm."""
@@ -50,9 +43,11 @@ class AgentsFeature(Feature):
         job = with_defaults(job, {"agents": {"competitive": bool(teams), "teams": names or None}})
         if not (_has_pool(job, kind) and name_of(job) == "ppo"):
             return job
+        from rlsys.agents.self_play import DEFAULTS, VECTOR_DEFAULTS
+
         images = needs_convolutions(env.observation_space)
-        job = with_defaults(with_presets(job, kind, images), _SELF_PLAY)
-        return job if images else with_defaults(job, _SELF_PLAY_ON_VECTORS)
+        job = with_defaults(with_presets(job, kind, images), DEFAULTS)
+        return job if images else with_defaults(job, VECTOR_DEFAULTS)
 
     @staticmethod
     def views(job: Job, env: BatchEnv, kind: type[Algorithm]) -> dict[str, Any] | None:
@@ -99,7 +94,7 @@ class AgentsFeature(Feature):
         players = Players(
             roster, env.action_space, views, fixed, teams, config.opponents * bool(teams)
         )
-        own: Any = MultiAgentConfig(setup.kind, setup.config, players, state)
+        own: Any = MultiAgentConfig(setup.kind, setup.config, config, players, state)
         return replace(setup, kind=MultiAgent, config=own)
 
     def check(self) -> None:

@@ -20,8 +20,8 @@ _POOL_SHARE = 0.4
 # Random play leads to positions that good players avoid, but pulls a policy away from equilibrium.
 # So its share falls from the first of these to the second, by half at this many steps.
 _RANDOM_SHARES, _RANDOM_STEPS = (0.25, 1 / 32), 300_000
-# A snapshot is taken whenever the run has grown by this share, and by at least this many steps.
-_SNAPSHOT_GROWTH, _SNAPSHOT_STEPS = 0.08, 8192
+# A snapshot is taken whenever the run has grown by this share.
+_SNAPSHOT_GROWTH = 0.08
 # Results fade over about this many later games.
 _REMEMBERED_GAMES = 1000
 
@@ -59,13 +59,15 @@ def metrics(league: League) -> dict[str, float | None]:
     }
 
 
-def with_snapshot(league: League, policy: Parameters, steps: int, size: int) -> League:
+def with_snapshot(
+    league: League, policy: Parameters, steps: int, size: int, least_steps: int
+) -> League:
     """Add the policy if that is due. In a full pool it replaces the one that it beats most."""
-    if steps < max(league["due"], _SNAPSHOT_STEPS) or (own := metrics(league)["rating"]) is None:
+    if steps < max(league["due"], least_steps) or (own := metrics(league)["rating"]) is None:
         return league
     new = {"snapshots": policy, "ratings": own, "tallies": np.zeros(TALLY)}
     place = int(_scores(league)[1:].argmax()) if len(league["snapshots"]) >= size else size
-    grown: League = {"due": steps + max(_SNAPSHOT_STEPS, int(_SNAPSHOT_GROWTH * steps))}
+    grown: League = {"due": steps + max(least_steps, int(_SNAPSHOT_GROWTH * steps))}
     for key, value in new.items():
         at = place + (key != "snapshots")
         grown[key] = [*league[key][:at], value, *league[key][at + 1 :]]

@@ -53,7 +53,8 @@ def teams_of(config: AgentsConfig, roster: Roster, env: BatchEnv) -> list[Agents
 
 def cancel(returns: np.ndarray) -> bool:
     """Whether what some agents gain in [games, agents] returns is mostly what others lose."""
-    return len(returns) > 1 and bool(returns.sum(axis=1).var() < returns.var(axis=0).sum() / 2)
+    changes = returns - returns[:1]  # The variance of a constant is then exactly 0.
+    return len(returns) > 1 and bool(changes.sum(axis=1).var() < changes.var(axis=0).sum() / 2)
 
 
 def _random_returns(env: BatchEnv, agents: Agents) -> np.ndarray:

@@ -12,7 +12,7 @@ from rlsys.algorithms.interface import (
     Metrics,
     State,
 )
-from rlsys.algorithms.optimizer import Adam, clip_grad_norm
+from rlsys.algorithms.optimizer import Adam, clip_grad_norm, moving_average
 from rlsys.algorithms.parts import Parts
 from rlsys.algorithms.replay.buffer import ReplayBuffer
 from rlsys.core.chunk import Chunk

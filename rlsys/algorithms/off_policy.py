@@ -21,6 +21,7 @@ from rlsys.algorithms.interface import (
     State,
 )
 from rlsys.algorithms.modules import PolicyModule
+from rlsys.algorithms.optimizer import moving_average
 from rlsys.algorithms.replay.buffer import ReplayBuffer
 from rlsys.algorithms.replay.hindsight import Hindsight, compute_reward_of, has_goals
 from rlsys.algorithms.replay.scales import RewardScales
@@ -209,11 +210,8 @@ class OffPolicy(Algorithm):
             self.learn, on.learner, state["latest"], batch, on.guidance
         )
         # The latest weights wander about the best ones, so their average plays better.
-        total, size = state["steps"] + steps, self.policy.body_size
-        rate = np.float32(steps / max(self.config.averaging * total, steps, 1))
-        weights = latest.weights.copy()
-        weights[:size] += (1 - rate) * (state["policy"].weights[:size] - weights[:size])
-        policy = Parameters(weights, latest.moments)
+        total, body = state["steps"] + steps, slice(self.policy.body_size)
+        policy = moving_average(state["policy"], latest, steps, self.config.averaging * total, body)
         return {**state, "policy": policy, "latest": latest, "steps": total}, metrics
 
     def learn(

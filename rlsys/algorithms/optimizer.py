@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rlsys.core.data import is_tensor
+from rlsys.core.data import Parameters, is_tensor
 
 _SECOND_DECAY = 0.999
 
@@ -62,3 +62,15 @@ def clip_grad_norm(gradient: Any, max_norm: float) -> float:
     if norm > max_norm:
         gradient *= max_norm / norm
     return norm
+
+
+def moving_average(
+    average: Parameters, latest: Parameters, steps: int, span: float, part: slice = slice(None)
+) -> Parameters:
+    """Move an average over about `span` steps towards the weights that `steps` more have led to.
+
+    The weights outside `part`, and the observations' moments, are the latest.
+    """
+    weights, rate = latest.weights.copy(), np.float32(steps / max(span, steps, 1))
+    weights[part] += (1 - rate) * (average.weights[part] - weights[part])
+    return Parameters(weights, latest.moments)

@@ -15,12 +15,15 @@ from rlsys.bench.subject import PLAYS, Subject
 from rlsys.commands.launch import session
 from rlsys.core.platform import describe_platform
 from rlsys.envs.spaces import is_image
+from rlsys.job.load import with_overrides
 from rlsys.job.schema import Job
 from rlsys.policies.policy import Policy
 from rlsys.store.results import stamped
 
 logger = logging.getLogger("rlsys")
 
+#: Beside a peer, each of our updates has a full batch and makes all its epochs, as theirs do.
+_EQUAL_WORK = {f"algorithm.{key}": 0 for key in ("first_segment", "refresh_steps", "target_kl")}
 #: By contender, its speed in each turn.
 Speeds = dict[str, np.ndarray]
 #: Takes a turn, and returns the speeds of one or more contenders.
@@ -51,6 +54,10 @@ def measure_speed(
     address: str | None,
 ) -> dict[str, Any]:
     """Args: `needed` makes it an error that one of the `peers` cannot take a job."""
+    if peers:
+        jobs = {
+            n: with_overrides(job, _EQUAL_WORK) if is_ppo(job) else job for n, job in jobs.items()
+        }
     subjects = {name: Subject(job, workers, bool(address)) for name, job in jobs.items()}
     settings = {name: _settings(name, each, peers, needed) for name, each in subjects.items()}
     with session(workers, address, [subject.job for subject in subjects.values()]):

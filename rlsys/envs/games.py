@@ -112,6 +112,8 @@ class ParallelGame(Game):
             own = seen.get(name) if name in moves else _observation_of(name, seen)
             self._answer(name, own, ended.get(name) or gone, bool(cut.get(name)), infos.get(name))
         self._gone = self.left.keys() - present
+        if self.due != list(present):  # A game may rely on its own order.
+            self.due = [name for name in present if name not in self.left]
 
 
 class TurnBasedGame(Game):

@@ -49,3 +49,22 @@ class AgentsConfig(Section):
         description="Size of the opponent pool in a competitive game: how many earlier policies "
         "are kept to train against. With 0, the present policy plays only itself.",
     )
+    snapshot_steps: int = Field(
+        default=8192,
+        ge=1,
+        description="The policy joins the opponent pool whenever the run has grown by 8%, and by "
+        "at least this many steps.",
+    )
+    magnet: float = Field(
+        default=0.3,
+        ge=0,
+        description="With an opponent pool and PPO: the coefficient of a KL penalty towards a "
+        "moving average of the policy, which keeps self-play from circling. 0 turns it off.",
+    )
+    averaging: float = Field(
+        default=0.2,
+        ge=0,
+        le=1,
+        description="With an opponent pool and PPO: the run's policy is a moving average of the "
+        "trained one, over about this share of the steps so far. With 0 it is the latest.",
+    )

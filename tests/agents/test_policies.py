@@ -141,7 +141,8 @@ def test_what_cannot_be_trained_is_refused_before_any_work(job, keys, message, t
 def test_a_run_of_0_2_0_that_shared_one_policy_resumes_as_it_began(name, tmp_path):
     shutil.copytree(ROOT / "tests" / "samples" / name, run := tmp_path / "run")
     before = Run.open(run).metrics()
-    result = rlsys.train(run / "job.toml", {"steps": 300}, workers=0, out=run, resume=True)
+    keys = {"steps": 300, "runtime.accept_changed_code": True}
+    result = rlsys.train(run / "job.toml", keys, workers=0, out=run, resume=True)
     rows = Run.open(run).metrics()
     assert rows[: len(before)] == before != rows
     assert "rating" not in rows[-1]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from in_process import printed
+from in_process import shown
 
 import rlsys
 from rlsys.agents import league
@@ -49,8 +49,8 @@ def test_a_better_policy_is_seen_to_win_in_both_seats(nim, tmp_path):
     assert found["interval"][0] > 0.5 < found["score_interval"][0]
     against = rlsys.evaluate(nim, scenarios=40, workers=0)["against_random"]
     assert (against["wins"], against["return"]) == (found["wins"], found["a"]["return"])
-    assert "in all" in printed("compare", nim, "random", "--scenarios", 4, "--workers", 0)
-    assert "against random" in printed("evaluate", nim, "--scenarios", 4, "--workers", 0)
+    assert "in all" in shown("compare", nim, "random", "--scenarios", 4, "--workers", 0)
+    assert "against random" in shown("evaluate", nim, "--scenarios", 4, "--workers", 0)
     rlsys.make_report([nim, tmp_path / "result"], out=tmp_path / "page.html", replays=False)
     assert all(text in (tmp_path / "page.html").read_text() for text in ("Elo", "s wins"))
 
@@ -73,7 +73,7 @@ def test_the_counts_are_those_of_the_game(job_file):
     assert (found["wins"], found["draws"], found["losses"]) == (24, 0, 0)
     turned = rlsys.compare(TIMID, PERFECT, job, scenarios=12, workers=0)
     assert (turned["losses"], turned["difference"]) == (24, -2)
-    table = printed("rate", TIMID, PERFECT, "--job", job, "--scenarios", 8, "--workers", 0)
+    table = shown("rate", TIMID, PERFECT, "--job", job, "--scenarios", 8, "--workers", 0)
     assert table.index(PERFECT) < table.index(TIMID)
     with pytest.raises(rlsys.InputError, match="no competitive game"):
         rlsys.rate(PERFECT, "CartPole-v1")

@@ -57,7 +57,7 @@ def test_an_agents_episode_is_what_pettingzoos_own_loop_gives_it(length):
 
 
 class Spy(rlsys.Algorithm):
-    uses_lanes, batches = True, []  # noqa: RUF012
+    uses_lanes, batches = True, []
 
     def iterate(self, state, on):
         return on.learn(self.look, state, on.sample(state["policy"]))

@@ -7,8 +7,12 @@ from typer.testing import CliRunner
 from rlsys.cli import app
 
 
+def shown(*words):
+    done = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 def printed(*words):
     """Return what the command prints with --json."""
-    done = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return json.loads(done.stdout.splitlines()[-1])
+    return json.loads(shown(*words, "--json").splitlines()[-1])

@@ -3,7 +3,7 @@
 Each addition names the key that turns it off. docs/algorithms.md has what each is measured to gain.
 """
 
-from math import cos, pi
+from math import cos, inf, pi
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class Schedule:
         annealed = dict.fromkeys(config.scheduled, annealing(config, steps + played))
         self._rate_factor = annealed.get("learning_rate", 1)
         self.entropy = config.entropy * annealed.get("entropy", 1)
+        self.entropy /= 1 + steps / (config.entropy_decay_steps or inf)
         self.noise_entropy = config.noise_entropy * annealed.get("entropy", 1)
         self._decay = 1 + steps / config.decay_steps if config.decay_steps else 1
         # A wider early trust region (off: `boldness` = 0). A policy that drifts has yet to see its

@@ -3,7 +3,7 @@
 What rlsys adds to it is in `additions.py`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial, reduce
 from itertools import pairwise
@@ -320,8 +320,8 @@ class PPO(Algorithm):
             data = data._replace(advantages=raw, targets=raw + now)
             return data, moments_of(columns), robust_moments(columns[:, 2:])
 
-        kept: Sequence[Samples | None] = earlier or [None for _ in parts.batches]
-        found = parts.map(estimate, self._models(parts), parts.batches, kept)
+        none = [None] * len(parts.batches)
+        found = parts.map(estimate, self._models(parts), parts.batches, earlier or none)
         everyone = parts.gather([each[1:] for each in found])
         moments = reduce(merge_moments, [each[0] for each in everyone])
         a, b, c = standardising(moments, guidance)

@@ -101,6 +101,11 @@ class PPOConfig(AlgorithmConfig):
         description="Entropy coefficient for discrete actions, and for a distribution of your own "
         f"(`ent_coef` {_SB3}).",
     )
+    entropy_decay_steps: int | None = Field(
+        default=None,
+        ge=1,
+        description=f"`entropy` is divided by 1 + steps / entropy_decay_steps. {_OURS}",
+    )
     noise_entropy: float = Field(
         default=0.003,
         ge=0,

@@ -116,6 +116,8 @@ class Workshop(TurnBased):
             self.end(float(self.bought == self.wish), *owed)
         second = "smith_1" in self.agents and self.moves.count(2) < 3 and number != 2
         self.pass_to(1 + (second and self.generator.random() < 0.7))
+        if self.next == number and len(self.moves) < self.length:  # Nobody moves in between.
+            self.rewards, self.owed = self.rewards | self.owed, {}
 
 
 class Secret:
