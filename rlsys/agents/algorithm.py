@@ -24,10 +24,14 @@ from rlsys.algorithms.parts import Parts
 from rlsys.algorithms.ppo.algorithm import PPO
 from rlsys.core.data import Parameters, plain_copy
 from rlsys.core.errors import InputError
+from rlsys.core.scenarios import Purpose, Shard
+from rlsys.envs.batch import BatchEnv
 from rlsys.job.agents import AgentsConfig
 from rlsys.policies.policy import joined, parts_of
 from rlsys.sampling.batch import Batch
+from rlsys.sampling.rollout import roll_out
 from rlsys.sampling.task import Task
+from rlsys.training.buffer_needs import needs_of
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,21 @@ class MultiAgent(Algorithm):
             return getattr(self._members[policy], method)(*given)
         finally:
             whole.update({prefix + key: value for key, value in own.items()})
+
+    def require_memory(self, parameters: Parameters, env: BatchEnv, steps: int) -> None:
+        """Refuse replay buffers that cannot fit together, as measured on a game's first steps."""
+        seating, needs = self.sampler.new_policy(greedy=False), []
+        seating.load(parameters)
+        scenarios = Shard(self.task.seed, Purpose.PROBE, 0, 2).scenarios()
+        played = roll_out(env, seating, scenarios, min(env.horizon, 4 * env.agents))
+        for member, seat in zip(self._members.values(), seating.seats, strict=False):
+            if (own := seat.view.episodes(played)).scenarios:
+                decision = own.decision._replace(samples=seat.samples(own.decision.samples))
+                shapes = seat.view.action_space, len(seat.view.agents)
+                needs.append(needs_of(member, replace(own, decision=decision), *shapes, steps))
+        if needs:
+            sizes = {k: sum(getattr(n, k) for n in needs) for k in ("memory_bytes", "full_bytes")}
+            needs[0]._replace(**sizes).require_memory()
 
     def close(self) -> None:
         super().close()

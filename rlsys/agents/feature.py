@@ -111,6 +111,12 @@ class AgentsFeature(Feature):
                 "or use ppo."
             )
 
+    def require_memory(self) -> None:
+        prepared: Any = self.prepared
+        config = prepared.setup.config
+        if hasattr(config, "players") and config.kind.off_policy:
+            prepared.algorithm.require_memory(prepared.parameters, prepared.env, prepared.job.steps)
+
     def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
         return {f"agents/{name}": data for name, data in self._files.items()}
 

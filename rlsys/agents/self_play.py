@@ -40,7 +40,7 @@ DEFAULTS: dict[str, Any] = {
         "refresh_steps": 0,
     }
 }
-VECTOR_DEFAULTS = {"policy": {"hidden": [128, 128]}}
+VECTOR_DEFAULTS = {"policy": {"hidden": [256, 256]}}
 # The magnet is a moving average of the policy over this share of the steps so far.
 _MAGNET_SPAN = 0.1
 

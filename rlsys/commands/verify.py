@@ -74,12 +74,12 @@ def verify(
         )
     elif differences := platform_differences(promise["platform"], describe_platform()):
         notes.append(f"The hardware or software differs here: {'; '.join(differences)}.")
-    replayed = 0
+    replayed = skipped = 0
     if same_version and not problems and _can_replay(job, isinstance(stored, Run), notes):
         if isinstance(stored, Run):
             replayed, mismatches = _replay_run(stored, job, workers, address)
         else:
-            replayed, mismatches = _replay_dataset(stored, job, workers, address)
+            replayed, mismatches, skipped = _replay_dataset(stored, job, workers, address)
         if (
             mismatches
             and not workers
@@ -88,6 +88,12 @@ def verify(
             notes.append(f"The replay cannot give the same bits here: {cause}.")
         # Where other bits are to be expected, they are no sign of damage.
         (notes if notes else problems).extend(mismatches)
+    if skipped:
+        notes.append(
+            f"{skipped} of the sampled files are verified by their hashes alone. A replay needs "
+            "actions that they lack: those of a game's other agents, or of the episodes that a "
+            "native vector dropped."
+        )
     notes += stored.missing if isinstance(stored, Run) else []
     counts = {"files": len(manifest.files), "replayed": replayed}
     return {"ok": not problems, **counts, "problems": problems, "notes": notes}
@@ -140,11 +146,13 @@ def _replay_run(run: Run, job: Job, workers: int, address: str | None) -> tuple[
 
 def _replay_dataset(
     dataset: Dataset, job: Job, workers: int, address: str | None
-) -> tuple[int, list[str]]:
+) -> tuple[int, list[str], int]:
+    """Return the count of replayed episodes, the mismatches, and the count of skipped files."""
     names = sorted(name for name in dataset.manifest.files if name.endswith(".parquet"))
     picks = np.unique(np.linspace(0, len(names) - 1, min(_SAMPLED_FILES, len(names)), dtype=int))
     evaluation = as_trained(job, Scripted("random", job.folder))
     worker = partial(DatasetReplayer, evaluation, dataset.folder, dataset.content)
     with running(worker, [job], workers, address) as pool:
         results = pool.map(Work("replay", None, [names[pick] for pick in picks], "the replay"))
-    return sum(count for count, _ in results), [fault for _, fault in results if fault]
+    counts = [count for count, _ in results]
+    return sum(counts), [fault for _, fault in results if fault], counts.count(0)

@@ -36,6 +36,7 @@ class Actions:
         self.options = (self.high[self.chosen] - self.low[self.chosen] + 1).astype(int)
         self.starts = np.cumsum(self.options) - self.options
         self.flags = int(self.options.sum())
+        self._every_flag = np.ones(self.flags, bool)
         self.shape = (ends[-1],) if self._nested else space.shape
         self.dtype = (np.int64 if self.whole.all() else np.float64) if self._nested else space.dtype
         # For `uniform`: a stretch of width 2 stands in where a Box has no bound.
@@ -121,6 +122,7 @@ class Actions:
 
     def masks(self, given: list[Any]) -> np.ndarray:
         """Return [N, flags], for steps on which an action is to be taken."""
+        given = [self._every_flag if each is None else each for each in given]
         plain = {
             (each.shape, each.dtype.kind) if type(each) is np.ndarray else () for each in given
         }

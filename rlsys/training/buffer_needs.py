@@ -15,7 +15,7 @@ from rlsys.core.errors import InputError
 from rlsys.core.scenarios import Purpose, Shard
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
-from rlsys.sampling.rollout import roll_out
+from rlsys.sampling.rollout import Rollout, roll_out
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -60,12 +60,20 @@ def buffer_needs(algorithm: Any, env: BatchEnv, first: Parameters, steps: int) -
     policy, task = algorithm.policy, algorithm.task
     policy.load(first)
     rollout = roll_out(env, policy, Shard(task.seed, Purpose.PROBE, 0, 1).scenarios(), 2)
+    return needs_of(algorithm, rollout, env.action_space, env.agents, steps)
+
+
+def needs_of(
+    algorithm: Any, rollout: Rollout, actions: Any, agents: int, steps: int
+) -> BufferNeeds:
+    """Args: `rollout` has a few steps of the algorithm's policy, and a lane has `agents` rows."""
+    policy = algorithm.policy
     features = policy.features(rollout.observations, rollout.decision.actions, rollout.mask)
     seen, taken = (mask.nonzero()[1] == 0 for mask in (rollout.observed, rollout.mask))
-    masks = np.ones((taken.sum(), Actions(env.action_space).flags), bool)
+    masks = np.ones((taken.sum(), Actions(actions).flags), bool)
     samples = np.asarray(rollout.decision.samples)[taken]
     played = Played(features[seen], samples, rollout.rewards[taken], masks, False)
-    batch = batch_of([played], task.rollout.lanes * env.agents)
+    batch = batch_of([played], algorithm.task.rollout.lanes * agents)
     try:
         if hindsight := algorithm.new_hindsight():
             hindsight.observe(batch)

@@ -63,6 +63,9 @@ class Feature:
     def inherit(self, run: Run) -> None:
         """The new run starts from this run's weights."""
 
+    def require_memory(self) -> None:
+        """Refuse what the feature would keep in a learner on this machine, if it cannot fit."""
+
     def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
         """Return its files. Ray is running by now, if there are workers."""
         return {}

@@ -126,8 +126,9 @@ class Preparation:
 
     def require_room(self, on_cluster: bool, new_folder: Path | None = None) -> None:
         """Refuse a replay buffer that cannot fit. A cluster's learner is on an unknown machine."""
-        if self.buffer and not on_cluster:
-            self.buffer.require_memory()
+        if not on_cluster:
+            for each in filter(None, (self.buffer, *self._features)):
+                each.require_memory()
         if self.buffer and new_folder:
             self.buffer.require_disk(new_folder)
 

@@ -65,7 +65,8 @@ def test_each_policy_gets_a_dataset_in_its_own_spaces(workshop, tmp_path):
     assert -1 < min(buyer["action_logp"].to_pylist()) < 0
     rlsys.collect(workshop.run, episodes=4, agent="smith_0", out=tmp_path / "one", workers=0)
     assert pq.read_table(tmp_path / "one") == smith
-    assert rlsys.verify(tmp_path / "one")["ok"]
+    checked = rlsys.verify(tmp_path / "one")
+    assert checked["ok"] and "hashes alone" in checked["notes"][0]
 
 
 @together
@@ -127,6 +128,11 @@ def test_a_central_critic_explains_what_an_agent_cannot_see(stateful, body, tmp_
         ({"env": WORKSHOP["env"]}, {"algorithm.name": "reinforce"}, "several policies.*ppo"),
         ({"env": WORKSHOP["env"]}, {"algorithm.name": "dqn"}, "dqn needs"),
         ({"env": NIM["env"]}, {"algorithm.name": "dqn", "agents.central_critic": True}, "PPO's"),
+        (
+            {"env": NIM["env"]},
+            {"algorithm.name": "dqn", "algorithm.buffer_size": 10**9, "steps": 10**9},
+            "GiB of memory",
+        ),
         (NIM, {"agents.teams": [["player_0"]]}, "each agent .* in one team"),
         ("CartPole-v1", {"agents.central_critic": True}, "has one agent"),
     ],
