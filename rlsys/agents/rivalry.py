@@ -39,9 +39,10 @@ def teams_of(config: AgentsConfig, roster: Roster, env: BatchEnv) -> list[Agents
         teams = [(agent,) for agent in free]
     else:
         returns = _random_returns(env, free)
-        if not (config.competitive or cancel(returns)):
-            return []
         equal = (returns[:, :, None] == returns[:, None]).all(axis=0)
+        of_teams = returns[:, np.unique(equal.argmax(axis=1))]
+        if not (config.competitive or cancel(returns) or cancel(of_teams)):
+            return []
         teams = list(dict.fromkeys(tuple(np.array(free)[row].tolist()) for row in equal))
     if len(teams) < 2:
         raise InputError(

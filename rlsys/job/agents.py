@@ -35,7 +35,8 @@ class AgentsConfig(Section):
     competitive: bool | None = Field(
         default=None,
         description="Whether the agents play against each other. By default they do if, in random "
-        "play, the variance of their summed returns is under half the sum of their variances.",
+        "play, the variance of the agents' or the teams' summed returns is under half the sum of "
+        "their variances.",
     )
     teams: list[Annotated[list[str], Field(min_length=1)]] | None = Field(
         default=None,

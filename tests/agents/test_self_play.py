@@ -85,6 +85,7 @@ def test_the_counts_are_those_of_the_game(job_file):
         ("kinds.relay:Relay", {}, None),
         ("mpe2.simple_spread_v4:parallel_env", {"max_cycles": 2}, None),
         ("kinds.games:Rivals", {"size": 2}, [["a0", "a1"], ["b0", "b1"]]),
+        ("kinds.games:Rivals", {"others": 3}, [["a0"], ["b0", "b1", "b2"]]),
     ],
 )
 def test_random_play_decides_who_competes(env, options, teams, tmp_path):
@@ -123,6 +124,18 @@ def test_points_go_by_stakes():
         return points_of(np.sum([tally(lead) for lead in leads], axis=0))
 
     assert (points(2, 2, 0, -2), points(1, 1, 1, -3), points(0, 0)) == (2.5, 2, 1)
+
+
+def test_self_play_nears_a_mixed_equilibrium(tmp_path):
+    """In Kuhn poker the second player, with the middle card, calls a third of all bets."""
+    env = {"id": "kinds.games:open_spiel", "options": {"game": "kuhn_poker"}}
+    keys = {"steps": 40_000, "policy.hidden": [32], "algorithm.entropy": 0.1}
+    policy = rlsys.load_policy(
+        rlsys.train({"env": env}, keys, workers=0, out=tmp_path).run, sample=True
+    )
+    seen = np.tile([[0, 1, 1, 0, 0, 2, 1], [0, 1, 0, 1, 0, 2, 1], [0, 1, 0, 0, 1, 2, 1]], (999, 1))
+    low, middle, high = policy(seen * 1.0, np.ones((len(seen), 2))).reshape(-1, 3).mean(axis=0)
+    assert low < 0.1 and 0.2 < middle < 0.6 and high > 0.9
 
 
 def test_the_pool_favours_who_wins_and_drops_who_loses_most():

@@ -158,8 +158,9 @@ class Secret:
 class Rivals:
     """Three rounds between two teams, each won by the team whose actions sum to more."""
 
-    def __init__(self, size=1):
-        self.possible_agents = [f"{team}{number}" for team in "ab" for number in range(size)]
+    def __init__(self, size=1, others=None):
+        sizes = {"a": size, "b": others or size}
+        self.possible_agents = [f"{team}{n}" for team in sizes for n in range(sizes[team])]
 
     def observation_space(self, agent):
         return spaces.Discrete(4)
