@@ -11,7 +11,7 @@ from rlsys.commands.head_to_head import head_to_head
 from rlsys.commands.launch import result_folder
 from rlsys.commands.playing import PolicySource, count_scenarios, find_players, lineups_of, open_run
 from rlsys.core.errors import InputError
-from rlsys.job.load import JobSource
+from rlsys.job.load import JobSource, with_overrides
 from rlsys.store.results import stamped, write_result
 from rlsys.store.run import split_checkpoint
 
@@ -43,6 +43,8 @@ def rate(
     if not 0 < len(names) <= MAX_POLICIES:
         raise InputError(f"Name from 1 to {MAX_POLICIES} policies to rate, beside random.")
     loaded, players = find_players([*names, "random"], job, overrides)
+    if loaded.evaluation.actions == "auto":  # A rating is of one way to play, against everyone.
+        loaded = with_overrides(loaded, {"evaluation.actions": "sampled"})
     lineups, count = lineups_of(loaded, players), count_scenarios(loaded, scenarios)
     if not (lineups and lineups.teams):
         raise InputError(

@@ -69,7 +69,7 @@ class Progress:
             )
         elif "score_against_random" in metrics:
             if (score := metrics["score_against_random"]) is not None:
-                self._note = f"rating {metrics['rating']:,.0f}, score against random {score:.0%}"
+                self._note = f"rating {metrics['rating']:z,.0f}, score against random {score:.0%}"
         elif metrics["return"] is not None:
             self._note = f"return {metrics['return']:.4g}"
         if "success_rate" in metrics:

@@ -62,6 +62,7 @@ def test_a_policy_draws_level_with_itself_and_its_checkpoints_are_rated(nim, tmp
     rated = rlsys.rate(nim, scenarios=16, workers=0, out=tmp_path / "ratings")["ratings"]
     assert {row["policy"] for row in rated[-2:]} == {"random", f"{nim}@0"}
     assert rated[0]["interval"][0] > 100
+    assert abs(rated[-1]["rating"] - rated[-2]["rating"]) < 100  # An untrained policy is random.
     rlsys.make_report([tmp_path / "ratings"], out=tmp_path / "page.html")
     assert f"{nim}@0" in (tmp_path / "page.html").read_text()
 
