@@ -31,7 +31,7 @@ from rlsys.policies.policy import joined, parts_of
 from rlsys.sampling.batch import Batch
 from rlsys.sampling.rollout import roll_out
 from rlsys.sampling.task import Task
-from rlsys.training.buffer_needs import needs_of
+from rlsys.training.buffer_needs import BufferNeeds, needs_of
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class MultiAgent(Algorithm):
     """The run's policy is the learned policies' parameters, end to end."""
 
     config: MultiAgentConfig
+    sampler: GameSampler
     uses_lanes = True
 
     def __init__(self, config: MultiAgentConfig, task: Task) -> None:
@@ -128,7 +129,8 @@ class MultiAgent(Algorithm):
 
     def require_memory(self, parameters: Parameters, env: BatchEnv, steps: int) -> None:
         """Refuse replay buffers that cannot fit together, as measured on a game's first steps."""
-        seating, needs = self.sampler.new_policy(greedy=False), []
+        seating = self.sampler.new_policy(greedy=False)
+        needs: list[BufferNeeds] = []
         seating.load(parameters)
         scenarios = Shard(self.task.seed, Purpose.PROBE, 0, 2).scenarios()
         played = roll_out(env, seating, scenarios, min(env.horizon, 4 * env.agents))
@@ -138,8 +140,8 @@ class MultiAgent(Algorithm):
                 shapes = seat.view.action_space, len(seat.view.agents)
                 needs.append(needs_of(member, replace(own, decision=decision), *shapes, steps))
         if needs:
-            sizes = {k: sum(getattr(n, k) for n in needs) for k in ("memory_bytes", "full_bytes")}
-            needs[0]._replace(**sizes).require_memory()
+            memory, full = sum(n.memory_bytes for n in needs), sum(n.full_bytes for n in needs)
+            needs[0]._replace(memory_bytes=memory, full_bytes=full).require_memory()
 
     def close(self) -> None:
         super().close()
