@@ -28,6 +28,9 @@ logger = logging.getLogger("rlsys")
 class AgentsFeature(Feature):
     """One shared policy that plays only itself needs nothing of this, and suits any algorithm."""
 
+    #: The weights of fixed runs, once `check` has read them.
+    _files: Mapping[str, bytes] = {}
+
     @staticmethod
     def completed(job: Job, env: BatchEnv, kind: type[Algorithm]) -> Job:
         config = job.agents or AgentsConfig()
@@ -98,7 +101,7 @@ class AgentsFeature(Feature):
         return replace(setup, kind=MultiAgent, config=own)
 
     def check(self) -> None:
-        prepared, self._files = self.prepared, {}
+        prepared = self.prepared
         job, config = prepared.job, prepared.job.agents
         if players := getattr(prepared.setup.config, "players", None):
             self._files = stored_files(players.roster, job.folder, {})

@@ -60,4 +60,7 @@ def records_below(path: str | Path) -> Sequence[Record]:
             raise not_stored(root, "run", "Give a run, a sweep, or a folder that holds some.")
     except StorageError as error:
         raise InputError(str(error)) from None
-    return records
+    # A trial's folder is named by a hash, so the order of its sweep's table replaces that of names.
+    tabled = {record.run.folder.location: record for record in records if record.trial}
+    in_order = (tabled[location] for location in rows if location in tabled)
+    return [next(in_order) if record.trial else record for record in records]

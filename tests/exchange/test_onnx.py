@@ -244,8 +244,9 @@ def test_the_documented_sampler_draws_as_the_policy_does():
 def test_a_policy_that_recorded_masks_needs_one_in_any_environment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rlsys.train("cartpole", tiny("ppo", steps=1), workers=0, out="run")
-    spec, parameters = Run.open("run").policy()
-    monkeypatch.setattr(Run, "policy", lambda *_: (replace(spec, masked=True), parameters))
+    ((name, (spec, parameters)),) = Run.open("run").policies().items()
+    recorded = {name: (replace(spec, masked=True), parameters)}
+    monkeypatch.setattr(Run, "policies", lambda *_: recorded)
     assert "action_mask" in rlsys.export("run", sample=False)["inputs"]
     with pytest.raises(rlsys.InputError, match="Drop --no-masks"):
         rlsys.export("run", masks=False)

@@ -96,7 +96,7 @@ class Workshop(TurnBased):
     def begin(self, generator):
         self.generator, self.wish, self.moves = generator, int(generator.integers(2)), []
         self.agents.remove("smith_1")
-        self.owed = {}
+        self.owed, self.gauge[0] = {}, 0
 
     def observe(self, agent):
         return self.wish if agent == "buyer" else self.gauge
