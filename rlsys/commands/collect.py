@@ -78,7 +78,9 @@ def collect(
     loaded, (player,) = find_players([policy], job, overrides)
     loaded = with_overrides(loaded, {"evaluation.actions": "greedy" if greedy else "sampled"})
     recorded = None
-    if not isinstance(player, Routes) and (lineups := lineups_of(loaded, [player])):
+    with DataFiles(loaded) as data:  # This is where the environment is first made and played.
+        lineups = None if isinstance(player, Routes) else lineups_of(loaded, [player])
+    if lineups:
         roster = lineups.roster
         if agent is None and len(roster.learned) > 1:
             same: Any = {"episodes": episodes, "greedy": greedy, "resume": resume}
@@ -96,7 +98,7 @@ def collect(
         require_kernels([loaded])
     else:
         refuse_literal_secrets(loaded.env.arguments, "env.options")
-    with DataFiles(loaded) as data:
+    with data:
         evaluation, code = as_trained(loaded, player, greedy), own_code(loaded, *player.references)
         check_evaluations([evaluation])
     workers = choose_workers([evaluation], episodes, workers, address)
