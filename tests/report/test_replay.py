@@ -24,6 +24,7 @@ from rlsys.report.movie import encode
 from rlsys.report.replay_worker import ReplaySide, ReplayWorker
 from rlsys.runtime import replaying
 from rlsys.runtime.replaying import replay
+from rlsys.sampling.players import Player
 from rlsys.store.run import Run
 
 
@@ -228,10 +229,10 @@ def test_a_mujoco_task_is_drawn_where_there_is_opengl(job_file, tmp_path):
     assert np.array(Image.open(out).convert("L"))[50:450].std() > 10
 
 
-class Guide:
+class Guide(Player):
     """Goes down the first ladder, and then right."""
 
-    name, until = "guide", None
+    name = "guide"
 
     def build(self, env, env_id, greedy):
         down, right = map(env.action_names.index, ("DOWN", "RIGHT"))
