@@ -13,12 +13,11 @@ from rlsys.algorithms.interface import Algorithm
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.game_layout import STATE
-from rlsys.envs.spaces import needs_convolutions
 from rlsys.job.agents import AgentsConfig
 from rlsys.job.load import with_defaults
 from rlsys.job.schema import Job
 from rlsys.sampling.players import Scripted
-from rlsys.training.catalog import name_of, with_presets
+from rlsys.training.catalog import name_of
 from rlsys.training.features import Feature
 from rlsys.training.setup import Setup
 
@@ -46,11 +45,9 @@ class AgentsFeature(Feature):
         job = with_defaults(job, {"agents": {"competitive": bool(teams), "teams": names or None}})
         if not (_has_pool(job, kind) and name_of(job) == "ppo"):
             return job
-        from rlsys.agents.self_play import DEFAULTS, VECTOR_DEFAULTS
+        from rlsys.agents.self_play import with_self_play_defaults
 
-        images = needs_convolutions(env.observation_space)
-        job = with_defaults(with_presets(job, kind, images), DEFAULTS)
-        return job if images else with_defaults(job, VECTOR_DEFAULTS)
+        return with_self_play_defaults(job, kind, env.observation_space)
 
     @staticmethod
     def views(job: Job, env: BatchEnv, kind: type[Algorithm]) -> dict[str, Any] | None:

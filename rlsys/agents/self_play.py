@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, MultiBinary, Space
 
 from rlsys.algorithms import (
     ActorCritic,
+    Algorithm,
     Batch,
     Executor,
     Guidance,
@@ -25,11 +27,15 @@ from rlsys.algorithms import (
     moving_average,
 )
 from rlsys.algorithms.ppo.algorithm import PPO
+from rlsys.envs.spaces import leaves, needs_convolutions
 from rlsys.job.agents import AgentsConfig
+from rlsys.job.load import with_defaults
+from rlsys.job.schema import Job
+from rlsys.training.catalog import with_presets
 
 #: PPO's defaults against an opponent pool. Without a large bonus on entropy, self-play forgets the
 #: positions that it no longer reaches.
-DEFAULTS: dict[str, Any] = {
+_DEFAULTS: dict[str, Any] = {
     "algorithm": {
         "entropy": 0.3,
         "entropy_decay_steps": 250_000,
@@ -40,9 +46,31 @@ DEFAULTS: dict[str, Any] = {
         "refresh_steps": 0,
     }
 }
-VECTOR_DEFAULTS = {"policy": {"hidden": [256, 256]}}
+_FOR_VECTORS = {"policy": {"hidden": [256, 256]}}
+_FOR_BOARDS = {"policy": {"body": "rlsys.agents.board:BoardNetwork"}, "algorithm": {"epochs": 2}}
+BOARD_KERNEL = 4
 # The magnet is a moving average of the policy over this share of the steps so far.
 _MAGNET_SPAN = 0.1
+
+
+def with_self_play_defaults(job: Job, kind: type[Algorithm], observations: Space) -> Job:
+    job = with_presets(job, kind, images := needs_convolutions(observations))
+    if not images:
+        shaped = job.policy.model_fields_set & {"body", "hidden", "layer_norm"}
+        boards = not shaped and any(map(board_axes, leaves(observations).values()))
+        job = with_defaults(job, _FOR_BOARDS if boards else _FOR_VECTORS)
+    return with_defaults(job, _DEFAULTS)
+
+
+def board_axes(part: Space) -> tuple[int, int, int] | None:
+    """If the part is a board that is larger than the kernel, order its planes, rows and columns.
+
+    The rows and columns are the two neighbouring axes whose lengths are most alike.
+    """
+    if not isinstance(part, Box | MultiBinary) or len(shape := part.shape) != 3:
+        return None
+    axes = min((2, 0, 1), (0, 1, 2), key=lambda each: abs(shape[each[1]] - shape[each[2]]))
+    return axes if min(shape[axes[1]], shape[axes[2]]) > BOARD_KERNEL else None
 
 
 class SelfPlayPPO(PPO):

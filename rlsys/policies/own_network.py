@@ -48,7 +48,7 @@ def own_network(
     except InputError:
         raise
     except Exception as error:
-        inputs = assembled(space, iter(_shapes(space))) if in_parts else shape
+        inputs = assembled(space, iter(input_shapes(space))) if in_parts else shape
         raise InputError(
             f"Cannot use policy.body = {body!r}: {error}. Called with ({first}, {outputs}), it "
             f"must return a torch module from [N, *{inputs}] to [N, {outputs}].{raised_at(error)}"
@@ -61,7 +61,7 @@ class _InParts(nn.Module):
 
     def __init__(self, module: nn.Module, space: Space) -> None:
         super().__init__()
-        self.network, self._space, self._shapes = module, space, _shapes(space)
+        self.network, self._space, self._shapes = module, space, input_shapes(space)
         texts = [is_text(part) for part in leaves(space).values()]
         self._order = sorted(range(len(texts)), key=texts.__getitem__)
 
@@ -72,7 +72,7 @@ class _InParts(nn.Module):
         return self.network(assembled(self._space, parts))
 
 
-def _shapes(space: Space) -> list[tuple[int, ...]]:
+def input_shapes(space: Space) -> list[tuple[int, ...]]:
     """Return each part's shape as an input. Choices are one-hot, and a text is a vector."""
 
     def shape(part: Any) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -11,6 +12,7 @@ import rlsys
 from rlsys.agents import league
 from rlsys.agents.ratings import points_of, rating_against, ratings_of, tally
 from rlsys.agents.rivalry import cancel
+from rlsys.agents.self_play import board_axes
 from rlsys.store.run import Run
 
 NIM = {"env": {"id": "kinds.games:Nim"}}
@@ -149,3 +151,38 @@ def test_the_pool_favours_who_wins_and_drops_who_loses_most():
     assert a > c > b > 0 and shares.sum() == pytest.approx(1)
     assert league.with_snapshot(state, "d", 3 * 10**5 + 1, 3, 1)["snapshots"] == list("abc")
     assert league.with_snapshot(state, "d", 10**6, 3, 1)["snapshots"] == list("adc")
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((6, 7, 2), (2, 0, 1)),
+        ((3, 6, 7), (0, 1, 2)),
+        ((8, 8, 111), (2, 0, 1)),
+        ((20, 8, 8), (0, 1, 2)),
+        ((3, 3, 2), None),
+        ((6, 7), None),
+    ],
+)
+def test_a_board_is_told_by_its_shape(shape, axes):
+    assert board_axes(spaces.Box(0, 1, shape)) == axes
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"id": "pettingzoo.classic.connect_four_v3:env"},
+        {"id": "shimmy:OpenSpielCompatibilityV0", "options": {"game_name": "connect_four"}},
+    ],
+)
+def test_a_board_gets_convolutions_unless_the_job_shapes_its_network(env, tmp_path):
+    def train(name, steps, **keys):
+        job = {"env": env, "steps": steps, "rollout.lanes": 2, "rollout.segment": 16} | keys
+        return rlsys.train(job, workers=0, out=tmp_path / name, resume=True)
+
+    train("halves", 32)
+    whole = train("whole", 64)
+    assert train("halves", 64).digest == whole.digest
+    assert Run.open(whole.run).job.policy.body.endswith(":BoardNetwork")
+    assert rlsys.export(whole.run, out=tmp_path / "board.onnx", sample=False)["inputs"]
+    assert Run.open(train("own", 32, **{"policy.hidden": [4]}).run).policy()[0].config.body == "mlp"
