@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rlsys.agents.self_play import BOARD_KERNEL, board_axes
 from rlsys.envs.spaces import leaves, part_of
 from rlsys.policies.own_network import input_shapes
+from rlsys.policies.torch_networks import dense_layers
 
 _FILTERS, _HIDDEN = 64, 128
 
@@ -25,10 +26,7 @@ class BoardNetwork(nn.Module):
         )
         blanks = (torch.zeros(1, *shape or (1,)) for shape in input_shapes(observation_space))
         width = sum(each(blank).numel() for each, blank in zip(self.encoders, blanks, strict=True))
-        hidden, last = nn.Linear(width, _HIDDEN), nn.Linear(_HIDDEN, outputs)
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
-        self.head = nn.Sequential(hidden, nn.LayerNorm(_HIDDEN), nn.ReLU(), last)
+        self.head = dense_layers([width, _HIDDEN], outputs, nn.ReLU, norm=True)
 
     def forward(self, observations: Any) -> Tensor:
         parts = (part_of(observations, path)[..., None] for path in self._paths)

@@ -246,7 +246,7 @@ class _Recurrent(nn.Module):
         # Stored weights go by the names of these attributes.
         self.memory = nn.GRU(inputs, hidden[0])
         # The last layers also see the input, so reacting needs no path through the GRU.
-        self.head = _dense([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
+        self.head = dense_layers([hidden[0] + inputs, *hidden[1:]], outputs, nn.Tanh)
 
     def forward(self, inputs: Tensor, hidden_state: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step of [N, ...] inputs. Return the outputs and the next hidden state."""
@@ -266,7 +266,7 @@ class Convolutional(nn.Module):
         self.channels_last = shape[2] < shape[0]
         channels, height, width = (shape[2], *shape[:2]) if self.channels_last else shape
         self.features, size = convolutions(channels, height, width, config.convolutions)
-        self.head = _dense([size, *config.hidden], outputs, nn.ReLU, config.layer_norm)
+        self.head = dense_layers([size, *config.hidden], outputs, nn.ReLU, config.layer_norm)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.channels_last:
@@ -285,7 +285,9 @@ def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: i
     if body == "recurrent":
         return RecurrentNetwork(preprocessor.width, hidden, outputs)
     if body == "mlp":
-        return TorchNetwork(lambda: _dense([preprocessor.width, *hidden], outputs, nn.ReLU, norm))
+        return TorchNetwork(
+            lambda: dense_layers([preprocessor.width, *hidden], outputs, nn.ReLU, norm)
+        )
     if len(shape) != 3:
         raise InputError(
             f'policy.body = "cnn" needs images, but observations have the shape {shape}. Use "mlp".'
@@ -294,10 +296,10 @@ def build_torch_network(spec: PolicySpec, preprocessor: Preprocessor, outputs: i
 
 
 def _with_layers(encoder: Encoder, hidden: Sequence[int], outputs: int, norm: bool) -> nn.Module:
-    return nn.Sequential(encoder, _dense([encoder.width, *hidden], outputs, nn.ReLU, norm))
+    return nn.Sequential(encoder, dense_layers([encoder.width, *hidden], outputs, nn.ReLU, norm))
 
 
-def _dense(
+def dense_layers(
     sizes: Sequence[int], outputs: int, activation: type[nn.Module], norm: bool = False
 ) -> nn.Sequential:
     layers = nn.Sequential()
