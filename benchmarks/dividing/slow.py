@@ -10,7 +10,10 @@ import numpy as np
 
 import rlsys
 
-STEP_S, EPISODE, WARM_UP, ITERATIONS = 0.02, 100, 2, 5
+STEP_S, EPISODE, ITERATIONS = 0.02, 100, 5
+#: The iterations before each measurement. Workers are still starting in the first few, and PPO's
+#: segments grow until the 43rd.
+STARTS = {"ppo": (8, 45), "reinforce": (2,)}
 
 
 class Slow(gymnasium.Env):
@@ -33,20 +36,19 @@ class Slow(gymnasium.Env):
 
 
 def train(algorithm, workers, **options):
-    """Return the digest, and the steps a second of each iteration after the first few."""
+    """Return the digest, and the time and the steps at the end of each iteration."""
     marks = []
 
     def note(job, row):
         marks.append((time.perf_counter(), row["steps"]))
-        if len(marks) == WARM_UP + ITERATIONS + 1:
+        if len(marks) == STARTS[algorithm][-1] + ITERATIONS + 1:
             raise rlsys.StopTraining
 
     keys = {"algorithm.name": algorithm, "env.options": options}
     with tempfile.TemporaryDirectory() as out:
         job = Path(__file__).with_name("job.toml")
         digest = rlsys.train(job, keys, workers=workers, out=out, on_iteration=note).digest
-    seconds, steps = np.diff(marks[WARM_UP:], axis=0).T
-    return digest, steps / seconds, steps.sum() / seconds.sum()
+    return digest, marks
 
 
 def bare_speed():
@@ -59,14 +61,17 @@ def bare_speed():
 
 if __name__ == "__main__":
     uneven = "--uneven" in sys.argv
-    for algorithm in ("ppo", "reinforce"):
+    for algorithm, starts in STARTS.items():
         alone = train(algorithm, 0, seconds=0)[0]  # Sleeping changes no bit.
         for workers in (16, 32):
-            digest, each, speed = train(algorithm, workers, uneven=uneven)
+            digest, marks = train(algorithm, workers, uneven=uneven)
             bare = workers * bare_speed()
-            print(
-                f"{algorithm} on {workers} workers: {speed / bare:.3f} of bare "
-                f"({each.min() / bare:.3f} to {each.max() / bare:.3f}), "
-                f"the digest of --workers 0: {digest == alone}",
-                flush=True,
-            )
+            for start in starts:
+                seconds, steps = np.diff(marks[start:][: ITERATIONS + 1], axis=0).T
+                share, each = steps.sum() / seconds.sum() / bare, steps / seconds / bare
+                print(
+                    f"{algorithm} on {workers} workers, from step {marks[start][1]:,}: "
+                    f"{share:.3f} of bare ({each.min():.3f} to {each.max():.3f}), "
+                    f"the digest of --workers 0: {digest == alone}",
+                    flush=True,
+                )
