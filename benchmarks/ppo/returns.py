@@ -16,7 +16,8 @@ SUITES = {
         range(3),
         {},
         {"Pendulum-v1": 40_000, "CartPole-v1": 100_000, "Acrobot-v1": 200_000}
-        | {"LunarLander-v3": 600_000, "Taxi": 1_000_000},
+        | {"LunarLander-v3": 600_000, "Taxi": 1_000_000}
+        | {"Hopper-v5": 1_000_000, "HalfCheetah-v5": 1_000_000},
     ),
     "standard": (
         ["standard", "sb3"],
