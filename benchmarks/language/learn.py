@@ -28,17 +28,13 @@ from rlsys.language.vocabulary import event_examples
 
 Keys = dict[str, Any]
 
-FOLDS, TUNING_SEED = 3, 100
-RATES = (7e-4, 2.5e-4)
-#: Every arm has four settings to choose from. PPO alone has no coefficient, so it tries entropies.
-PPO_GRID = [
-    {"algorithm.learning_rate": rate, "algorithm.entropy": entropy}
-    for rate, entropy in product(RATES, (0.01, 0.03))
-]
-LEARN_GRID = [
-    {"algorithm.learning_rate": rate, "language.scale": scale}
-    for rate, scale in product(RATES, (1.0, 0.1))
-]
+FOLDS = 3
+RATES: list[Keys] = [{}, {"algorithm.learning_rate": 2.5e-4}]
+#: Each arm has the authors' settings and three more. PPO alone has no coefficient to change.
+GRIDS: dict[str, list[Keys]] = {
+    "ppo": [rate | own for rate, own in product(RATES, [{}, {"algorithm.entropy": 0.03}])],
+    "learn": [rate | own for rate, own in product(RATES, [{}, {"language.scale": 0.1}])],
+}
 CNN = {
     "env.options.observation": "frame",
     "policy.convolutions": [[32, 8, 4], [64, 4, 2], [32, 3, 1]],
@@ -80,8 +76,8 @@ class Experiment:
 
     def tuned(self, arm: str) -> dict[int, Keys]:
         """Give each task the setting that did best on the tasks of the other folds."""
-        grid, tasks = PPO_GRID if arm == "ppo" else LEARN_GRID, list(self.texts)
-        scores = np.array([[self.successes(arm, k, t, TUNING_SEED) for t in tasks] for k in grid])
+        grid, tasks = GRIDS[arm], list(self.texts)
+        scores = np.array([[self.successes(arm, keys, t, 0) for t in tasks] for keys in grid])
         folds = np.arange(len(tasks)) % FOLDS
         best = (scores[:, folds != fold].sum(axis=1).argmax() for fold in folds)
         return {task: grid[at] for task, at in zip(tasks, best, strict=True)}
@@ -147,7 +143,7 @@ def main(
     if stage == "published":
         runs.compare("With the authors' settings", runs.alike(list(runs.arms), {}), seeds)
     elif stage == "tuned":
-        settings = {arm: runs.tuned(arm) for arm in runs.arms}
+        settings = {arm: runs.tuned(arm) for arm in GRIDS}
         print(json.dumps(settings))
         runs.compare("Tuned by cross-validation over tasks", settings, seeds)
     elif stage == "cnn":
