@@ -26,6 +26,8 @@ from rlsys.sampling import places
 
 Tree = dict[str, Any]
 
+#: Where a run of 0.3.0 or earlier kept the archive that it made before training.
+ARCHIVE_INPUT = "route/archive.safetensors"
 # A checkpoint of format 2 was a list of these.
 _FIELDS_2 = "parameters learned shaping iteration steps episodes successes dropped cut empty"
 # The jobs of 0.1.0 had the keys of both its algorithms, and so has each run's job.toml.
@@ -92,6 +94,15 @@ def result(stored: Tree) -> Tree:
         costs = {"overhead_s": {"fixed": model["fixed_s"], "shards": model["per_shard_s"]}}
         return stored | {"model": model | {"costs": costs}}
     return stored
+
+
+def archive(tree: Mapping[str, Any]) -> Tree:
+    """In format 1 default cells had fixed bins, which such an archive keeps."""
+    return {"grid": None, "sketches": np.zeros((len(tree["keys"]), 0), np.uint8), **tree}
+
+
+def route(tree: Tree) -> Tree:
+    return {"grid": None, "until_event": False} | tree
 
 
 def stored_job(tables: Mapping[str, Any], folder: Path) -> Job:

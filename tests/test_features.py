@@ -10,7 +10,7 @@ from commands import ROOT
 
 import rlsys
 
-FEATURES = ("exploring", "language", "cloning", "curriculum", "planning", "lm")
+FEATURES = ("exploring", "language", "cloning", "distillation", "curriculum", "planning", "lm")
 PLAIN_JOB = """
 import sys, rlsys
 open("job.toml", "w").write('steps = 1\\nenv.id = "CartPole-v1"\\nrollout.lanes = 2')
@@ -26,7 +26,7 @@ def test_no_subpackage_hides_a_function_of_the_same_name():
     assert not {path.stem for path in (ROOT / "rlsys").iterdir()} & {*rlsys._HOMES}
 
 
-# Only cloning is loaded for every job, so the second case stands for deleting any of the others.
+# Two are loaded for every job, so the second case stands for deleting any of the others.
 @pytest.mark.parametrize("deleted", [FEATURES, ()])
 def test_a_plain_job_works_without_features_and_does_not_load_them(deleted, tmp_path):
     package = shutil.copytree(ROOT / "rlsys", tmp_path / "rlsys")
@@ -37,4 +37,4 @@ def test_a_plain_job_works_without_features_and_does_not_load_them(deleted, tmp_
     printed = subprocess.check_output([sys.executable, "-c", PLAIN_JOB], cwd=tmp_path, text=True)
     home, *modules = printed.split()
     assert home == str(package / "__init__.py")
-    assert not {f"rlsys.{feature}" for feature in FEATURES if feature != "cloning"} & {*modules}
+    assert not {f"rlsys.{name}" for name in {*FEATURES} - {"cloning", "distillation"}} & {*modules}

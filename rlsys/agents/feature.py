@@ -18,7 +18,7 @@ from rlsys.job.load import with_defaults
 from rlsys.job.schema import Job
 from rlsys.sampling.players import Scripted
 from rlsys.training.catalog import name_of
-from rlsys.training.features import Feature
+from rlsys.training.features import Feature, Stages
 from rlsys.training.setup import Setup
 
 logger = logging.getLogger("rlsys")
@@ -117,7 +117,7 @@ class AgentsFeature(Feature):
         if hasattr(config, "players") and config.kind.off_policy:
             prepared.algorithm.require_memory(prepared.parameters, prepared.env, prepared.job.steps)
 
-    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+    def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
         return {f"agents/{name}": data for name, data in self._files.items()}
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +15,9 @@ from rlsys.bench.bare import bare_speed
 from rlsys.collection.collector import Collector, Part
 from rlsys.collection.driver import shards_per_part
 from rlsys.commands.playing import as_trained
+from rlsys.commands.stages import StoredStages
+from rlsys.commands.train import training
+from rlsys.commands.training_run import TrainOptions
 from rlsys.core.platform import peak_bytes
 from rlsys.core.scenarios import Purpose, split
 from rlsys.core.threads import single_threaded
@@ -38,9 +42,10 @@ PLAYS = ("evaluate", "play", "collect")
 
 class Subject:
     def __init__(self, job: Job, workers: int, on_cluster: bool) -> None:
-        with closing(Preparation(job)) as prepared:
+        with closing(Preparation(job)) as prepared, TemporaryDirectory() as folder:
             prepared.start_from()
-            self.setup, files = prepared.resolve(0)
+            stages = StoredStages(training, Folder(folder), TrainOptions(), 0)
+            self.setup, files = prepared.resolve(0, stages)
         self.job, self._language = prepared.job, reward_of(files)
         self.workers = workers
         self.on_cluster = on_cluster

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from rlsys.algorithms import (
     LearnerState,
     Metrics,
     Parameters,
+    Policy,
     Shard,
     State,
     Stream,
@@ -111,6 +111,41 @@ def cloning_gradient(distribution: Any, logits: np.ndarray, samples: np.ndarray)
     return (-ascent / len(logits)).astype(np.float32)
 
 
+def least_noise(spread: np.ndarray) -> np.ndarray:
+    """Args: `spread` has the moments of the continuous samples that are to be imitated."""
+    return _LEAST_NOISE * _or(deviation(spread), 0.1)
+
+
+class Fit:
+    """How closely the most likely actions of some minibatches matched those to be imitated."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._config, self.choices = (
+            policy.spec.config,
+            len(Actions(policy.spec.action_space).options),
+        )
+        self._steps, self._agreed, self._squares = 0, 0, np.zeros(len(policy.distribution.weights))
+
+    def add(self, modes: np.ndarray, samples: np.ndarray) -> None:
+        errors = (modes - samples).reshape(len(samples), -1)
+        self._steps += len(samples)
+        self._agreed += int((errors[:, : self.choices] == 0).sum())
+        self._squares += (errors[:, self.choices :] ** 2).sum(axis=0)
+
+    def log_noise(self, least: np.ndarray) -> np.ndarray:
+        """A policy that learns its noise is left with as much as its errors."""
+        noise = np.full(len(self._squares), self._config.noise)
+        if self._config.learn_noise:
+            noise = np.minimum(noise, np.maximum(np.sqrt(self._squares / self._steps), least))
+        return np.log(noise)
+
+    def metrics(self) -> Metrics:
+        found = {"agreement": self._agreed / self._steps / self.choices} if self.choices else {}
+        if len(self._squares):
+            found["action_error"] = np.sqrt(self._squares.mean() / self._steps)
+        return found
+
+
 class Cloning(Algorithm):
     Config = CloningConfig
     config: CloningConfig
@@ -135,7 +170,9 @@ class Cloning(Algorithm):
         policy, seen, spread = self.policy, no_moments(parameters.moments.shape[1]), None
         for pool in self._pools(self._doubt):
             seen = robust_merge(seen, policy.moments(pool.features))
-            drawn = moments_of(pool.samples.reshape(len(pool.samples), -1)[:, self._choices :])
+            drawn = moments_of(
+                pool.samples.reshape(len(pool.samples), -1)[:, Fit(policy).choices :]
+            )
             spread = drawn if spread is None else merge_moments(spread, drawn)
         if spread is None:
             raise InputError(f"{without_secrets(self.config.dataset)} has no steps. Collect some.")
@@ -143,7 +180,7 @@ class Cloning(Algorithm):
         frozen = np.stack([np.full_like(variances, _FROZEN), seen[1], _FROZEN * variances])
         return {
             "policy": Parameters(parameters.weights, frozen),
-            "least_noise": _LEAST_NOISE * _or(deviation(spread), 0.1),
+            "least_noise": least_noise(spread),
             "passes": 0,
         }
 
@@ -170,11 +207,10 @@ class Cloning(Algorithm):
 
     def update(self, learner: LearnerState, state: State) -> tuple[State, Metrics]:
         """In the learner: make one pass, and leave the policy as much noise as its errors."""
-        policy, distribution, choices = self.policy, copy(self.policy.distribution), self._choices
+        policy, distribution, fit = self.policy, copy(self.policy.distribution), Fit(self.policy)
         policy.load(state["policy"])
         distribution.weights = np.zeros_like(distribution.weights)  # A standard deviation of 1.
         body, optimizer = state["policy"].weights[: policy.body_size], learner["optimizer"]
-        steps, agreed, squares = 0, 0, np.zeros(len(distribution.weights))
         optimizer.flush_denormals()
         generator = stream(self.task.seed, Stream.LEARNER, state["passes"])
         for pool, rows, mask in self._batches(generator):
@@ -187,18 +223,10 @@ class Cloning(Algorithm):
             gradient = backward(cloning_gradient(distribution, logits, samples))
             learning_rate = self._learning_rate / (1 + (4 * optimizer.steps / self._updates) ** 3)
             body = optimizer.step(body, gradient, learning_rate)
-            errors = (distribution.mode(logits) - samples).reshape(len(rows), -1)
-            steps, agreed = steps + len(rows), agreed + int((errors[:, :choices] == 0).sum())
-            squares += (errors[:, choices:] ** 2).sum(axis=0)
-        config = self.task.policy.config
-        noise = np.full(len(squares), config.noise)
-        if config.learn_noise:
-            noise = np.minimum(noise, np.maximum(np.sqrt(squares / steps), state["least_noise"]))
-        weights = np.concatenate([body, np.log(noise)], dtype=np.float32)
+            fit.add(distribution.mode(logits), samples)
+        weights = np.concatenate([body, fit.log_noise(state["least_noise"])], dtype=np.float32)
         state["policy"] = state["policy"]._replace(weights=weights)
-        metrics = {"agreement": agreed / steps / choices} if choices else {}
-        metrics |= {"action_error": np.sqrt(squares.mean() / steps)} if len(squares) else {}
-        return {**state, "passes": state["passes"] + 1}, metrics
+        return {**state, "passes": state["passes"] + 1}, fit.metrics()
 
     def _doubt(self, doubt: str) -> None:
         logger.warning(doubt)
@@ -242,14 +270,6 @@ class Cloning(Algorithm):
         features, samples, allowed = as_played(shown, policy, self.task.env_factory.masks)
         longest = self.config.sequence if policy.network.hidden_state.shape[1] else 1
         return Steps(features[:-1], samples, allowed, np.arange(count) % longest == 0)
-
-    @cached_property
-    def _actions(self) -> Actions:
-        return Actions(self.task.policy.action_space)
-
-    @property
-    def _choices(self) -> int:
-        return len(self._actions.options)
 
 
 def _or(spread: np.ndarray, otherwise: float) -> np.ndarray:

@@ -38,15 +38,20 @@ def as_played(
     """Return the T + 1 features, the T samples that give the actions, and their masks."""
     actions, count = Actions(policy.spec.action_space), len(shown.actions)
     features = policy.features(shown.observations, shown.actions, np.ones((count, 1), bool))
-    values, free = shown.actions.reshape(count, -1).astype(float), ~actions.chosen
+    masks = shown.masks if masked else None
+    allowed = np.ones((count, actions.flags), bool) if masks is None else masks
+    return features, samples_of(shown.actions, policy), allowed
+
+
+def samples_of(taken: np.ndarray, policy: Policy) -> np.ndarray:
+    """Return the samples of a policy's distribution that give these actions."""
+    actions = Actions(policy.spec.action_space)
+    values, free = taken.reshape(len(taken), -1).astype(float), ~actions.chosen
     low, high = actions.low[free], actions.high[free]
     centre, radius = action_scale(low, high, policy.spec.config.scale_actions)
     drawn = (values[:, free].clip(low, high) - centre) / np.where(radius > 0, radius, 1)
     samples = np.hstack([(values - actions.low)[:, actions.chosen], drawn], dtype=np.float32)
-    if isinstance(actions.space, spaces.Discrete):
-        samples = samples[:, 0].astype(int)
-    masks = shown.masks if masked else None
-    return features, samples, np.ones((count, actions.flags), bool) if masks is None else masks
+    return samples[:, 0].astype(int) if isinstance(actions.space, spaces.Discrete) else samples
 
 
 def is_dataset(name: str) -> bool:

@@ -13,7 +13,7 @@ from rlsys.core.data import Parameters
 from rlsys.core.threads import single_threaded
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run
-from rlsys.training.features import Feature
+from rlsys.training.features import Feature, Stages
 from rlsys.training.setup import Setup
 
 logger = logging.getLogger("rlsys")
@@ -55,10 +55,10 @@ class CloningFeature(Feature):
         return state["policy"]
 
     def inherit(self, run: Run) -> None:
-        cloned = run.job.algorithm.name == "cloning"
+        cloned = run.job.algorithm.name in ("cloning", "distillation")
         self._steps = (cloned and run.state().learned.get("leash")) or run.input(_FILE)
 
-    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+    def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
         return {name: data for name, data in ((_FILE, self._steps), (_BATCH, self._batch)) if data}
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
@@ -70,7 +70,7 @@ class CloningFeature(Feature):
             return setup
         from rlsys.cloning.algorithm import Cloning
 
-        if issubclass(setup.kind, Cloning):
+        if issubclass(setup.kind, Cloning) or self.prepared.job.algorithm.name == "distillation":
             return setup
         steps = ReferenceSteps.from_bytes(files[_FILE])
         wrapper = partial(TrustRegion, spec=setup.task.policy, steps=steps)

@@ -1,5 +1,6 @@
 """`rlsys explore`."""
 
+import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,22 @@ import numpy as np
 from rlsys.commands.train import carry_out
 from rlsys.envs.actions import Actions
 from rlsys.exploring.archive import WON
+from rlsys.exploring.exploration import Exploration
 from rlsys.exploring.stored import archive_of
 from rlsys.job.load import load_job
 from rlsys.job.schema import Job, RolloutConfig
 from rlsys.store.run import Run
 
+logger = logging.getLogger("rlsys")
+
+_NO_REPLAY = (
+    "The best route earns another return when it is played from the start, so the environment's "
+    "saved states leave something out. If its save() is your own, add what is missing."
+)
 # What a job that was written for training has, and exploring has no use for.
 _UNTRAINED = {"language": None, "route": None, "rollout.lag": 0, "stop_at_return": None}
 _UNTRAINED |= {"evaluation.every": 0, "rollout.episodes": RolloutConfig().episodes}
-_UNTRAINED |= {"env.curriculum": None}
+_UNTRAINED |= {"env.curriculum": None, "distillation": None}
 
 
 def explore(
@@ -39,6 +47,9 @@ def explore(
     assert archive is not None
     deed = archive.default_deed
     moves = actions.moves(archive.route(deed).astype(actions.dtype)) if deed else []
+    if deed and archive.first_save and not Exploration.open(run.folder.location).replays(deed):
+        logger.warning(_NO_REPLAY)
+        result.warnings.append(_NO_REPLAY)
     return {
         "run": result.run,
         "steps": result.steps,

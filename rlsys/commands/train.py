@@ -11,6 +11,7 @@ from typing import Any
 from rlsys.commands.callback import Callback
 from rlsys.commands.launch import command_line
 from rlsys.commands.output import Output
+from rlsys.commands.stages import StoredStages
 from rlsys.commands.training_run import TrainingRun, TrainOptions, TrainResult
 from rlsys.core.signals import interrupted_after
 from rlsys.core.threads import single_threaded
@@ -115,7 +116,7 @@ def training(
 ) -> Generator[Iteration, Any, TrainResult]:
     """Train, yielding each iteration, until sent True. However it ends, they are all stored."""
     with Output(folder, "run", options.resume) as out:
-        run = TrainingRun(out, job, options)
+        run = TrainingRun(out, job, options, partial(StoredStages, training, folder, options))
         worker = partial(TrainingWorker, run.setup)
         pool = out.start_workers(
             worker, reproduce=options.reproduce, learner=True, learner_gpus=run.gpus

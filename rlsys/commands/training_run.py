@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -40,6 +41,7 @@ from rlsys.store.resume import last_whole_run
 from rlsys.store.run import Run
 from rlsys.store.run_writer import EventLog, RunWriter, first_manifest
 from rlsys.training.catalog import settled
+from rlsys.training.features import Stages
 from rlsys.training.preparation import Preparation, own_code
 from rlsys.training.stopping import Target
 from rlsys.training.trainer import first_checkpoint
@@ -90,7 +92,10 @@ class TrainOptions:
 class TrainingRun:
     """Constructing one checks the job, claims the folder, connects to Ray and finds the `state`."""
 
-    def __init__(self, out: Output, job: Job, options: TrainOptions) -> None:
+    def __init__(
+        self, out: Output, job: Job, options: TrainOptions, stages: Callable[[int], Stages]
+    ) -> None:
+        """Args: `stages` takes the number of workers."""
         self._out, self._steps_before = out, simulator_steps()
         for tracker in job.runtime.trackers:
             require_extra(tracker, "runtime.trackers")
@@ -130,7 +135,7 @@ class TrainingRun:
             out.connect(workers, options.address)
         else:
             out.connect(workers, options.address)
-            self.setup, inputs = prepared.resolve(workers, bool(options.address))
+            self.setup, inputs = prepared.resolve(workers, stages(workers))
             with single_threaded():
                 self.state = first_checkpoint(self.setup, prepared.parameters)
             manifest = first_manifest(prepared.origin, self.setup.kind.learns)

@@ -19,7 +19,7 @@ class CurriculumFeature(Feature):
         job, env = self.prepared.job, self.prepared.env
         if not self.prepared.setup.kind.learns:
             raise no_policy(job.algorithm.name, "Remove env.curriculum.")
-        if job.route:
+        if job.routed:
             raise _two_choose_starts()
         env.reset_options = options = self._curriculum.starts(self._curriculum.first_state())[0]
         seed = Scenario(job.seed, Purpose.PROBE, 0).reset_seed

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rlsys.core.data import plain_copy
 from rlsys.core.errors import InputError
+from rlsys.envs import restoring
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
 from rlsys.envs.cells import Cell, as_cell
@@ -59,7 +60,12 @@ class GymnasiumBatch(IsolatingBatch):
         self.copies: list[Any] = [first]
         self.observation_space = first.observation_space
         self.action_space = first.action_space
-        self.exclusive, self.restorable = exclusive, isinstance(first, Restorable)
+        self._layers = restoring.layers_of(first)
+        self.exclusive, self.restorable = (
+            exclusive,
+            isinstance(first, Restorable) or bool(self._layers),
+        )
+        self.restores_in_place = restoring.is_game(self._layers)
         self.fps = float(first.metadata.get("render_fps") or self.fps)
         # A built-in environment under a wrapper or a subclass keeps what it knows of itself.
         self._inner = own.batch if isinstance(own := first.unwrapped, SingleEnv) else None
@@ -69,6 +75,8 @@ class GymnasiumBatch(IsolatingBatch):
         self.action_names = tuple(attribute(first, "action_names", ()))
         self.names_cells = callable(attribute(first, "cell"))
         self.deed_names = tuple(attribute(first, "deed_names", ()))
+        self.event_deeds = tuple(attribute(first, "event_deeds", ()))
+        self._counts_lives = type(first.unwrapped).__module__ == "ale_py.env"
         for name in ("instruction", "measure"):
             if isinstance(text := attribute(first, name), str):
                 setattr(self, name, text)
@@ -159,15 +167,23 @@ class GymnasiumBatch(IsolatingBatch):
 
     def save(self, row: int) -> Any:
         mask = self.actions.mask(self._given[row]) if row in self._given else None
-        return self._envs[row].save(), self._global_seeds[row], mask
+        env = self._envs[row]
+        own = restoring.save(env, self._layers, self.quick_saves) if self._layers else env.save()
+        return own, self._global_seeds[row], mask
 
     def restore(self, row: int, saved: Any) -> None:
-        self._envs[row].restore(saved[0])
+        if self._layers:
+            restoring.restore(self._envs[row], self._layers, saved[0])
+        else:
+            self._envs[row].restore(saved[0])
         self._global_seeds[row] = saved[1]
         self._keep_mask(row, saved[2])
 
     def cell(self, row: int) -> Cell:
         return as_cell(self._envs[row].get_wrapper_attr("cell")())
+
+    def lives(self, row: int) -> int:
+        return self._envs[row].unwrapped.ale.lives() if self._counts_lives else 0
 
     def practice(self) -> list[BatchEnv]:
         same = self._inner and self._inner.event_names == self.event_names

@@ -1,6 +1,5 @@
-"""Atari games: their standard preprocessing (Machado et al., 2018), and quick resets."""
+"""Atari games: their standard preprocessing (Machado et al., 2018)."""
 
-import struct
 from typing import Any
 
 import gymnasium
@@ -8,11 +7,12 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
+from rlsys.envs.atari_state import Emulator, load_once
+from rlsys.envs.restoring import attributes
+
 #: The preprocessing reads the screen itself, so the game need not draw every frame.
 GAME_OPTIONS = {"frameskip": 1, "obs_type": "ram"}
 _MOST_NOOPS, _SKIP, _STACK, _SIDE = 30, 4, 4, 84
-# A serialised state has six numbers, the length of the emulator's part, and that part.
-_LENGTH_AT = 24
 
 
 def has_older_id(spec: EnvSpec) -> bool:
@@ -44,36 +44,16 @@ def preprocessed(env: gymnasium.Env, plain: bool) -> gymnasium.Env:
     return wrappers.FrameStackObservation(env, _STACK)
 
 
-def load_once(game: Any) -> None:
-    """Spare a new game from loading its ROM at each seeded reset, which takes as long as 300 steps.
-
-    The seed decides only the generator of sticky actions, a Mersenne Twister with which a
-    serialised state ends. So the state after loading is restored, with that generator in it.
-    """
-    ale = game.ale
-    loaded = ale.cloneState(include_rng=True)
-    state = loaded.serialize()
-    (length,) = struct.unpack_from("<i", state, _LENGTH_AT)
-    emulator, rest = state[_LENGTH_AT + 4 :][:length], state[_LENGTH_AT + 4 + length :]
-
-    def generator() -> bytes:
-        seeded: Any = np.random.RandomState(ale.getInt("random_seed") % 2**32).get_state()
-        text = " ".join(map(str, [*seeded[1].tolist(), seeded[2]])).encode()
-        return struct.pack("<i", len(text)) + text
-
-    def restore() -> None:
-        own = emulator + generator()
-        whole = state[:_LENGTH_AT] + struct.pack("<i", len(own)) + own + rest
-        ale.restoreState(type(loaded)(whole))
-
-    # This fails for another layout, and for a game that draws from the generator as it is loaded.
-    if emulator.endswith(first := generator()):
-        emulator = emulator.removesuffix(first)
-        game.load_game = restore
+def make_restorable(game: Any) -> None:
+    """Give a new game quick resets, and exact saves."""
+    load_once(game)
+    game.ale = Emulator(game.ale)
 
 
 class _Preprocessed(gymnasium.Wrapper):
     """`AtariPreprocessing` and `FrameStackObservation`, with steps that go straight to the ALE."""
+
+    restoring = attributes("_stack")
 
     def __init__(self, env: Any) -> None:
         import cv2
@@ -86,8 +66,8 @@ class _Preprocessed(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         frame, info = self.env.reset(seed=seed, options=options)
-        self._frames = np.stack([frame] * _STACK)
-        return self._frames.copy(), info
+        self._stack = np.stack([frame] * _STACK)
+        return self._stack.copy(), info
 
     def step(self, action: Any) -> Any:
         ale, screens, cv2, reward = self._ale, self._screens, self._cv2, 0.0
@@ -98,8 +78,8 @@ class _Preprocessed(gymnasium.Wrapper):
             if left < len(screens):
                 ale.getScreenGrayscale(screens[left])
         np.maximum(screens[0], screens[1], out=screens[0])
-        frames = self._frames
-        frames[:-1] = frames[1:]
+        frames = np.empty_like(self._stack)
+        frames[:-1], self._stack = self._stack[1:], frames
         cv2.resize(screens[0], (_SIDE, _SIDE), frames[-1], interpolation=cv2.INTER_AREA)
         ended = ale.game_over(with_truncation=False)
         return frames.copy(), reward, ended, ale.game_truncated(), self._game._get_info()
@@ -107,6 +87,8 @@ class _Preprocessed(gymnasium.Wrapper):
 
 class _NoopStart(gymnasium.Wrapper):
     """Idles in the emulator after a reset, for a game whose action 0 is not the no-op."""
+
+    restoring = attributes()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         from ale_py import Action

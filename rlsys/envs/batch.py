@@ -69,10 +69,16 @@ class BatchEnv(ABC):
     restorable = False
     #: Whether a saved state can be restored under any seed, which then decides its randomness.
     restores_anywhere = False
+    #: Whether `restore` needs no restart, in a row that was once started with the episode's seed.
+    restores_in_place = False
+    #: Exploring sets this. A save may then leave out what is costly and hardly ever matters.
+    quick_saves = False
     #: Whether `cell` works.
     names_cells = False
     #: The deeds that its cells may tell of, so that a goal is understood before it is reached.
     deed_names: tuple[str, ...] = ()
+    #: Those of its events that count as deeds too.
+    event_deeds: tuple[str, ...] = ()
     #: For exploring, a quicker `step` of row 0 alone, if there is one. It takes a discrete action,
     #: and returns the reward, whether the episode has ended, and whether in success.
     stride: Callable[[int], tuple[float, bool, bool]] | None = None
@@ -143,6 +149,10 @@ class BatchEnv(ABC):
     def cell(self, row: int) -> Cell:
         """Return the cell that an episode is in now."""
         raise NotImplementedError
+
+    def lives(self, row: int) -> int:
+        """Return the lives that an Atari game has left. Exploring stops at the loss of one."""
+        return 0
 
     def practice(self) -> list["BatchEnv"]:
         """Return new environments in which random play shows more events than it does here."""

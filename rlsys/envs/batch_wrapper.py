@@ -47,11 +47,14 @@ class Until(BatchWrapper):
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         step = self.env.step(actions, live)
-        done = np.array([self.env.cell(row).deed == self._deed for row in live.tolist()])
+        if self._deed in self.env.event_deeds:
+            done = step.info["events"][:, self.event_names.index(self._deed)] > 0
+        else:
+            done = np.array([self.env.cell(row).deed == self._deed for row in live.tolist()])
         return step._replace(
             terminated=step.terminated | done, info=step.info | {"is_success": done}
         )
 
 
 def until(env: BatchEnv, deed: str | None) -> BatchEnv:
-    return Until(env, deed) if deed and env.names_cells else env
+    return Until(env, deed) if deed and (env.names_cells or deed in env.event_deeds) else env

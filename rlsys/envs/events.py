@@ -3,6 +3,7 @@
 import copy
 import enum
 import inspect
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from gymnasium import spaces
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.adapter import GymnasiumBatch, attribute
 from rlsys.envs.batch import BatchEnv
+from rlsys.envs.restoring import Layer, Saved
 from rlsys.job.events import EventSource, parse_path
 from rlsys.job.modules import import_callable
 
@@ -83,8 +85,13 @@ class JobEvents(gymnasium.Wrapper):
         self._path = instruction_from
         names = [name for name in sources if name != SUCCEED]
         self.event_names = (*own, *names, *[TAG] * (instruction_from is not None))
+        #: Coming nearer to a thing, or failing, is nothing to achieve.
+        self.event_deeds = [n for n in names if not re.match("toward |away from |fail$", n.lower())]
         #: The instruction of the episode in progress, if it comes from the observation.
         self.said = ""
+        # A function may keep a state of its own, or give a value that cannot be stored.
+        if not any(source.function for source in sources.values()):
+            self.restoring = Layer(JobEvents._save, JobEvents._restore)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -118,6 +125,14 @@ class JobEvents(gymnasium.Wrapper):
             info["events"] = np.array([*own, *happened], np.float32)
         return observation, reward, terminated, truncated, info
 
+    def _save(self) -> Saved:
+        return {"watched": {w.name: w.last for w in self.watches}, "succeeded": self._succeeded}
+
+    def _restore(self, saved: Saved) -> None:
+        self._succeeded = saved.get("succeeded", False)
+        for watch in self.watches:
+            watch.last = saved.get("watched", {}).get(watch.name, watch.last)
+
 
 class _Watch:
     """Tells whether one event has happened."""
@@ -139,11 +154,11 @@ class _Watch:
         bare = not source.tests and not source.compares
         self._change = "any" if bare and source.observation is not None else source.change
         self._bare = bare and not self._change
-        self._last: Any = None
+        self.last: Any = None
 
     def begin(self, moment: _Moment) -> None:
         if self._look and (self._change or self.source.compares):
-            self._last = copy.deepcopy(self._look(moment))
+            self.last = copy.deepcopy(self._look(moment))
 
     def happened(self, moment: _Moment) -> bool:
         wanted, reward = self.source.reward, moment["reward"]
@@ -161,7 +176,7 @@ class _Watch:
     def _holds(self, value: Any) -> bool:
         if self._bare:
             return bool(np.any(value))
-        source, last, self._last = self.source, self._last, copy.deepcopy(value)
+        source, last, self.last = self.source, self.last, copy.deepcopy(value)
         if last is None and not np.any(value) and not source.tests:
             return False  # A first sight of zero is no change.
         if source.equals is not None and not _is(value, source.equals):

@@ -225,7 +225,7 @@ class EnvFactory:
                 if frames > 0 and isinstance(env, gymnasium.Env):
                     env = wrappers.TimeLimit(env, frames)
             if not plain and atari.is_game(game := getattr(env, "unwrapped", None)):
-                atari.load_once(game)
+                atari.make_restorable(game)
             env = atari.preprocessed(env, plain) if self.preprocess else env
             counter = None
             if steps > 0 and isinstance(env, gymnasium.Env):

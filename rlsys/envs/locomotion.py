@@ -18,7 +18,7 @@ from mujoco.batch import Batch
 from rlsys.envs.adapter import GymnasiumBatch, divergence, mujoco_warnings
 from rlsys.envs.batch import Step
 from rlsys.envs.counting import count_steps
-from rlsys.envs.physics import step_batch
+from rlsys.envs.physics import WHOLE_STATE, restore_physics, save_physics, step_batch
 
 _NEEDED = {"forward_reward_weight", "ctrl_cost_weight"}
 _KNOWN = _NEEDED | {
@@ -102,6 +102,13 @@ class LocomotionBatch(GymnasiumBatch):
         self._before[rows] = self.simulations.state(rows)[:, self._where]
         return np.array(observations)
 
+    def save(self, row: int) -> Any:
+        return self.simulations.save(row), 0, None
+
+    def restore(self, row: int, saved: Any) -> None:
+        self.simulations.restore(row, saved[0])
+        self._before[row] = self.simulations.state(np.array([row]))[0, self._where]
+
     def step(self, actions: np.ndarray, live: np.ndarray) -> Step:
         options, size = self._options, self._size
         diverged = self.simulations.step(actions, live)
@@ -176,10 +183,15 @@ class _Together:
 
     def reset(self, row: int, env: Any, seed: int) -> np.ndarray:
         observation = env.reset(seed=seed)[0]
-        whole = mujoco.mjtState.mjSTATE_INTEGRATION
-        mujoco.mj_getState(env.model, env.data, self._batch.state[row], whole)
+        mujoco.mj_getState(env.model, env.data, self._batch.state[row], WHOLE_STATE)
         self._batch.warning[row] = 0
         return observation
+
+    def save(self, row: int) -> Any:
+        return {"physics": self._batch.state[row]}
+
+    def restore(self, row: int, saved: Any) -> None:
+        self._batch.state[row] = saved["physics"][: self._batch.state.shape[1]]
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> dict[str, np.ndarray]:
         self._controls[live] = actions
@@ -208,6 +220,12 @@ class _Apart:
         observation = env.reset(seed=seed)[0]
         self._warnings[row] = mujoco_warnings(env)
         return observation
+
+    def save(self, row: int) -> Any:
+        return save_physics(self._model, self._datas[row])
+
+    def restore(self, row: int, saved: Any) -> None:
+        restore_physics(self._model, self._datas[row], saved)
 
     def step(self, actions: np.ndarray, live: np.ndarray) -> dict[str, np.ndarray]:
         for row, action in zip(rows := live.tolist(), actions, strict=True):

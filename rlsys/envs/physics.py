@@ -1,4 +1,6 @@
-"""Stepping a batch of MuJoCo simulations, and noticing those that diverge."""
+"""Stepping MuJoCo simulations, noticing those that diverge, and saving them."""
+
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -7,6 +9,8 @@ from mujoco.batch import Batch, SimulationError
 _DIVERGENCE = slice(
     int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADCTRL) + 1
 )
+#: Unlike Gymnasium's `set_state`, this has the solver's warm start.
+WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
 def step_batch(batch: Batch, live: np.ndarray, substeps: int) -> dict[str, np.ndarray]:
@@ -19,3 +23,17 @@ def step_batch(batch: Batch, live: np.ndarray, substeps: int) -> dict[str, np.nd
     if failed is False and not np.count_nonzero(batch.warning):
         return {}
     return {"diverged": batch.warning[live, _DIVERGENCE, 1].any(axis=1) | failed}
+
+
+def save_physics(model: Any, data: Any) -> dict[str, Any]:
+    """A task may measure its speed from where the last step left the bodies, a substep behind."""
+    state = np.empty(mujoco.mj_stateSize(model, WHOLE_STATE))
+    mujoco.mj_getState(model, data, state, WHOLE_STATE)
+    return {"physics": np.concatenate([state, data.xpos.ravel(), data.xipos.ravel()])}
+
+
+def restore_physics(model: Any, data: Any, saved: dict[str, Any]) -> None:
+    state, bodies = np.split(saved["physics"], [mujoco.mj_stateSize(model, WHOLE_STATE)])
+    mujoco.mj_setState(model, data, state, WHOLE_STATE)
+    if len(bodies):
+        data.xpos[:], data.xipos[:] = bodies.reshape(2, -1, 3)

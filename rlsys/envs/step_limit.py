@@ -6,12 +6,15 @@ from typing import Any
 
 import gymnasium
 
+from rlsys.envs.restoring import attributes
+
 
 class StepLimit(gymnasium.wrappers.TimeLimit):
     """Counts the steps of the outermost wrapper, however many frames the wrappers skip."""
 
     # The outermost wrapper's steps, and the frames of its current and of its previous step.
     _steps = _frames = _frames_before = 0
+    restoring = attributes("_steps", "_frames", "_frames_before")
 
     def count_steps_of(self, outermost: Any) -> None:
         # One more wrapper would hide the outermost one's class, which may be `Restorable`.

@@ -20,8 +20,10 @@ from rlsys.algorithms import (
 )
 from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.envs.actions import Actions
+from rlsys.exploring.adapting import adapted, first_record
 from rlsys.exploring.archive import BEST, Archive, ArchiveUpdate
 from rlsys.exploring.config import ExploreConfig
+from rlsys.exploring.grid import Grid, Sketcher
 from rlsys.exploring.tries import ArchiveIndex, Explorer, ExploreShard, Start, compact
 from rlsys.exploring.walker import Walker
 from rlsys.sampling.snapshots import saved_state
@@ -37,7 +39,9 @@ _SCORE_WEIGHT = 4.0
 # each unit by which its area's most is under that of the best area.
 _WORTH_FACTOR, _AREA_FACTOR = 0.25, 0.5
 # Among default cells, the longest path is selected 1 + this squared times less than the start.
+# Where nothing is replayed, that is a path as long as the horizon.
 _LENGTH_PENALTY = 4
+_GROWTH = 0.05
 
 
 def selection_probabilities(archive: Archive) -> np.ndarray:
@@ -68,7 +72,11 @@ def selection_probabilities(archive: Archive) -> np.ndarray:
 
 
 class Explore(Algorithm):
-    """Its state is an archive. The policy beside it is never trained."""
+    """Its state is an archive. The policy beside it is never trained.
+
+    "found" has the steps by which each deed was first done, and "grown" the steps and the cells
+    when those last grew clearly.
+    """
 
     Config = ExploreConfig
     config: ExploreConfig
@@ -83,28 +91,48 @@ class Explore(Algorithm):
 
     def first_state(self, parameters: Parameters) -> State:
         def begin() -> Archive:
-            walker, actions = self._walker(), Actions(self.sampler.env.action_space)
+            env, bins = self.sampler.env, self.config.bins
+            grid = None if env.names_cells or bins else Sketcher(env.observation_space).first_grid()
+            walker, actions = self._walker(grid), Actions(env.action_space)
             start = walker.begin()
             saved = saved_state(walker.env, 0) if walker.env.restorable else None
             like = np.zeros((0, *actions.shape), compact(actions))
-            return Archive.begun(self._seed, self.config.bins, start, saved, like)
+            return Archive.begun(
+                self._seed, bins, start, saved, like, grid, walker.cells.sketch.tobytes()
+            )
 
         try:
             archive = with_seeded_globals(self._seed, begin, self.sampler.env.isolate)
-            named = self.sampler.env.names_cells
+            named, horizon = self.sampler.env.names_cells, self._horizon
         finally:
             self.close()
-        return {"policy": parameters, "archive": archive.to_tree(), "named": named}
+        state = {"policy": parameters, "archive": archive.to_tree(), "named": named}
+        state |= {"horizon": horizon, "found": {}, "grown": (0, 0)}
+        return state | {"seen": first_record(archive)} if archive.grid else state
 
     def iterate(self, state: State, on: Executor) -> tuple[State, Metrics]:
         archive = Archive.from_tree(state["archive"])
         table = archive.keys, archive.scores, archive.lengths
-        known = ArchiveIndex(*table, archive.deeds, len(archive.tree), archive.first_save)
-        found = on.map(
-            self.explore, known, self._with_starts(archive, state["named"], on.iteration)
+        known = ArchiveIndex(
+            *table, archive.deeds, len(archive.tree), archive.first_save, archive.grid
         )
-        archive = archive.updated(on.gather(found))
+        found = on.map(
+            self.explore, known, shards := self._with_starts(archive, state, on.iteration)
+        )
+        archive = archive.updated(findings := on.gather(found))
+        steps = on.steps + sum(shard.steps for shard in shards)
+        if archive.grid:
+            glimpses = [each for update in findings for each in update.glimpses]
+            generator = stream(self.task.seed, Stream.LEARNER, on.iteration)
+            archive, seen = adapted(archive, state["seen"], glimpses, steps, generator)
+            state = state | {"seen": seen}
         best = archive.deeds.get(BEST)
+        state = state | {"found": dict.fromkeys(archive.deeds, steps) | state.get("found", {})}
+        if (
+            archive.cells > (1 + _GROWTH) * state.get("grown", (0, 0))[1]
+            or archive.grid is not known.grid
+        ):
+            state["grown"] = steps, archive.cells
         metrics = {
             "cells": archive.cells,
             "areas": archive.areas,
@@ -129,7 +157,9 @@ class Explore(Algorithm):
         def play() -> tuple[ArchiveUpdate, EpisodeStatistics]:
             key = shard.iteration, shard.number
             generator = stream(self.task.seed, Stream.POLICY, *key)
-            explorer = Explorer(self._walker(), known, self.config, self._horizon, generator)
+            explorer = Explorer(
+                self._walker(known.grid), known, self.config, self._horizon, generator
+            )
             return explorer.explore(shard)
 
         started = perf_counter()
@@ -137,28 +167,28 @@ class Explore(Algorithm):
         self.sampler.add(replace(statistics, seconds={"simulator": perf_counter() - started}))
         return findings
 
-    def _with_starts(self, archive: Archive, named: bool, iteration: int) -> list[ExploreShard]:
-        """Args: `named` says whether the environment names its cells."""
+    def _with_starts(self, archive: Archive, state: State, iteration: int) -> list[ExploreShard]:
         shards, rollout = self.shards(iteration), self.task.rollout
         longer = 1 + len(archive.keys) // (_CELLS_PER_STEP * rollout.lanes * rollout.segment)
         counts = [1 + longer * shard.steps // _STEPS_PER_START for shard in shards]
         generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
         weights = selection_probabilities(archive)
-        if not named:  # A short path is quick to replay, and leaves steps to go on with.
-            weights /= 1 + (_LENGTH_PENALTY * archive.lengths / (1 + archive.lengths.max())) ** 2
+        if not state["named"]:  # A short path is quick to replay, and leaves steps to go on with.
+            longest = (archive.first_save and state.get("horizon")) or archive.lengths.max()
+            weights /= 1 + (_LENGTH_PENALTY * archive.lengths / (1 + longest)) ** 2
         rows = generator.choice(len(weights), sum(counts), p=weights / weights.sum())
 
         def start(row: int) -> Start:
-            place, path, saved = archive.entry(row)
-            return Start(place, path, saved or archive.actions_of(path))
+            place, path, saved, sketch = archive.entry(row)
+            return Start(place, path, saved or archive.actions_of(path), sketch=sketch)
 
         return [
             replace(shard, steps=longer * shard.steps, starts=list(map(start, own.tolist())))
             for shard, own in zip(shards, np.split(rows, np.cumsum(counts)), strict=False)
         ]
 
-    def _walker(self) -> Walker:
-        return Walker(self.sampler.env, self._seed, self._horizon, self.config.bins)
+    def _walker(self, grid: Grid | None) -> Walker:
+        return Walker(self.sampler.env, self._seed, self._horizon, self.config.bins, grid)
 
     @property
     def _seed(self) -> int:

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from rlsys import migrations
 from rlsys.core.trees import tree_from_bytes, tree_to_bytes
 from rlsys.core.versions import require_version
 from rlsys.envs.cells import Cell, digest
+from rlsys.exploring.grid import Grid
 
-VERSION = 1
+VERSION = 2
 #: The deeds that any environment may have, beside those that its cells tell of.
 BEST, WON = "get the best score", "finish the task"
 #: The leg of the path with no step.
@@ -45,6 +47,8 @@ class ArchiveEntry(NamedTuple):
     path: Path
     #: The simulator's state there, from `compressed`, or empty if it can only be replayed.
     saved: bytes
+    #: That of its observation, if the archive has a grid.
+    sketch: bytes = b""
 
 
 class ArchiveUpdate(NamedTuple):
@@ -55,6 +59,8 @@ class ArchiveUpdate(NamedTuple):
     deeds: dict[str, Path]
     #: What tries add to the `visits` of the archive's rows.
     visits: dict[int, float]
+    #: A sample of the steps, if the archive has a grid.
+    glimpses: Sequence[Any] = ()
 
 
 def place_of(cell: Cell) -> tuple[int, ...]:
@@ -98,8 +104,9 @@ def decompressed(data: bytes, like: bytes) -> Any:
 class Archive:
     #: With which the environment is reset for every path.
     seed: int
-    #: The `bins` of default cells.
+    #: Default cells are those of a grid, or else of fixed `bins`.
     bins: int | None
+    grid: Grid | None
     #: From here to `spans`, a row for each timing of each cell, in the order of the keys.
     keys: np.ndarray
     places: np.ndarray
@@ -109,6 +116,7 @@ class Archive:
     #: How many tries have come through since its score last rose. One that started there and soon
     #: ended counts for less.
     visits: np.ndarray
+    sketches: np.ndarray
     #: Where its state begins and ends in `saves`.
     spans: np.ndarray
     saves: bytes
@@ -119,19 +127,30 @@ class Archive:
     deeds: dict[str, Path]
 
     @classmethod
-    def begun(cls, seed: int, bins: int | None, start: Cell, saved: Any, like: np.ndarray) -> Self:
+    def begun(
+        cls,
+        seed: int,
+        bins: int | None,
+        start: Cell,
+        saved: Any,
+        like: np.ndarray,
+        grid: Grid | None = None,
+        sketch: bytes = b"",
+    ) -> Self:
         """Args: `saved` is None without `Restorable`, and `like` is an empty array of actions."""
         first = b"" if saved is None else tree_to_bytes(saved, VERSION)
         saves = compressed(saved, first) if first else b""
         return cls(
             seed,
             bins,
+            grid,
             keys=np.array([key_of(start)]),
             places=np.array([place_of(start)]),
             legs=np.array([ROOT]),
             lengths=np.zeros(1, int),
             scores=np.zeros(1),
             visits=np.zeros(1),
+            sketches=np.frombuffer(sketch, np.uint8)[None],
             spans=np.array([[0, len(saves)]]),
             saves=saves,
             first_save=first,
@@ -143,7 +162,9 @@ class Archive:
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Self:
         require_version("archive", tree["version"], VERSION)
+        tree = migrations.archive(tree)
         parts = {field.name: tree[field.name] for field in fields(cls)}
+        parts["grid"] = tree["grid"] and Grid(*tree["grid"])
         parts["deeds"] = {deed: Path(*path) for deed, path in tree["deeds"].items()}
         return cls(**parts)
 
@@ -156,7 +177,8 @@ class Archive:
 
     def to_tree(self) -> dict[str, Any]:
         deeds = {deed: tuple(path) for deed, path in self.deeds.items()}
-        return {"version": VERSION, **vars(self), "deeds": deeds}
+        grid = self.grid and tuple(self.grid)
+        return {"version": VERSION, **vars(self), "deeds": deeds, "grid": grid}
 
     @property
     def firsts(self) -> np.ndarray:
@@ -193,9 +215,8 @@ class Archive:
 
     def entry(self, row: int) -> ArchiveEntry:
         path = Path(int(self.legs[row]), int(self.lengths[row]), float(self.scores[row]))
-        return ArchiveEntry(
-            tuple(self.places[row].tolist()), path, self.saves[slice(*self.spans[row])]
-        )
+        saved, sketch = self.saves[slice(*self.spans[row])], self.sketches[row].tobytes()
+        return ArchiveEntry(tuple(self.places[row].tolist()), path, saved, sketch)
 
     def actions_of(self, path: Path) -> np.ndarray:
         parts, (leg, length, _) = [], path
@@ -215,12 +236,10 @@ class Archive:
             def renumbered(leg: int, shift: int = len(legs)) -> int:
                 return leg + shift * (leg >= known)
 
-            for key, (place, path, saved) in found.entries.items():
-                old = entries[key].path if key in entries else None
+            for key, entry in found.entries.items():
+                path, old = entry.path, entries[key].path if key in entries else None
                 if not old or improves(path.score, path.length, old.score, old.length):
-                    entries[key] = ArchiveEntry(
-                        place, path._replace(leg=renumbered(path.leg)), saved
-                    )
+                    entries[key] = entry._replace(path=path._replace(leg=renumbered(path.leg)))
             for deed, path in found.deeds.items():
                 if improves_deed(deed, path, deeds.get(deed)):
                     deeds[deed] = path._replace(leg=renumbered(path.leg))
@@ -229,6 +248,17 @@ class Archive:
         for found in findings:
             visits[list(found.visits)] += list(found.visits.values())
         return replace(self, visits=visits, deeds=deeds)._with_legs(legs)._with_entries(entries)
+
+    def with_grid(self, grid: Grid) -> Self:
+        """Put each path in its cell of another grid. Of those that meet there, the best stays."""
+        cells = list(map(grid.cell, self.sketches))
+        keys, places = np.array(list(map(key_of, cells))), np.array(list(map(place_of, cells)))
+        order = np.lexsort((self.lengths, -self.scores, keys))
+        keys, firsts = np.unique(keys[order], return_index=True)
+        rows, names = order[firsts], ("legs", "lengths", "scores", "sketches", "spans")
+        columns: dict[str, Any] = {name: getattr(self, name)[rows] for name in names}
+        columns["visits"] = np.add.reduceat(self.visits[order], firsts)
+        return replace(self, grid=grid, keys=keys, places=places[rows], **columns)._compacted()
 
     def _with_legs(self, legs: list[Leg]) -> Self:
         ends = np.cumsum([len(self.actions), *(len(leg.actions) for leg in legs)])
@@ -241,7 +271,7 @@ class Archive:
         if not entries:
             return self
         keys = np.array(sorted(entries))
-        places, paths, saves = zip(*(entries[key] for key in keys.tolist()), strict=True)
+        places, paths, saves, sketches = zip(*(entries[key] for key in keys.tolist()), strict=True)
         legs, lengths, scores = map(np.array, zip(*paths, strict=True))
         ends = np.cumsum([len(self.saves), *map(len, saves)])
         rows = np.searchsorted(self.keys, keys)
@@ -249,6 +279,7 @@ class Archive:
         old = self.keys[near] == keys
         given = {"keys": keys, "places": np.array(places), "legs": legs, "lengths": lengths}
         given |= {"scores": scores, "spans": np.column_stack([ends[:-1], ends[1:]])}
+        given["sketches"] = np.array([np.frombuffer(each, np.uint8) for each in sketches])
         given["visits"] = np.where(old & (scores == self.scores[near]), self.visits[near], 0)
         moved = rows[old] + np.searchsorted(rows[~old], rows[old], "right")
         columns: dict[str, Any] = {}

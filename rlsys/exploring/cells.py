@@ -17,33 +17,40 @@ from rlsys.envs.spaces import (
     picture_axes,
     picture_range,
 )
+from rlsys.exploring.grid import BLOCKS, SHADES, Grid, Sketcher, declared_range, usual_bins
 
-# The blocks down and across to which an image is shrunk, and the grey levels of a block.
-_BLOCKS, _SHADES = (8, 11), 8
-# The total number of cells that the bins aim for, and the fewest and most bins of one number.
-_VOLUME, _FEWEST_BINS, _MOST_BINS = 4096, 2, 32
-# A number without bounds is cut evenly in asinh, with its bins spread over this span.
-_USUAL_SPAN = 4.0
+_NO_SKETCH = np.zeros(0, np.uint8)
 
 
 class Cells:
-    """Tells an environment's cells: its own, or else a coarse view of its observations."""
+    """Tells an environment's cells: its own, or those of a grid, or else those of fixed bins."""
 
-    def __init__(self, env: BatchEnv, bins: int | None) -> None:
+    def __init__(self, env: BatchEnv, bins: int | None, grid: Grid | None = None) -> None:
         if env.agents > 1:
             raise InputError(
                 "Exploring follows one agent, and this environment has several. Train it without "
                 "an archive, a route or a goal."
             )
-        self._env = env
-        self._view = None if env.names_cells else CoarseView(env.observation_space, bins)
+        self._env, self._grid = env, None if env.names_cells else grid
+        self._sketcher = Sketcher(env.observation_space)
+        self._view = None if env.names_cells or grid else CoarseView(env.observation_space, bins)
+        #: That of the last observation, if there is a grid.
+        self.sketch = _NO_SKETCH
+        if self._grid and self._sketcher.first_grid().widths.shape != self._grid.widths.shape:
+            raise InputError(
+                "The archive's cells were made of other observations than this environment's. "
+                "Explore again with the job's own [env]."
+            )
 
     def __call__(self, row: int, observation: Any) -> Cell:
+        if self._grid:
+            self.sketch = self._sketcher(observation)
+            return self._grid.cell(self.sketch)
         return self._view(observation) if self._view else self._env.cell(row)
 
 
 class CoarseView:
-    """The cell of an observation, where the environment names none.
+    """The cell of an observation, by fixed bins within the declared bounds.
 
     Choices and small grids of codes stay exact, other numbers are cut into bins, pictures are
     shrunk, and text is left out.
@@ -54,11 +61,8 @@ class CoarseView:
         parts = observations.parts.items() if observations.records else [("", space)]
         self._parts: dict[str, Any] = {name: part for name, part in parts if not is_text(part)}
         boxes = {name: array_space(p) for name, p in self._parts.items() if not is_picture(p)}
-        measured = (p for p in observations.parts.values() if isinstance(p, spaces.Box))
-        count = sum(spaces.flatdim(part) for part in measured if not is_picture(part))
-        usual = np.clip(round(_VOLUME ** (1 / (count or 1))), _FEWEST_BINS, _MOST_BINS)
-        self._shades = bins or _SHADES
-        self._cuts = {name: _Bins(box, bins or int(usual)) for name, box in boxes.items()}
+        self._shades, usual = bins or SHADES, usual_bins(observations)
+        self._cuts = {name: _Bins(box, bins or usual) for name, box in boxes.items()}
         self._placed = isinstance(space, spaces.Box) and not is_picture(space)
 
     def __call__(self, row: np.ndarray) -> Cell:
@@ -74,13 +78,11 @@ class CoarseView:
 
 
 class _Bins:
+    """A number without bounds is cut evenly in asinh."""
+
     def __init__(self, box: spaces.Box, bins: int) -> None:
-        low, high = (np.ravel(bound).astype(float) for bound in (box.low, box.high))
-        self._bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
-        self._low = np.where(self._bounded, low, 0)
-        span = np.where(self._bounded, high, _USUAL_SPAN) - self._low
-        # The highest value belongs to the last bin.
-        self._per_unit = (bins - 1e-6) / np.where(span > 0, span, 1)
+        self._low, span, self._bounded = declared_range(box)
+        self._per_unit = (bins - 1e-6) / span  # The highest value belongs to the last bin.
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         values = np.ravel(values)
@@ -93,7 +95,7 @@ def _shrunk(picture: np.ndarray, space: spaces.Box, shades: int) -> np.ndarray:
         return picture
     upright = picture.transpose(picture_axes(picture.shape))
     grey = upright.reshape(-1, *upright.shape[-2:]).mean(axis=0)
-    for axis, blocks in enumerate(_BLOCKS):
+    for axis, blocks in enumerate(BLOCKS):
         edges = np.unique(np.arange(blocks) * grey.shape[axis] // blocks)
         sizes = np.expand_dims(np.diff(edges, append=grey.shape[axis]), 1 - axis)
         grey = np.add.reduceat(grey, edges, axis) / sizes

@@ -24,6 +24,6 @@ class ExploreConfig(AlgorithmConfig):
         default=None,
         ge=2,
         le=100_000,
-        description="Discretisation of default cells: the bins of each number in an observation, "
-        "and the grey levels of an image. By default 2 to 32 bins, and 8 levels.",
+        description="Fixes the default cells: the bins of each number within its declared bounds, "
+        "and the grey levels of an image. By default the cells adapt to what is seen.",
     )

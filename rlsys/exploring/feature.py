@@ -8,12 +8,12 @@ from rlsys.core.global_rngs import with_seeded_globals
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import BatchEnv
 from rlsys.envs.factory import EnvFactory
-from rlsys.exploring.archive import BEST, WON, Archive
+from rlsys.exploring.archive import BEST, WON
 from rlsys.exploring.cells import Cells
 from rlsys.exploring.curriculum import RouteCurriculum
-from rlsys.exploring.exploration import Exploration, explored
+from rlsys.exploring.exploration import Exploration, deed_examples, explored
 from rlsys.exploring.route import Route
-from rlsys.exploring.stored import ARCHIVE_FILE, ROUTE_FILE, route_from, route_of
+from rlsys.exploring.stored import ROUTE_FILE, route_from, route_of
 from rlsys.exploring.world import ArchiveWorld
 from rlsys.job.route import RouteConfig
 from rlsys.job.schema import Job
@@ -23,7 +23,7 @@ from rlsys.planning.request import Request
 from rlsys.planning.search import follow_routes
 from rlsys.planning.wording import plain
 from rlsys.store.run import Run
-from rlsys.training.features import Feature
+from rlsys.training.features import Feature, Stages
 from rlsys.training.setup import Setup
 
 
@@ -35,11 +35,11 @@ class RouteFeature(Feature):
         if follows_route(prepared.job):
             self._search = RouteSearch(prepared.job, prepared.setup.task.env_factory, prepared.env)
 
-    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+    def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
         if not self._search:
             return {}
         self.prepared.close()  # A simulator may hold a resource that the exploring workers need.
-        return self._search.resolve(workers, on_cluster)
+        return self._search.resolve(workers, stages)
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:
         if not (route := route_from(files.get(ROUTE_FILE))):
@@ -58,7 +58,10 @@ class RouteSearch:
     def __init__(self, job: Job, env_factory: EnvFactory, env: BatchEnv) -> None:
         self._job, self._env_factory, self._config = job, env_factory, job.route or RouteConfig()
         self._sentence = job.language.goal if job.language else None
-        self._deeds, self._events = list(env.deed_names), env.event_names
+        self._deeds, self._events = [*env.deed_names, *env.event_deeds], env.event_names
+        self._examples = deed_examples(env)
+        #: Whether only exploring can show which deeds there are.
+        self._open = env.names_cells and not env.deed_names
         self._exploration = Exploration.open(self._config.archive) if self._config.archive else None
         Cells(env, None)
         if env_factory.native_vector:
@@ -80,31 +83,22 @@ class RouteSearch:
             )
         if self._sentence:
             Request(self._sentence, self._unexplored().domain())
-        deed, known = self._config.deed, self._exploration or self._deeds
+        deed, known = self._config.deed, self._exploration or not self._open
         if deed and known and plain(deed) not in map(plain, self._names()):
             raise InputError(f"There is no deed {deed!r}. {suggest(deed, self._names())}")
 
-    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+    def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
         """Return the files that let a resumed run do without archive or planner."""
 
         def explore(wanted: set[str]) -> Exploration:
-            def found(archive: Archive) -> bool:
-                return (
-                    bool(wanted) and BEST not in wanted and wanted <= {*map(plain, archive.deeds)}
-                )
+            return explored(self._job, self._config.explore_steps, wanted, stages)
 
-            steps = self._config.explore_steps
-            return explored(self._job, self._env_factory, steps, found, workers, on_cluster)
-
-        if self._sentence and not (self._exploration or self._deeds):
-            self._exploration = explore(set())  # Only exploring shows which deeds there are.
+        if self._sentence and self._open and not self._exploration:
+            self._exploration = explore(set())
         goal = self._goal(use_ray=workers > 0)
         exploration = self._exploration or explore({*goal.steps} or {WON})
         route, steps = self._route(exploration, goal)
-        files = {ROUTE_FILE: route.to_bytes()}
-        if not self._config.archive:
-            files[ARCHIVE_FILE] = exploration.archive.to_bytes()
-        return files | plan_file(self._sentence or steps[-1], steps)
+        return {ROUTE_FILE: route.to_bytes()} | plan_file(self._sentence or steps[-1], steps)
 
     def _goal(self, *, use_ray: bool) -> Goal:
         if not self._sentence:
@@ -120,7 +114,10 @@ class RouteSearch:
         deeds = {plain(deed): deed for deed in exploration.archive.deeds}
         goal = goal if goal.steps else Goal((WON if WON in deeds else BEST,))
         if lacking := [deed for deed in goal.steps if deed not in deeds]:
-            more = "Explore further" if self._config.archive else "Raise route.explore_steps"
+            more = "Explore further"
+            if not self._config.archive:
+                more = f"Its archive is kept in {exploration.folder}. "
+                more += "Raise route.explore_steps and add --resume"
             raise InputError(
                 f"Exploring has not reached the goal {lacking[0]!r}. It has reached: "
                 f"{'; '.join(deeds.values()) or 'nothing'}. {more}, or choose one of those."
@@ -151,4 +148,4 @@ class RouteSearch:
         return list(dict.fromkeys([*self._deeds, *seen, BEST, WON]))
 
     def _unexplored(self) -> ArchiveWorld:
-        return ArchiveWorld([], self._names(), self._events)
+        return ArchiveWorld([], self._names(), self._events, self._examples)

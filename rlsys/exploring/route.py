@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlsys import migrations
 from rlsys.core.errors import InputError
-from rlsys.core.trees import tree_to_bytes
+from rlsys.core.trees import tree_from_bytes, tree_to_bytes
 from rlsys.envs.cells import Cell
+from rlsys.exploring.grid import Grid
 from rlsys.exploring.walker import Walker
 from rlsys.sampling.snapshots import saved_state, snapshot
 
-VERSION = 1
+VERSION = 2
 #: A cell's identity, and how many rewards came before it, if they are rare.
 Key = tuple[int, ...]
 # A cell in mid-air is taken for a waypoint only this far behind or ahead of the last one. Further
@@ -48,7 +50,7 @@ def retrace(walker: Walker, actions: np.ndarray) -> Iterator[Visit]:
     for steps, action in enumerate(actions, 1):
         if ended:
             raise other_way()
-        reward, ended, _, cell = walker.step(action)
+        reward, ended, _, cell, _ = walker.step(action)
         rewards += reward > 0
         yield Visit(steps, cell, rewards, walker.events, ended)
 
@@ -106,6 +108,10 @@ class Route:
     until: str | None
     #: Whether the task itself ends with the route.
     ends_task: bool
+    #: That of its default cells, unless they have fixed `bins`.
+    grid: Grid | None = None
+    #: Whether `until` is one of the job's events, which no cell need show.
+    until_event: bool = False
 
     @classmethod
     def of(cls, explored: Walker, own: Walker, actions: np.ndarray, until: str | None) -> "Route":
@@ -125,6 +131,8 @@ class Route:
                 "The route never leaves its first cell, so there is nothing to follow. Train "
                 "without one, or give the environment a cell() that tells more places apart."
             )
+        if own.begin()[:4] != visits[0].cell[:4]:
+            raise other_way()
         starts: dict[int, list[Any]] = {}
         for at, (first, following) in enumerate(pairwise(waypoints)):
             # The path may have waited there. Its last moment is then the one that leads on.
@@ -133,17 +141,20 @@ class Route:
             for steps in dict.fromkeys(times[:1] + times[-_MOMENTS:]):
                 if start := _start(own, actions[:steps], saves[steps - 1], first.cell):
                     starts.setdefault(at, []).append(start)
-        if own.begin()[:4] != visits[0].cell[:4]:
-            raise other_way()
         keys = np.array([visit.key for visit in waypoints])
         steady = np.array([visit.cell.steady for visit in waypoints])
-        ended = visits[-1].ended
-        return cls(explored.seed, explored.bins, actions, keys, steady, starts, until, ended)
+        ending = until, visits[-1].ended, explored.grid, until in own.env.event_deeds
+        return cls(explored.seed, explored.bins, actions, keys, steady, starts, *ending)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Route":
+        tree = migrations.route(tree_from_bytes(data, "route", VERSION))
+        tree["grid"] = tree["grid"] and Grid(*tree["grid"])
+        return cls(**tree)
 
     def to_bytes(self) -> bytes:
-        return tree_to_bytes(
-            {each.name: getattr(self, each.name) for each in fields(self)}, VERSION
-        )
+        tree = {each.name: getattr(self, each.name) for each in fields(self)}
+        return tree_to_bytes(tree | {"grid": self.grid and tuple(self.grid)}, VERSION)
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -77,7 +77,8 @@ class RouteEnv(BatchWrapper):
     ) -> None:
         super().__init__(env)
         self._route, self._config, self._stage = route, config, stage
-        self._cells = Cells(env, route.bins)
+        self._cells = Cells(env, route.bins, route.grid)
+        self._event = env.event_names.index(route.until or "") if route.until_event else None
 
     def prepare(self, count: int, horizon: int, detail: bool) -> None:
         self.env.prepare(count, horizon + len(self._route.actions), detail)
@@ -98,13 +99,16 @@ class RouteEnv(BatchWrapper):
                 terminated[at] and self._route.ends_task and self._route.is_near_end(progress.at)
             )
             won = info["is_success"][at] if "is_success" in info else arrived
+            finished = won and terminated[at]
+            if self._event is not None:
+                finished = won = info["events"][at, self._event] > 0
             if rewards[at] > 0 and self._route.counts_rewards:
                 progress.rewards += 1
                 astray = not (won or self._route.expects(progress.rewards, progress.at))
                 cell = cell._replace(lost=cell.lost or astray)
             if not self.env.restorable:
                 progress.actions.append(actions[at].copy())
-            events[at], over[at] = self._advance(progress, cell, terminated[at], won)
+            events[at], over[at] = self._advance(progress, cell, terminated[at], finished)
             done = progress.furthest - progress.first >= self._config.span and cell.steady
             cut[at] = done or events[at, FAILED]
             if not over[at]:
@@ -121,21 +125,22 @@ class RouteEnv(BatchWrapper):
     def restore(self, row: int, saved: Any) -> None:
         numbers, way = saved
         self._rows[row] = _Progress(*numbers)
-        self._rows[row].actions = [] if self.env.restorable else list(way)
+        replayed = isinstance(way, np.ndarray)
+        self._rows[row].actions = list(way) if replayed else []
         rows = np.array([row])
         seen = self.env.restart(rows, [self._rows[row].seed])
-        if self.env.restorable:
-            self.env.restore(row, plain_copy(way))
-        else:
+        if replayed:
             go_to(self.env, rows, [way], seen)
+        else:
+            self.env.restore(row, plain_copy(way))
 
     def _advance(
-        self, progress: _Progress, cell: Cell, terminated: bool, won: bool
+        self, progress: _Progress, cell: Cell, terminated: bool, finished: bool
     ) -> tuple[tuple[float, ...], bool]:
         """Return a step's events, and whether the episode is over."""
         route, before, end = self._route, progress.furthest, len(self._route) - 1
         at = progress.at if cell.lost else route.locate(cell, progress.rewards, progress.at)
-        at = end if won and terminated else min(at, end - route.ends_task)
+        at = end if finished else min(at, end - (route.ends_task or route.until_event))
         stage = self._stage
         gained = stage.heights[at] - stage.heights[progress.at]
         gained = min(max(gained, -_LEAP), _LEAP) + _FINISH * (at == end)

@@ -1,22 +1,25 @@
 """The archive and the route that a run holds."""
 
+from rlsys import migrations
 from rlsys.core.errors import InputError
-from rlsys.core.trees import tree_from_bytes
 from rlsys.envs.actions import Actions
 from rlsys.exploring.archive import Archive
-from rlsys.exploring.route import VERSION, Route
+from rlsys.exploring.route import Route
 from rlsys.job.schema import Job
 from rlsys.sampling.players import Routes
+from rlsys.store.manifest import MANIFESTS, STAGES, tagged
 from rlsys.store.run import Run, split_checkpoint
 
-ARCHIVE_FILE, ROUTE_FILE = "route/archive.safetensors", "route/route.safetensors"
+ROUTE_FILE, STAGE = "route/route.safetensors", "exploring"
 
 
 def archive_of(run: Run) -> Archive | None:
     """Return what it has explored, be it by way of training or before that."""
     if not run.learns:
         return Archive.from_tree(run.state().learned["archive"])
-    return Archive.from_bytes(data) if (data := run.input(ARCHIVE_FILE)) else None
+    if tagged(stage := run.folder.below(f"{STAGES}/{STAGE}"), MANIFESTS):
+        return archive_of(Run.open(stage.location))
+    return Archive.from_bytes(data) if (data := run.input(migrations.ARCHIVE_INPUT)) else None
 
 
 def route_of(run: Run) -> Route | None:
@@ -25,7 +28,7 @@ def route_of(run: Run) -> Route | None:
 
 
 def route_from(data: bytes | None) -> Route | None:
-    return Route(**tree_from_bytes(data, "route", VERSION)) if data else None
+    return Route.from_bytes(data) if data else None
 
 
 def routes_player(name: str, run: Run, job: Job) -> Routes:

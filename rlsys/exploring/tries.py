@@ -11,6 +11,7 @@ import numpy as np
 from rlsys.core.data import plain_copy
 from rlsys.envs.actions import Actions
 from rlsys.envs.cells import Cell
+from rlsys.exploring.adapting import Glimpse
 from rlsys.exploring.archive import (
     BEST,
     TIMINGS,
@@ -28,6 +29,7 @@ from rlsys.exploring.archive import (
     timing_of,
 )
 from rlsys.exploring.config import ExploreConfig
+from rlsys.exploring.grid import Grid
 from rlsys.exploring.walker import ROW, Walker
 from rlsys.sampling.snapshots import saved_state
 from rlsys.sampling.statistics import EpisodeStatistics
@@ -41,6 +43,8 @@ _SHORTCUT = 0.9
 _BLOCK = 48
 # The share of tries among default cells that draw a new action at every step.
 _UNREPEATED = 0.5
+# One in so many steps is sampled for the search of a grid.
+_GLIMPSES = 8
 _NO_RETURN = (
     "a path did not lead to its cell when its actions were played again, so the environment has "
     "randomness of its own"
@@ -56,6 +60,7 @@ class ArchiveIndex(NamedTuple):
     deeds: dict[str, Path]
     legs: int
     first_save: bytes
+    grid: Grid | None
 
 
 class Start(NamedTuple):
@@ -64,6 +69,7 @@ class Start(NamedTuple):
     #: The simulator's state, which is compressed if it is `stored`. Or the path's actions.
     way: Any
     stored: bool = True
+    sketch: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,8 @@ class Explorer:
         self._deeds = dict(known.deeds)
         self._legs: list[Leg] = []
         self._visits: defaultdict[int, float] = defaultdict(float)
+        self._glimpses: list[Glimpse] = []
+        self._steps = 0
 
     def explore(self, shard: ExploreShard) -> tuple[ArchiveUpdate, EpisodeStatistics]:
         left, starts, outcomes, astray = shard.steps, cycle(shard.starts), [], False
@@ -131,8 +139,8 @@ class Explorer:
             else:
                 left, astray = left - 1, True
         entries = {
-            key: ArchiveEntry(place, path, self._stored(way))
-            for key, (place, path, way, _) in self._found.items()
+            key: ArchiveEntry(place, path, self._stored(way), sketch)
+            for key, (place, path, way, _, sketch) in self._found.items()
         }
         deeds = {k: path for k, path in self._deeds.items() if path != self._known.deeds.get(k)}
         returns, lengths = np.array(outcomes).reshape(-1, 2).T
@@ -141,10 +149,11 @@ class Explorer:
             {"steps": shard.steps}, fault=fault, broken=astray * _NO_RETURN or None
         )
         statistics = EpisodeStatistics.of(returns, lengths, None).merge(rest)
-        return ArchiveUpdate(self._legs, entries, deeds, dict(self._visits)), statistics
+        update = ArchiveUpdate(self._legs, entries, deeds, dict(self._visits), self._glimpses)
+        return update, statistics
 
     def _return_to(self, start: Start) -> bool:
-        if not self._walker.env.restorable:
+        if isinstance(start.way, np.ndarray):
             cell = self._walker.replay(start.way.astype(self._actions.dtype))
             return cell is not None and cell[:4] == start.place[:4]
         way, first = start.way, self._known.first_save
@@ -160,13 +169,19 @@ class Explorer:
         here, useful, length = start.place[:4], 0, begins
         record = records.get(here) or self._look_up(here)
         seen = {here: record.rows[self._timing(begins)]}
+        cells, sketch = self._walker.cells, np.frombuffer(start.sketch, np.uint8)
         for action in self._draws(min(most, self._horizon - begins)):
-            reward, ended, won, cell = step(action)
+            reward, ended, won, cell, deeds = step(action)
+            if self._known.grid:
+                before, sketch, self._steps = sketch, cells.sketch, self._steps + 1
+                if not (self._steps % _GLIMPSES or ended or cell.lost):
+                    self._glimpses.append(Glimpse(before, sketch))
             taken.append(action)
             score, length = score + reward, length + 1
             ended = ended or length == self._horizon
-            if (reward > 0 or ended or cell.deed) and self._note_deeds(
-                [cell.deed, BEST * (reward > 0 or ended), WON * won], Path(leg, length, score)
+            if (reward > 0 or ended or cell.deed or deeds) and self._note_deeds(
+                [cell.deed, *deeds, BEST * (reward > 0 or ended), WON * won],
+                Path(leg, length, score),
             ):
                 useful = len(taken)
             if ended or cell.lost:
@@ -231,7 +246,8 @@ class Explorer:
             way = saved_state(env, 0)
         else:
             way = np.concatenate([start.way, np.array(taken, start.way.dtype)])
-        self._found[record.key + timing] = Start(place_of(cell), path, way, False)
+        sketch = self._walker.cells.sketch.tobytes()
+        self._found[record.key + timing] = Start(place_of(cell), path, way, False, sketch)
 
     def _note_deeds(self, deeds: list[str], path: Path) -> bool:
         better = [d for d in deeds if d and improves_deed(d, path, self._deeds.get(d))]

@@ -118,7 +118,9 @@ class ArchiveWorld(World):
         return min(self._through(plan), key=lambda each: each.times[len(plan) - 1])
 
     def domain(self) -> Domain:
-        return Domain([*self._deeds, *self._events], world=self)
+        return Domain(
+            [*self._deeds, *(e for e in self._events if plain(e) not in self._deeds)], world=self
+        )
 
     def _through(self, steps: Plan) -> Iterator[WordedRoute]:
         return (each for each in self._routes if each.steps[: len(steps)] == steps)

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, PrivateAttr
 
 from rlsys.core.errors import InputError
 from rlsys.job.agents import AgentsConfig
+from rlsys.job.distillation import DistillationConfig
 from rlsys.job.env import EnvConfig
 from rlsys.job.language import LanguageConfig
 from rlsys.job.policy import PolicyConfig
@@ -217,6 +218,7 @@ class Job(Section):
     language: LanguageConfig | None = None
     route: RouteConfig | None = None
     agents: AgentsConfig | None = None
+    distillation: DistillationConfig | None = None
     runtime: RuntimeConfig = RuntimeConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -250,4 +252,13 @@ class Job(Section):
 
     @property
     def shaped(self) -> bool:
-        return self.language is not None and self.language.potential != "none"
+        return not self.teacher and self.language is not None and self.language.potential != "none"
+
+    @property
+    def teacher(self) -> str | None:
+        """The job that trains a teacher first, and that takes over `language` and `route`."""
+        return self.distillation.teacher if self.distillation else None
+
+    @property
+    def routed(self) -> bool:
+        return self.route is not None and not self.teacher

@@ -15,7 +15,7 @@ from rlsys.language.preparing import prepare
 from rlsys.language.reward import LanguageReward
 from rlsys.language.shaper import LanguageShaper
 from rlsys.store.run import Stored
-from rlsys.training.features import Feature
+from rlsys.training.features import Feature, Stages
 from rlsys.training.setup import Setup
 
 _MOST_SHOWN = 20
@@ -65,7 +65,7 @@ class LanguageFeature(Feature):
     def check(self) -> None:
         self._instruction = Instruction(self.prepared.job, self.prepared.env)
 
-    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+    def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
         return self._instruction.resolve(use_ray=workers > 0)[1]
 
     def attach(self, setup: Setup, files: Mapping[str, bytes]) -> Setup:

@@ -21,7 +21,7 @@ def follows_route(job: Job) -> bool:
     """A goal does, unless the environment comes with a planner's domain of its own."""
     if job.language and job.language.goal:
         return job.shaped and job.env.id not in ENV_DOMAINS
-    return job.route is not None
+    return job.routed
 
 
 def request_of(goal: str, job: Job) -> Request:

@@ -150,6 +150,23 @@ class Policy:
         push: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Decision:
         """Args: `push` is told the rows' noise, and returns what to add to continuous samples."""
+        decision = self.choose(features, live, masks, push)
+        self.acted(decision.actions, live)
+        return decision
+
+    def acted(self, actions: np.ndarray, live: np.ndarray) -> None:
+        """Tell the belief filter which actions were taken."""
+        if self._filter:
+            self._filter.advance(actions, live)
+
+    def choose(
+        self,
+        features: np.ndarray,
+        live: np.ndarray,
+        masks: Masks = None,
+        push: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    ) -> Decision:
+        """As `decide`, for actions that may not be the ones taken."""
         inputs = self.inputs(features)
         noise: Any = self._noise.draw(live) if self._noise else None
         if len(live) == len(self._all):
@@ -166,10 +183,7 @@ class Policy:
         if push and (continuous := np.count_nonzero(~self._actions.chosen)):
             pushed = samples.astype(float)
             pushed[:, -continuous:] += push(noise, live)[:, -continuous:]
-        actions = self.distribution.actions(pushed)
-        if self._filter:
-            self._filter.advance(actions, live)
-        return Decision(actions, outputs, samples)
+        return Decision(self.distribution.actions(pushed), outputs, samples)
 
     def gradients(
         self, inputs: np.ndarray, mask: np.ndarray, upstream: Sequence[np.ndarray]

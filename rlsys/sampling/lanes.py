@@ -150,7 +150,7 @@ class Lanes:
         returns, diverged = go_to(env, rows, pasts, seen, state["idle"][rows])
         if not place["segments"]:
             self.policy.sense(seen, in_shard)
-        elif not env.restorable:
+        elif place["actions"] is not None:
             diverged |= checksums(seen) != state["checks"][rows]
             diverged |= returns != state["returns"][rows]
         if (diverged := anyone(diverged, env.agents)).any():

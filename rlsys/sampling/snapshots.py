@@ -42,19 +42,19 @@ def go_to(
     """Advance rows that were just restarted. Return what each earned, and whether it ended early.
 
     Args:
-        pasts: For each row a `snapshot` if the environment is restorable, and else the actions to
-            replay. None leaves the row at its start.
+        pasts: For each row a `snapshot`, or else the actions to replay. None leaves the row at its
+            start.
         seen: The rows' observations, which are updated in place.
         idle: Whether each row is an agent that is known to leave its game on the way.
     """
     returns, ended = np.zeros(len(rows)), np.zeros(len(rows), bool)
-    if env.restorable:
-        for at, past in enumerate(pasts):
-            if past:
-                env.restore(int(rows[at]), plain_copy(past[0]))
-                seen[at : at + 1] = np.frombuffer(past[1], seen.dtype).reshape(seen[:1].shape)
-        return returns, ended
-    lengths, t = np.array([0 if past is None else len(past) for past in pasts]), 0
+    lengths, t = np.zeros(len(rows), int), 0
+    for at, past in enumerate(pasts):
+        if isinstance(past, tuple):
+            env.restore(int(rows[at]), plain_copy(past[0]))
+            seen[at : at + 1] = np.frombuffer(past[1], seen.dtype).reshape(seen[:1].shape)
+        elif past is not None:
+            lengths[at] = len(past)
     while len(going := np.flatnonzero((lengths > t) & ~ended)):
         # The same rows go on until one has no actions left, or ends.
         live, end = rows[going], lengths[going].min()

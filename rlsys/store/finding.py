@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlsys.store.folder import Folder
-from rlsys.store.manifest import DRIVERS, MANIFESTS
+from rlsys.store.manifest import DRIVERS, MANIFESTS, STAGES
 
 #: The subfolder in which a sweep or a tuning keeps its trials.
 TRIALS = "runs"
@@ -20,6 +20,7 @@ def stored_below(folder: Folder) -> list[Folder]:
     else:
         parents = {tuple(name.split("/")[:-1]) for name in folder.names(recursive=True)}
         found = [parts[:-1] for parts in parents if parts and parts[-1] in _MARKS]
+        found = [parts for parts in found if STAGES not in parts]
         names = ["/".join(parts) for parts in found if not any(p.startswith(".") for p in parts)]
     return [folder.below(name) if name else folder for name in sorted(set(names))]
 

@@ -20,7 +20,7 @@ from rlsys.job.data_files import DataFiles
 from rlsys.repro.promise import break_promise
 from rlsys.store.folder import Entry, Folder, StorageError, entry_of
 from rlsys.store.live import Live
-from rlsys.store.manifest import DRIVERS, LOCK, MANIFESTS, Manifest, age, manifests, tagged
+from rlsys.store.manifest import DRIVERS, LOCK, MANIFESTS, STAGES, Manifest, age, manifests, tagged
 
 
 def holds_results(folder: Folder, kind: str, resume: bool) -> bool:
@@ -47,7 +47,7 @@ def _require_unused(folder: Folder, kind: str) -> None:
         return
     if DRIVERS not in entries:
         raise InputError(f"{folder} holds other files. Choose a new or empty folder for --out.")
-    names = folder.names(recursive=True)
+    names = [name for name in folder.names(recursive=True) if not name.startswith(f"{STAGES}/")]
     expected = set(tagged(folder, DRIVERS))
     for _, plan in manifests(folder, DRIVERS):
         if plan and plan.content.get("first"):

@@ -17,6 +17,8 @@ from rlsys.store.readers import for_each_file
 VERSION = 2
 # Readers of Parquet folders pass over names that begin with an underscore.
 MANIFESTS, DRIVERS = "_manifests", "_drivers"
+#: Where a run keeps the runs that came before its own training.
+STAGES = "_stages"
 LOCK = f"{DRIVERS}/.lock"
 #: A driver's tag: a number that rises with each driver, and four random digits.
 TAG = r"([0-9]{6,})[0-9a-f]{4}"

@@ -19,6 +19,7 @@ BUILT_IN = {
     "reinforce": "rlsys.algorithms.reinforce:Reinforce",
     "pegasus": "rlsys.algorithms.pegasus:Pegasus",
     "cloning": "rlsys.cloning.algorithm:Cloning",
+    "distillation": "rlsys.distillation.algorithm:Distillation",
     "qlearning": "rlsys.algorithms.qlearning:QLearning",
     "explore": "rlsys.exploring.algorithm:Explore",
 }
@@ -51,7 +52,7 @@ def settled(job: Job, images: bool = False, atari: bool = False) -> Job:
     job = with_defaults(with_presets(job, kind, images, atari), kind.defaults(images, atari))
     if job.shaped and not kind.shapes:
         raise InputError(f'{name} takes no language reward. Set language.potential = "none".')
-    if job.route and not kind.shapes:
+    if job.routed and not kind.shapes:
         raise InputError(f"{name} takes no shaping, so it cannot follow a route. Remove [route].")
     if job.evaluation.every and not kind.learns:
         raise no_policy(name, "Remove evaluation.every.")

@@ -1,6 +1,7 @@
 """How features plug into training. The core knows them by their lines in `CATALOGUE` alone."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from rlsys.algorithms.interface import Algorithm
 from rlsys.core.data import Parameters
 from rlsys.envs.batch import BatchEnv
 from rlsys.job.schema import Job
+from rlsys.store.checkpoint import Checkpoint
 from rlsys.store.run import Run
 from rlsys.training.setup import Setup
 
@@ -18,11 +20,32 @@ if TYPE_CHECKING:
 #: Their wrappers go around the algorithm in this order, innermost first.
 CATALOGUE = {
     "rlsys.agents.feature:AgentsFeature": (),
+    "rlsys.distillation.feature:DistillationFeature": (),
     "rlsys.cloning.feature:CloningFeature": (),
     "rlsys.exploring.feature:RouteFeature": ("route", "language.goal"),
     "rlsys.language.feature:LanguageFeature": ("language",),
     "rlsys.curriculum.feature:CurriculumFeature": ("env.curriculum",),
 }
+
+
+class Stages(ABC):
+    """Runs that come before a new run's own training. They are kept in its folder, and resume."""
+
+    @abstractmethod
+    def run(
+        self,
+        name: str,
+        job: Job,
+        *,
+        init_from: str | None = None,
+        workers: int | None = None,
+        done: Callable[[Checkpoint], bool] | None = None,
+    ) -> Run:
+        """Carry a stage on to its end, or until its state is `done`.
+
+        Args:
+            workers: Fewer than the run's own.
+        """
 
 
 class Feature:
@@ -66,7 +89,7 @@ class Feature:
     def require_memory(self) -> None:
         """Refuse what the feature would keep in a learner on this machine, if it cannot fit."""
 
-    def resolve(self, workers: int, on_cluster: bool) -> dict[str, bytes]:
+    def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
         """Return its files. Ray is running by now, if there are workers."""
         return {}
 

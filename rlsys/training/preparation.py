@@ -1,7 +1,7 @@
 """What the driver resolves once for training: environment, algorithm, weights and features."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -33,7 +33,7 @@ from rlsys.training.catalog import (
     settled,
     with_presets,
 )
-from rlsys.training.features import features, features_of
+from rlsys.training.features import Stages, features, features_of
 from rlsys.training.setup import Setup
 
 logger = logging.getLogger("rlsys")
@@ -84,10 +84,12 @@ class Preparation:
                     "raise algorithm.learners, which can be as many as the lanes."
                 )
             with single_threaded():
-                self.parameters = joined(self._first_parameters())
+                self.parameters = joined(_first_parameters(self.policies.values(), job.seed))
         except BaseException:
             env.close()
             raise
+        #: What `--init-from` names, if anything.
+        self.source = ""
         self.origin: dict[str, str] | None = None
         #: What looks wrong in the input, for the result's warnings.
         self.doubts: list[str] = []
@@ -95,7 +97,7 @@ class Preparation:
 
     def start_from(self, other: str | Path | None = None) -> None:
         """Do the checks that only a new run needs, and take its first weights from `other`."""
-        source = str(other or "")
+        self.source = source = str(other or "")
         reader = next((each for each in self._features if source and each.reads(source)), None)
         origin = Run.open(split_checkpoint(source)[0]) if source and not reader else None
         if self.setup.kind.learns:
@@ -112,9 +114,24 @@ class Preparation:
             self.parameters = reader.first_parameters(source)
             self.origin = {"run": without_secrets(source), "digest": self.parameters.digest()}
         elif origin:
-            self._take_weights(source, origin)
-            for feature in self._features:
-                feature.inherit(origin)
+            digest = self.take_over(origin, source)
+            self.origin = {"run": without_secrets(source), "digest": digest}
+
+    def fits(self, name: str, run: Run) -> bool:
+        """Whether this job's policies can start from the weights of a run's checkpoint."""
+        try:
+            self._taken(name, run)
+        except InputError:
+            return False
+        return True
+
+    def take_over(self, run: Run, name: str = "") -> str:
+        """Start from the weights of a run's checkpoint, and return their digest."""
+        specs, self.parameters, digest = self._taken(name or run.folder.name, run)
+        self._use(specs)
+        for feature in self._features:
+            feature.inherit(run)
+        return digest
 
     @cached_property
     def buffer(self) -> BufferNeeds | None:
@@ -132,11 +149,11 @@ class Preparation:
         if self.buffer and new_folder:
             self.buffer.require_disk(new_folder)
 
-    def resolve(self, workers: int, on_cluster: bool = False) -> tuple[Setup, dict[str, bytes]]:
+    def resolve(self, workers: int, stages: Stages) -> tuple[Setup, dict[str, bytes]]:
         """After `start_from`, return the setup, and the files to store for `restore`."""
         files: dict[str, bytes] = {}
         for feature in self._features:
-            files |= feature.resolve(workers, on_cluster)
+            files |= feature.resolve(workers, stages)
         return self._attached(self.setup, files), files
 
     def restore(self, run: Run) -> Setup:
@@ -192,26 +209,26 @@ class Preparation:
         named = {name: policy.spec for name, policy in self.policies.items() if name}
         self.setup = self.setup.with_task(policy=specs[0], policies=named)
 
-    def _first_parameters(self) -> list[Parameters]:
-        generator = stream(self.job.seed, Stream.WEIGHTS)
-        return [policy.initial(generator) for policy in self.policies.values()]
-
     def _attached(self, setup: Setup, files: dict[str, bytes]) -> Setup:
         for feature in self._features:
             setup = feature.attach(setup, files)
         return setup
 
-    def _take_weights(self, name: str, run: Run) -> None:
+    def _taken(self, name: str, run: Run) -> tuple[list[PolicySpec], Parameters, str]:
         stored, specs, sources = Learned.of(name, run.policies(split_checkpoint(name)[1])), [], []
         for view, policy in zip(self._views.values(), self.policies.values(), strict=True):
             sources.append(stored.playing(next(iter(view.agent_names), None), or_any=True))
             sources[-1].spec.require_fit(name, view, self.job.env.id)
             # Its weights are made for inputs that are scaled as they were.
             specs.append(replace(policy.spec, robust=sources[-1].spec.robust))
-        self._use(specs)
-        given = sources, self.policies.values(), self._first_parameters()
-        self.parameters = joined(list(map(_taken_over, *given)))
-        self.origin = {"run": without_secrets(name), "digest": stored.parameters.digest()}
+        policies = list(map(Policy, specs))
+        given = sources, policies, _first_parameters(policies, self.job.seed)
+        return specs, joined(list(map(_taken_over, *given))), stored.parameters.digest()
+
+
+def _first_parameters(policies: Iterable[Policy], seed: int) -> list[Parameters]:
+    generator = stream(seed, Stream.WEIGHTS)
+    return [policy.initial(generator) for policy in policies]
 
 
 def _taken_over(source: Learned, policy: Policy, first: Parameters) -> Parameters:

@@ -107,7 +107,7 @@ def test_a_run_that_drops_everything_stops(job_file, tmp_path):
         rlsys.train(job, {"rollout.non_finite": "drop"}, workers=0, out=tmp_path / "run")
 
 
-def test_init_from_takes_the_weights_and_refuses_another_shape(job_file, tmp_path):
+def test_init_from_takes_the_weights_and_cannot_change_on_resume(job_file, tmp_path):
     first = rlsys.train(job_file(), workers=0, out=tmp_path / "a")
     rlsys.train(
         job_file(), {"steps": 1, "seed": 5}, workers=0, out=tmp_path / "b", init_from=first.run
@@ -115,8 +115,6 @@ def test_init_from_takes_the_weights_and_refuses_another_shape(job_file, tmp_pat
     assert Run.open(tmp_path / "b").policy("0")[1].digest() == first.digest
     with pytest.raises(rlsys.InputError, match="change with --init-from"):
         rlsys.train(job_file(), out=first.run, init_from=tmp_path / "b", resume=True)
-    with pytest.raises(rlsys.InputError, match=r"policy.hidden = \[64\]"):
-        rlsys.train(job_file(), {"policy.hidden": [3]}, out=tmp_path / "c", init_from=first.run)
 
 
 def test_a_loaded_policy_acts_as_it_did_in_evaluation_and_needs_no_ray(job_file, tmp_path):

@@ -63,7 +63,7 @@ def test_an_archive_keeps_the_best_path_and_its_state_for_every_cell(iterations)
         archive = Archive.from_bytes(archive.updated(findings).to_bytes())
         assert archive.keys.tolist() == sorted(best)
         for row, key in enumerate(sorted(best)):
-            _, path, saved = archive.entry(row)
+            _, path, saved, _ = archive.entry(row)
             assert (path.score, archive.actions_of(path).tolist()) == best[key]
             assert decompressed(saved, archive.first_save) == (best[key][1] or [0])
         assert selection_probabilities(archive).sum() == pytest.approx(1)
@@ -71,7 +71,7 @@ def test_an_archive_keeps_the_best_path_and_its_state_for_every_cell(iterations)
 
 def test_an_archive_of_a_later_format_is_refused():
     with pytest.raises(InputError, match="newer rlsys"):
-        Archive.from_tree(begun().to_tree() | {"version": 2})
+        Archive.from_tree(begun().to_tree() | {"version": 3})
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=2, max_size=30))

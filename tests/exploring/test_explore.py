@@ -103,7 +103,7 @@ def test_every_path_of_the_game_leads_to_its_cell_in_a_bare_emulator(tmp_path):
     explore("montezuma-explore", tmp_path, steps=1000, **{"rollout.segment": 250})
     archive, ale = archive_of(Run.open(tmp_path)), emulator.acquire()
     for row in np.argsort(archive.lengths)[-4:]:
-        (x, y, *_), path, _ = archive.entry(row)
+        (x, y, *_), path, *_ = archive.entry(row)
         emulator.set_up(ale, {})
         assert sum(map(ale.act, archive.actions_of(path).tolist())) == path.score
         assert (ale.getRAM()[emulator.X] // 8, ale.getRAM()[emulator.Y] // 12) == (x, y)

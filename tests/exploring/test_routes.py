@@ -6,6 +6,7 @@ from tiny_runs import replays, resumes_alike
 
 import rlsys
 from rlsys.envs.cells import Cell
+from rlsys.exploring.algorithm import Explore
 from rlsys.exploring.curriculum import RouteCurriculum
 from rlsys.exploring.route import Route
 from rlsys.exploring.stored import archive_of, route_of
@@ -148,3 +149,54 @@ def test_practice_starts_just_before_the_waypoint_where_it_fails(vault, tmp_path
     assert np.mean([20 <= at <= 30 for at, _ in draws]) > 0.7
     assert (metrics["route_failures"], costs[30]) == (1, 2) and costs[29] > 7
     assert np.diff(heights)[29:32].round().tolist() == [1, 7, 1]
+
+
+def test_a_jobs_event_is_a_goal(vault, tmp_path):
+    events = {"reach the far wall": {"observation": 0, "above": 119}}
+    changes = {"steps": 8000, "env.events": events, "language.goal": "get to the far wall"}
+    run = train(vault("Vault", length=60), tmp_path / "run", QLEARNING, **changes).run
+    assert route_of(Run.open(run)).until == "reach the far wall"
+    assert rlsys.evaluate(run, workers=0)["success_rate"] == 1
+
+
+def test_an_event_that_no_cell_shows_must_still_be_done(vault, tmp_path):
+    events = {"stumble": {"observation": 0, "equals": 40, "action": 2}}
+    changes = {"steps": 4000, "env.events": events, "route.deed": "stumble"}
+    run = train(vault("Vault", length=60), tmp_path / "run", QLEARNING, **changes).run
+    assert route_of(Run.open(run)).until_event
+    assert rlsys.evaluate(run, workers=0)["success_rate"] == 1
+
+
+@pytest.mark.parametrize("goal", [{"language.goal": "ring the bell"}, {"route.deed": "fly"}])
+def test_a_goal_that_can_never_appear_is_refused_before_exploring(goal, vault, tmp_path):
+    with pytest.raises(rlsys.InputError, match=r"no plan|no deed"):
+        train(vault("Vault"), tmp_path / "run", **goal)
+    assert not (tmp_path / "run/_stages").exists()
+
+
+def test_exploring_that_ends_too_soon_or_is_interrupted_is_kept_and_resumed(vault, tmp_path):
+    job, out = vault(length=50), tmp_path / "run"
+    settings = PPO | {"steps": 1, "route": {"deed": "finish the task", "explore_steps": 20_000}}
+    settings["env.options.max_episode_steps"] = 400
+    whole = rlsys.train(job, settings, workers=0, out=tmp_path / "whole")
+    with pytest.raises(rlsys.InputError, match=r"kept in .*_stages/exploring.*--resume"):
+        rlsys.train(
+            job,
+            settings | {"route.explore_steps": 1, "route.deed": "ring the bell"},
+            workers=0,
+            out=out,
+        )
+    assert Run.open(out / "_stages/exploring").steps() == 2048
+
+    def interrupt(self, state, on, iterate=Explore.iterate):
+        assert on.iteration > 0
+        if on.iteration == 2:
+            raise KeyboardInterrupt
+        return iterate(self, state, on)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Explore, "iterate", interrupt)
+        rlsys.train(job, settings, workers=0, out=out, resume=True)
+    assert Run.open(out / "_stages/exploring").steps() == 4096
+    assert rlsys.train(job, settings, workers=0, out=out, resume=True).digest == whole.digest
+    assert archive_of(Run.open(out)).digest() == archive_of(Run.open(whole.run)).digest()

@@ -200,11 +200,11 @@ def test_drift_moves_only_the_continuous_values_of_a_mixed_action():
     assert actions[0, 1:4] == pytest.approx([1, 5, 100 + samples[0, -1]])
 
 
-def test_a_run_starts_only_from_weights_of_its_own_distribution(tmp_path):
+def test_a_distribution_of_ones_own_starts_only_from_its_own_weights(tmp_path):
     own = {"policy.distribution": SQUASHED}
-    run = train(tmp_path / "run", "ppo", 1, **own).run
+    run = train(tmp_path / "run", "ppo", 1).run
     rlsys.collect(run, episodes=2, workers=0, out=tmp_path / "data")
-    for source, keys in ((run, {}), (tmp_path / "data", own)):
+    for source in (run, tmp_path / "data"):
         with pytest.raises(rlsys.InputError, match=r"policy\.distribution"):
             job, out = tmp_path / "job.toml", tmp_path / "new"
-            rlsys.train(job, STEER | keys, workers=0, out=out, init_from=source)
+            rlsys.train(job, STEER | own, workers=0, out=out, init_from=source)

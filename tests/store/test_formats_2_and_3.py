@@ -5,10 +5,11 @@ import shutil
 import numpy as np
 import pytest
 from commands import ROOT
-from small import places
+from small import places, replayed
 
 import rlsys
 from rlsys.core.trees import tree_from_bytes
+from rlsys.exploring.stored import archive_of
 from rlsys.store.run import Run
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -81,3 +82,26 @@ def test_the_resumed_learner_has_the_stored_critic_and_optimizer(tmp_path):
     after = Run.open(resumed("ppo-v2", tmp_path / "run", steps=run.steps() + 1).run).state()
     assert after.learner[""]["updates"] == stored["updates"] + 1
     assert after.learner[""]["optimizer"]["steps"] > stored["adam_steps"] > 0
+
+
+def test_lanes_that_were_stored_as_actions_go_on_where_they_are_now_restored(tmp_path):
+    result = resumed("hopper-v2", tmp_path / "run", steps=120)
+    assert result.episodes and "new episodes were started" not in str(result.warnings)
+    assert replayed(SAMPLES / "hopper-v2") and not replayed(result.run)
+
+
+def test_an_archive_of_format_1_goes_on_with_its_fixed_cells(tmp_path):
+    before = archive_of(Run.open(out := shutil.copytree(SAMPLES / "archive-v1", tmp_path / "run")))
+    found = rlsys.explore(out / "job.toml", {"steps": 600}, workers=0, out=out, resume=True)
+    after = archive_of(Run.open(out))
+    assert after.grid is None and {*before.keys} < {*after.keys}
+    assert found["best_return"] >= 17 and "did not lead" not in str(found["warnings"])
+    keys = {"steps": 1, "route.archive": str(out), "rollout.lanes": 1}
+    assert rlsys.train("InvertedPendulum-v5", keys, workers=0, out=tmp_path / "new").steps
+
+
+def test_a_route_of_format_1_is_trained_on_further(tmp_path):
+    result = resumed("route-v1", tmp_path / "run", steps=120)
+    run = Run.open(result.run)
+    assert result.episodes and run.state().shaping["record"][0].any()
+    assert archive_of(run).cells > 1

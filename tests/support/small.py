@@ -69,5 +69,12 @@ def places(run):
     return [unpack(place)["rows"] for place in Run.open(run).state().lanes["places"]]
 
 
+def replayed(run):
+    """Whether a run's lanes would be rebuilt from their actions."""
+    return any(
+        unpack(place)["actions"] is not None for place in Run.open(run).state().lanes["places"]
+    )
+
+
 def guess(observation):
     return random.randrange(2)

@@ -38,7 +38,7 @@ class MontezumaBatch(BatchEnv):
     event_examples = Path(__file__).with_name("event_examples.txt")
     action_names = emulator.ACTION_NAMES
     fps = 60 / emulator.FRAME_SKIP
-    restorable = restores_anywhere = names_cells = True
+    restorable = restores_anywhere = restores_in_place = names_cells = True
     deed_names = DEED_NAMES
     deed_examples = Path(__file__).with_name("deed_examples.txt")
 

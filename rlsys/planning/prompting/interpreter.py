@@ -153,7 +153,7 @@ class Interpreter:
 
     def _decide(self, clause: Command, choices: Sequence[Choice]) -> Plan:
         kind = self._prompter.is_open_ended, self.domain.has_routes
-        is_checked = clause.command and not (any(kind) or self._models.has_named_model)
+        is_checked = clause.command and not (kind[0] or self._models.has_named_model)
         checker = (lambda: self._models.entailment) if is_checked else None
         return decide(
             clause.text, choices, self._models.encoder, not clause.command, *kind, checker

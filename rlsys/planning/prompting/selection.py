@@ -88,8 +88,10 @@ def decide(
     if is_unclear:
         raise NoPlan(f"It is unclear whether {text!r} means {shown}. Say which.")
     verb = text.split(", ")[-1].split()[0]
-    if checker and not (is_light(verb) or is_function_word(verb) or verb in " ".join(best).split()):
-        # The model will take the nearest step for a verb that the domain lacks, such as "peel".
+    is_known = is_light(verb) or is_function_word(verb) or verb in " ".join(best).split()
+    if checker and (has_routes or not is_known):
+        # The model will take the nearest step for a verb that the domain lacks, such as "peel",
+        # and among an archive's few goals for any thing that it lacks.
         pair = text, " and ".join(map(with_articles, best))
         if all(checker().judge([each])[0].entailment < _UNRELATED for each in (pair, pair[::-1])):
             raise NoPlan(f"No step of this domain does {text!r}. The nearest would be {shown}.")
