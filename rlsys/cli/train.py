@@ -20,7 +20,7 @@ def command(
     init_from: Annotated[
         str | None,
         typer.Option(
-            help="A run whose weights to start from, or a dataset, a CSV or Parquet table, "
+            help="A run to start from or to distil, or a dataset, a CSV or Parquet table, "
             "or minari:ID to clone."
         ),
     ] = None,

@@ -31,7 +31,7 @@ def check(
     """
     loaded = load_job(job, overrides)
     with redacting_secrets([loaded]), closing(Preparation(loaded)) as prepared:
-        prepared.start_from()
+        prepared.start_from(None)
         prepared.require_room(on_cluster=False)
         goals, buffer = bool(compute_reward_of(prepared.env)), prepared.buffer
         prepared.close()  # The test run's copy may need what this one holds.

@@ -52,8 +52,8 @@ def train(
         workers: Rollout actors. 0 runs in this process, without Ray.
         out: The run's folder, a path or URI. By default a new one under `runs/`.
         resume: Continue the run in `out`, if there is one.
-        init_from: A run whose weights this one starts from, or a dataset, a CSV or Parquet table,
-            or minari:ID to clone.
+        init_from: A run whose weights this one starts from, or that it distils if they do not fit.
+            Or a dataset, a CSV or Parquet table, or minari:ID to clone.
         address: An existing Ray cluster. By default a private Ray is started.
         on_iteration: Called with the job, each iteration's metrics and, if it has a third
             parameter, the current policy. Numbers that it adds to the metrics are logged. What it

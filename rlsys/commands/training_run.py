@@ -36,7 +36,8 @@ from rlsys.repro.portably import require_portable
 from rlsys.repro.promise import break_promise, check_gpu
 from rlsys.sampling.rollout import roll_out
 from rlsys.store.checkpoint import Checkpoint, Iteration
-from rlsys.store.folder import without_secrets
+from rlsys.store.folder import Folder, without_secrets
+from rlsys.store.manifest import MANIFESTS, STAGES, tagged
 from rlsys.store.resume import last_whole_run
 from rlsys.store.run import Run
 from rlsys.store.run_writer import EventLog, RunWriter, first_manifest
@@ -115,7 +116,9 @@ class TrainingRun:
         workers = workers_for(options.workers, options.address, shards, env_factory)
         prepared.require_room(bool(options.address), None if begun else out.folder.path)
         if not begun:
-            prepared.start_from(options.init_from)
+            prepared.start_from(
+                options.init_from or (_begun_from(out.folder) if options.resume else "")
+            )
             _check_logged_info(self.job, prepared.env)
 
         inputs: dict[str, bytes] = {}
@@ -227,6 +230,13 @@ class TrainingRun:
             self._prepared.doubts.append(unreached)
         maximises = kind.learns and kind.maximises and not own_starts
         self._content.update(ended=None, maximises=maximises, exclusive=task.env_factory.exclusive)
+
+
+def _begun_from(folder: Folder) -> str:
+    """A resume need not repeat --init-from, also where only a stage has begun from it."""
+    stages = [folder.below(name) for name in folder.names(STAGES)]
+    runs = [Run.open(each.location) for each in stages if tagged(each, MANIFESTS)]
+    return next((run.content["init_from"]["run"] for run in runs if run.content["init_from"]), "")
 
 
 def _require_same_start(run: Run, init_from: str | Path | None) -> None:

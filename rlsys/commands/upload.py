@@ -123,7 +123,7 @@ class Upload:
             # A resume takes what its job leaves unset from a run that only the cluster may see.
             if command == "train" and (job.algorithm.name or not self.parameters.get("resume")):
                 with closing(Preparation(job)) as prepared:
-                    prepared.start_from()
+                    prepared.start_from(None if self.parameters.get("init_from") else "")
             check_evaluations(
                 [evaluated(job, Scripted(name, job.folder)) for name in scripted or ["random"]]
             )

@@ -160,12 +160,13 @@ class Distillation(Algorithm):
         if isinstance(features, Frames):
             features, index = features.frames, features.index
         rows = np.ascontiguousarray(features[np.arange(len(features))])
+        labels = batch.info.get(LABEL, batch.actions)  # `rlsys check` times it with no teacher.
         return {
             "features": rows.view(np.uint8) if rows.dtype.names else rows,
             "frames": index,
             "hidden_states": batch.hidden_states,
             "at": batch.at.ravel(),
-            "samples": samples_of(np.concatenate(batch.info[LABEL]), self.policy),
+            "samples": samples_of(np.concatenate(labels), self.policy),
             "masks": np.concatenate(batch.masks),
             "sequences": batch.sequences(longest),
         }

@@ -36,7 +36,8 @@ class DistillationFeature(Feature):
 
     def check(self) -> None:
         job = self.prepared.job
-        if not (self._wanted and not self.prepared.source):
+        source = self.prepared.source
+        if not self._wanted or source or (source is None and not job.teacher):
             return
         if not job.teacher:
             raise InputError(

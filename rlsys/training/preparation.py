@@ -88,16 +88,20 @@ class Preparation:
         except BaseException:
             env.close()
             raise
-        #: What `--init-from` names, if anything.
-        self.source = ""
+        #: What `start_from` was given.
+        self.source: str | Path | None = None
         self.origin: dict[str, str] | None = None
         #: What looks wrong in the input, for the result's warnings.
         self.doubts: list[str] = []
         self._features = features(self)
 
-    def start_from(self, other: str | Path | None = None) -> None:
-        """Do the checks that only a new run needs, and take its first weights from `other`."""
-        self.source = source = str(other or "")
+    def start_from(self, other: str | Path | None = "") -> None:
+        """Do the checks that only a new run needs, and take its first weights from `other`.
+
+        Args:
+            other: Empty if there is none, and None if that is not known here.
+        """
+        source, self.source = str(other or ""), other
         reader = next((each for each in self._features if source and each.reads(source)), None)
         origin = Run.open(split_checkpoint(source)[0]) if source and not reader else None
         if self.setup.kind.learns:

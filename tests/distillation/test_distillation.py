@@ -1,10 +1,12 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import tomli_w
 from tiny_runs import replays
 
 import rlsys
+from rlsys.distillation.algorithm import Distillation
 from rlsys.job.distillation import DistillationConfig
 from rlsys.store.run import Run
 
@@ -81,7 +83,10 @@ def test_weights_that_do_not_fit_are_distilled_before_the_jobs_own_training(
         "rlsys.distillation.feature.DistillationConfig", lambda: DistillationConfig(steps=500)
     )
     job = student(see, 64, **{"algorithm.name": "ppo", "policy.hidden": [5]})
-    result = rlsys.train(job, workers=0, out=tmp_path, init_from=teacher)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Distillation, "iterate", Mock(side_effect=KeyboardInterrupt))
+        rlsys.train(job, workers=0, out=tmp_path, init_from=teacher)
+    result = rlsys.train(job, workers=0, out=tmp_path, resume=True)
     run, stage = Run.open(tmp_path), Run.open(tmp_path / "_stages/distillation")
     assert run.policy("0")[1].digest() == stage.policy()[1].digest()
     assert score(result.run) == 6 and run.input("cloning/leash.npy")
@@ -106,6 +111,10 @@ def test_the_pixel_quest_hands_its_goal_to_its_teacher_and_is_judged_by_it(tmp_p
     assert Run.open(tmp_path / "_stages/teacher").job.route.deed == "get the orb"
     assert rlsys.load_policy(run).spec.observation_space.shape == (4, 84, 84)
     assert Run.open(run).input("teacher/deed.txt") == b"get the orb"
+
+
+def test_a_student_can_be_checked_before_it_has_a_teacher():
+    assert rlsys.check(student("mirror"))["algorithm"] == "distillation"
 
 
 @pytest.mark.parametrize(
