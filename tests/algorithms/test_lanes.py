@@ -88,7 +88,7 @@ def test_shaping_in_segments_is_that_of_whole_episodes(credit, horizon):
     keys |= {"rollout": {"lanes": 1, "segment": 7, "horizon": horizon}}
     with closing(Preparation(load_job("courier", keys))) as prepared:
         prepared.start_from()
-        setup = prepared.resolve(0)[0]
+        setup = prepared.resolve(0, None)[0]
     request, place, steps = SegmentRequest(prepared.parameters, 7), None, []
     for _ in range(16):
         # Each segment is played by a new worker, which has only the place to go by.

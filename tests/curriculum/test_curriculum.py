@@ -79,7 +79,7 @@ def test_a_resume_after_every_iteration_changes_no_bit(kind, tmp_path):
 
 def test_an_audit_retraces_an_episode_with_its_own_options():
     with closing(Preparation(load_job(JOB, LANES))) as prepared:
-        setup, _ = prepared.resolve(0)
+        setup, _ = prepared.resolve(0, None)
     sampler, shard = setup.build().sampler, LaneShard(0, 2)
     for level in (3, 5):
         sampler.begin({"level": level})

@@ -10,14 +10,14 @@ from rlsys.distillation.algorithm import Distillation
 from rlsys.job.distillation import DistillationConfig
 from rlsys.store.run import Run
 
-LAMP = "kinds.corridors:Lamp-v0"
+BEACON = "kinds.corridors:Beacon-v0"
 ROLLOUT = {"lanes": 4, "shard_size": 2, "segment": 16}
-TEACHER = {"steps": 1500, "env": {"id": LAMP}, "policy": {"hidden": [8]}, "rollout": ROLLOUT}
+TEACHER = {"steps": 1500, "env": {"id": BEACON}, "policy": {"hidden": [8]}, "rollout": ROLLOUT}
 
 
 def student(see, steps=256, **keys):
     own = {"env.options": {"see": see}, "steps": steps, "algorithm.name": "distillation"}
-    return {"env.id": LAMP, "rollout": ROLLOUT, **own, **keys}
+    return {"env.id": BEACON, "rollout": ROLLOUT, **own, **keys}
 
 
 def score(run):

@@ -98,7 +98,7 @@ def test_earlier_versions_damage_and_loops_of_links_are_listed_rightly(tmp_path)
     before = sorted(samples.rglob("*"))
     found = states(samples)
     assert (found.pop("turns-v2"), found.pop("ppo-v2")) == (("failed", 0), ("stopped", 0))
-    assert len(found) == 7
+    assert len(found) == 10
     for name in ("run-v1", "endless-v1", "qlearning-v2", "ppo-v3"):
         assert found[name] == ("finished", Run.open(samples / name).metrics()[-1]["steps"])
     assert sorted(samples.rglob("*")) == before

@@ -60,8 +60,8 @@ class Forgetful(Winding, rlsys.Restorable):
         self.at = saved
 
 
-class Lamp(gymnasium.Env):
-    """Go to the side that the lamp shows. `see` chooses what is observed."""
+class Beacon(gymnasium.Env):
+    """Go to the side that the beacon shows. `see` chooses what is observed."""
 
     action_space = spaces.Discrete(2)
 
@@ -98,5 +98,5 @@ class Lamp(gymnasium.Env):
         }[self.see]
 
 
-for kind in (Winding, Noisy, Forgetful, Lamp):
+for kind in (Winding, Noisy, Forgetful, Beacon):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=300)
