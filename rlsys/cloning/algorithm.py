@@ -111,6 +111,10 @@ def cloning_gradient(distribution: Any, logits: np.ndarray, samples: np.ndarray)
     return (-ascent / len(logits)).astype(np.float32)
 
 
+def usual_learning_rate(policy: Policy) -> float:
+    return 0.01 if isinstance(policy.network, Perceptron) else 0.002
+
+
 def least_noise(spread: np.ndarray) -> np.ndarray:
     """Args: `spread` has the moments of the continuous samples that are to be imitated."""
     return _LEAST_NOISE * _or(deviation(spread), 0.1)
@@ -162,17 +166,16 @@ class Cloning(Algorithm):
         #: A dataset that fits one pool is read only once.
         self._whole: Steps | None = None
         quick = isinstance(self.policy.network, Perceptron)
-        self._learning_rate = config.learning_rate or (0.01 if quick else 0.002)
+        self._learning_rate = config.learning_rate or usual_learning_rate(self.policy)
         self._updates = config.updates or (10_000 if quick else 1500)
 
     def first_state(self, parameters: Parameters) -> State:
         """Read the dataset through, for the statistics of its observations and actions."""
         policy, seen, spread = self.policy, no_moments(parameters.moments.shape[1]), None
+        choices = Fit(policy).choices
         for pool in self._pools(self._doubt):
             seen = robust_merge(seen, policy.moments(pool.features))
-            drawn = moments_of(
-                pool.samples.reshape(len(pool.samples), -1)[:, Fit(policy).choices :]
-            )
+            drawn = moments_of(pool.samples.reshape(len(pool.samples), -1)[:, choices:])
             spread = drawn if spread is None else merge_moments(spread, drawn)
         if spread is None:
             raise InputError(f"{without_secrets(self.config.dataset)} has no steps. Collect some.")

@@ -47,7 +47,7 @@ def explore(
     assert archive is not None
     deed = archive.default_deed
     moves = actions.moves(archive.route(deed).astype(actions.dtype)) if deed else []
-    if deed and archive.first_save and not Exploration.open(run.folder.location).replays(deed):
+    if deed and archive.first_save and not Exploration.of(run, archive).replays(deed):
         logger.warning(_NO_REPLAY)
         result.warnings.append(_NO_REPLAY)
     return {

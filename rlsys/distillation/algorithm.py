@@ -25,13 +25,11 @@ from rlsys.algorithms import (
     robust_merge,
     stream,
 )
-from rlsys.cloning.algorithm import Fit, cloning_gradient, least_noise
+from rlsys.cloning.algorithm import Fit, cloning_gradient, least_noise, usual_learning_rate
 from rlsys.cloning.demonstrations import samples_of
 from rlsys.cloning.trust_region import ReferenceSteps
-from rlsys.core.data import found_in
 from rlsys.core.statistics import moments_of
 from rlsys.distillation.teacher import LABEL
-from rlsys.policies.network import Perceptron
 from rlsys.sampling.features import Frames
 
 # Each minibatch's gradient is clipped to this many times the recent mean of such norms.
@@ -89,8 +87,7 @@ class Distillation(Algorithm):
             raise InputError(
                 "A belief filter must know every action. Remove algorithm.teacher_share."
             )
-        quick = isinstance(self.policy.network, Perceptron)
-        self._learning_rate = config.learning_rate or (0.01 if quick else 0.002)
+        self._learning_rate = config.learning_rate or usual_learning_rate(self.policy)
 
     @classmethod
     def defaults(cls, images: bool, atari: bool) -> dict[str, Any]:
@@ -116,7 +113,7 @@ class Distillation(Algorithm):
         if not batch.valid.any():
             return state, {}
         buffer.append(Chunk(self._labelled(batch)))
-        sizes = [sum(array.nbytes for array in found_in(c.data, np.ndarray)) for c in buffer]
+        sizes = [sum(each.nbytes for each in c.data.values() if each is not None) for c in buffer]
         del buffer[
             : min(np.sum(np.cumsum(sizes[::-1]) > config.buffer_mib * 2**20), len(buffer) - 1)
         ]

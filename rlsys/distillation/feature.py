@@ -10,12 +10,12 @@ from rlsys.core.data import Parameters
 from rlsys.core.errors import InputError
 from rlsys.envs.spaces import outline
 from rlsys.job.distillation import DistillationConfig
-from rlsys.job.load import build_job, dotted, load_job
+from rlsys.job.load import dotted, load_job
 from rlsys.job.schema import Job
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run, split_checkpoint
 from rlsys.training.catalog import name_of
-from rlsys.training.features import Feature, Stages, success_deed
+from rlsys.training.features import Feature, Stages, stage_job, success_deed
 from rlsys.training.preparation import Preparation
 from rlsys.training.setup import Setup
 
@@ -146,8 +146,6 @@ def _teacher_job(job: Job) -> Job:
 
 def _distilling(job: Job) -> Job:
     """Return the job of the stage before another algorithm."""
-    tables = job.model_dump(include={"seed", "portable", "env", "policy", "runtime"})
-    tables["env"]["curriculum"] = None
-    tables["rollout"] = job.rollout.model_dump(include={"horizon", "non_finite"})
+    tables = job.model_dump(include={"policy": True, "rollout": {"horizon", "non_finite"}})
     steps = (job.distillation or DistillationConfig()).steps
-    return build_job(tables | {"steps": steps, "algorithm": {"name": NAME}}, job.folder)
+    return stage_job(job, **tables, steps=steps, algorithm={"name": NAME})

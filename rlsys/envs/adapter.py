@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from rlsys.core.data import plain_copy
 from rlsys.core.errors import InputError
-from rlsys.envs import restoring
+from rlsys.envs import atari, restoring
 from rlsys.envs.actions import Actions
 from rlsys.envs.batch import LAST_RESORT, BatchEnv, Restorable, SingleEnv, Step
 from rlsys.envs.cells import Cell, as_cell
@@ -76,7 +76,7 @@ class GymnasiumBatch(IsolatingBatch):
         self.names_cells = callable(attribute(first, "cell"))
         self.deed_names = tuple(attribute(first, "deed_names", ()))
         self.event_deeds = tuple(attribute(first, "event_deeds", ()))
-        self._counts_lives = type(first.unwrapped).__module__ == "ale_py.env"
+        self._counts_lives = atari.is_game(first.unwrapped)
         for name in ("instruction", "measure"):
             if isinstance(text := attribute(first, name), str):
                 setattr(self, name, text)

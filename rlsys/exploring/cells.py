@@ -7,7 +7,7 @@ from gymnasium import Space, spaces
 
 from rlsys.core.errors import InputError
 from rlsys.envs.batch import BatchEnv
-from rlsys.envs.cells import Cell, digest
+from rlsys.envs.cells import Cell
 from rlsys.envs.observations import Observations
 from rlsys.envs.spaces import (
     array_space,
@@ -17,7 +17,7 @@ from rlsys.envs.spaces import (
     picture_axes,
     picture_range,
 )
-from rlsys.exploring.grid import BLOCKS, SHADES, Grid, Sketcher, declared_range, usual_bins
+from rlsys.exploring.grid import BLOCKS, SHADES, Grid, Sketcher, cell_of, declared_range, usual_bins
 
 _NO_SKETCH = np.zeros(0, np.uint8)
 
@@ -71,10 +71,7 @@ class CoarseView:
             values = row[name] if name else row
             cut = self._cuts.get(name)
             coarse.append(cut(values) if cut else _shrunk(values, part, self._shades))
-        if self._placed:
-            (x, y), rest = [*coarse[0][:2].tolist(), 0][:2], coarse[0][2:]
-            return Cell(x, y, 0, digest(rest.tobytes()) if len(rest) else 0)
-        return Cell(state=digest(b"".join(values.tobytes() for values in coarse)))
+        return cell_of(coarse, self._placed)
 
 
 class _Bins:

@@ -25,7 +25,7 @@ from rlsys.exploring.route import retrace
 from rlsys.exploring.stored import STAGE, archive_of
 from rlsys.exploring.walker import Walker
 from rlsys.exploring.world import ArchiveWorld, WordedRoute, worded_route
-from rlsys.job.load import build_job, load_job
+from rlsys.job.load import load_job
 from rlsys.job.schema import Job
 from rlsys.planning.domain import Example
 from rlsys.planning.lists import parse_examples
@@ -33,7 +33,7 @@ from rlsys.planning.wording import plain
 from rlsys.repro.env_check import checked
 from rlsys.store.checkpoint import Checkpoint
 from rlsys.store.run import Run
-from rlsys.training.features import Stages
+from rlsys.training.features import Stages, stage_job
 from rlsys.training.preparation import Preparation
 from rlsys.training.trainer import Trainer, first_checkpoint
 from rlsys.training.worker import TrainingWorker
@@ -64,6 +64,10 @@ class Exploration:
         run = Run.open(location)
         if (archive := archive_of(run)) is None:
             raise InputError(f"{run.folder} has no archive. Make one with `rlsys explore`.")
+        return cls.of(run, archive)
+
+    @classmethod
+    def of(cls, run: Run, archive: Archive) -> "Exploration":
         return cls(archive, checked(EnvFactory.of(run.job.env, run.job.folder)), run.folder.name)
 
     @contextmanager
@@ -120,10 +124,8 @@ def explored(job: Job, steps: int, wanted: set[str], stages: Stages) -> Explorat
 
     Exploring also ends once it finds no more cells.
     """
-    tables = job.model_dump(include={"seed", "portable", "env", "runtime"})
-    tables["env"]["curriculum"] = None
-    tables |= {"steps": steps, "algorithm": {"name": "explore"}, "rollout": {"non_finite": "drop"}}
-    own, told = build_job(tables, job.folder), 0
+    own = stage_job(job, steps=steps, algorithm={"name": "explore"}, rollout={"non_finite": "drop"})
+    told = 0
 
     def done(state: Checkpoint) -> bool:
         nonlocal told

@@ -57,11 +57,15 @@ class Grid(NamedTuple):
         return found
 
     def cell(self, sketch: np.ndarray) -> Cell:
-        codes = self.codes(sketch)
-        if self.placed:
-            (x, y), rest = [*codes[0][:2].tolist(), 0][:2], codes[0][2:]
-            return Cell(x, y, 0, digest(rest.tobytes()) if len(rest) else 0)
-        return Cell(0, 0, 0, digest(b"".join([each.tobytes() for each in codes])))
+        return cell_of(self.codes(sketch), self.placed)
+
+
+def cell_of(codes: list[np.ndarray], placed: bool) -> Cell:
+    """Args: `codes` has an array for each part, and `placed` is as a `Grid` has it."""
+    if placed:
+        (x, y), rest = [*codes[0][:2].tolist(), 0][:2], codes[0][2:]
+        return Cell(x, y, 0, digest(rest.tobytes()) if len(rest) else 0)
+    return Cell(0, 0, 0, digest(b"".join([each.tobytes() for each in codes])))
 
 
 class Sketcher:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlsys.algorithms.interface import Algorithm
 from rlsys.core.data import Parameters
 from rlsys.envs.batch import BatchEnv
+from rlsys.job.load import build_job
 from rlsys.job.schema import Job
 from rlsys.store.checkpoint import Checkpoint
 from rlsys.store.run import Run
@@ -46,6 +47,13 @@ class Stages(ABC):
         Args:
             workers: Fewer than the run's own.
         """
+
+
+def stage_job(job: Job, **tables: Any) -> Job:
+    """Return a job with these tables, and with another's seed, runtime and plain environment."""
+    shared = job.model_dump(include={"seed", "portable", "env", "runtime"})
+    shared["env"]["curriculum"] = None
+    return build_job(shared | tables, job.folder)
 
 
 class Feature:
