@@ -147,6 +147,8 @@ def checkpoint_fields(tensors: dict[str, np.ndarray], header: Tree, algorithm: s
         found = tree_of(tensors, header)
     else:
         found = _fields_before_format_3(tensors, header, algorithm)
+    if algorithm == "explore":
+        found["learned"] = {"horizon": None, "found": {}, "grown": (0, 0)} | found["learned"]
     if lanes := found.get("lanes"):
         packed = [_packed_place(place) for place in lanes["places"] if place]
         lanes |= {"places": packed, "logs": [[] for _ in packed]}

@@ -133,6 +133,8 @@ class Algorithm(ABC):
     learns = True
     #: Whether it learns from rewards, so that a return that never rises is worth a warning.
     maximises = True
+    #: Whether it copies another's actions, so that its run can be the centre of a trust region.
+    imitates = False
     #: Whether it respects `rollout.lag`, and a rollout's `bonus` and `credit`, or refuses them.
     lags = shapes = False
     #: The metric by which the best checkpoint is chosen, without evaluations.

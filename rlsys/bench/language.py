@@ -17,12 +17,12 @@ from rlsys.core.errors import InputError, suggest
 from rlsys.core.files import read_text
 from rlsys.core.intervals import mean_interval, ratio_interval
 from rlsys.core.tables import keyed_rows, split_key, whole_number
+from rlsys.envs.event_names import is_approach
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import dotted, load_job
 from rlsys.language.clips import SENTENCE_COLUMN, SENTENCE_FILE_LIMIT, sentence_of
-from rlsys.language.events import is_approach
 from rlsys.language.preparing import prepare
 
 ARMS: dict[str, dict[str, Any]] = {

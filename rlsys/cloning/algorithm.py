@@ -153,7 +153,7 @@ class Fit:
 class Cloning(Algorithm):
     Config = CloningConfig
     config: CloningConfig
-    maximises = False
+    maximises, imitates = False, True
 
     def __init__(self, config: CloningConfig, task: Task) -> None:
         super().__init__(config, task)

@@ -13,6 +13,7 @@ from rlsys.core.data import Parameters
 from rlsys.core.threads import single_threaded
 from rlsys.store.folder import without_secrets
 from rlsys.store.run import Run
+from rlsys.training.catalog import BUILT_IN, find_algorithm, name_of
 from rlsys.training.features import Feature, Stages
 from rlsys.training.setup import Setup
 
@@ -55,7 +56,8 @@ class CloningFeature(Feature):
         return state["policy"]
 
     def inherit(self, run: Run) -> None:
-        cloned = run.job.algorithm.name in ("cloning", "distillation")
+        name = name_of(run.job)
+        cloned = name in BUILT_IN and find_algorithm(name, run.job.folder).imitates
         self._steps = (cloned and run.state().learned.get("leash")) or run.input(_FILE)
 
     def resolve(self, workers: int, stages: Stages) -> dict[str, bytes]:
@@ -66,11 +68,8 @@ class CloningFeature(Feature):
             from rlsys.cloning.prefilling import Prefilling
 
             return replace(setup, wrappers=(Prefilling(files[_BATCH]), *setup.wrappers))
-        if _FILE not in files or not setup.kind.samples or setup.kind.off_policy:
-            return setup
-        from rlsys.cloning.algorithm import Cloning
-
-        if issubclass(setup.kind, Cloning) or self.prepared.job.algorithm.name == "distillation":
+        kind = setup.kind
+        if _FILE not in files or not kind.samples or kind.off_policy or kind.imitates:
             return setup
         steps = ReferenceSteps.from_bytes(files[_FILE])
         wrapper = partial(TrustRegion, spec=setup.task.policy, steps=steps)

@@ -75,7 +75,7 @@ class Distillation(Algorithm):
     Config = DistillationConfig
     config: DistillationConfig
     uses_lanes = True
-    maximises = False
+    maximises, imitates = False, True
 
     def __init__(self, config: DistillationConfig, task: Task) -> None:
         super().__init__(config, task)

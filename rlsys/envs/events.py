@@ -3,7 +3,6 @@
 import copy
 import enum
 import inspect
-import re
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from gymnasium import spaces
 from rlsys.core.errors import InputError, suggest
 from rlsys.envs.adapter import GymnasiumBatch, attribute
 from rlsys.envs.batch import BatchEnv
+from rlsys.envs.event_names import is_approach, is_deed
 from rlsys.envs.restoring import Layer, Saved
 from rlsys.job.events import EventSource, parse_path
 from rlsys.job.modules import import_callable
@@ -76,7 +76,7 @@ class JobEvents(gymnasium.Wrapper):
         for name, source in list(sources.items()):
             if name in own:
                 raise InputError(f"The environment already has an event {name!r}. Rename yours.")
-            if name.lower().startswith("toward ") and source.change in ("up", "down"):
+            if is_approach(name) and source.change in ("up", "down"):
                 back = {"change": "up" if source.change == "down" else "down"}
                 sources.setdefault("away from" + name[6:], source.model_copy(update=back))
         self.watches = [_Watch(name, source, env, Path(folder)) for name, source in sources.items()]
@@ -85,8 +85,7 @@ class JobEvents(gymnasium.Wrapper):
         self._path = instruction_from
         names = [name for name in sources if name != SUCCEED]
         self.event_names = (*own, *names, *[TAG] * (instruction_from is not None))
-        #: Coming nearer to a thing, or failing, is nothing to achieve.
-        self.event_deeds = [n for n in names if not re.match("toward |away from |fail$", n.lower())]
+        self.event_deeds = list(filter(is_deed, names))
         #: The instruction of the episode in progress, if it comes from the observation.
         self.said = ""
         # A function may keep a state of its own, or give a value that cannot be stored.

@@ -127,11 +127,8 @@ class Explore(Algorithm):
             archive, seen = adapted(archive, state["seen"], glimpses, steps, generator)
             state = state | {"seen": seen}
         best = archive.deeds.get(BEST)
-        state = state | {"found": dict.fromkeys(archive.deeds, steps) | state.get("found", {})}
-        if (
-            archive.cells > (1 + _GROWTH) * state.get("grown", (0, 0))[1]
-            or archive.grid is not known.grid
-        ):
+        state = state | {"found": dict.fromkeys(archive.deeds, steps) | state["found"]}
+        if archive.cells > (1 + _GROWTH) * state["grown"][1] or archive.grid is not known.grid:
             state["grown"] = steps, archive.cells
         metrics = {
             "cells": archive.cells,
@@ -174,7 +171,7 @@ class Explore(Algorithm):
         generator = stream(self.task.seed, Stream.CANDIDATES, iteration)
         weights = selection_probabilities(archive)
         if not state["named"]:  # A short path is quick to replay, and leaves steps to go on with.
-            longest = (archive.first_save and state.get("horizon")) or archive.lengths.max()
+            longest = (archive.first_save and state["horizon"]) or archive.lengths.max()
             weights /= 1 + (_LENGTH_PENALTY * archive.lengths / (1 + longest)) ** 2
         rows = generator.choice(len(weights), sum(counts), p=weights / weights.sum())
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlsys.envs.event_names import is_deed, opposite
 from rlsys.exploring.route import Visit, without_loops
-from rlsys.language.events import FAIL, is_approach, is_retreat, opposite
 from rlsys.planning.domain import Domain, Example, Plan, World
 from rlsys.planning.wording import plain
 
@@ -29,7 +29,7 @@ class WordedRoute(NamedTuple):
 
 def worded_route(deed: str, visits: Sequence[Visit], event_names: Sequence[str]) -> WordedRoute:
     """Word a route: each stretch in one direction, what else happens on it, and each deed."""
-    told = _told(event_names)
+    told = list(filter(is_deed, event_names))
     directions = {name for name in told if opposite(name, event_names)}
     said: list[tuple[str, int]] = []
     for heading, stretch in groupby(_headings(visits, event_names, directions), lambda s: s[0]):
@@ -43,10 +43,6 @@ def worded_route(deed: str, visits: Sequence[Visit], event_names: Sequence[str])
     if [name for name, _ in said[-1:]] != [deed]:
         said.append((deed, visits[-1].steps))
     return WordedRoute(plain(deed), tuple(plain(n) for n, _ in said), tuple(t for _, t in said))
-
-
-def _told(events: Sequence[str]) -> list[str]:
-    return [name for name in events if not (is_approach(name) or is_retreat(name) or name == FAIL)]
 
 
 def _stops(visits: Sequence[Visit]) -> list[Visit]:
@@ -86,7 +82,7 @@ class ArchiveWorld(World):
         examples: Sequence[Example] = (),
     ) -> None:
         self.examples = examples
-        self._events = _told(events)
+        self._events = list(filter(is_deed, events))
         self._routes = sorted(routes, key=lambda each: each.times[-1])
         said = (step for each in routes for step in each.steps)
         own = (step for step in said if step not in map(plain, self._events))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlsys.language.events import FAIL, is_approach, is_retreat
+from rlsys.envs.event_names import is_deed
 from rlsys.language.few_shot import spoken
 from rlsys.lm.model import Shot
 
@@ -19,9 +19,7 @@ def caption_clip(
     totals = events.sum(axis=0, dtype=float)
     shown = {spoken(name) for name, total in zip(event_names, totals, strict=True) if total}
     # What went on for longest is what an onlooker is most likely to mention.
-    weights = totals**2 * [
-        not (name == FAIL or is_approach(name) or is_retreat(name)) for name in event_names
-    ]
+    weights = totals**2 * [is_deed(name) for name in event_names]
     if not weights.any():
         return None
     drawn = set(generator.choice(len(weights), size=2, p=weights / weights.sum()).tolist())

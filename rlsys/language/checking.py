@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsys.language.events import DIRECTION, is_approach, lacks_its_side, opposite, same_way
+from rlsys.envs.event_names import DIRECTION, is_approach, lacks_its_side, opposite, same_way
 from rlsys.language.few_shot import BACK
 from rlsys.language.mentions import Lexicon, Mention
 from rlsys.language.steps import InstructionStep

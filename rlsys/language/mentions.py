@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from rlsys.language.events import DIRECTION, same_way
+from rlsys.envs.event_names import DIRECTION, same_way
 from rlsys.lm.words import is_function_word, is_light, lemmas, roots, unglued
 
 #: How alike a word that no dictionary has must be to an event's, to be a slip for it.

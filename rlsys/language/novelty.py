@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rlsys.language.events import FAIL, is_retreat, opposite
+from rlsys.envs.event_names import FAIL, is_retreat, opposite
 from rlsys.language.history import History
 from rlsys.language.ordered import MOVES_TO_HALF, ONCE, columns_of, less_forfeits, notable_change
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rlsys.language.events import FAIL, is_approach, opposite
+from rlsys.envs.event_names import FAIL, is_approach, opposite
 from rlsys.language.history import History
 
 # A step that is not done still lets this share through, so one misread step blocks nothing.

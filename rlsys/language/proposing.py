@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from rlsys.language.events import is_approach, lacks_its_side
+from rlsys.envs.event_names import is_approach, lacks_its_side
 from rlsys.language.few_shot import BACK, NOTHING
 from rlsys.lm.model import MenuQuery, Model, Shot, written
 from rlsys.lm.pretrained import SentenceEncoder

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 from rlsys.core.threads import single_threaded
+from rlsys.envs.event_names import FAIL, WAIT, is_approach, is_direction, is_retreat, opposite
 from rlsys.language.checking import Checker, Finding
-from rlsys.language.events import FAIL, WAIT, is_approach, is_direction, is_retreat, opposite
 from rlsys.language.few_shot import BACK, spoken
 from rlsys.language.ordered import Reading
 from rlsys.language.proposing import Proposer

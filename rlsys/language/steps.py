@@ -6,7 +6,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from rlsys.language.events import DIRECTION
+from rlsys.envs.event_names import DIRECTION
 from rlsys.lm.clauses import Clause, Mood, clauses_of
 from rlsys.lm.order import tidied
 from rlsys.lm.words import AUXILIARY, DETERMINER, NUMBERS, can_be, is_function_word, lemmas, roots

@@ -16,12 +16,12 @@ from pydantic import ValidationError
 
 import rlsys
 from rlsys.core.errors import InputError
+from rlsys.envs.event_names import is_approach
 from rlsys.envs.factory import EnvFactory
 from rlsys.envs.montezuma.env import MontezumaBatch
 from rlsys.envs.montezuma.tasks import TASKS
 from rlsys.job.language import LanguageConfig
 from rlsys.job.load import load_job
-from rlsys.language.events import is_approach
 from rlsys.language.model import RewardModel, load_model
 from rlsys.language.preparing import prepare
 from rlsys.language.reward import LanguageReward

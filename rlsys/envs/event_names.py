@@ -1,4 +1,4 @@
-"""What the names of an environment's events tell the ordered potential."""
+"""What the names of an environment's events say of them."""
 
 import re
 from collections.abc import Sequence
@@ -41,6 +41,11 @@ def is_approach(name: str) -> bool:
 
 def is_retreat(name: str) -> bool:
     return name.lower().startswith("away from ")
+
+
+def is_deed(name: str) -> bool:
+    """Coming nearer to a thing, going away from it, or failing is nothing to achieve."""
+    return not (is_approach(name) or is_retreat(name) or name == FAIL)
 
 
 def is_direction(name: str, names: Sequence[str]) -> bool:
