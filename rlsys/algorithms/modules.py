@@ -90,7 +90,9 @@ class Critics(nn.Module):
     2023). Pictures first pass through one encoder, which is a network of the policy's kind.
     """
 
-    def __init__(self, policy: Policy, hidden: Sequence[int], count: int = 2) -> None:
+    def __init__(
+        self, policy: Policy, hidden: Sequence[int], count: int = 2, outputs: int = 1
+    ) -> None:
         super().__init__()
         preprocessor, self._count = policy.preprocessor, count
         shape, self.encoder = preprocessor.scaling().shape, nn.Sequential(nn.Flatten())
@@ -103,7 +105,7 @@ class Critics(nn.Module):
         # Among many observed values, a few actions would hardly move the first layer.
         self._action_gain = 2 * max(1, prod(shape) / actions) ** 0.5
         self._layers: list[tuple[Tensor, Tensor]] = []
-        for fan_in, fan_out in pairwise([prod(shape) + actions, *hidden, 1]):
+        for fan_in, fan_out in pairwise([prod(shape) + actions, *hidden, outputs]):
             draws = (torch.rand(count, rows, fan_out) * 2 - 1 for rows in (fan_in, 1))
             weight, bias = (nn.Parameter(each / fan_in**0.5) for each in draws)
             self._layers.append((weight, bias))
@@ -112,7 +114,7 @@ class Critics(nn.Module):
             nn.init.zeros_(each)
 
     def forward(self, inputs: Tensor, samples: Tensor) -> Tensor:
-        """Return [count, N] values, of [N, size] samples between −1 and 1."""
+        """Return [count, N] values, or [count, N, outputs], of samples between −1 and 1."""
         values = torch.cat([self.encoder(inputs), self._action_gain * samples], 1)
         values = values.expand(self._count, -1, -1)
         for weight, bias in self._layers[:-1]:

@@ -2,10 +2,12 @@
 
 It departs from the paper where that saves steps or time: n-step targets, normalised observations
 and rewards, small networks with layer normalisation and a higher learning rate, a delayed actor,
-and the lower temperature and higher target entropy of SimbaV2 (Lee et al., 2025).
+categorical critics, and the lower temperature and higher target entropy of SimbaV2 (Lee et al.,
+2025).
 """
 
 from copy import deepcopy
+from functools import cache
 from math import log
 from typing import Annotated, Any
 
@@ -28,6 +30,12 @@ from rlsys.algorithms import (
     is_continuous,
     polyak_update,
 )
+
+# A critic has logits for equal bins of values up to this size. Rewards are scaled so that no return
+# seen is larger.
+_BINS, _LARGEST_VALUE = 51, 5.0
+# The standard deviation with which a target is spread over the bins, in widths of a bin.
+_SPREAD = 0.75
 
 
 class SACConfig(OffPolicyConfig):
@@ -59,14 +67,33 @@ class SACConfig(OffPolicyConfig):
     weight_decay: float = Field(default=0.01, ge=0, description="Weight decay of AdamW.")
 
 
+@cache
+def _bins(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return their edges and their centres."""
+    edges = torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, _BINS + 1).to(device)
+    return edges, (edges[1:] + edges[:-1]) / 2
+
+
+def q_values(logits: Tensor) -> Tensor:
+    return logits.softmax(-1) @ _bins(logits.device)[1]
+
+
+def histograms(values: Tensor) -> Tensor:
+    """HL-Gauss (Imani and White, 2018): the share of each bin in a Gaussian about each value."""
+    distances = _bins(values.device)[0] - values.clamp(-_LARGEST_VALUE, _LARGEST_VALUE)[:, None]
+    shares = torch.erf(distances / (2**0.5 * _SPREAD * 2 * _LARGEST_VALUE / _BINS)).diff()
+    return shares / shares.sum(1, True)
+
+
 def soft_values(q: Tensor, log_probabilities: Tensor, temperature: Tensor) -> Tensor:
     """Equation 3, V = Q − α · log π, with the lesser of the critics' [2, N] values."""
     return torch.minimum(*q) - temperature * log_probabilities
 
 
-def critic_loss(q: Tensor, steps: Minibatch, next_values: Tensor) -> Tensor:
-    """Equation 5, the soft Bellman residual, over n steps."""
-    return (q - steps.rewards.addcmul(steps.discounts, next_values)).square().mean() / 2
+def critic_loss(logits: Tensor, steps: Minibatch, next_values: Tensor) -> Tensor:
+    """Equation 5 over n steps, with a cross-entropy for its square (Farebrother et al., 2024)."""
+    targets = histograms(steps.rewards.addcmul(steps.discounts, next_values))
+    return -(logits.log_softmax(2) * targets).sum() / len(targets)
 
 
 def actor_loss(q: Tensor, log_probabilities: Tensor, temperature: Tensor) -> Tensor:
@@ -109,7 +136,7 @@ class SAC(OffPolicy):
 
     def new_learner(self, parameters: Parameters) -> LearnerState:
         config, learner = self.config, super().new_learner(parameters)
-        critics = Critics(self.policy, config.critic_hidden).to(config.device)
+        critics = Critics(self.policy, config.critic_hidden, outputs=_BINS).to(config.device)
         log_temperature = torch.tensor(log(config.temperature), device=config.device)
         learned = [*learner["actor"].parameters(), log_temperature.requires_grad_()]
         settings = config.learning_rate, config.weight_decay
@@ -128,17 +155,18 @@ class SAC(OffPolicy):
         with torch.no_grad():
             noise = torch.randn_like(steps.samples)
             samples, log_probabilities = distribution.draw(actor(steps.next_inputs), noise)
-            next_q = learner["targets"](steps.next_inputs, samples)
+            next_q = q_values(learner["targets"](steps.next_inputs, samples))
             next_values = soft_values(next_q, log_probabilities, temperature)
-        q = critics(steps.inputs, steps.samples)
-        learner["critic_optimizer"].step(loss := critic_loss(q, steps, next_values))
+        logits = critics(steps.inputs, steps.samples)
+        learner["critic_optimizer"].step(loss := critic_loss(logits, steps, next_values))
         polyak_update(learner["targets"], critics, config.tau)
-        metrics = {"critic_loss": loss, "q_value": q, "temperature": temperature}
+        metrics = {"critic_loss": loss, "q_value": next_q, "temperature": temperature}
 
         if (learner["updates"] + 1) % config.policy_delay == 0:
             outputs = actor(steps.inputs)
             samples, log_probabilities = distribution.draw(outputs, torch.randn_like(noise))
-            loss = actor_loss(critics(steps.inputs, samples), log_probabilities, temperature)
+            q = q_values(critics(steps.inputs, samples))
+            loss = actor_loss(q, log_probabilities, temperature)
             entropy, target = -log_probabilities.detach().mean(), config.target_entropy
             loss += temperature_loss(learner["log_temperature"], entropy, target * noise.shape[1])
             if steps.imitation is not None:

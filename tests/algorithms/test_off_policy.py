@@ -55,7 +55,22 @@ def test_sacs_losses_are_their_equations():
     assert values.tolist() == [1 + 1, 3 - 2]
     assert sac.actor_loss(q, log_p, 0.5) == -1.5
     steps = steps_of(rewards=[1.0, 2.0], discounts=[0.5, 0.0])
-    assert sac.critic_loss(q, steps, values) == (1 + 9 + 0 + 1) / 4 / 2
+    # The targets are 1 + 0.5 · 2 and 2, and each critic's loss is least at their histograms.
+    wanted = sac.histograms(torch.tensor([2.0, 2.0]))
+    logits = (wanted + 1e-12).log().expand(2, -1, -1).clone().requires_grad_()
+    (loss := sac.critic_loss(logits, steps, values)).backward()
+    assert loss.item() == pytest.approx(2 * torch.special.entr(wanted[0]).sum().item(), rel=1e-4)
+    assert logits.grad.abs().max() < 1e-6
+
+
+def test_a_histogram_has_its_value_as_its_mean_and_stays_whole_beyond_the_bins():
+    values = torch.rand(200, generator=torch.Generator().manual_seed(0)) * 8.8 - 4.4
+    torch.testing.assert_close(
+        sac.q_values(sac.histograms(values).log()), values, atol=1e-3, rtol=0
+    )
+    beyond = sac.histograms(torch.tensor([-1e9, 1e9]))
+    assert beyond.sum(1).tolist() == pytest.approx([1, 1])
+    assert sac.q_values(beyond.log()).tolist() == pytest.approx([-5, 5], abs=0.15)
 
 
 def test_dqn_values_the_trained_networks_allowed_choice_by_the_target():
