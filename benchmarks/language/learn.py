@@ -7,7 +7,6 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,25 +28,17 @@ from rlsys.language.vocabulary import event_examples
 Keys = dict[str, Any]
 
 FOLDS = 3
-RATES: list[Keys] = [{}, {"algorithm.learning_rate": 2.5e-4}]
-#: Each arm has the authors' settings and three more. PPO alone has no coefficient to change.
+RATE, SCALE = "algorithm.learning_rate", "language.scale"
+#: Where the job `montezuma-learn` has tuned values, these are the authors'.
+AUTHORS: Keys = {RATE: 7e-4, SCALE: 1.0}
+#: Each arm has the authors' settings and two more. PPO alone has no coefficient to change.
 GRIDS: dict[str, list[Keys]] = {
-    "ppo": [rate | own for rate, own in product(RATES, [{}, {"algorithm.entropy": 0.03}])],
-    "learn": [rate | own for rate, own in product(RATES, [{}, {"language.scale": 0.1}])],
+    "ppo": [{}, {RATE: 2.5e-4}, {RATE: 1e-4}],
+    "learn": [{}, {SCALE: 0.1}, {SCALE: 0.1, RATE: 2.5e-4}],
 }
 CNN = {
     "env.options.observation": "frame",
     "policy.convolutions": [[32, 8, 4], [64, 4, 2], [32, 3, 1]],
-}
-#: Each changes one thing of the authors' settings.
-ABLATIONS: dict[str, Keys] = {
-    "as published": {},
-    "GAE": {"algorithm.gae_lambda": 0.95},
-    "standardised critic": {"algorithm.scale_critic": True},
-    "raw advantages": {"algorithm.standardize": "none"},
-    "8 lanes": {"rollout.lanes": 8, "algorithm.minibatch": 64},
-    "short episodes in one room": {"rollout.horizon": 200, "env.options.confined": True},
-    "no no-ops": {"env.options.noops": 0},
 }
 
 
@@ -68,7 +59,8 @@ class Experiment:
         name = hashlib.sha256(json.dumps([arm, keys], sort_keys=True).encode()).hexdigest()[:16]
         if not (path := self.out / f"{name}.json").exists():
             with tempfile.TemporaryDirectory() as folder:
-                run = rlsys.train("montezuma-learn", keys | self.arms[arm], workers=0, out=folder)
+                whole = AUTHORS | keys | self.arms[arm]
+                run = rlsys.train("montezuma-learn", whole, workers=0, out=folder)
             row = {"arm": arm, "keys": keys, "successes": run.successes}
             write_atomically(path, json.dumps(row).encode())
             print(row, flush=True)
@@ -78,6 +70,7 @@ class Experiment:
         """Give each task the setting that did best on the tasks of the other folds."""
         grid, tasks = GRIDS[arm], list(self.texts)
         scores = np.array([[self.successes(arm, keys, t, 0) for t in tasks] for keys in grid])
+        print(arm, *zip(grid, scores.sum(axis=1).tolist(), strict=True))
         folds = np.arange(len(tasks)) % FOLDS
         best = (scores[:, folds != fold].sum(axis=1).argmax() for fold in folds)
         return {task: grid[at] for task, at in zip(tasks, best, strict=True)}
@@ -129,7 +122,7 @@ def human_model(path: Path) -> RewardModel:
 
 
 def main(
-    stage: Annotated[str, typer.Argument(help="published, tuned, cnn or ablations.")],
+    stage: Annotated[str, typer.Argument(help="published, tuned or cnn.")],
     out: Annotated[Path, typer.Option()],
     instructions: Annotated[Path | None, typer.Option(help="Default: the built-in ones.")] = None,
     clips: Annotated[Path | None, typer.Option(help="An action file of human play.")] = None,
@@ -137,20 +130,20 @@ def main(
     seeds: Annotated[int, typer.Option(min=1)] = 3,
     steps: Annotated[int, typer.Option(min=1)] = 100_000,
 ) -> None:
-    if stage not in ("published", "tuned", "cnn", "ablations"):
-        raise typer.BadParameter("Give published, tuned, cnn or ablations.")
+    if stage not in ("published", "tuned", "cnn"):
+        raise typer.BadParameter("Give published, tuned or cnn.")
     runs = Experiment(out, choose_instructions(instructions, tasks), clips, steps)
     if stage == "published":
-        runs.compare("With the authors' settings", runs.alike(list(runs.arms), {}), seeds)
+        runs.compare(
+            "With the authors' settings", runs.alike(["ppo", "learn", "constant"], {}), seeds
+        )
     elif stage == "tuned":
         settings = {arm: runs.tuned(arm) for arm in GRIDS}
         print(json.dumps(settings))
+        settings |= {arm: settings["learn"] for arm in runs.arms if arm not in GRIDS}
         runs.compare("Tuned by cross-validation over tasks", settings, seeds)
-    elif stage == "cnn":
-        runs.compare("With the authors' CNN", runs.alike(["ppo", "learn"], CNN), seeds)
     else:
-        for title, keys in ABLATIONS.items():
-            runs.compare(title, runs.alike(["ppo", "learn"], keys), seeds)
+        runs.compare("With the authors' CNN", runs.alike(["ppo", "learn"], CNN), seeds)
 
 
 if __name__ == "__main__":

@@ -44,8 +44,8 @@ ARMS: dict[str, dict[str, Any]] = {
     "wrong": {"language.potential": "ordered"},
     "vague": {"language.potential": "ordered"},
     "novelty": {"language.potential": "novelty"},
-    # These two have the other settings of `_PPO_JOB`.
-    "ppo": {"language.potential": "none"},
+    # These two have the other settings of `_PPO_JOB`. PPO alone has its own best learning rate.
+    "ppo": {"language.potential": "none", "algorithm.learning_rate": 7e-4},
     "learn": {"language.potential": "frequency"},
 }
 #: Model-written. Each says too little to be of use, and the tasks take turns at them.
