@@ -85,7 +85,7 @@ class JobEvents(gymnasium.Wrapper):
         self._path = instruction_from
         names = [name for name in sources if name != SUCCEED]
         self.event_names = (*own, *names, *[TAG] * (instruction_from is not None))
-        self.event_deeds = list(filter(is_deed, names))
+        self.event_deeds = [name for name in names if is_deed(name.lower())]
         #: The instruction of the episode in progress, if it comes from the observation.
         self.said = ""
         # A function may keep a state of its own, or give a value that cannot be stored.
